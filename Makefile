@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The package as it is laid out once installed, which mypy and import-linter need.
+TREE := build/tree
+
+.PHONY: run test lint
+
+run: .venv/.installed
+	$(BIN)/python experiments/entropy_svm.py --out out/
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(TREE) && mkdir -p $(TREE)
+	cp -Rp featurekit experiments $(TREE) && cp -Rp extractors selection classifiers $(TREE)/featurekit
+	cd $(TREE) && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache featurekit experiments
+	cd $(TREE) && $(CURDIR)/$(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.installed
