@@ -1,0 +1,97 @@
+"""All five kernels from one Gram matrix a fold."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array, check_X_y
+
+from featurekit.progress import progress
+from featurekit.selection._folds import make_splits
+
+from ._kernels import KERNELS, check_kernels
+from ._machines import FLOATS, apply_machines, fit_machines
+
+
+def predict_kernels(
+    X_train: ArrayLike,
+    y_train: ArrayLike,
+    X_test: ArrayLike,
+    *,
+    kernels: Iterable[str] = KERNELS,
+    sample_weight: ArrayLike | None = None,
+    **settings: Any,
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Fit an SVM for each kernel from one Gram matrix, and apply them to ``X_test``.
+
+    ``settings`` are those of :class:`KernelSVM`, such as ``C`` and ``class_weight``. Returns
+    ``{kernel: (labels, scores)}``. Scores are (n_test, n_classes) in the order of
+    ``np.unique(y_train)``; for two classes they are −d and d, where d is the decision function.
+
+    >>> labels, scores = predict_kernels([[0], [1], [8], [9]], list("aabb"), [[7]])["linear"]
+    >>> labels.tolist(), scores.shape
+    (['b'], (1, 2))
+    """
+    names = check_kernels(kernels)
+    train, labels = check_X_y(X_train, y_train, dtype=FLOATS)
+    test = check_array(X_test, dtype=FLOATS, input_name="X_test")
+    if test.shape[1] != train.shape[1]:
+        raise ValueError(
+            f"X_test has {test.shape[1]} columns and X_train {train.shape[1]}: "
+            "give both the same features."
+        )
+    machines = fit_machines(train, labels, names, sample_weight=sample_weight, **settings)
+    return dict(zip(names, apply_machines(machines, test, names), strict=True))
+
+
+def cross_val_predict_kernels(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    cv: Any = 5,
+    kernels: Iterable[str] = KERNELS,
+    sample_weight: ArrayLike | None = None,
+    n_jobs: int | None = None,
+    **settings: Any,
+) -> dict[str, np.ndarray]:
+    """Return ``{kernel: out-of-fold labels}``, each (n_rows,), for ``X`` (n_rows, n_features).
+
+    An integer ``cv`` is stratified, and grouped when ``groups`` are given. A splitter or a list
+    of splits must test each row once. Folds go through ``joblib.Parallel(n_jobs)``, so a Dask
+    backend spreads them; on one machine a single fold already uses every core. ``settings`` are
+    those of :class:`KernelSVM`.
+
+    >>> X, y = [[0], [1], [2], [3], [10], [11], [12], [13]], list("aaaabbbb")
+    >>> "".join(cross_val_predict_kernels(X, y, cv=2)["quadratic"])
+    'aaaabbbb'
+    """
+    names = check_kernels(kernels)
+    table, labels = check_X_y(X, y, dtype=FLOATS)
+    weights = None if sample_weight is None else np.asarray(sample_weight)
+    splits = make_splits(cv, table, labels, groups)
+    tested = np.concatenate([test for _, test in splits])
+    if not np.array_equal(np.sort(tested), np.arange(len(labels))):
+        raise ValueError("cv must test each row exactly once: use an integer or a k-fold splitter.")
+    jobs = (
+        delayed(_predict_fold)(table, labels, weights, *split, kernels=names, **settings)
+        for split in progress(splits, "SVM sweep", unit="fold")
+    )
+    folds = Parallel(n_jobs)(jobs)
+    order = tested.argsort()
+    return {name: np.concatenate([fold[name] for fold in folds])[order] for name in names}
+
+
+def _predict_fold(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    train: np.ndarray,
+    test: np.ndarray,
+    **settings: Any,
+) -> dict[str, np.ndarray]:
+    own = None if weights is None else weights[train]
+    results = predict_kernels(X[train], y[train], X[test], sample_weight=own, **settings)
+    return {name: labels for name, (labels, _) in results.items()}

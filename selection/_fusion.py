@@ -1,0 +1,43 @@
+"""Join the selected features of several backbones."""
+
+from collections.abc import Iterable, Mapping
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+
+def make_master_vector(
+    extractors: Iterable[BaseEstimator] | Mapping[str, BaseEstimator], selector: BaseEstimator
+) -> FeatureUnion:
+    """Select from each extractor's features with its own copy of ``selector``, and join them.
+
+    A branch is named after its extractor's class (``vgg16`` for ``VGG16Extractor``, numbered if
+    there are several) or by its key in a dict. Its steps are ``extract`` and ``select``, so
+    ``vgg16__select__k`` is a parameter. Each feature's name starts with its branch's.
+
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from featurekit.selection import ShannonEntropySelector
+    >>> union = make_master_vector({"scaled": StandardScaler()}, ShannonEntropySelector(k=1))
+    >>> union.fit([[5, 1], [5, 2], [5, 3], [5, 4]], [0, 0, 1, 1]).get_feature_names_out().tolist()
+    ['scaled__x1']
+    """
+    if isinstance(extractors, Mapping):
+        named = dict(extractors)
+    else:
+        steps = list(extractors)
+        kinds = [type(step).__name__.removesuffix("Extractor").lower() for step in steps]
+        named = {
+            f"{kind}-{kinds[: i + 1].count(kind)}" if kinds.count(kind) > 1 else kind: step
+            for i, (kind, step) in enumerate(zip(kinds, steps, strict=True))
+        }
+    if not named:
+        raise ValueError("extractors is empty: give at least one, such as [VGG16Extractor()].")
+    # An extractor already starts its columns with the name of its kind.
+    self_named = all(type(e).__name__.lower() == f"{name}extractor" for name, e in named.items())
+    return FeatureUnion(
+        [
+            (name, Pipeline([("extract", extractor), ("select", clone(selector))]))
+            for name, extractor in named.items()
+        ],
+        verbose_feature_names_out=not self_named,
+    )

@@ -1,0 +1,181 @@
+"""Keep the columns with the best entropy scores."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ._folds import make_splits
+from ._scores import fuzzy_gain, shannon_gain
+
+
+def best_k(scores: np.ndarray, k: int) -> np.ndarray:
+    """Mask the ``k`` highest scores. Of equal scores, the earlier column wins."""
+    keep = np.zeros(len(scores), bool)
+    keep[np.argsort(-scores, kind="stable")[:k]] = True
+    return keep
+
+
+def above_mean(scores: np.ndarray, rounds: int = 1) -> np.ndarray:
+    """Mask the scores above their mean, ``rounds`` times over. Equal scores all stay."""
+    keep = np.ones(len(scores), bool)
+    for _ in range(rounds):
+        better = keep & (scores > scores[keep].mean())
+        if better.any():
+            keep = better
+    return keep
+
+
+class _EntropySelector(SelectorMixin, BaseEstimator):
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(
+        self,
+        k: int = 500,
+        *,
+        rule: str = "k",
+        n_bins: int = 8,
+        estimator: BaseEstimator | None = None,
+        max_error: float = 0.1,
+        max_rounds: int = 5,
+        cv: Any = 3,
+    ) -> None:
+        self.k = k
+        self.rule = rule
+        self.n_bins = n_bins
+        self.estimator = estimator
+        self.max_error = max_error
+        self.max_rounds = max_rounds
+        self.cv = cv
+
+    @abstractmethod
+    def _score(self, X: np.ndarray, y: np.ndarray) -> np.ndarray: ...
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Score the columns of ``X`` (n_rows, n_columns). Only ``rule="loop"`` uses ``groups``."""
+        if self.rule not in ("k", "mean", "loop"):
+            raise ValueError(f"Unknown rule {self.rule!r}: use 'k', 'mean' or 'loop'.")
+        check_scalar(self.k, "k", Integral, min_val=1)
+        check_scalar(self.max_rounds, "max_rounds", Integral, min_val=1)
+        table, labels = validate_data(self, X, y)
+        self.scores_ = self._score(table, labels)
+        if self.rule == "k":
+            self.support_ = best_k(self.scores_, self.k)
+        elif self.rule == "mean":
+            self.support_ = above_mean(self.scores_)
+        else:
+            self.errors_ = self._round_errors(table, labels, groups)
+            self.support_ = above_mean(self.scores_, int(self.errors_.argmin()) + 1)
+        return self
+
+    def _round_errors(self, X: np.ndarray, y: np.ndarray, groups: ArrayLike | None) -> np.ndarray:
+        """The inner-CV balanced error of each round, up to the first that is low enough."""
+        estimator = self.estimator
+        if estimator is None:
+            svm = SVC(kernel="poly", degree=2, coef0=1, gamma="auto", class_weight="balanced")
+            estimator = make_pipeline(StandardScaler(), svm)
+        splits = make_splits(self.cv, X, y, groups)
+        # Scores from all rows would have seen the rows that measure the error.
+        fold_scores = [self._score(X[train], y[train]) for train, _ in splits]
+        truth = np.concatenate([y[test] for _, test in splits])
+        errors = []
+        for rounds in range(1, self.max_rounds + 1):
+            predicted = []
+            for (train, test), scores in zip(splits, fold_scores, strict=True):
+                kept = X[:, above_mean(scores, rounds)]
+                predicted.append(clone(estimator).fit(kept[train], y[train]).predict(kept[test]))
+            errors.append(1 - balanced_accuracy_score(truth, np.concatenate(predicted)))
+            if errors[-1] < self.max_error:
+                break
+        return np.array(errors)
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class ShannonEntropySelector(_EntropySelector):
+    """Keep the columns with the highest :func:`shannon_gain`.
+
+    Parameters
+    ----------
+    k : int
+        How many columns ``rule="k"`` keeps. A narrower table is kept whole.
+    rule : "k", "mean" or "loop"
+        Keep the best ``k``; or those above the mean score; or repeat the mean rule until a
+        classifier's error is under ``max_error``, and failing that keep the best round.
+    n_bins : int
+        Quantile bins for each column.
+    estimator, max_error, max_rounds, cv
+        The loop's classifier (by default a class-weighted quadratic SVM), the balanced error
+        that ends it, its limit, and its inner folds, which are grouped when ``fit`` has groups.
+
+    Attributes
+    ----------
+    scores_ : (n_columns,) bits
+    support_ : (n_columns,) bool, as ``get_support()`` returns
+    errors_ : (n_rounds,) the inner error of each round, with ``rule="loop"``
+
+    Examples
+    --------
+    >>> X, y = [[5, 1], [5, 2], [5, 3], [5, 4]], ["a", "a", "b", "b"]
+    >>> ShannonEntropySelector(k=1).fit(X, y).get_support().tolist()
+    [False, True]
+    """
+
+    def _score(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return shannon_gain(X, y, n_bins=self.n_bins)
+
+
+class FuzzyEntropySelector(_EntropySelector):
+    """Keep the columns with the highest :func:`fuzzy_gain`.
+
+    ``method`` is ``"membership"`` or ``"similarity"``, as for that function. The other parameters
+    and the attributes are those of :class:`ShannonEntropySelector`.
+
+    >>> X, y = [[5, 1], [5, 2], [5, 3], [5, 4]], ["a", "a", "b", "b"]
+    >>> FuzzyEntropySelector(rule="mean").fit_transform(X, y).tolist()
+    [[1], [2], [3], [4]]
+    """
+
+    def __init__(
+        self,
+        k: int = 500,
+        *,
+        rule: str = "k",
+        method: str = "membership",
+        n_bins: int = 8,
+        estimator: BaseEstimator | None = None,
+        max_error: float = 0.1,
+        max_rounds: int = 5,
+        cv: Any = 3,
+    ) -> None:
+        super().__init__(
+            k,
+            rule=rule,
+            n_bins=n_bins,
+            estimator=estimator,
+            max_error=max_error,
+            max_rounds=max_rounds,
+            cv=cv,
+        )
+        self.method = method
+
+    def _score(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return fuzzy_gain(X, y, n_bins=self.n_bins, method=self.method)
