@@ -1,0 +1,71 @@
+"""What the image-to-image transformers share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, TransformerTags
+
+from featurekit.datasets import as_images
+from featurekit.images import Images
+
+
+class ImageTransformer(BaseEstimator, ABC):
+    """A stateless step from images to lazy ``Images``."""
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Raise ValueError for a bad parameter."""
+
+    @abstractmethod
+    def _apply(self, images: Images) -> Images: ...
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters and the input. Nothing is learnt."""
+        self._check()
+        as_images(X)
+        return self
+
+    def transform(self, X: Any) -> Images:
+        """Return one image for each in ``X``, computed when its pixels are asked for."""
+        self._check()
+        return self._apply(as_images(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Images:
+        """The same as ``transform``."""
+        return self.transform(X)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Do nothing: images stay images in a Pipeline that returns data frames."""
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Images have no columns: pass the question on to the next step."""
+        return input_features
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=[])
+        tags.requires_fit = False
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_range(name: str, value: Any, least: float, most: float) -> None:
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        raise ValueError(f"{name} must be a number from {least} to {most}, not {value!r}")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

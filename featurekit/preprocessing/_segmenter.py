@@ -1,0 +1,226 @@
+"""Choosing the part of each slice that the networks see."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+
+from featurekit.cache import Cache, Memory
+from featurekit.datasets import as_images
+from featurekit.images import Images, Slice
+from featurekit.preprocessing._base import ImageTransformer, check_choice, check_count, check_range
+from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, standard, with_masses
+from featurekit.preprocessing._nine_step import nine_step_mask, nine_steps
+from featurekit.progress import progress
+
+logger = logging.getLogger("featurekit")
+_VERSION = 1
+_LUNGS, _REGION, _CHEST = range(3)
+_kept_whole: set[str] = set()
+
+
+class LungSegmenter(ImageTransformer):
+    """Find the lungs, and keep them, crop to them or blank them.
+
+    A slice that comes with the user's own mask uses that mask as its region. A slice with no
+    region is kept whole; ``found`` tells which, and the log says so.
+
+    Parameters
+    ----------
+    roi : {"mask", "crop", "none", "blank"}
+        Black out all but the region, crop to its bounding box, or leave the slice whole.
+        ``"blank"`` is for controls: it blacks out a rectangle over the lungs and mediastinum.
+    method : {"body", "nine_step"}
+        ``"body"`` is ``lung_mask``, widened to keep masses on the chest wall or the hilum.
+        ``"nine_step"`` is the hybrid paper's method, which needs a lung window.
+    size : int or None
+        Resize the result to ``size`` × ``size``.
+    memory : path, joblib.Memory or None
+        Where to cache the masks.
+    threshold, crop, radii
+        For ``"nine_step"`` only: the grey level under which a pixel is air, the share of each
+        axis that is cropped, and the radii of the first closing, the erosion and the last closing.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> lungs = LungSegmenter(size=64).transform(make_phantoms(1, 1).images)[0]
+    >>> lungs.shape, int(lungs[0].max())
+    ((64, 64), 0)
+    """
+
+    def __init__(
+        self,
+        roi: str = "mask",
+        method: str = "body",
+        size: int | None = None,
+        memory: Memory = None,
+        *,
+        threshold: float = 140,
+        crop: float = 0.12,
+        radii: tuple[int, int, int] = (2, 2, 10),
+    ) -> None:
+        self.roi = roi
+        self.method = method
+        self.size = size
+        self.memory = memory
+        self.threshold = threshold
+        self.crop = crop
+        self.radii = radii
+
+    def regions(self, X: Any) -> Images:
+        """The region of each slice, 255 inside, at the slice's own size, whatever ``roi`` is."""
+        return as_images(X).map(partial(self._finder().picture, _REGION))
+
+    def lungs(self, X: Any) -> Images:
+        """As ``regions``, but the lungs alone, before they are widened."""
+        return as_images(X).map(partial(self._finder().picture, _LUNGS))
+
+    def found(self, X: Any) -> np.ndarray:
+        """For each slice, whether it has a region."""
+        return np.array([region.any() for region in progress(self.regions(X), "Finding lungs")])
+
+    def stages(self, image: Any) -> dict[str, np.ndarray]:
+        """The steps of the method on one slice, in order, as uint8 pictures by name."""
+        finder = self._finder()
+        item = as_images([image]).slices[0]
+        pixels = item.load()
+        if item.mask is None and finder.nine_step:
+            steps = nine_steps(pixels, *finder.nine_step)
+            pictures = {name: step * 255 for name, step in steps.items()}
+            applied = steps["cropped"] * steps["edges filled"]
+            return pictures | {"cropped": steps["cropped"], "mask applied": applied}
+        lungs, region, _ = finder.masks(item)
+        return {
+            "slice": pixels,
+            "body": restore(find_lungs(standard(pixels))[1], pixels.shape) * np.uint8(255),
+            "lungs": lungs * 255,
+            "region": region * 255,
+            "mask applied": pixels * region if region.any() else pixels,
+        }
+
+    def _check(self) -> None:
+        check_choice("roi", self.roi, ("mask", "crop", "none", "blank"))
+        check_choice("method", self.method, ("body", "nine_step"))
+        if self.size is not None:
+            check_count("size", self.size)
+        check_range("threshold", self.threshold, 1, 255)
+        check_range("crop", self.crop, 0, 0.9)
+        if np.shape(self.radii) != (3,):
+            raise ValueError(f"radii must be three numbers, such as (2, 2, 10), not {self.radii!r}")
+        for radius in self.radii:
+            check_count("each of radii", radius, 0)
+
+    def _finder(self) -> _Finder:
+        self._check()
+        steps = (self.threshold, self.crop, tuple(self.radii))
+        nine_step = steps if self.method == "nine_step" else None
+        cache = Cache.open(self.memory, "masks", version=_VERSION, nine_step=nine_step)
+        return _Finder(nine_step, cache)
+
+    def _apply(self, images: Images) -> Images:
+        if self.roi == "none" and self.size is None:
+            return images
+        view = _View(self._finder(), self.roi, self.size)
+        shown = images.map(view.image)
+        # Later steps that work inside the lungs could not find them again in a masked picture.
+        masks = images.map(view.lungs).slices
+        for item, source, mask in zip(shown.slices, images.slices, masks, strict=True):
+            if self.roi in ("mask", "crop") or (self.roi == "none" and source.mask is not None):
+                item.mask = mask
+        return shown
+
+
+@dataclass(frozen=True)
+class _Finder:
+    """The masks of a slice, through the cache."""
+
+    nine_step: tuple[float, float, tuple[int, ...]] | None
+    cache: Cache
+
+    def masks(self, item: Slice, pixels: np.ndarray | None = None) -> np.ndarray:
+        """The lungs, the region and the chest box: (3, h, w), 0 and 1."""
+        parts = [item] if item.mask is None else [item, item.mask]
+        key = "-".join(part.digest for part in parts) if self.cache.folder else ""
+        entry = self.cache.load(key)
+        if entry is not None:
+            return np.unpackbits(entry["bits"], axis=-1, count=int(entry["width"]))
+        masks = self._compute(item.load() if pixels is None else pixels, item.mask)
+        self.cache.save(key, {"bits": np.packbits(masks, axis=-1), "width": masks.shape[-1]})
+        return masks
+
+    def picture(self, which: int, item: Slice) -> np.ndarray:
+        return self.masks(item)[which] * 255
+
+    def _compute(self, pixels: np.ndarray, given: Slice | None) -> np.ndarray:
+        lungs, body = find_lungs(standard(pixels))
+        region = with_masses(lungs, body)
+        chest = restore(chest_box(region, body), pixels.shape)
+        if given is not None:
+            lungs = region = given.load() > 0
+            if region.shape != pixels.shape:
+                raise ValueError(
+                    f"a mask of shape {region.shape} does not fit its slice of shape "
+                    f"{pixels.shape}: save each mask at the size of its slice"
+                )
+        else:
+            if self.nine_step:
+                lungs = region = nine_step_mask(pixels, *self.nine_step)
+            lungs, region = restore(lungs, pixels.shape), restore(region, pixels.shape)
+        chest[_bounds(region)] = True
+        return np.stack([lungs, region, chest]).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class _View:
+    """A slice as one ``roi`` shows it."""
+
+    finder: _Finder
+    roi: str
+    size: int | None
+
+    def image(self, item: Slice) -> np.ndarray:
+        pixels = item.load()
+        if self.roi != "none":
+            _, region, chest = self.finder.masks(item, pixels)
+            if self.roi == "blank":
+                pixels *= 1 - chest
+            elif not region.any():
+                _note_kept_whole(item.digest)
+            else:
+                pixels = pixels * region if self.roi == "mask" else pixels[_bounds(region)]
+        return self._resize(pixels)
+
+    def lungs(self, item: Slice) -> np.ndarray:
+        lungs, region, _ = self.finder.masks(item)
+        if self.roi == "crop" and region.any():
+            lungs = lungs[_bounds(region)]
+        return (self._resize(lungs * 255) > 127) * np.uint8(255)
+
+    def _resize(self, pixels: np.ndarray) -> np.ndarray:
+        if self.size is None:
+            return np.ascontiguousarray(pixels)
+        kind = cv2.INTER_AREA if min(pixels.shape) >= self.size else cv2.INTER_LINEAR
+        return cv2.resize(pixels, (self.size, self.size), interpolation=kind)
+
+
+def _bounds(region: np.ndarray) -> tuple[slice, slice]:
+    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
+    return slice(top, top + height), slice(left, left + width)
+
+
+def _note_kept_whole(digest: str) -> None:
+    """Log the 1st, 10th, 100th and so on distinct slice that is kept whole in this process."""
+    if digest not in _kept_whole:
+        _kept_whole.add(digest)
+        if str(len(_kept_whole)).rstrip("0") == "1":
+            logger.warning(
+                "No lungs were found in %d of the slices so far; such slices are kept whole. "
+                "LungSegmenter.found tells which they are.",
+                len(_kept_whole),
+            )
