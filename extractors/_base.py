@@ -1,0 +1,151 @@
+"""What all extractors share: the scikit-learn interface and the per-image cache."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Self
+
+import cv2
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+
+from featurekit import datasets
+from featurekit.cache import Cache, Memory
+from featurekit.extractors import _device
+from featurekit.extractors._extraction import Forward, Inputs, load_once, run_batches, run_shards
+from featurekit.images import Images
+from featurekit.progress import progress
+
+
+class Extractor(TransformerMixin, BaseEstimator, ABC):
+    """Turns each image into a vector of features.
+
+    A subclass gives ``name``, ``_n_features``, ``_settings`` and ``_compute``, and takes
+    ``memory``, ``batch_size`` and ``n_jobs``.
+    """
+
+    name: ClassVar[str]
+    #: Whether ``fit`` trains on the labels. Other extractors need no ``fit``.
+    learns: ClassVar[bool] = False
+    #: Part of every cache key. Raise it with any change to the code that changes the features.
+    _version: ClassVar[int] = 1
+
+    memory: Memory
+    batch_size: int | None
+    n_jobs: int | None
+
+    @abstractmethod
+    def _n_features(self) -> int:
+        """The number of columns."""
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """Check the parameters, and return as JSON values all that can change ``_compute``."""
+
+    @abstractmethod
+    def _compute(self, images: Images) -> Iterable[np.ndarray]:
+        """Yield the vector to cache for each image, in order. It may run on a worker."""
+
+    def _columns(self) -> slice:
+        """Where the features are in a cached vector, which may hold more."""
+        return slice(self._n_features())
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters. There is nothing to learn."""
+        self._settings()
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the features of ``n`` images, (n, p) float32."""
+        images = datasets.as_images(X)
+        return gather(self.iter_features(images), len(images), self._n_features())
+
+    def iter_features(self, X: Any) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield ``(row, features)`` once for each image, cached ones first, in bounded memory."""
+        columns = self._columns()
+        return ((row, vector[columns]) for row, vector in self._vectors(datasets.as_images(X)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """``<name>_0``, ``<name>_1`` and so on."""
+        return np.array([f"{self.name}_{i}" for i in range(self._n_features())], dtype=object)
+
+    def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
+        cache = Cache.open(self.memory, self.name, version=self._version, **self._settings())
+
+        def compute(missing: Images) -> Iterable[np.ndarray]:
+            vectors = run_shards(self._for_workers()._compute, missing, self.n_jobs)
+            return progress(vectors, self.name, total=len(missing))
+
+        return cache.per_image(images, compute) if len(images) else iter(())
+
+    def _for_workers(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = tags.target_tags.required = self.learns
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+
+class NetworkExtractor(Extractor):
+    """An extractor that runs a network on batches. A subclass gives ``_inputs`` and ``_load``."""
+
+    #: Images in a batch on a CPU, where few enough to stay in its caches is fastest.
+    _cpu_batch: ClassVar[int] = 8
+
+    precision: str
+
+    @abstractmethod
+    def _inputs(self, images: Images) -> Iterable[Inputs]:
+        """Yield the network's arguments for each image. Pixels stay uint8 until the device."""
+
+    @abstractmethod
+    def _load(self) -> Forward:
+        """Return the network, as a function of a batch of inputs. Called once a process."""
+
+    def _settings(self) -> dict[str, Any]:
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+        return {"precision": _device.resolve_precision(self.precision)}
+
+    def _dtype(self) -> np.dtype:
+        return np.dtype(_device.resolve_precision(self.precision))
+
+    def _extraction_batch(self) -> int:
+        return self.batch_size or (self._cpu_batch if _device.on_cpu() else 128)
+
+    def _for_workers(self) -> Self:
+        # A worker with another device must not read "auto" in its own way.
+        settled = copy.copy(self)
+        settled.precision = _device.resolve_precision(self.precision)
+        return settled
+
+    def _compute(self, images: Images) -> Iterator[np.ndarray]:
+        _device.keep_programs(self.memory)
+        forward = load_once(f"{type(self)} {self._settings()}", self._load)
+        return run_batches(forward, self._inputs(images), self._extraction_batch())
+
+
+def gather(vectors: Iterable[tuple[int, np.ndarray]], rows: int, columns: int) -> np.ndarray:
+    matrix = np.empty((rows, columns), np.float32)
+    for row, vector in vectors:
+        matrix[row] = vector
+    return matrix
+
+
+def resize(pixels: np.ndarray, size: int) -> np.ndarray:
+    """The whole slice as (size, size) uint8: averaged when it shrinks, bilinear when it grows."""
+    method = cv2.INTER_AREA if max(pixels.shape) > size else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (size, size), interpolation=method)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

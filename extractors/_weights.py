@@ -1,0 +1,160 @@
+"""Where pretrained weights come from, and how they get into a Flax module."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from flax import nnx
+from safetensors import SafetensorError, safe_open
+
+M = TypeVar("M", bound=nnx.Module)
+
+
+@dataclass(frozen=True)
+class WeightsRecord:
+    """One published ``model.safetensors``, and the input that it was trained on."""
+
+    repository: str
+    revision: str
+    sha256: str
+    licence: str
+    input_size: int
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+    @property
+    def file_name(self) -> str:
+        """What the file is called in the folder that ``FEATUREKIT_WEIGHTS`` names."""
+        return self.repository.split("/")[1] + ".safetensors"
+
+
+WEIGHTS = {
+    "vgg16": WeightsRecord(
+        repository="timm/vgg16.tv_in1k",
+        revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+        sha256="57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+        licence="BSD-3-Clause",
+        input_size=224,
+    ),
+}
+
+
+def fetch(record: WeightsRecord) -> Path:
+    """The published file, from ``$FEATUREKIT_WEIGHTS`` or Hugging Face, checked by its digest."""
+    folder = os.environ.get("FEATUREKIT_WEIGHTS")
+    path = Path(folder).expanduser() / record.file_name if folder else _download(record)
+    if not path.is_file():
+        raise FileNotFoundError(f"FEATUREKIT_WEIGHTS is set, but {path} is missing. {_how(record)}")
+    if file_digest(path) != record.sha256:
+        raise OSError(
+            f"{path.resolve()} is damaged or is not {record.repository}: its SHA-256 is "
+            f"{file_digest(path)}, not {record.sha256}. Delete it and fetch it again."
+        )
+    return path
+
+
+def _download(record: WeightsRecord) -> Path:
+    import huggingface_hub
+
+    try:
+        return Path(
+            huggingface_hub.hf_hub_download(
+                record.repository, "model.safetensors", revision=record.revision
+            )
+        )
+    except Exception as error:  # The hub's HTTP client has its own family of errors.
+        raise OSError(
+            f"Could not download {record.repository} ({type(error).__name__}). {_how(record)}"
+        ) from error
+
+
+def _how(record: WeightsRecord) -> str:
+    return (
+        f"Save https://huggingface.co/{record.repository}/resolve/{record.revision}/"
+        f"model.safetensors as {record.file_name} in a folder and set FEATUREKIT_WEIGHTS to that "
+        "folder, or pass the file as weights=."
+    )
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    """A file's SHA-256, computed once a process unless the file changes."""
+    path = Path(path).expanduser().resolve()
+    status = path.stat()
+    return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@functools.cache
+def _file_digest(path: Path, *stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def arrays_digest(arrays: Mapping[str, np.ndarray]) -> str:
+    """The SHA-256 of named arrays."""
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.ascontiguousarray(arrays[name])
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.data)
+    return digest.hexdigest()
+
+
+def read_arrays(
+    source: str | os.PathLike[str] | Mapping[str, np.ndarray], unused: tuple[str, ...]
+) -> dict[str, np.ndarray]:
+    """The arrays of a file or dict. Those whose names start with one of ``unused`` are not read."""
+
+    def needed(name: str) -> bool:
+        return not name.startswith(unused) and not name.endswith("num_batches_tracked")
+
+    if isinstance(source, Mapping):
+        return {name: np.asarray(source[name]) for name in filter(needed, source)}
+    try:
+        with safe_open(Path(source).expanduser(), "np") as file:
+            return {name: file.get_tensor(name) for name in filter(needed, file.keys())}
+    except SafetensorError as error:
+        raise ValueError(
+            f"{source} is not a safetensors file ({error}). Pass timm's model.safetensors."
+        ) from error
+
+
+_TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+
+
+def load_module(
+    build: Callable[[], M], arrays: Mapping[str, np.ndarray], *, torch: bool = False
+) -> M:
+    """Fill the module that ``build`` describes with ``arrays``, without initialising it first.
+
+    An array is named by its path in the module, such as ``layer1.0.conv1.kernel``. With ``torch``,
+    names and axes are PyTorch's. A missing, extra or misshapen array is a ValueError.
+    """
+    graph, state = nnx.split(nnx.eval_shape(build))
+    left, filled = dict(arrays), []
+    for path, variable in nnx.to_flat_state(state):
+        leaf = _TORCH_NAMES.get(str(path[-1]), path[-1]) if torch else path[-1]
+        name = ".".join(map(str, (*path[:-1], leaf)))
+        if name not in left:
+            raise ValueError(f"The weights lack {name!r}. Are they those of another network?")
+        array = left.pop(name)
+        if torch and path[-1] == "kernel" and array.ndim >= 2:
+            array = array.transpose(*range(2, array.ndim), 1, 0)
+        if array.shape != variable.shape:
+            raise ValueError(
+                f"The weights' {name!r} has shape {arrays[name].shape}, which does not fit this "
+                "network. Are they those of another one?"
+            )
+        filled.append((path, variable.replace(array.astype(np.float32, copy=False))))
+    if left:
+        raise ValueError(
+            f"The weights hold {sorted(left)[:3]}, which this network has no place for. "
+            "Are they those of another one?"
+        )
+    return nnx.merge(graph, nnx.from_flat_state(filled))
