@@ -2,34 +2,95 @@
 
 from __future__ import annotations
 
+import atexit
 import os
-from collections.abc import Hashable, Iterable
+import tempfile
+import threading
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurekit.datasets._read import LUNG_WINDOW, Window, read_image
+from featurekit.datasets._grey import LUNG_WINDOW, Window
+from featurekit.datasets._read import open_image, read_single, reading
 from featurekit.images import ArraySlice, Images, Slice
 
 
 class FileSlice(Slice):
-    """The one image in a file."""
+    """The one image in a file. With ``window=None`` it is a mask: 255 where the file is not 0."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], window: Window = LUNG_WINDOW, mask: Slice | None = None
-    ) -> None:
-        super().__init__(mask)
-        self.path = Path(path).absolute()
+    size: tuple[int, ...] | None = None  # Known once the pixels have been loaded.
+
+    def __init__(self, path: str | os.PathLike[str], window: Window | None = LUNG_WINDOW) -> None:
+        super().__init__()
+        self.path = Path(path).expanduser().absolute()
         self.window = window
 
     def load(self) -> np.ndarray:
-        return read_image(self.path, window=self.window)
+        pixels = self._read()
+        self.size = pixels.shape
+        return pixels
+
+    def _read(self) -> np.ndarray:
+        return read_single(self.path, self.window)
 
     def stamp(self) -> Hashable:
         status = self.path.stat()
         return status.st_mtime_ns, status.st_size
+
+
+class VolumeSlice(FileSlice):
+    """Slice ``number`` of a volume, of which the slices ``wanted`` are decoded together."""
+
+    def __init__(
+        self, path: Path, window: Window | None, number: int, wanted: tuple[int, ...]
+    ) -> None:
+        super().__init__(path, window)
+        self.number = number
+        self.wanted = wanted
+
+    def _read(self) -> np.ndarray:
+        return _spool(os.getpid()).read(self)
+
+
+class _Spool:
+    """Decoded slices of volumes, in a nameless temporary file that ends with the process.
+
+    A compressed volume can only be decoded from its start, training asks for slices in random
+    order, and memory would not hold them all.
+    """
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets: dict[Hashable, int] = {}
+        self._lock = threading.Lock()
+        atexit.register(self._file.close)
+
+    def read(self, item: VolumeSlice) -> np.ndarray:
+        volume = item.path, item.stamp(), item.window
+        with self._lock:
+            if (volume, item.number) not in self._offsets:
+                self._file.seek(0, os.SEEK_END)
+                for number, pixels in zip(item.wanted, self._decode(item), strict=True):
+                    offset = self._file.tell()
+                    np.save(self._file, pixels)
+                    self._offsets[volume, number] = offset
+            self._file.seek(self._offsets[volume, item.number])
+            return np.load(self._file)
+
+    @staticmethod
+    def _decode(item: VolumeSlice) -> Iterator[np.ndarray]:
+        with reading(item.path):
+            yield from open_image(item.path).slices(item.wanted, item.window)
+
+
+@cache
+def _spool(process: int) -> _Spool:
+    """One for each process, since a forked child would share the file's position."""
+    return _Spool()
 
 
 def as_images(X: Any) -> Images:
