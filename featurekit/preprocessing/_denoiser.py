@@ -1,0 +1,31 @@
+"""The DCNN paper's noise removal, which it does not specify."""
+
+from functools import partial
+
+import cv2
+import numpy as np
+
+from featurekit.images import Images, Slice
+from featurekit.preprocessing._base import ImageTransformer, check_count
+
+
+class Denoiser(ImageTransformer):
+    """Replace each pixel with the median of the square that reaches ``radius`` pixels around it.
+
+    >>> speck = np.array([[9, 9, 9], [9, 200, 9], [9, 9, 9]], np.uint8)
+    >>> Denoiser().transform([speck])[0].tolist()
+    [[9, 9, 9], [9, 9, 9], [9, 9, 9]]
+    """
+
+    def __init__(self, radius: int = 1) -> None:
+        self.radius = radius
+
+    def _check(self) -> None:
+        check_count("radius", self.radius)
+
+    def _apply(self, images: Images) -> Images:
+        return images.map(partial(_median, 2 * int(self.radius) + 1), keep_mask=True)
+
+
+def _median(side: int, item: Slice) -> np.ndarray:
+    return cv2.medianBlur(item.load(), side)
