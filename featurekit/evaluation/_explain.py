@@ -174,7 +174,10 @@ def _bounds(region: np.ndarray) -> Cell:
 
 def _divide(cell: Cell, parts: int) -> list[Cell]:
     rows, columns = (
-        [slice(*ends) for ends in pairwise(np.linspace(side.start, side.stop, parts + 1, dtype=int))]
+        [
+            slice(*ends)
+            for ends in pairwise(np.linspace(side.start, side.stop, parts + 1, dtype=int))
+        ]
         for side in cell
     )
     return [(row, column) for row in rows for column in columns]

@@ -1,0 +1,7 @@
+"""Pages and pictures for people to look at."""
+
+from featurekit.report._charts import write_comparison_plot
+from featurekit.report._page import render
+from featurekit.report._pictures import write_explanations
+
+__all__ = ["render", "write_comparison_plot", "write_explanations"]

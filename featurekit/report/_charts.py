@@ -1,0 +1,179 @@
+"""Charts. Those in the page are SVG with no user's text in them: the page draws their legends."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from sklearn.metrics import roc_curve
+
+from featurekit.evaluation import Evaluation
+from featurekit.files import atomic_path
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_INK, _FAINT = "#3d4752", "#e4e8ec"
+_COMPARED = {"accuracy": "Accuracy", "auc": "AUC", "sensitivity": "Recall", "log_loss": "Loss"}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A picture as a data address, with its legend as ``(colour, text)`` pairs."""
+
+    title: str
+    source: str
+    legend: list[tuple[str, str]]
+    caption: str
+
+
+def roc_chart(lines: pd.DataFrame, result: dict[str, Any]) -> Chart | None:
+    """Each class against the rest, for the predictions ``lines`` of one model."""
+    axes, legend = _square("1 − specificity", "Sensitivity"), []
+    for colour, (name, figures) in zip(cycle(COLOURS), result["per_class"].items()):
+        if pd.isna(figures["auc"]):
+            continue
+        for _, part in lines.groupby("repeat"):
+            false, true, _ = roc_curve(part["label"].astype(str) == name, part[f"score_{name}"])
+            axes.plot(false, true, color=colour, linewidth=1.5)
+        legend.append((colour, f"{name}, AUC {figures['auc']:.3f}"))
+    caption = "Each class against the rest, by slice"
+    caption += ", with a curve for each repeat." if lines["repeat"].nunique() > 1 else "."
+    return Chart("ROC curves", _svg(axes), legend, caption) if legend else None
+
+
+def reliability(truth: pd.Series, probability: pd.Series) -> pd.DataFrame:
+    """The mean probability, the observed rate and the count in each fifth of 0 to 1."""
+    frame = pd.DataFrame({"stated": probability.to_numpy(), "observed": truth.to_numpy(float)})
+    bins = frame.groupby(np.minimum(frame["stated"] * 5, 4).astype(int))
+    return bins.mean().assign(count=bins.size())
+
+
+def calibration_chart(lines: pd.DataFrame, result: dict[str, Any]) -> Chart:
+    """Stated against observed probability, for a model that has probabilities."""
+    axes, legend = _square("Stated probability", "Observed share"), []
+    for colour, name in zip(cycle(COLOURS), result["per_class"]):
+        bins = reliability(lines["label"].astype(str) == name, lines[f"probability_{name}"])
+        axes.plot(bins["stated"], bins["observed"], color=colour, linewidth=1.2)
+        sizes = 6 + 120 * bins["count"] / len(lines)
+        axes.scatter(bins["stated"], bins["observed"], sizes, colour, clip_on=False, zorder=3)
+        legend.append((colour, name))
+    caption = (
+        f"{result['model']}, log loss {result['log_loss']:.3f}. True probabilities lie on the "
+        "diagonal. Larger dots hold more slices."
+    )
+    return Chart("Calibration", _svg(axes), legend, caption)
+
+
+def training_charts(name: str, histories: Sequence[dict[str, list[float]]]) -> list[Chart]:
+    """One network's loss and accuracy by epoch, with a line for each fold."""
+    charts = []
+    for metric in ("loss", "accuracy"):
+        keys = [key for key in histories[0] if key.endswith(metric) and len(histories[0][key])]
+        if not keys:
+            continue
+        axes, legend = _axes("Epoch", metric.capitalize(), height=2.7), []
+        for colour, key in zip(cycle(COLOURS), keys):
+            for values in (history.get(key, []) for history in histories):
+                epochs = np.arange(len(values)) + 1
+                axes.plot(epochs, values, ".-", color=colour, alpha=0.75, linewidth=1, markersize=3)
+            legend.append((colour, "validation" if key.startswith("val") else "training"))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        charts.append(Chart(f"{name}: {metric}", _svg(axes), legend, ""))
+    return charts
+
+
+def entropy_chart(selector: str, blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> Chart:
+    """Each backbone's scores from best to worst, shaded under those that were kept."""
+    axes, legend = _axes("Features, best first", "Score", height=2.7), []
+    floor = min(0, *(np.nanmin(scores) for scores, _ in blocks.values()))
+    for colour, (name, (scores, kept)) in zip(cycle(COLOURS), blocks.items()):
+        order = np.argsort(-scores, kind="stable")
+        ranks = np.unique(np.r_[np.linspace(0, len(order) - 1, 200, dtype=int), kept.sum() - 1])
+        shown = order[ranks]
+        axes.plot(ranks + 1, scores[shown], color=colour, linewidth=1.5)
+        axes.fill_between(ranks + 1, floor, scores[shown], kept[shown], color=colour, alpha=0.15)
+        legend.append((colour, name))
+    axes.set_ylim(bottom=floor)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return Chart(f"Scores: {selector}", _svg(axes), legend, "First fold. Kept features are shaded.")
+
+
+def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
+    """Write a PNG of every model but the controls: accuracy, AUC, recall and log loss."""
+    results = [r for r in evaluation.summary["results"] if not r["model"].startswith("control/")]
+    figure = Figure((11, 1.4 + 0.36 * len(results)), layout="constrained")
+    panels = figure.subplots(1, len(_COMPARED), sharey=True)
+    for axes, (metric, title) in zip(panels, _COMPARED.items(), strict=True):
+        _style(axes)
+        axes.grid(False, axis="y")
+        axes.set_title(title, loc="left", fontweight="bold", color=_INK)
+        for row, result in enumerate(results):
+            value, interval = result[metric], result["intervals"].get(metric)
+            if pd.isna(value):
+                text = "no probabilities" if metric == "log_loss" else "undefined"
+            else:
+                text = f"{value:.1%}" if metric in ("accuracy", "sensitivity") else f"{value:.3f}"
+                axes.barh(row, value, 0.66, color="#a9cfe8")
+                if interval:
+                    axes.plot(interval, [row + 0.24] * 2, color=_INK, linewidth=1.2)
+            place = axes.get_yaxis_transform()
+            axes.text(0.02, row, text, transform=place, va="center", fontsize=9, color=_INK)
+        axes.set_xlim(0, max(1, *(result[metric] or 0 for result in results)) * 1.03)
+        if metric in ("accuracy", "sensitivity"):
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].set_yticks(range(len(results)), [r["model"] for r in results], parse_math=False)
+    panels[0].set_ylim(len(results) - 0.5, -0.5)
+    positive = evaluation.summary["settings"]["positive"]
+    figure.supxlabel(
+        f"Test slices, {evaluation.summary['split']} split. Lines are 95% intervals. Recall is "
+        + (f"that of {positive}" if positive else "the mean over classes")
+        + ". Loss is the cross-entropy in nats: lower is better.",
+        fontsize=9,
+        color=_INK,
+        parse_math=False,
+    )
+    with atomic_path(path) as partial:
+        figure.savefig(partial, format="png", dpi=130)
+
+
+def _style(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color("#aab3bc")
+    axes.tick_params(colors=_INK, labelsize=9, length=0, pad=5)
+    axes.grid(color=_FAINT, linewidth=0.7)
+    axes.set_axisbelow(True)
+
+
+def _axes(x_label: str, y_label: str, height: float) -> Axes:
+    """Fixed margins, since a layout engine would draw each chart twice."""
+    axes = Figure((4, height)).add_axes((0.16, 0.5 / height, 0.8, 1 - 0.6 / height))
+    _style(axes)
+    axes.set_xlabel(x_label, color=_INK, fontsize=9)
+    axes.set_ylabel(y_label, color=_INK, fontsize=9)
+    return axes
+
+
+def _square(x_label: str, y_label: str) -> Axes:
+    axes = _axes(x_label, y_label, height=3.7)
+    axes.plot([0, 1], [0, 1], "--", color="#aab3bc", linewidth=1)
+    axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "featurekit"}):
+        assert isinstance(axes.figure, Figure)
+        axes.figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

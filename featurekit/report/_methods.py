@@ -1,0 +1,139 @@
+"""The methods paragraph, written from the settings that a run recorded."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from featurekit.evaluation import CONTROLS, Evaluation
+from featurekit.evaluation._statistics import N_RESAMPLES
+from featurekit.report._tables import sweep_grid
+
+_REGIONS = {
+    "mask": "masking to the lung region",
+    "crop": "cropping to the lung region",
+    "blank": "blanking of the lungs and mediastinum",
+    "none": "the whole slice",
+}
+_RULES = {
+    "k": "up to {k} features",
+    "mean": "the features above the mean score",
+    "loop": "features by repeating the mean rule against an inner cross-validation",
+}
+
+
+def methods(evaluation: Evaluation) -> str:
+    """What was run and how it was measured, ready to paste into a paper."""
+    summary = evaluation.summary
+    settings, versions = summary["settings"], dict(summary["versions"])
+    names = [result["model"] for result in summary["results"]]
+    text = [
+        f"We classified {'slices' if evaluation.data else 'rows of precomputed features'} as "
+        f"{_listed(summary['classes'], 'or')} with featurekit {versions.pop('featurekit')}.",
+        *_models(evaluation, names),
+        *_augmentation(summary),
+    ]
+    if settings["nested"]:
+        text.append(
+            "In each fold, an inner cross-validation of the training rows chose among these "
+            "models by balanced accuracy, and we report that choice."
+        )
+    else:
+        text.append(f"The primary model was {summary['headline']}.")
+    text.append(summary["sentences"][1])
+    if f"calibrated/{summary['headline']}" in names:
+        text.append(
+            "Probabilities for each fold came from a logistic regression on the decision scores "
+            "of the other folds."
+        )
+    text.append(
+        (
+            f"Sensitivity and specificity are those of {settings['positive']}. "
+            if settings["positive"]
+            else "Sensitivity, specificity and AUC are means over the classes, each against the rest. "
+        )
+        + f"The 95% intervals come from {N_RESAMPLES:,} bootstrap resamples of whole groups within "
+        "classes, widened for the number of groups."
+    )
+    if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
+        text.append(f"Controls, scored on the same rows: {'; '.join(controls)}.")
+    if backbone := settings["control_backbone"]:
+        text.append(f"Their frozen backbone was {_phrase(backbone)}.")
+    if test := summary.get("permutation_test"):
+        text.append(f"A permutation test moved labels between groups {len(test['null'])} times.")
+    libraries = _listed(f"{name} {version}" for name, version in versions.items())
+    text.append(f"We used seed {settings['seed']} and {libraries} (device: {summary['device']}).")
+    return " ".join(text)
+
+
+def _models(evaluation: Evaluation, names: list[str]) -> list[str]:
+    parts = evaluation.summary["settings"]["estimators"]
+    if not (grid := sweep_grid(evaluation)):
+        own = [name for name in names if name != "nested"]
+        return [f"The estimator “{n}” was {_phrase(p)}." for n, p in zip(own, parts, strict=False)]
+    # A sweep lists its preprocessing, its extractors if it has any, its selectors and one SVM.
+    *before, svm = parts
+    before, selectors = before[: -len(grid)], before[-len(grid) :]
+    n_extractors = len(next(iter(evaluation.folds[0].selection.values()))) if evaluation.data else 0
+    steps, extractors = before[: len(before) - n_extractors], before[len(before) - n_extractors :]
+    kernels = [kernel.replace("_gaussian", " Gaussian") for kernel in next(iter(grid.values()))]
+    text = [f"Preprocessing was {', then '.join(map(_phrase, steps))}."] if steps else []
+    text += [f"Features came from {_listed(map(_phrase, extractors))}."] if extractors else []
+    return [
+        *text,
+        f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
+        "each block of features, and joined what was kept.",
+        f"The classifiers were one-against-one SVMs on standardised features ({_svm(svm)}), with "
+        f"a {_listed(kernels, 'or')} kernel.",
+    ]
+
+
+def _augmentation(summary: dict[str, Any]) -> list[str]:
+    if not (augmenter := summary["settings"]["augmenter"]):
+        return []
+    count = augmenter.get("n_per_class") if isinstance(augmenter, dict) else None
+    target = f" to {count:,} slices a class" if count else ""
+    if summary["split"] == "augment-first":
+        return [
+            f"The data were augmented{target} before they were split, so copies of one slice lie "
+            "on both sides."
+        ]
+    return [f"Each fold's training rows, and no test rows, were augmented{target}."]
+
+
+def _phrase(part: Any) -> str:
+    """An estimator, as ``plain`` recorded it, in words."""
+    match part:
+        case {"class": "Pipeline", "steps": steps}:
+            return ", then ".join(_phrase(step) for _, step in steps if isinstance(step, dict))
+        case {"class": "FeatureUnion", "transformer_list": branches}:
+            return "the union of " + _listed(f"[{_phrase(branch)}]" for _, branch in branches)
+        case {"class": "LungSegmenter", "roi": roi, "method": method, "size": size}:
+            found = f" ({method.replace('_', '-')} method, or a mask where one was given)"
+            resized = f" at {size}×{size} pixels" if size else ""
+            return _REGIONS[roi] + ("" if roi == "none" else found) + resized
+        case {"class": "Enhancer", "negative": negative, "adaptive_threshold": threshold}:
+            steps = ["a negative"] * negative + ["an adaptive threshold"] * threshold
+            return _listed(steps) or "no enhancement"
+        case {"class": "ShannonEntropySelector" | "FuzzyEntropySelector" as kind, "rule": rule}:
+            score = (
+                f"fuzzy {part['method']}"
+                if "method" in part
+                else kind.removesuffix("EntropySelector")
+            )
+            return f"{score} entropy selection of {_RULES[rule].format(**part)}"
+        case {"class": "KernelSVM", "kernel": kernel}:
+            return f"a {kernel.replace('_gaussian', ' Gaussian')} SVM ({_svm(part)})"
+        case {"class": kind}:
+            inner = [v for v in part.values() if isinstance(v, dict) and "class" in v]
+            shown = [f"{k} {part[k]}" for k in ("layer", "weights", "epochs") if part.get(k)]
+            name = kind.removesuffix("Extractor") + (f" ({', '.join(shown)})" if shown else "")
+            return name + (f" with {_listed(map(_phrase, inner))}" if inner else "")
+    return str(part)
+
+
+def _svm(part: dict[str, Any]) -> str:
+    return f"C = {part['C']:g}" + (", class-weighted" if part["class_weight"] else "")
+
+
+def _listed(items: Iterable[str], last: str = "and") -> str:
+    words = list(items)
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

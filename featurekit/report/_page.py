@@ -1,0 +1,107 @@
+"""report.html: gathering what the template shows."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path, PurePath
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from featurekit.evaluation import Evaluation
+from featurekit.evaluation._findings import _chance
+from featurekit.report import _charts, _pictures, _tables
+from featurekit.report._methods import methods
+
+
+def render(evaluation: Evaluation, *, images: bool = True) -> str:
+    """Return the report as one page that needs no network and runs no script.
+
+    ``images=False`` leaves every picture of a patient out.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from featurekit.classifiers import KernelSVM
+    >>> from featurekit.evaluation import evaluate
+    >>> "Confusion matrix" in render(evaluate(KernelSVM(), *load_iris(return_X_y=True)))
+    True
+    """
+    summary, headline = evaluation.summary, evaluation.headline
+    lines, classes = _lines(evaluation, summary["headline"]), summary["classes"]
+    data = evaluation.data if images else None
+    mistakes = [
+        {**line, "source": data and _pictures.picture_source(data.images[row])}
+        for row, line in _tables.worst_mistakes(lines, classes).iterrows()
+    ]
+    models = [r for r in summary["results"] if not r["model"].startswith("control/")]
+    page = _template().render(
+        summary=summary,
+        unit="slice" if evaluation.data else "row",
+        headline=headline,
+        chance=_chance(headline),
+        models=sorted(models, key=lambda result: result is not headline),
+        grid=_tables.sweep_grid(evaluation),
+        controls=_tables.control_rows(evaluation),
+        confusion=_tables.confusion(lines, classes),
+        repeats=lines["repeat"].nunique(),
+        curves=_curves(evaluation, lines),
+        training=_training(evaluation),
+        selection=_tables.selection_rows(evaluation),
+        entropy=[_charts.entropy_chart(*item) for item in evaluation.folds[0].selection.items()],
+        segmentations=_pictures.segmentations(evaluation, lines) if images else [],
+        heat_maps=_pictures.heat_maps(evaluation, lines) if images else [],
+        masked=getattr(evaluation.segmenter, "roi", None) == "mask",
+        mistakes=mistakes,
+        methods=methods(evaluation),
+        settings=json.dumps(summary["settings"], indent=2, ensure_ascii=False, default=str),
+    )
+    # A file name that is not valid Unicode must not make the page impossible to save.
+    return page.encode(errors="replace").decode()
+
+
+def _lines(evaluation: Evaluation, model: str) -> pd.DataFrame:
+    return evaluation.predictions[evaluation.predictions["model"] == model]
+
+
+def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
+    name = evaluation.summary["headline"]
+    charts = [_charts.roc_chart(lines, evaluation.headline)]
+    for result in evaluation.summary["results"]:
+        if result["model"] in (name, f"calibrated/{name}") and result["log_loss"] is not None:
+            charts.append(_charts.calibration_chart(_lines(evaluation, result["model"]), result))
+    return [chart for chart in charts if chart]
+
+
+def _training(evaluation: Evaluation) -> list[_charts.Chart]:
+    histories: dict[str, list[dict[str, list[float]]]] = {}
+    for fold in evaluation.folds:
+        for name, history in fold.history.items():
+            histories.setdefault(name, []).append(history)
+    return [chart for item in histories.items() for chart in _charts.training_charts(*item)]
+
+
+def _figure(value: Any, metric: str = "accuracy", sign: bool = True) -> str:
+    """AUC and loss as decimals, shares as percentages, and a dash for what is undefined."""
+    if pd.isna(value):
+        return "–"
+    return f"{value:.3f}" if metric in ("auc", "log_loss") else f"{100 * value:.1f}" + "%" * sign
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "figure": _figure,
+        "points": lambda gap: "–" if pd.isna(gap) else f"{100 * gap:+.1f}".replace("-", "−"),
+        "quoted": lambda share: "–" if share is None else f"{share:.2%}",
+        "thousands": "{:,.0f}".format,
+        # The folders further up say nothing of the slice, and may name the user.
+        "short_path": lambda path: "/".join(PurePath(path).parts[-2:]),
+    }
+    environment.tests["known"] = pd.notna
+    return environment.get_template("report.html")

@@ -1,0 +1,134 @@
+"""Pictures of patients: segmentations, mistakes and heat maps."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageDraw
+
+from featurekit.datasets import as_images
+from featurekit.evaluation import Evaluation
+from featurekit.evaluation._explain import Explanation, explain
+from featurekit.files import atomic_path
+
+log = logging.getLogger("featurekit")
+_FOR, _AGAINST, _OUTLINE = (255, 70, 0), (0, 150, 255), (255, 200, 0)
+
+
+def heat_overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The slice as (h, w, 3) RGB: red where the heat is positive, blue where it is negative."""
+    opacity = 0.85 * np.abs(heat)[..., None] ** 0.75
+    colour = np.where(heat[..., None] > 0, _FOR, _AGAINST)
+    return np.rint(0.8 * pixels[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8)
+
+
+def write_explanations(
+    images: Any,
+    explanations: Sequence[Explanation],
+    names: Sequence[Any],
+    out: str | os.PathLike[str],
+) -> list[Path]:
+    """Write each slice beside its heat map into the folder ``out``, and return the PNGs' paths.
+
+    A file is called ``<row>-<stem of its name>.png``, so equal names cannot collide.
+    """
+    images = as_images(images)
+    if not len(images) == len(explanations) == len(names):
+        raise ValueError(
+            f"got {len(images)} images, {len(explanations)} explanations and {len(names)} names: "
+            "give one of each for every slice"
+        )
+    paths = []
+    for row, (pixels, found, name) in enumerate(zip(images, explanations, names, strict=True)):
+        panels = np.dstack([pixels] * 3), heat_overlay(pixels, found.heat)
+        pair = np.hstack([_resized(panel, 512) for panel in panels])
+        picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 36))
+        picture.paste(Image.fromarray(pair))
+        words = f"{found.label}: red speaks for this answer, blue against. {_share(found)}"
+        ImageDraw.Draw(picture).text((10, len(pair) + 8), words, "white", font_size=17)
+        stem = re.sub(r"[^\w-]+", "_", Path(str(name)).stem)[:50]
+        paths.append(Path(out) / f"{row:0{max(4, len(str(len(images))))}}-{stem}.png")
+        with atomic_path(paths[-1]) as partial:
+            picture.save(partial)
+    return paths
+
+
+def picture_source(picture: np.ndarray) -> str:
+    """A grey or RGB picture as the data address of a small JPEG."""
+    small = _resized(picture, 320)
+    encoded = cv2.imencode(".jpg", small if small.ndim == 2 else small[..., ::-1])[1]
+    return "data:image/jpeg;base64," + base64.b64encode(encoded.tobytes()).decode()
+
+
+def segmentations(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any]]:
+    """The region that the segmenter found in six slices, spread over classes and groups."""
+    segmenter, data = evaluation.segmenter, evaluation.data
+    if segmenter is None or data is None or segmenter.roi == "none":
+        return []
+    cards = []
+    for row, line in _spread(lines, 6).iterrows():
+        region = segmenter.regions(data.images[[row]])[0]
+        picture = _resized(np.dstack([data.images[row]] * 3), 320)
+        inside = (_resized(region, 320) > 127).astype(np.uint8)
+        outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(picture, outlines, -1, _OUTLINE, 2, cv2.LINE_AA)
+        note = "" if region.any() else "No lungs found: kept whole."
+        cards.append({**line, "source": picture_source(picture), "note": note})
+    return cards
+
+
+def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any]]:
+    """The first fold's model on three of that fold's test slices."""
+    model, data = evaluation.folds[0].model, evaluation.data
+    if model is None or data is None:
+        return []
+    first = lines.iloc[0]
+    chosen = _spread(
+        lines[(lines["repeat"] == first["repeat"]) & (lines["fold"] == first["fold"])], 3
+    )
+    images = data.images[chosen.index.to_numpy()]
+    try:
+        explanations = explain(model, images)
+    except Exception as error:  # The model is the user's own, and may fail in any way.
+        log.warning("The report has no heat maps, as the model could not be explained: %s", error)
+        return []
+    return [
+        {
+            **line,
+            "predicted": found.label,
+            "plain": picture_source(pixels),
+            "source": picture_source(heat_overlay(pixels, found.heat)),
+            "note": _share(found),
+        }
+        for (_, line), pixels, found in zip(chosen.iterrows(), images, explanations, strict=True)
+    ]
+
+
+def _spread(lines: pd.DataFrame, n: int) -> pd.DataFrame:
+    """``n`` lines from different groups, the classes in turn, whatever was predicted for them."""
+    distinct = lines.sample(frac=1, random_state=0).drop_duplicates(["group", "label"])
+    turns = distinct.assign(turn=distinct.groupby("label").cumcount().to_numpy())
+    return turns.sort_values(["turn", "label"]).head(n).sort_values("label", kind="stable")
+
+
+def _share(found: Explanation) -> str:
+    if not found.heat.any():
+        return "Nothing moved the decision."
+    if np.isnan(found.lung_share):
+        return "No lungs were found."
+    return f"{found.lung_share:.0%} of the heat lies in the lungs."
+
+
+def _resized(picture: np.ndarray, longer_side: int) -> np.ndarray:
+    scale = longer_side / max(picture.shape[:2])
+    size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)

@@ -1,0 +1,98 @@
+"""The report's tables, as plain values for the template."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit.evaluation import CONTROLS, Evaluation
+
+
+def sweep_grid(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:
+    """The results by selector and kernel. Empty unless a sweep was evaluated."""
+    grid: dict[str, dict[str, dict[str, Any]]] = {}
+    for result in evaluation.summary["results"]:
+        selector, _, kernel = result["model"].rpartition("/")
+        if selector in evaluation.folds[0].selection:
+            grid.setdefault(selector, {})[kernel] = result
+    return grid
+
+
+def control_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Each control's result, with what it is and the headline's paired lead over it."""
+    return [
+        {
+            "name": lead["control"].removeprefix("control/"),
+            "meaning": CONTROLS.get(lead["control"], ""),
+            "result": evaluation.result(lead["control"]),
+            "lead": lead,
+            "leaky": lead["control"].endswith("slice_split"),
+        }
+        for lead in evaluation.summary["differences"]
+    ]
+
+
+def confusion(lines: pd.DataFrame, classes: Sequence[str]) -> dict[str, list[tuple[int, float]]]:
+    """For each true class, the count and the share of its slices that each answer got."""
+    truth, answers = (lines[name].astype(str).to_numpy() for name in ("label", "predicted"))
+    table = pd.crosstab(truth, answers).reindex(index=classes, columns=classes, fill_value=0)
+    return {
+        name: [(count, count / max(1, row.sum())) for count in row]
+        for name, row in table.iterrows()
+    }
+
+
+def selection_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """For each selector and backbone: how much was kept, how good it was, and how stable.
+
+    ``top`` is the backbone's share of the best scores, were all backbones ranked together.
+    ``overlap`` is the share of kept features that two folds have in common, and ``chance`` what
+    that would be for features drawn at random.
+    """
+    rows = []
+    for selector, blocks in evaluation.folds[0].selection.items():
+        folds = [fold.selection[selector] for fold in evaluation.folds]
+        total = np.mean([sum(kept.sum() for _, kept in fold.values()) for fold in folds])
+        tops = np.mean([_top_shares(fold) for fold in folds], axis=0)
+        for name, top in zip(blocks, tops, strict=True):
+            masks = [fold[name][1] for fold in folds]
+            kept = np.mean([mask.sum() for mask in masks])
+            shared = [
+                2 * (a & b).sum() / max(1, a.sum() + b.sum()) for a, b in combinations(masks, 2)
+            ]
+            rows.append(
+                {
+                    "selector": selector,
+                    "backbone": name,
+                    "features": len(masks[0]),
+                    "kept": kept,
+                    "share": kept / total,
+                    "top": top,
+                    "overlap": np.mean(shared) if shared else None,
+                    "chance": kept / len(masks[0]),
+                }
+            )
+    return rows
+
+
+def _top_shares(blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    scores, masks = zip(*blocks.values(), strict=True)
+    owner = np.repeat(np.arange(len(scores)), [len(block) for block in scores])
+    best = np.argsort(-np.concatenate(scores), kind="stable")[: sum(mask.sum() for mask in masks)]
+    return np.bincount(owner[best], minlength=len(scores)) / len(best)
+
+
+def worst_mistakes(lines: pd.DataFrame, classes: Sequence[str], n: int = 6) -> pd.DataFrame:
+    """The mistakes whose answer most outscored the true class, no two from one group."""
+    wrong = lines[lines["label"].astype(str) != lines["predicted"].astype(str)]
+    scores = wrong[[f"score_{name}" for name in classes]].to_numpy()
+    answered, true = (
+        scores[np.arange(len(wrong)), pd.Index(classes).get_indexer(wrong[column].astype(str))]
+        for column in ("predicted", "label")
+    )
+    ranked = wrong.assign(gap=answered - true).sort_values("gap", ascending=False, kind="stable")
+    return ranked.drop_duplicates("group").head(n)
