@@ -1,8 +1,11 @@
 """Reading slices, collections of them and feature tables."""
 
 from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._feature_read import read_features
 from featurekit.datasets._feature_table import FeatureBlock, FeatureTable
-from featurekit.datasets._load import load_images
+from featurekit.datasets._feature_write import write_features
+from featurekit.datasets._groups import infer_groups
+from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._phantoms import make_phantoms
 from featurekit.datasets._read import read_image
 from featurekit.datasets._slices import as_images
@@ -12,7 +15,11 @@ __all__ = [
     "FeatureBlock",
     "FeatureTable",
     "as_images",
+    "fetch_iq_oth_nccd",
+    "infer_groups",
     "load_images",
     "make_phantoms",
+    "read_features",
     "read_image",
+    "write_features",
 ]

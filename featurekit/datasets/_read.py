@@ -30,6 +30,11 @@ class Unreadable(ValueError):
         return f"cannot read {self.path}: {self.reason}"
 
 
+def reason_for(error: Unreadable | OSError) -> str:
+    """Why a file could not be read, without its name."""
+    return error.reason if isinstance(error, Unreadable) else error.strerror or str(error)
+
+
 def read_image(path: str | os.PathLike[str], *, window: Window = LUNG_WINDOW) -> np.ndarray:
     """Read one slice from a DICOM file or a picture, as (h, w) uint8 at its own size.
 

@@ -6,7 +6,7 @@ import atexit
 import os
 import tempfile
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ class VolumeSlice(FileSlice):
     """Slice ``number`` of a volume, of which the slices ``wanted`` are decoded together."""
 
     def __init__(
-        self, path: Path, window: Window | None, number: int, wanted: tuple[int, ...]
+        self, path: Path, window: Window | None, number: int, wanted: Sequence[int]
     ) -> None:
         super().__init__(path, window)
         self.number = number
