@@ -1,0 +1,27 @@
+"""Evaluation that keeps patients apart and says what a figure is worth."""
+
+from featurekit.evaluation._audit import Audit, audit
+from featurekit.evaluation._calibration import CalibratedModel
+from featurekit.evaluation._compare import compare
+from featurekit.evaluation._controls import CONTROLS
+from featurekit.evaluation._engine import evaluate
+from featurekit.evaluation._explain import Explanation, explain
+from featurekit.evaluation._features import extract_features
+from featurekit.evaluation._novelty import NoveltyCheck
+from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._sweep import EntropySweep
+
+__all__ = [
+    "CONTROLS",
+    "Audit",
+    "CalibratedModel",
+    "EntropySweep",
+    "Evaluation",
+    "Explanation",
+    "NoveltyCheck",
+    "audit",
+    "compare",
+    "evaluate",
+    "explain",
+    "extract_features",
+]

@@ -1,0 +1,99 @@
+"""From a command line to a command, and from an error to one clear message."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import pkgutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import featurekit
+from featurekit.cli import _options
+
+if TYPE_CHECKING:
+    from featurekit.cli.recipes import Recipe
+
+_COMMANDS = {
+    "evaluate": (_options.EvaluateOptions, "_evaluate:run"),
+    "audit": (_options.AuditOptions, "_inspect:audit_data"),
+    "extract": (_options.ExtractOptions, "_extract:run"),
+    "segment": (_options.SegmentOptions, "_inspect:segment"),
+    "train": (_options.TrainOptions, "_train:run"),
+    "predict": (_options.PredictOptions, "_predict:run"),
+    "compare": (_options.CompareOptions, "_compare:run"),
+    "cache": (_options.CacheCommandOptions, "_cache:run"),
+}
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run the ``featurekit`` command."""
+    app = _new_app()
+    app.callback()(_featurekit)
+    for name, (options, target) in _COMMANDS.items():
+        app.command(name, no_args_is_help=name not in ("evaluate", "cache"))(
+            _command(options, target)
+        )
+    app(args, prog_name="featurekit")
+
+
+def run_experiment(
+    recipe: Callable[[Any], Recipe],
+    description: str | None,
+    options: type[_options.EvaluateOptions] = _options.EvaluateOptions,
+) -> None:
+    """Run ``featurekit evaluate`` as a script, with the models that ``recipe(options)`` gives."""
+    app = _new_app()
+    app.command(help=description)(_command(options, "_evaluate:run", recipe))
+    app()
+
+
+def _new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"featurekit {featurekit.__version__}")
+        raise typer.Exit
+
+
+def _featurekit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Classify lung CT slices, and learn what the score is worth. For research only.
+
+    \b
+    featurekit evaluate --data scans/ --out out/
+    featurekit train scans/ --out model.fk
+    featurekit predict model.fk new-scans/
+    """
+
+
+def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
+    """A function with the fields of ``options`` as parameters, which imports ``target`` on use."""
+
+    def command(**values: Any) -> None:
+        log, handler = logging.getLogger("featurekit"), logging.StreamHandler()
+        log.setLevel(logging.INFO)
+        log.handlers, log.propagate = [handler], False
+        try:
+            pkgutil.resolve_name(f"featurekit.cli.{target}")(options(**values), *extra)
+        except (ValueError, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from error
+        except KeyboardInterrupt:
+            typer.echo("Stopped. The same command goes on from what is cached.", err=True)
+            raise typer.Exit(130) from None
+        finally:
+            log.handlers, log.propagate = [], True
+
+    signature = inspect.signature(options)
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    command.__doc__ = options.__doc__
+    return command

@@ -1,0 +1,28 @@
+"""``featurekit compare``."""
+
+from featurekit.cli._options import CompareOptions
+from featurekit.cli._terminal import show_table, with_interval
+from featurekit.evaluation import compare
+
+
+def run(options: CompareOptions) -> None:
+    found = compare(
+        options.first,
+        options.second,
+        first_model=options.first_model,
+        second_model=options.second_model,
+    )
+    first, second = found["first"], found["second"]
+    rows = [
+        [metric, first[metric], second[metric], with_interval(found["difference"], metric, "+")]
+        for metric in found["difference"]["intervals"]
+    ]
+    title = f"{found['n_images']:,} slices from {found['n_groups']:,} groups"
+    names = [f"{options.first}\n{first['model']}", f"{options.second}\n{second['model']}"]
+    show_table(title, ["", *names, "difference (95%)"], rows)
+    print(f"\nPaired test of balanced accuracy, swapping whole groups: p = {found['p_value']:.3g}")
+    if first["split"] != second["split"]:
+        print(
+            f"Warning: the runs use different splits ({first['split']} and {second['split']}), "
+            "so the difference is not the models' alone."
+        )

@@ -1,0 +1,84 @@
+"""What the options mean for every command: the data, the cache, the workers and the output."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from featurekit.cache import default_location
+from featurekit.cli._options import InputOptions, ModelOptions
+from featurekit.datasets import Dataset, load_images
+
+LUNG_WINDOW = (-600.0, 1500.0)
+
+
+def memory(options: InputOptions) -> str | None:
+    """The cache folder, as an absolute path so that workers find it too."""
+    if options.no_cache:
+        return None
+    return str((options.cache or default_location()).expanduser().absolute())
+
+
+def window(options: InputOptions, default: Any = None) -> tuple[float, float]:
+    """The ``--window`` option, else ``default``, else the lung window."""
+    try:
+        centre, width = map(
+            float, options.window.split(",") if options.window else default or LUNG_WINDOW
+        )
+    except ValueError:
+        raise ValueError(
+            f"--window takes CENTRE,WIDTH, such as --window=-600,1500, not {options.window!r}"
+        ) from None
+    return centre, width
+
+
+def load(
+    source: str, options: InputOptions, *, labelled: bool = True, default_window: Any = None
+) -> Dataset:
+    """Load images as the input options say."""
+    class_map = {}
+    for pair in options.map_class or []:
+        old, _, new = pair.partition("=")
+        if not old or not new:
+            raise ValueError(f"--map-class takes OLD=NEW, not {pair!r}")
+        class_map[old] = new
+    return load_images(
+        source,
+        window=window(options, default_window),
+        every=options.every,
+        class_map=class_map or None,
+        skip_bad=options.skip_bad,
+        labelled=labelled,
+    )
+
+
+def check_writable(path: Path, *, folder: bool = False) -> None:
+    """Fail now, not after the long work, if ``path`` cannot be written."""
+    if path.exists() and path.is_dir() != folder:
+        raise OSError(f"--out {path} must be a {'folder' if folder else 'file'}, and is not")
+    nearest = next(parent for parent in (path, *path.absolute().parents) if parent.is_dir())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise OSError(f"cannot write to {path}: {error.strerror}") from error
+
+
+@contextmanager
+def workers(options: ModelOptions) -> Iterator[None]:
+    """Send joblib's work to a Dask cluster or to local processes, if the options ask for it."""
+    if options.scheduler is None:
+        with joblib.parallel_config(n_jobs=options.jobs):
+            yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('--scheduler needs Dask: pip install "dask[distributed]"') from None
+    with (
+        Client(options.scheduler),
+        joblib.parallel_config(backend="dask", n_jobs=options.jobs or -1),
+    ):
+        yield

@@ -1,0 +1,59 @@
+"""``featurekit extract``."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from featurekit.cli import _context, recipes
+from featurekit.cli._options import ExtractOptions
+from featurekit.cli._predict import open_model
+from featurekit.datasets import write_features
+from featurekit.evaluation import extract_features
+
+_SUFFIXES = (".npz", ".parquet", ".csv")
+
+
+def run(options: ExtractOptions) -> None:
+    if options.out.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"--out {options.out} must end in one of {', '.join(_SUFFIXES)}")
+    if options.out.resolve() == Path(options.data).resolve():
+        raise ValueError(f"--out {options.out} would overwrite the manifest")
+    _context.check_writable(options.out)
+    steps: list[Any] = []
+    metadata: dict[str, Any] = {}
+    if options.model is None:
+        names = recipes.backbone_names(options, "vgg16")
+        extractors = {name: recipes.backbone(name, options) for name in names}
+        steps = [step for step in recipes.preprocessing(options).values() if step is not None]
+    elif options.backbones is not None:
+        raise ValueError("a saved model has its own backbones: give --model or --backbones")
+    else:
+        model, metadata = open_model(options.model, options)
+        pipeline = getattr(model, "estimator_", model)
+        if not isinstance(pipeline, Pipeline):
+            raise ValueError(f"{options.model} holds no pipeline to take features from")
+        extractors = {"saved_model": pipeline[:-1] if hasattr(pipeline, "predict") else pipeline}
+    data = _context.load(
+        options.data, options, labelled=False, default_window=metadata.get("window")
+    )
+
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    with _context.workers(options), tempfile.TemporaryDirectory(dir=options.out.parent) as scratch:
+        table = extract_features(
+            data,
+            extractors,
+            preprocessing=make_pipeline(*steps) if steps else None,
+            n_folds=options.folds,
+            seed=options.seed,
+            memory=_context.memory(options),
+            scratch=scratch,
+        )
+        table.settings["window"] = _context.window(options, metadata.get("window"))
+        write_features(table, options.out)
+        columns = sum(len(block.columns) for block in table.blocks)
+        print(f"Wrote {len(data):,} × {columns:,} features to {options.out}")
+        for block in table.blocks:
+            if block.label_trained:
+                print(f"{block.name} is label-trained, so it has one matrix for each fold.")

@@ -1,0 +1,45 @@
+"""``featurekit audit`` and ``featurekit segment``: looking at data before any model does."""
+
+import json
+
+import numpy as np
+
+from featurekit.cli import _context
+from featurekit.cli._options import AuditOptions, SegmentOptions
+from featurekit.evaluation import audit
+from featurekit.files import atomic_path
+from featurekit.preprocessing import LungSegmenter
+
+
+def audit_data(options: AuditOptions) -> None:
+    if options.out is not None:
+        _context.check_writable(options.out)
+    data = _context.load(options.data, options, labelled=False)
+    found = audit(data, memory=_context.memory(options))
+    print(found)
+    if options.out is not None:
+        with atomic_path(options.out) as path:
+            text = json.dumps(found.to_dict() | {"paths": data.paths.tolist()}, indent=2)
+            path.write_text(text + "\n", encoding="utf-8")
+
+
+def segment(options: SegmentOptions) -> None:
+    from featurekit.report import write_segmentations, write_view3d
+
+    _context.check_writable(options.out, folder=True)
+    data = _context.load(options.data, options, labelled=False)
+    if options.view3d and data.groups is None:
+        raise ValueError("--view3d needs a series, a volume or data with groups")
+    segmenter = LungSegmenter(method=options.method, memory=_context.memory(options))
+    missed = write_segmentations(data, options.out, segmenter, stages=options.stages)
+    print(
+        f"Wrote {len(data):,} masks and overlays to {options.out}; no lungs were found in {missed}."
+    )
+    if options.view3d and data.groups is not None:
+        for number, group in enumerate(np.unique(data.groups), 1):
+            if (rows := data.groups == group).sum() < 2:
+                print(f"{group} has a single slice, so it has no volume.")
+                continue
+            path = options.out / f"view3d-{number}.html"
+            write_view3d(data.subset(rows), path, segmenter)
+            print(f"Wrote {group} to {path}")

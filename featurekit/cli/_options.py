@@ -1,0 +1,263 @@
+"""Every option of every command. A command takes one of these classes, whose docs are its help."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def _in(panel: str, text: str, **settings: Any) -> Any:
+    return Option(help=text, rich_help_panel=panel, **settings)
+
+
+_SOURCE = "A folder, a manifest (CSV or xlsx), a volume, or iq-oth-nccd for the public set."
+Source = Annotated[str, Argument(metavar="DATA", help=_SOURCE)]
+Roi = Annotated[
+    Literal["mask", "crop", "none"],
+    _in("Model", "What the networks see: the lungs on black, a box around them, or everything."),
+]
+
+
+@dataclass(kw_only=True)
+class CacheOptions:
+    cache: Annotated[
+        Path | None,
+        _in("Running", "Cache folder. Default: $FEATUREKIT_CACHE, else the user's cache folder."),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class InputOptions(CacheOptions):
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Keep nothing on disk.", rich_help_panel="Running")
+    ] = False
+    window: Annotated[
+        str | None,
+        _in("Input", "DICOM and NIfTI window in HU. Default: -600,1500.", metavar="CENTRE,WIDTH"),
+    ] = None
+    every: Annotated[int, _in("Input", "Take every n-th slice of a volume.", min=1)] = 1
+    map_class: Annotated[
+        list[str] | None,
+        _in("Input", "Rename a class; OLD may hold *. Repeatable.", metavar="OLD=NEW"),
+    ] = None
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="Go on without unreadable files.", rich_help_panel="Input")
+    ] = False
+
+
+@dataclass(kw_only=True)
+class ModelOptions(InputOptions):
+    backbones: Annotated[
+        str | None,
+        _in(
+            "Model",
+            "Comma-separated, from lungcfex24, vgg16, hybrid, dcnn, resnet50, inception_v3, "
+            "xception and texture. Default: the recipe's, lungcfex24,vgg16 for the entropy SVM.",
+        ),
+    ] = None
+    roi: Roi = "mask"
+    recipe: Annotated[
+        Literal["default", "paper"], _in("Model", "Our preprocessing and training, or the paper's.")
+    ] = "default"
+    epochs: Annotated[int | None, _in("Model", "Epochs for trained networks.", min=0)] = None
+    folds: Annotated[int, _in("Testing", "Number of folds.", min=2)] = 5
+    seed: Annotated[int, _in("Running", "The same seed gives the same result.", min=0)] = 0
+    jobs: Annotated[int | None, _in("Running", "Worker processes for folds and extraction.")] = None
+    scheduler: Annotated[
+        str | None, _in("Running", "Spread the work over this Dask cluster.", metavar="ADDRESS")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class SelectionOptions(ModelOptions):
+    k: Annotated[int, _in("Model", "Features to keep from each backbone.", min=1)] = 500
+    rule: Annotated[
+        Literal["k", "mean", "loop"],
+        _in("Model", "Keep the best k, those above the mean, or loop."),
+    ] = "k"
+    selector: Annotated[Literal["shannon", "fuzzy"], _in("Model", "The headline's selector.")] = (
+        "shannon"
+    )
+    kernel: Annotated[
+        Literal["linear", "quadratic", "fine_gaussian", "medium_gaussian", "coarse_gaussian"],
+        _in("Model", "The headline's kernel. Choose it before you see the table.", metavar="NAME"),
+    ] = "quadratic"
+
+
+@dataclass(kw_only=True)
+class EvaluateOptions(SelectionOptions):
+    """Cross-validate by patient, with controls, and write results, predictions and a report.
+
+    \b
+    featurekit evaluate --data scans/ --out out/
+    featurekit evaluate --data slices.csv --backbones vgg16 --positive malignant
+    featurekit evaluate --features radiomics.csv --label diagnosis --group patient
+    """
+
+    source: Annotated[str | None, Argument(metavar="[DATA]", help="The same as --data.")] = None
+    data: Annotated[str | None, _in("Input", f"{_SOURCE} Default: synthetic phantoms.")] = None
+    features: Annotated[
+        list[Path] | None,
+        _in("Input", "A feature file or table in place of images. Repeat to fuse."),
+    ] = None
+    label: Annotated[str | None, _in("Input", "The label column of --features.")] = None
+    group: Annotated[str | None, _in("Input", "The patient column of --features.")] = None
+    id: Annotated[
+        str | None, _in("Input", "The column that matches rows of several --features.")
+    ] = None
+    unseen: Annotated[
+        bool,
+        Option(
+            "--unseen",
+            help="State that the model which made --features never saw these patients.",
+            rich_help_panel="Input",
+        ),
+    ] = False
+    out: Annotated[Path, _in("Output", "Folder for the results.")] = Path("out")
+    images: Annotated[bool, _in("Output", "Show slices in the report.")] = True
+    copies: Annotated[
+        int | None,
+        _in("Model", "Fill each training class up to this many with augmented copies.", min=0),
+    ] = None
+    split: Annotated[
+        Literal["grouped", "slice", "given", "augment-first"],
+        _in(
+            "Testing",
+            "Who is tested: grouped (unseen patients), slice (random slices: optimistic), given "
+            "(the data's own test split) or augment-first (the paper's: leaky).",
+            metavar="NAME",
+        ),
+    ] = "grouped"
+    test: Annotated[str | None, _in("Testing", "Train on all the data and test on this set.")] = (
+        None
+    )
+    test_size: Annotated[float | None, _in("Testing", "Hold out this share in place of folds.")] = (
+        None
+    )
+    repeats: Annotated[int, _in("Testing", "Draw the folds this many times.", min=1)] = 1
+    positive: Annotated[
+        str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
+    ] = None
+    specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
+    nested: Annotated[
+        bool,
+        Option(
+            "--nested", help="Choose the model by inner grouped folds.", rich_help_panel="Testing"
+        ),
+    ] = False
+    permutations: Annotated[int, _in("Testing", "Label shuffles for a p-value.", min=0)] = 0
+    controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
+
+
+@dataclass(kw_only=True)
+class AuditOptions(InputOptions):
+    """Look for duplicates, overlaps and shortcuts. No network is downloaded.
+
+    \b
+    featurekit audit scans/
+    featurekit audit slices.csv --out audit.json
+    """
+
+    data: Source
+    out: Annotated[Path | None, _in("Output", "Also write every finding to this JSON file.")] = None
+
+
+@dataclass(kw_only=True)
+class ExtractOptions(ModelOptions):
+    """Write a feature matrix, with its paths, labels, groups and settings.
+
+    \b
+    featurekit extract scans/ --backbones vgg16 --out features.npz
+    featurekit extract new-scans/ --model model.fk --out features.parquet
+    """
+
+    data: Source
+    out: Annotated[Path, _in("Output", "A .npz, .parquet or .csv file.")] = Path("features.npz")
+    backbones: Annotated[str | None, _in("Model", "Comma-separated, as for evaluate.")] = None
+    model: Annotated[Path | None, _in("Model", "Write this saved model's master vector.")] = None
+
+
+@dataclass(kw_only=True)
+class SegmentOptions(InputOptions):
+    """Write lung masks and overlays.
+
+    \b
+    featurekit segment scans/ --out masks/
+    featurekit segment series/ --out masks/ --method nine_step --stages --view3d
+    """
+
+    data: Source
+    out: Annotated[Path, _in("Output", "Folder for the pictures.")] = Path("masks")
+    method: Annotated[Literal["body", "nine_step"], _in("Model", "How lungs are found.")] = "body"
+    stages: Annotated[
+        bool, Option("--stages", help="Also draw each step.", rich_help_panel="Output")
+    ] = False
+    view3d: Annotated[
+        bool, Option("--view3d", help="Also draw each group as a volume.", rich_help_panel="Output")
+    ] = False
+
+
+@dataclass(kw_only=True)
+class TrainOptions(SelectionOptions):
+    """Cross-validate, calibrate, fit on everything, and save the model.
+
+    \b
+    featurekit train scans/ --out model.fk
+    featurekit train scans/ --backbones vgg16 --kernel linear --embed-weights
+    """
+
+    data: Source
+    out: Annotated[Path, _in("Output", "The model file.")] = Path("model.fk")
+    embed_weights: Annotated[
+        bool,
+        Option("--embed-weights", help="Store pretrained weights too.", rich_help_panel="Output"),
+    ] = False
+    controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
+
+
+@dataclass(kw_only=True)
+class PredictOptions(InputOptions):
+    """Label new slices with a saved model, and flag those unlike its training data.
+
+    \b
+    featurekit predict model.fk new-scans/
+    featurekit predict model.fk slice.dcm --explain
+    """
+
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train.")]
+    scans: Annotated[list[str], Argument(metavar="SCANS...", help="Files, folders or volumes.")]
+    out: Annotated[
+        Path, _in("Output", "CSV of the slices. The groups go beside it, in NAME-groups.csv.")
+    ] = Path("predicted.csv")
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Draw heat maps, into NAME-explained/.", rich_help_panel="Output"),
+    ] = False
+
+
+@dataclass(kw_only=True)
+class CompareOptions:
+    """Test whether two evaluations of the same slices differ.
+
+    \b
+    featurekit compare out-vgg16/ out-resnet50/
+    featurekit compare out/ out/ --second-model fuzzy/quadratic
+    """
+
+    first: Annotated[Path, Argument(help="The --out folder of an evaluation.")]
+    second: Annotated[Path, Argument(help="Another, or the same.")]
+    first_model: Annotated[str | None, Option(help="Default: the run's headline.")] = None
+    second_model: Annotated[str | None, Option(help="Default: the run's headline.")] = None
+
+
+@dataclass(kw_only=True)
+class CacheCommandOptions(CacheOptions):
+    """Show where the cache is and how large, or clear it.
+
+    \b
+    featurekit cache
+    featurekit cache --clear
+    """
+
+    clear: Annotated[bool, Option("--clear", help="Delete every entry.")] = False

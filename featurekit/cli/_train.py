@@ -1,0 +1,47 @@
+"""``featurekit train``."""
+
+import logging
+
+from featurekit.cli import _context, _terminal, recipes
+from featurekit.cli._options import TrainOptions
+from featurekit.evaluation import CalibratedModel, evaluate
+from featurekit.evaluation._provenance import plain
+from featurekit.persistence import save_model
+
+log = logging.getLogger("featurekit")
+
+# The rest of a summary can name files and groups, which must not travel with a model.
+_SAVED = (
+    "classes",
+    "n_images",
+    "n_groups",
+    "group_source",
+    "sentences",
+    "settings",
+    "versions",
+    "weights",
+)
+
+
+def run(options: TrainOptions) -> None:
+    _context.check_writable(options.out)
+    sweep = recipes.sweep(options).headline_only()
+    data = _context.load(options.data, options)
+    with _context.workers(options):
+        evaluation = evaluate(
+            sweep,
+            data,
+            n_folds=options.folds,
+            controls=options.controls,
+            memory=_context.memory(options),
+            seed=options.seed,
+        )
+        log.info("Fitting on every slice")
+        model = CalibratedModel(sweep.pipeline(), cv=options.folds, random_state=options.seed)
+        model.fit_from(evaluation)
+    summary = evaluation.summary
+    metadata = {key: summary[key] for key in _SAVED}
+    metadata |= {"window": _context.window(options), "cross_validated": summary["results"]}
+    save_model(model, options.out, metadata=plain(metadata), embed_weights=options.embed_weights)
+    _terminal.show_evaluation(evaluation)
+    print(f"\nWrote {options.out}, which labels slices as calibrated/{summary['headline']} does.")

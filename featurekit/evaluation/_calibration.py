@@ -1,0 +1,116 @@
+"""Probabilities from decision scores, learnt only on groups that the scoring model never saw."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import check_is_fitted
+
+from featurekit.evaluation._cases import as_cases, images_in, take, with_groups
+from featurekit.evaluation._inner import fit_grouped
+from featurekit.evaluation._models import score
+from featurekit.evaluation._novelty import NoveltyCheck
+from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._splits import grouped_folds
+
+
+def _calibrator(scores: np.ndarray, y: np.ndarray) -> LogisticRegression:
+    return LogisticRegression(max_iter=1000).fit(scores, y)
+
+
+class CalibratedModel(ClassifierMixin, BaseEstimator):
+    """Give any classifier or pipeline probabilities. Its label is its most probable class.
+
+    ``fit`` refits the whole of ``estimator`` in ``cv`` grouped folds, learns a logistic regression
+    from the out-of-fold scores to the labels, and then fits ``estimator`` on every row. Images that
+    come without groups get inferred ones.
+
+    Attributes
+    ----------
+    estimator_ : the estimator, fitted on every row
+    calibrator_ : LogisticRegression
+    novelty_ : NoveltyCheck or None
+        For images, what tells a new slice that is unlike the training slices.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from featurekit.classifiers import KernelSVM
+    >>> X, y = load_iris(return_X_y=True)
+    >>> CalibratedModel(KernelSVM("linear")).fit(X, y).predict_proba(X[:2]).shape
+    (2, 3)
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(self, estimator: Any, *, cv: int = 5, random_state: int = 0) -> None:
+        self.estimator = estimator
+        self.cv = cv
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> CalibratedModel:
+        """Calibrate on out-of-fold scores, and fit on everything."""
+        cases = with_groups(as_cases(X, y, groups), None)
+        assert cases.groups is not None
+        X, y, groups = cases.X, cases.y, cases.groups
+        scores = np.empty((len(y), len(np.unique(y))))
+        for split in grouped_folds(y, groups, self.cv, self.random_state):
+            train = split.train
+            model = fit_grouped(self.estimator, take(X, train), y[train], groups[train])
+            scores[split.test] = score(model, take(X, split.test)).scores
+        self.calibrator_ = _calibrator(scores, y)
+        return self._fit_all(X, y, groups)
+
+    def fit_from(self, evaluation: Evaluation) -> CalibratedModel:
+        """Like ``fit``, on the slices and scores of a grouped evaluation of ``estimator``."""
+        data, summary = evaluation.data, evaluation.summary
+        if data is None or summary["split"] != "grouped":
+            raise ValueError("calibration needs a grouped evaluation of images")
+        lines = evaluation.predictions[evaluation.predictions["model"] == summary["headline"]]
+        scores = lines[[f"score_{name}" for name in summary["classes"]]]
+        self.calibrator_ = _calibrator(scores.to_numpy(), lines["label"].to_numpy())
+        return self._fit_all(data.images, data.labels, data.groups)
+
+    def _fit_all(self, X: Any, y: Any, groups: Any) -> CalibratedModel:
+        self.estimator_ = fit_grouped(self.estimator, X, y, groups)
+        self.classes_ = self.estimator_.classes_
+        images = images_in(X)
+        self.novelty_ = None if images is None else NoveltyCheck().fit(images)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return (n, classes) probabilities, in the order of ``classes_``."""
+        check_is_fitted(self)
+        return self.calibrator_.predict_proba(score(self.estimator_, X).scores)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class."""
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[most_probable]
+
+
+def cross_calibrated(lines: pd.DataFrame, y: np.ndarray) -> pd.DataFrame | None:
+    """Calibrate each fold of one model's predictions on the other folds' out-of-fold scores.
+
+    Returns None where the other folds lack a class, as they do for a single hold-out.
+    """
+    classes = np.unique(y)
+    columns = [f"score_{c}" for c in classes]
+    frames = []
+    for (repeat, fold), own in lines.groupby(["repeat", "fold"]):
+        others = lines[(lines["repeat"] == repeat) & (lines["fold"] != fold)]
+        if len(np.unique(y[others.index])) < len(classes):
+            return None
+        calibrator = _calibrator(others[columns].to_numpy(), y[others.index])
+        probabilities = calibrator.predict_proba(own[columns].to_numpy())
+        own = own.assign(
+            model="calibrated/" + own["model"], predicted=classes[probabilities.argmax(1)]
+        )
+        own[columns] = probabilities
+        own[[f"probability_{c}" for c in classes]] = probabilities
+        frames.append(own)
+    return pd.concat(frames)
