@@ -1,11 +1,14 @@
-"""The five kernels, each a function of inner products alone, so one Gram matrix serves all."""
+"""The five kernels, each a function of inner products alone, so one Gram matrix serves all.
 
-from collections.abc import Iterable
+Rows are standardised and divided by the root of their length, which takes the number of features
+out of every formula. The functions work on NumPy's arrays and on JAX's.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-# On standardised rows divided by the root of their length, a kernel is either
-# (offset + x·z) ** degree or exp(−gamma ‖x − z‖²).
 GAMMAS = {"fine_gaussian": 16.0, "medium_gaussian": 1.0, "coarse_gaussian": 1 / 16}
 KERNELS = ("linear", "quadratic", *GAMMAS)
 
@@ -21,21 +24,28 @@ def check_kernels(kernels: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def squared_norms(rows: np.ndarray) -> np.ndarray:
+def squared_norms(rows: Any) -> Any:
     """Return ‖x‖² for each row."""
-    return np.einsum("ij,ij->i", rows, rows)
+    return (rows * rows).sum(axis=1)
 
 
-def kernel_values(kernel: str, dots: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Turn inner products (m, n) and squared norms (m,) and (n,) into float64 kernel values."""
-    values = dots.astype(np.float64)
+def kernel_values(kernel: str, dots: Any, left: Any, right: Any) -> Any:
+    """Return K(x, z) from x·z, ‖x‖² and ‖z‖², which broadcast against each other."""
+    if kernel == "linear":
+        return dots
     if kernel == "quadratic":
-        values += 1
-        values *= values
-    elif kernel in GAMMAS:
-        values *= 2
-        values -= left[:, None]
-        values -= right
-        values *= GAMMAS[kernel]
-        np.exp(values, out=values)
-    return values
+        return (1 + dots) ** 2
+    return dots.__array_namespace__().exp((2 * dots - left - right) * GAMMAS[kernel])
+
+
+def kernel_sums(kernels: Sequence[str], rows: Any, vectors: Any, weights: Any) -> Any:
+    """Return Σ weight × K(row, vector) as (n_kernels, n_rows, n_sums), in float64.
+
+    ``weights`` is (n_kernels, n_sums, n_vectors). The terms nearly cancel, and those of the fine
+    Gaussian can lie below the range of float32.
+    """
+    dots = (rows @ vectors.T).astype(np.float64)
+    left, right = squared_norms(rows)[:, None], squared_norms(vectors)
+    return dots.__array_namespace__().stack(
+        [kernel_values(name, dots, left, right) @ weights[k].T for k, name in enumerate(kernels)]
+    )

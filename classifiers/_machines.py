@@ -1,18 +1,23 @@
 """Fit and apply one-against-one SVMs for several kernels at once."""
 
-from collections.abc import Sequence
-from itertools import combinations
-from numbers import Real
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.util import find_spec
+from itertools import combinations, product
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-from sklearn.utils import check_scalar, gen_batches
+from sklearn.utils import check_array, check_scalar, gen_batches
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from ._kernels import kernel_values, squared_norms
+from . import _libsvm
+from ._kernels import kernel_sums
+from ._problems import Problem, Solution
 
 FLOATS = (np.float64, np.float32, np.float16)
 
@@ -20,6 +25,7 @@ FLOATS = (np.float64, np.float32, np.float16)
 class Machines(NamedTuple):
     """Fitted SVMs that share their training rows. Coefficients are laid out as in libsvm."""
 
+    kernels: tuple[str, ...]
     classes: np.ndarray  # (n_classes,)
     mean: np.ndarray  # (n_features,)
     scale: np.ndarray  # (n_features,) the deviation times the root of n_features
@@ -27,74 +33,157 @@ class Machines(NamedTuple):
     counts: np.ndarray  # (n_classes,) vectors of each class
     dual: np.ndarray  # (n_kernels, n_classes - 1, n_vectors) against each other class
     intercept: np.ndarray  # (n_kernels, n_pairs)
+    n_iter: np.ndarray  # (n_kernels, n_pairs)
+
+
+@cache
+def on_gpu() -> bool:
+    """Whether JAX runs on a GPU. Without one of its device plugins, it is not even imported."""
+    if find_spec("jax_plugins") is None:
+        return False
+    # By default each process would take three quarters of the device.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    return jax.default_backend() == "gpu"
+
+
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Return one weight for each row, or say what is wrong with those given."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = check_array(
+        sample_weight, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}: give {n_rows}, one a row.")
+    return weights.astype(float)
 
 
 def fit_machines(
     X: np.ndarray,
     y: np.ndarray,
-    kernels: Sequence[str],
+    kernels: tuple[str, ...],
+    sample_weight: ArrayLike | None = None,
     *,
-    sample_weight: np.ndarray | None = None,
     C: float = 1.0,
     class_weight: Any = None,
     solver: str = "auto",
     tol: float = 1e-3,
+    max_iter: int = 10_000_000,
+    memory_gb: float = 4.0,
 ) -> Machines:
     """Standardise ``X`` and solve every pair of classes under every kernel."""
-    check_scalar(C, "C", Real, min_val=0, include_boundaries="neither")
+    for name, value in {"C": C, "tol": tol, "memory_gb": memory_gb}.items():
+        if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+            raise ValueError(f"{name}={value!r}: give a positive number.")
+    check_scalar(max_iter, "max_iter", Integral, min_val=1)
+    weights = check_weights(sample_weight, len(y))
+    classes, codes, bounds = _weigh(y, weights, class_weight)
+
+    dtype = np.promote_types(X.dtype, np.float32)
+    scaler = StandardScaler()
+    for batch in gen_batches(len(X), 4096):
+        if weights[batch].any():
+            scaler.partial_fit(X[batch].astype(dtype, copy=False), sample_weight=weights[batch])
+    mean, scale = scaler.mean_, scaler.scale_ * np.sqrt(X.shape[1])
+    order = np.argsort(codes, kind="stable")
+    order = order[bounds[order] > 0]
+    rows, codes = _scaled(X[order], mean, scale, dtype), codes[order]
+
+    ranges = _ranges(np.bincount(codes))
+    pairs = list(combinations(range(len(classes)), 2))
+    problems = [Problem(kernel, ranges[a], ranges[b]) for kernel, (a, b) in product(kernels, pairs)]
+    budget = memory_gb * 1e9
+    solve = _choose_solver(solver, fits=_libsvm.threads_within(budget, rows, problems) > 0)
+    solutions = solve(rows, C * bounds[order], problems, tol=tol, max_iter=max_iter, budget=budget)
+
+    dual = np.zeros((len(kernels), len(classes) - 1, len(rows)))
+    for (k, (a, b)), solution in zip(product(range(len(kernels)), pairs), solutions, strict=True):
+        split = ranges[a].stop - ranges[a].start
+        dual[k, b - 1, ranges[a]], dual[k, a, ranges[b]] = np.split(solution.coefficients, [split])
+    used = dual.any(axis=(0, 1))
+    return Machines(
+        kernels,
+        classes,
+        mean,
+        scale,
+        vectors=rows[used],
+        counts=np.bincount(codes[used], minlength=len(classes)),
+        dual=dual[..., used],
+        intercept=np.reshape([solution.intercept for solution in solutions], (len(kernels), -1)),
+        n_iter=np.reshape([solution.n_iter for solution in solutions], (len(kernels), -1)),
+    )
+
+
+def _weigh(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> tuple[np.ndarray, ...]:
+    """Return the classes, each row's class number, and its weight times its class's."""
     check_classification_targets(y)
     classes, codes = np.unique(y, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(f"y holds one class, {classes.tolist()[0]!r}: give two or more.")
-    bounds = C * compute_class_weight(class_weight, classes=classes, y=y)[codes]
-    if sample_weight is not None:
-        bounds = bounds * sample_weight
-    X = X.astype(np.promote_types(X.dtype, np.float32), copy=False)
-    scaler = StandardScaler().fit(X, sample_weight=sample_weight)
-    mean, scale = scaler.mean_, scaler.scale_ * np.sqrt(X.shape[1])
-    order = np.argsort(codes, kind="stable")
-    rows, codes, bounds = _scaled(X[order], mean, scale), codes[order], bounds[order]
-    gram = rows @ rows.T
-    norms = gram.diagonal().copy()
-    dual = np.zeros((len(kernels), len(classes) - 1, len(rows)))
-    intercept = np.zeros((len(kernels), len(classes) * (len(classes) - 1) // 2))
-    sign = -1 if len(classes) == 2 else 1
-    for k, kernel in enumerate(kernels):
-        svc = SVC(kernel="precomputed", tol=tol)
-        svc.fit(kernel_values(kernel, gram, norms, norms), codes, sample_weight=bounds)
-        dual[k][:, svc.support_] = sign * svc.dual_coef_
-        intercept[k] = sign * svc.intercept_
-    used = dual.any(axis=(0, 1))
-    counts = np.bincount(codes[used], minlength=len(classes))
-    return Machines(classes, mean, scale, rows[used], counts, dual[..., used], intercept)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
+        totals = factors * np.bincount(codes, weights)
+    if unweighted := classes[~(totals > 0)].tolist():
+        raise ValueError(
+            f"The weight of class {unweighted[0]!r} is zero or less: raise it, or drop its rows."
+        )
+    return classes, codes, weights * factors[codes]
 
 
-def _scaled(X: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return ((X - mean) / scale).astype(np.promote_types(X.dtype, np.float32))
+def _choose_solver(solver: str, *, fits: bool) -> Callable[..., list[Solution]]:
+    if solver not in ("auto", "libsvm", "smo"):
+        raise ValueError(f"Unknown solver {solver!r}: use 'auto', 'libsvm' or 'smo'.")
+    if solver == "libsvm" or (solver == "auto" and fits and not on_gpu()):
+        return _libsvm.solve
+    batched = on_gpu()
+    from . import _smo
+
+    return partial(_smo.solve, batched=batched)
 
 
-def apply_machines(
-    machines: Machines, X: np.ndarray, kernels: Sequence[str]
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return labels (n_rows,) and scores (n_rows, n_classes) for each kernel."""
+def _scaled(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    rows = np.subtract(X, mean, out=np.empty(X.shape, dtype))
+    rows /= scale
+    return rows
+
+
+def _ranges(counts: np.ndarray) -> list[slice]:
+    return [slice(end - count, end) for count, end in zip(counts, counts.cumsum(), strict=True)]
+
+
+def pair_margins(machines: Machines, X: np.ndarray) -> np.ndarray:
+    """Return (n_kernels, n_rows, n_pairs) decision values, positive for a pair's first class.
+
+    Kernel values are computed a tile at a time, so memory does not grow with rows × vectors.
+    """
+    sum_tile, height, width = kernel_sums, 512, 512
+    if on_gpu():
+        from . import _smo
+
+        sum_tile, height, width = _smo.kernel_sums, 2048, 8192
+    kernels, n_classes = machines.kernels, len(machines.classes)
+    sums = np.zeros((len(kernels), len(X), n_classes, n_classes - 1))
+    for batch in gen_batches(len(X), height):
+        rows = _scaled(X[batch], machines.mean, machines.scale, machines.vectors.dtype)
+        for code, own in enumerate(_ranges(machines.counts)):
+            for start in range(own.start, own.stop, width):
+                tile = slice(start, min(start + width, own.stop))
+                vectors, dual = machines.vectors[tile], machines.dual[..., tile]
+                sums[:, batch, code] += sum_tile(kernels, rows, vectors, dual)
+    first, second = np.triu_indices(n_classes, 1)
+    return sums[..., first, second - 1] + sums[..., second, first] + machines.intercept[:, None]
+
+
+def apply_machines(machines: Machines, X: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return labels (n_rows,) and scores (n_rows, n_classes) for each kernel, as ``SVC`` does."""
     n_classes = len(machines.classes)
-    first, second = np.array(list(combinations(range(n_classes), 2))).T
-    ends = machines.counts.cumsum()
-    norms = squared_norms(machines.vectors)
-    sums = np.empty((len(kernels), len(X), n_classes, n_classes - 1))
-    for batch in gen_batches(len(X), 256):
-        rows = _scaled(X[batch], machines.mean, machines.scale)
-        dots = rows @ machines.vectors.T
-        for k, kernel in enumerate(kernels):
-            values = kernel_values(kernel, dots, squared_norms(rows), norms)
-            for c, own in enumerate(map(slice, ends - machines.counts, ends)):
-                sums[k, batch, c] = values[:, own] @ machines.dual[k, :, own].T
-    margins = sums[..., first, second - 1] + sums[..., second, first] + machines.intercept[:, None]
+    first, second = np.eye(n_classes)[np.array(np.triu_indices(n_classes, 1))]
     results = []
-    for margin in margins:
-        ahead, behind = np.eye(n_classes)[first], np.eye(n_classes)[second]
-        votes = (margin > 0) @ ahead + (margin <= 0) @ behind
-        total = margin @ (ahead - behind)
+    for margins in pair_margins(machines, X):
+        votes = (margins > 0) @ first + (margins <= 0) @ second
+        total = margins @ (first - second)
         scores = total if n_classes == 2 else votes + total / (3 * (np.abs(total) + 1))
         results.append((machines.classes[votes.argmax(axis=1)], scores))
     return results

@@ -12,7 +12,7 @@ from featurekit.progress import progress
 from featurekit.selection._folds import make_splits
 
 from ._kernels import KERNELS, check_kernels
-from ._machines import FLOATS, apply_machines, fit_machines
+from ._machines import FLOATS, apply_machines, check_weights, fit_machines
 
 
 def predict_kernels(
@@ -42,8 +42,8 @@ def predict_kernels(
             f"X_test has {test.shape[1]} columns and X_train {train.shape[1]}: "
             "give both the same features."
         )
-    machines = fit_machines(train, labels, names, sample_weight=sample_weight, **settings)
-    return dict(zip(names, apply_machines(machines, test, names), strict=True))
+    machines = fit_machines(train, labels, names, sample_weight, **settings)
+    return dict(zip(names, apply_machines(machines, test), strict=True))
 
 
 def cross_val_predict_kernels(
@@ -70,7 +70,7 @@ def cross_val_predict_kernels(
     """
     names = check_kernels(kernels)
     table, labels = check_X_y(X, y, dtype=FLOATS)
-    weights = None if sample_weight is None else np.asarray(sample_weight)
+    weights = check_weights(sample_weight, len(labels))
     splits = make_splits(cv, table, labels, groups)
     tested = np.concatenate([test for _, test in splits])
     if not np.array_equal(np.sort(tested), np.arange(len(labels))):
@@ -87,11 +87,10 @@ def cross_val_predict_kernels(
 def _predict_fold(
     X: np.ndarray,
     y: np.ndarray,
-    weights: np.ndarray | None,
+    weights: np.ndarray,
     train: np.ndarray,
     test: np.ndarray,
     **settings: Any,
 ) -> dict[str, np.ndarray]:
-    own = None if weights is None else weights[train]
-    results = predict_kernels(X[train], y[train], X[test], sample_weight=own, **settings)
+    results = predict_kernels(X[train], y[train], X[test], sample_weight=weights[train], **settings)
     return {name: labels for name, (labels, _) in results.items()}

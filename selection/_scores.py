@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from math import prod
 from numbers import Integral
 
 import joblib
@@ -12,8 +13,8 @@ from scipy.special import entr
 from sklearn.utils import check_scalar, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 
-# Values scored at a time by one thread: few enough for every temporary to stay in cache.
-_BLOCK = 2**17
+# A thread transposes a strip of this many values, then scores it in blocks that stay in cache.
+_STRIP, _BLOCK = 2**20, 2**15
 
 
 def shannon_gain(X: ArrayLike, y: ArrayLike, *, n_bins: int = 8) -> np.ndarray:
@@ -60,7 +61,7 @@ def _score_columns(score: Callable[..., np.ndarray], X: ArrayLike, y: ArrayLike)
         raise ValueError(f"y holds one class, {classes.tolist()[0]!r}: give two or more.")
     dtype = np.promote_types(table.dtype, np.float32)
     step = max(1, _BLOCK // len(table))
-    width = max(step, 32)  # whole cache lines of each row, however long the columns are
+    width = max(_STRIP // len(table), 32)
 
     def score_strip(start: int) -> np.ndarray:
         strip = np.empty((min(width, table.shape[1] - start), len(table)), dtype)
@@ -76,40 +77,44 @@ def _score_columns(score: Callable[..., np.ndarray], X: ArrayLike, y: ArrayLike)
     return np.maximum(scores.round(12), 0) + 0.0
 
 
-def _sort(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return stand-ins for each column's sorted values, and the classes in the same order."""
-    if columns.dtype != np.float32:
-        order = columns.argsort(axis=1)
-        return np.take_along_axis(columns, order, axis=1), codes[order]
-    # One sort of 64-bit keys, value above and class below, is much faster than an argsort.
-    bits = (columns + np.float32(0)).view(np.int32)  # adding zero turns -0.0 into 0.0
-    bits ^= (bits >> 31) & 0x7FFFFFFF  # now ordered as the floats are
-    keys = bits.astype(np.int64)
-    keys <<= 32
-    keys |= codes
-    keys.sort(axis=1)
-    return keys >> 32, keys & 0xFFFFFFFF
+def _argsort(columns: np.ndarray) -> np.ndarray:
+    """Order each column by a radix sort of its floats' bits, 16 at a time.
+
+    This is exact, takes time in proportion to the rows, and beats ``argsort`` several times over.
+    """
+    width = 8 * columns.itemsize
+    bits = columns.view(f"i{columns.itemsize}")
+    sign = bits >> (width - 1)
+    keys = ((bits & (2 ** (width - 1) - 1)) ^ sign) - sign  # integers in the floats' order
+    low = [(keys >> shift).astype(np.uint16) for shift in range(0, width - 16, 16)]
+    return np.lexsort([*filter(np.any, low), (keys >> (width - 16)).astype(np.int16)])
 
 
-def _doubled_ranks(values: np.ndarray) -> np.ndarray:
-    """Twice the rank, from 0, of each sorted value. Equal values get the mean of their ranks."""
-    position = np.arange(values.shape[1], dtype=np.int32)
-    differs = values[:, 1:] != values[:, :-1]
-    first, last = np.zeros((2, *values.shape), np.int32)
-    np.multiply(differs, position[1:], out=first[:, 1:])
-    np.multiply(differs[:, ::-1], position[1:], out=last[:, 1:])
-    np.maximum.accumulate(first, axis=1, out=first)
-    np.maximum.accumulate(last, axis=1, out=last)
-    return first + (position[-1] - last[:, ::-1])
+def _rank(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each column. Return twice each rank, from 0, and the class of the row that holds it.
+
+    Equal values all get the mean of their ranks.
+    """
+    order = _argsort(columns)
+    classes = codes.take(order)
+    offsets = np.arange(0, columns.size, len(codes))[:, None]
+    order += offsets
+    values = columns.take(order)
+    is_new = np.ones(values.shape, bool)
+    np.not_equal(values[:, 1:], values[:, :-1], out=is_new[:, 1:])
+    starts = np.flatnonzero(is_new)
+    lengths = np.diff(starts, append=values.size)
+    ranks = np.repeat(2 * starts + lengths, lengths).reshape(values.shape)
+    ranks -= 2 * offsets + 1
+    return ranks, classes
 
 
-def _tally(
-    bins: np.ndarray, codes: np.ndarray, shape: tuple[int, int], weights: np.ndarray | None = None
-) -> np.ndarray:
-    """Count the rows of each (column, bin, class)."""
-    cells = bins * shape[1] + codes + np.arange(len(bins))[:, None] * shape[0] * shape[1]
-    flat = None if weights is None else weights.ravel()
-    return np.bincount(cells.ravel(), flat, len(bins) * shape[0] * shape[1]).reshape(-1, *shape)
+def _cells(bins: np.ndarray, classes: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+    """Flat indices into a table of (column, bin, class)."""
+    cells = bins + np.arange(shape[0])[:, None] * shape[1]
+    cells *= shape[2]
+    cells += classes
+    return cells.ravel()
 
 
 def _information(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -122,22 +127,25 @@ def _information(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def _hard_gain(
     columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray, n_bins: int
 ) -> np.ndarray:
-    values, classes = _sort(columns, codes)
-    bins = (_doubled_ranks(values) + 1) * np.int64(n_bins) // (2 * len(codes))
-    return _information(_tally(bins, classes, (n_bins, len(sizes))), sizes)
+    ranks, classes = _rank(columns, codes)
+    shape = len(columns), n_bins, len(sizes)
+    cells = _cells((ranks + 1) * n_bins // (2 * len(codes)), classes, shape)
+    return _information(np.bincount(cells, minlength=prod(shape)).reshape(shape), sizes)
 
 
 def _soft_gain(
     columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray, n_bins: int
 ) -> np.ndarray:
-    values, classes = _sort(columns, codes)
-    place = _doubled_ranks(values) * ((n_bins - 1) / (2 * len(codes) - 2))
-    below = place.astype(np.int32)
-    shape = n_bins, len(sizes)
-    share = _tally(below, classes, shape, place - below)
-    counts = _tally(below, classes, shape) - share
-    counts[:, 1:] += share[:, :-1]
-    return _information(np.maximum(counts, 0), sizes)
+    ranks, classes = _rank(columns, codes)
+    shape = len(columns), n_bins, len(sizes)
+    # A row lies between two peaks. It is counted at the lower, then shared with the upper.
+    span = 2 * (len(codes) - 1)
+    ranks *= n_bins - 1
+    cells = _cells(ranks // span, classes, shape)
+    counts = np.bincount(cells, minlength=prod(shape)).reshape(shape)
+    places = np.bincount(cells, ranks.ravel(), prod(shape)).reshape(shape) / span
+    upper = places - counts * np.arange(n_bins)[:, None]
+    return _information(counts - upper + np.roll(upper, 1, axis=1), sizes)
 
 
 def _similarity(columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
