@@ -1,0 +1,155 @@
+"""Pictures of segmentations: overlays, the stages of a method, and a scan in three dimensions."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path, PurePath
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from featurekit.datasets import Dataset
+from featurekit.files import atomic_path
+from featurekit.preprocessing import LungSegmenter
+from featurekit.progress import progress
+
+_BLUE, _ORANGE = (0, 150, 255), (255, 150, 0)
+_TILE, _CAPTION = 288, 28
+_VOXELS, _LAYERS = 120_000, 40
+
+
+def overlay(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """A grey slice (h, w) as RGB (h, w, 3), tinted and outlined where ``mask`` is not zero.
+
+    >>> overlay(np.zeros((4, 4), np.uint8), np.eye(4)).shape
+    (4, 4, 3)
+    """
+    if np.shape(image) != np.shape(mask):
+        raise ValueError(f"a mask of shape {np.shape(mask)} does not fit a slice {np.shape(image)}")
+    picture, inside = np.dstack([image] * 3), np.asarray(mask) != 0
+    picture[inside] = 0.85 * picture[inside] + 0.15 * np.array(_BLUE)
+    return _outline(picture, inside, _BLUE)
+
+
+def write_segmentations(
+    data: Dataset, out: str | os.PathLike[str], segmenter: LungSegmenter, *, stages: bool = False
+) -> int:
+    """Write PNGs of each slice's segmentation, and return the number of slices with no lungs.
+
+    ``out/masks`` gets the lungs, ``out/regions`` the wider region that the networks see, and
+    ``out/overlays`` both on the slice, in blue and orange. With ``stages``, ``out/stages`` gets the
+    method's steps side by side. A name starts with the slice's row, so no two are the same.
+    """
+    all_lungs, regions = segmenter.lungs(data.images), segmenter.regions(data.images)
+    missed = 0
+    for row in progress(range(len(data)), "Writing segmentations"):
+        lungs, region = all_lungs[row], regions[row]
+        missed += not region.any()
+        shown = overlay(data.images[row], lungs)
+        if not np.array_equal(lungs, region):
+            _outline(shown, region > 0, _ORANGE)
+        pictures = {"masks": lungs, "regions": region, "overlays": shown}
+        if stages:
+            pictures["stages"] = _sheet(segmenter.stages(data.images.slices[row]))
+        stem = re.sub(r"[^\w-]+", "_", PurePath(data.paths[row]).stem).strip("_")[:50]
+        for folder, picture in pictures.items():
+            with atomic_path(Path(out, folder, f"{row:05d}-{stem}.png")) as path:
+                Image.fromarray(picture).save(path, compress_level=3)
+    return missed
+
+
+def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSegmenter) -> None:
+    """Write one page, which opens offline, of the lungs of one scan as a volume.
+
+    The slices of ``data`` are stacked in their order. Axes are in millimetres if ``data.spacings``
+    gives them; otherwise they count pixels and slices, and are not to scale.
+    """
+    import plotly.graph_objects as go
+
+    if len(data) < 2:
+        raise ValueError(f"a volume needs at least 2 slices, not {len(data)}")
+    if data.groups is not None and (count := len(np.unique(data.groups))) > 1:
+        raise ValueError(f"the slices come from {count} groups: pass data.subset(rows) of one")
+    volume, axes = _lung_volume(data, segmenter)
+    spacing = np.full(3, np.nan) if data.spacings is None else np.median(data.spacings, axis=0)
+    to_scale = bool(np.all(spacing > 0))
+    if to_scale:
+        axes = [axis * step for axis, step in zip(axes, spacing, strict=True)]
+    z, y, x = (grid.ravel().astype(np.float32) for grid in np.meshgrid(*axes, indexing="ij"))
+    figure = go.Figure(
+        go.Volume(
+            x=x,
+            y=y,
+            z=z,
+            value=volume.ravel(),
+            isomin=20,
+            isomax=220,
+            surface_count=6,
+            opacity=0.7,
+            opacityscale=[[0, 0.12], [0.4, 0.15], [0.7, 0.7], [1, 1]],
+            colorscale=[[0, "#7fb8e6"], [0.4, "#7fb8e6"], [0.65, "#f5a623"], [1, "#c81e1e"]],
+            colorbar={"title": "grey level", "len": 0.6},
+            caps={"x_show": False, "y_show": False, "z_show": False},
+            hoverinfo="skip",
+        )
+    )
+    across, along = ("mm", "mm") if to_scale else ("pixels", "slices")
+    figure.update_layout(
+        title=f"Lungs in {len(data):,} slices" + ("" if to_scale else ", not to scale"),
+        template="plotly_white",
+        margin={"l": 0, "r": 0, "t": 50, "b": 0},
+        scene={
+            "xaxis": {"title": f"across ({across})"},
+            "yaxis": {"title": f"down ({across})", "autorange": "reversed"},
+            "zaxis": {"title": f"along ({along})", "nticks": 4},
+            "aspectmode": "data" if to_scale else "manual",
+            "aspectratio": None if to_scale else {"x": 1.4, "y": 1, "z": 0.6},
+            "camera": {"eye": {"x": 0.6, "y": -2.0, "z": 2.0}},
+        },
+    )
+    with atomic_path(path) as partial:
+        figure.write_html(partial, include_plotlyjs=True, config={"displaylogo": False})
+
+
+def _lung_volume(data: Dataset, segmenter: LungSegmenter) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The lungs' grey levels on a grid that a browser can draw, and its slices, rows, columns."""
+    rows = np.arange(0, len(data), -(-len(data) // _LAYERS))
+    images = data.images[rows]
+    size = images[0].shape[::-1]
+    # Air in the lungs can be black, and must still stand out from what is outside them.
+    layers = [
+        cv2.resize(np.maximum(pixels, 40) * (lungs > 0), size)
+        for pixels, lungs in zip(images, segmenter.lungs(images), strict=True)
+    ]
+    left, top, width, height = cv2.boundingRect(np.max(layers, axis=0))
+    if not width:
+        raise ValueError(f"no lungs were found in these {len(data)} slices, so there is no volume")
+    scale = min(1, np.sqrt(_VOXELS / (len(rows) * width * height)))
+    grid = max(2, int(width * scale)), max(2, int(height * scale))
+    box = np.s_[top : top + height, left : left + width]
+    volume = [cv2.resize(layer[box], grid, interpolation=cv2.INTER_AREA) for layer in layers]
+    down = top + (np.arange(-1, grid[1] + 1) + 0.5) * height / grid[1]
+    across = left + (np.arange(-1, grid[0] + 1) + 0.5) * width / grid[0]
+    return np.pad(volume, ((0, 0), (1, 1), (1, 1))), [rows, down, across]
+
+
+def _outline(picture: np.ndarray, inside: np.ndarray, colour: tuple[int, ...]) -> np.ndarray:
+    outlines, _ = cv2.findContours(inside.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    return cv2.drawContours(picture, outlines, -1, colour, max(1, len(picture) // 256))
+
+
+def _sheet(stages: dict[str, np.ndarray]) -> np.ndarray:
+    """The stages, numbered and captioned: in one row, or in rows of three if there are many."""
+    tiles = []
+    for number, (name, picture) in enumerate(stages.items(), 1):
+        size = _TILE, max(1, round(_TILE * picture.shape[0] / picture.shape[1]))
+        small = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+        tile = np.pad(small, ((_CAPTION, 4), (4, 4)), constant_values=255)
+        font = cv2.FONT_HERSHEY_SIMPLEX
+        tiles.append(
+            cv2.putText(tile, f"{number}. {name}", (4, 20), font, 0.6, (0,), 1, cv2.LINE_AA)
+        )
+    across = 3 if len(tiles) % 3 == 0 else len(tiles)
+    return np.block([tiles[start : start + across] for start in range(0, len(tiles), across)])
