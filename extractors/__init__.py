@@ -1,15 +1,34 @@
 """Images to feature matrices: pretrained networks, networks trained in ``fit``, and texture."""
 
 from featurekit.extractors._base import Extractor
+from featurekit.extractors._inception_v3 import InceptionV3Extractor
+from featurekit.extractors._keras import KerasExtractor
+from featurekit.extractors._lungcfex24 import LungCFEx24Extractor
+from featurekit.extractors._resnet50 import ResNet50Extractor
+from featurekit.extractors._texture import TextureExtractor
+from featurekit.extractors._trained import TrainedExtractor
 from featurekit.extractors._vgg16 import VGG16Extractor
+from featurekit.extractors._xception import XceptionExtractor
 
 #: Every extractor that can be asked for by name.
 BACKBONES: dict[str, type[Extractor]] = {
+    "lungcfex24": LungCFEx24Extractor,
     "vgg16": VGG16Extractor,
+    "resnet50": ResNet50Extractor,
+    "inception_v3": InceptionV3Extractor,
+    "xception": XceptionExtractor,
+    "texture": TextureExtractor,
 }
 
 __all__ = [
     "BACKBONES",
     "Extractor",
+    "InceptionV3Extractor",
+    "KerasExtractor",
+    "LungCFEx24Extractor",
+    "ResNet50Extractor",
+    "TextureExtractor",
+    "TrainedExtractor",
     "VGG16Extractor",
+    "XceptionExtractor",
 ]

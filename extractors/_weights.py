@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from flax import nnx
@@ -42,6 +43,22 @@ WEIGHTS = {
         sha256="57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
         licence="BSD-3-Clause",
         input_size=224,
+    ),
+    "resnet50": WeightsRecord(
+        repository="timm/resnet50.a1_in1k",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        licence="Apache-2.0",
+        input_size=224,
+    ),
+    "inception_v3": WeightsRecord(
+        repository="timm/inception_v3.tv_in1k",
+        revision="393d84cc85c467d8fbc0dc81a65c04e87a32572c",
+        sha256="9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
+        licence="Apache-2.0",
+        input_size=299,
+        mean=(0.5, 0.5, 0.5),
+        deviation=(0.5, 0.5, 0.5),
     ),
 }
 
@@ -158,3 +175,27 @@ def load_module(
             "Are they those of another one?"
         )
     return nnx.merge(graph, nnx.from_flat_state(filled))
+
+
+def module_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
+    """A copy of the module's arrays, as ``load_module`` takes them."""
+    return {name: np.array(value) for name, value in _named(module).items()}
+
+
+def initial_arrays(build: Callable[[], nnx.Module], seed: int) -> dict[str, np.ndarray]:
+    """He's initialisation, drawn in NumPy: the same on every device, with nothing to compile."""
+    rng, arrays = np.random.default_rng(seed), {}
+    for name, value in sorted(_named(nnx.eval_shape(build)).items()):
+        if name.endswith("kernel"):
+            # A small last layer starts every class off equally likely.
+            gain = 0.01 if name == "head.kernel" else 2
+            deviation = math.sqrt(gain / math.prod(value.shape[:-1]))
+            arrays[name] = deviation * rng.standard_normal(value.shape, np.float32)
+        else:
+            arrays[name] = np.full(value.shape, name.endswith(("scale", "var")), np.float32)
+    return arrays
+
+
+def _named(module: nnx.Module) -> dict[str, Any]:
+    flat = nnx.to_flat_state(nnx.state(module))
+    return {".".join(map(str, path)): variable.get_value() for path, variable in flat}
