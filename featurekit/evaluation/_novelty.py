@@ -16,7 +16,7 @@ from featurekit.progress import progress
 
 NO_LUNGS = "no lungs found"
 UNLIKE = "not like the training slices"
-WINDOW = "another window than the training slices"
+WINDOW = "unfamiliar grey levels: another window, or not CT"
 
 #: Each trait, on a scale of 0 to 1: the least room left beyond its usual range, and what a value
 #: outside that suggests.
@@ -24,15 +24,34 @@ _TRAITS = {
     "lung level": (0.05, WINDOW),
     "tissue level": (0.05, WINDOW),
     "contrast": (0.05, WINDOW),
-    "mid-tones": (0.05, UNLIKE),
+    "mid-tones": (0.05, WINDOW),
     "bright surround": (0.05, UNLIKE),
-    "roughness": (0.02, UNLIKE),
+    "roughness": (0.03, UNLIKE),
 }
 _MOST_FITTED = 2000
 
 
 class NoveltyCheck(BaseEstimator):
-    """Flag slices that are unlike the training slices."""
+    """Flag slices with no lungs, in another window, or otherwise unlike the training slices.
+
+    Six traits of a slice's grey levels and texture are each compared with their range in training:
+    the 1st to the 99th percentile, with room on both sides. So a model that was trained on several
+    windows accepts them all. No flag is no promise that the model suits the slice.
+
+    Attributes
+    ----------
+    low_, high_ : ndarray of shape (6,)
+        The accepted range of each trait.
+    expects_lungs_ : bool
+        Whether most training slices showed lungs. If not, slices without any are not flagged.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> images = make_phantoms(9, 1).images
+    >>> NoveltyCheck().fit(images[1:]).flags([images[0], np.zeros((64, 64), np.uint8)])
+    ['', 'no lungs found']
+    """
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the usual range of each trait, from at most 2,000 of the slices."""

@@ -3,5 +3,13 @@
 from featurekit.report._charts import write_comparison_plot
 from featurekit.report._page import render
 from featurekit.report._pictures import write_explanations
+from featurekit.report._segmentation import overlay, write_segmentations, write_view3d
 
-__all__ = ["render", "write_comparison_plot", "write_explanations"]
+__all__ = [
+    "overlay",
+    "render",
+    "write_comparison_plot",
+    "write_explanations",
+    "write_segmentations",
+    "write_view3d",
+]
