@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ._kernels import KERNELS
-from ._svm import KernelSVM
-from ._sweep import cross_val_predict_kernels, predict_kernels
+from featurekit.classifiers._kernels import KERNELS
+from featurekit.classifiers._svm import KernelSVM
+from featurekit.classifiers._sweep import cross_val_predict_kernels, predict_kernels
 
 if TYPE_CHECKING:
-    from ._network import NetworkClassifier
+    from featurekit.classifiers._network import NetworkClassifier
 
 __all__ = [
     "KERNELS",
@@ -20,7 +20,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "NetworkClassifier":  # imported on use, since it loads JAX
-        from ._network import NetworkClassifier
+        from featurekit.classifiers._network import NetworkClassifier
 
         return NetworkClassifier
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

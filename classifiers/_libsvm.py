@@ -10,8 +10,8 @@ from sklearn import config_context
 from sklearn.svm import SVC
 from sklearn.utils import gen_batches
 
-from ._kernels import kernel_values
-from ._problems import Problem, Solution
+from featurekit.classifiers._kernels import kernel_values
+from featurekit.classifiers._problems import Problem, Solution
 
 _CACHE_MB = 100  # libsvm's own copy of the rows that it used last
 _BLOCK = 2**15  # kernel values computed at a time, so that temporaries stay in cache

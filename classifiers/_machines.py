@@ -15,9 +15,9 @@ from sklearn.utils import check_array, check_scalar, gen_batches
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from . import _libsvm
-from ._kernels import kernel_sums
-from ._problems import Problem, Solution
+from featurekit.classifiers import _libsvm
+from featurekit.classifiers._kernels import kernel_sums
+from featurekit.classifiers._problems import Problem, Solution
 
 FLOATS = (np.float64, np.float32, np.float16)
 
@@ -138,7 +138,7 @@ def _choose_solver(solver: str, *, fits: bool) -> Callable[..., list[Solution]]:
     if solver == "libsvm" or (solver == "auto" and fits and not on_gpu()):
         return _libsvm.solve
     batched = on_gpu()
-    from . import _smo
+    from featurekit.classifiers import _smo
 
     return partial(_smo.solve, batched=batched)
 
@@ -160,7 +160,7 @@ def pair_margins(machines: Machines, X: np.ndarray) -> np.ndarray:
     """
     sum_tile, height, width = kernel_sums, 512, 512
     if on_gpu():
-        from . import _smo
+        from featurekit.classifiers import _smo
 
         sum_tile, height, width = _smo.kernel_sums, 2048, 8192
     kernels, n_classes = machines.kernels, len(machines.classes)

@@ -1,6 +1,6 @@
 """The device solver: sequential minimal optimisation in JAX, over a batch of problems.
 
-With β = label × α, each problem maximises Σ label·β − ½ βᵀKβ where Σβ = 0 and each β lies in a
+With signed coefficients β, a problem maximises label·β − ½ βᵀKβ, where Σβ = 0 and each β lies in a
 box. The gradient is label − Kβ. Pairs are chosen by second-order gain and the solver stops on the
 largest violation, both as in libsvm (Fan, Chen and Lin, 2005).
 """
@@ -19,9 +19,9 @@ import numpy as np
 from jax import Array, lax
 from sklearn.exceptions import ConvergenceWarning
 
-from . import _kernels
-from ._kernels import KERNELS, kernel_values, squared_norms
-from ._problems import Problem, Solution
+from featurekit.classifiers import _kernels
+from featurekit.classifiers._kernels import KERNELS, kernel_values, squared_norms
+from featurekit.classifiers._problems import Problem, Solution
 
 _WORKING_SET = 512  # most kernel rows computed at a time, where the Gram matrix does not fit
 

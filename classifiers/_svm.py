@@ -7,8 +7,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._kernels import check_kernels
-from ._machines import FLOATS, Machines, apply_machines, fit_machines, pair_margins
+from featurekit.classifiers._kernels import check_kernels
+from featurekit.classifiers._machines import (
+    FLOATS,
+    Machines,
+    apply_machines,
+    fit_machines,
+    pair_margins,
+)
 
 
 class KernelSVM(ClassifierMixin, BaseEstimator):

@@ -1,10 +1,23 @@
 """Classify lung CT slices with deep features, entropy selection and SVMs."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from featurekit.persistence import load_metadata, load_model, save_model
+
+__all__ = ["load_metadata", "load_model", "save_model"]
 __version__ = "0.1.0"
 
 # In a checkout, extractors/, selection/ and classifiers/ lie beside this folder, not in it.
 _root = Path(__file__).parent.parent
 if (_root / "setup.cfg").is_file():
     __path__.append(str(_root))
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:  # imported on use, since scikit-learn takes a second to load
+        from featurekit import persistence
+
+        return getattr(persistence, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,8 +1,8 @@
 """Entropy scores, selectors and fusion, for any numeric table."""
 
-from ._fusion import make_master_vector
-from ._scores import fuzzy_gain, shannon_gain
-from ._selectors import FuzzyEntropySelector, ShannonEntropySelector
+from featurekit.selection._fusion import make_master_vector
+from featurekit.selection._scores import fuzzy_gain, shannon_gain
+from featurekit.selection._selectors import FuzzyEntropySelector, ShannonEntropySelector
 
 __all__ = [
     "FuzzyEntropySelector",

@@ -15,8 +15,8 @@ from sklearn.svm import SVC
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._folds import make_splits
-from ._scores import fuzzy_gain, shannon_gain
+from featurekit.selection._folds import make_splits
+from featurekit.selection._scores import fuzzy_gain, shannon_gain
 
 
 def best_k(scores: np.ndarray, k: int) -> np.ndarray:

@@ -1,0 +1,204 @@
+"""Model files that can be passed between labs.
+
+A file is a skops archive with one more member, a JSON header. Loading builds only the types listed
+in ``_trusted``, and so runs no code from the file.
+"""
+
+import copy
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skops.io
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from featurekit import __version__
+from featurekit._trusted import TRUSTED
+from featurekit.files import atomic_path
+
+__all__ = ["load_metadata", "load_model", "save_model"]
+
+FORMAT = 1
+_HEADER = "featurekit.json"
+
+
+def save_model(
+    model: BaseEstimator,
+    path: str | os.PathLike[str],
+    *,
+    metadata: Mapping[str, Any] | None = None,
+    embed_weights: bool = False,
+) -> None:
+    """Save a fitted estimator or pipeline, made of featurekit's and scikit-learn's, in one file.
+
+    The saved copy has no ``memory`` and no paths of weights. Published weights are referred to by
+    name and digest, unless ``embed_weights`` copies them in for offline use; other weights are
+    always copied in. ``metadata``, JSON values, is saved as given for :func:`load_metadata`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from featurekit.classifiers import KernelSVM
+    >>> with TemporaryDirectory() as folder:
+    ...     save_model(KernelSVM().fit([[0], [9]], ["low", "high"]), f"{folder}/model.fk")
+    ...     load_model(f"{folder}/model.fk").predict([[8]]).tolist()
+    ['high']
+    """
+    if not isinstance(model, BaseEstimator):
+        raise ValueError(f"model is a {type(model).__name__}: call save_model(estimator, path).")
+    check_is_fitted(model)
+    with atomic_path(path) as partial:
+        try:
+            portable = copy.deepcopy(model)
+            _make_portable(portable)
+            header = {
+                "format": FORMAT,
+                "version": __version__,
+                "weights": _settle_weights(portable, embed_weights),
+                "metadata": dict(metadata or {}),
+            }
+            text = json.dumps(header, indent=1, default=_json_value)
+            skops.io.dump(portable, partial, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        except (TypeError, RecursionError) as error:
+            raise ValueError(f"Cannot save this model: {error}") from error
+        if unknown := _untrusted(partial):
+            raise ValueError(
+                f"Cannot save a model that holds {unknown}, which load_model would refuse. Use "
+                "only featurekit's and scikit-learn's estimators, without functions of your own."
+            )
+        with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_HEADER, text)
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """Return the estimator that :func:`save_model` saved. No code from the file is run."""
+    header = _read_header(path)
+    try:
+        unknown = _untrusted(path)
+        model = None if unknown else skops.io.load(Path(path), trusted=list(TRUSTED))
+    except Exception as error:  # Damage surfaces as a dozen errors from zlib, JSON and NumPy.
+        raise ValueError(
+            f"Cannot read the model in {path} ({type(error).__name__}: {error}). If the file is "
+            "not damaged, it needs newer versions of scikit-learn and skops."
+        ) from error
+    if unknown:
+        raise ValueError(
+            f"{path} holds {unknown}, which featurekit {__version__} does not trust, so it was not "
+            f"loaded. It claims to come from featurekit {header['version']}."
+        )
+    _make_portable(model)  # a file must not choose where this machine reads and writes
+    for part in _with_weights(model):
+        if part.weights is None and [part.name, part.weights_digest()] not in header["weights"]:
+            raise ValueError(
+                f"{path} needs other {part.name} weights than those of featurekit {__version__}: "
+                f"load it in featurekit {header['version']} and save it with embed_weights=True."
+            )
+    return model
+
+
+def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the ``metadata`` that was given to :func:`save_model`, without loading the model."""
+    return _read_header(path)["metadata"]
+
+
+def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                header = json.loads(archive.read(_HEADER))
+            if header["format"] <= FORMAT:
+                return {
+                    "version": header["version"],
+                    "weights": list(header["weights"]),
+                    "metadata": dict(header["metadata"]),
+                }
+        except Exception as error:
+            raise ValueError(
+                f"{path} is not a featurekit model, or is cut off or damaged: give a whole file "
+                "from save_model or featurekit train."
+            ) from error
+    raise ValueError(
+        f"{path} has format {header['format']}, newer than the format {FORMAT} that featurekit "
+        f"{__version__} reads: upgrade featurekit."
+    )
+
+
+def _untrusted(path: str | os.PathLike[str]) -> list[str]:
+    return sorted(set(skops.io.get_untrusted_types(file=Path(path))) - TRUSTED)
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"metadata holds {value!r}; give only numbers, text, lists and dicts.")
+
+
+def _estimators(value: Any, seen: set[int]) -> Iterator[Any]:
+    """Yield each estimator within ``value`` once: fitted ones, and templates among parameters."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, BaseEstimator):
+        yield value
+    if isinstance(value, dict):
+        children = list(value.values())
+    elif isinstance(value, list | tuple):
+        children = list(value)
+    elif isinstance(value, np.ndarray):
+        children = np.asarray(value).ravel().tolist() if value.dtype == object else []
+    else:
+        children = list(getattr(value, "__dict__", {}).values()) if not callable(value) else []
+    for child in children:
+        yield from _estimators(child, seen)
+
+
+def _make_portable(model: Any) -> None:
+    """Take out all that points to this machine's files, but for weights."""
+    for part in _estimators(model, set()):
+        if "memory" in vars(part):
+            part.memory = None
+        # Requests made with set_fit_request refer back to their owner, which skops cannot follow.
+        vars(part).pop("_metadata_request", None)
+    for part in _with_weights(model):
+        # A Keras model or file can hold code.
+        source = getattr(part, "model", "")
+        if not isinstance(source, str) or source.endswith(".keras"):
+            raise ValueError(
+                "A model file cannot hold a Keras model of your own: give KerasExtractor a name in "
+                "keras.applications, or save only the steps that follow it."
+            )
+
+
+def _with_weights(model: Any) -> list[Any]:
+    parts = _estimators(model, set())
+    return [part for part in parts if hasattr(part, "weights_digest") and "weights" in vars(part)]
+
+
+def _published_digest(part: Any) -> str:
+    published = copy.copy(part)
+    published.weights = None
+    return published.weights_digest()
+
+
+def _settle_weights(model: Any, embed: bool) -> list[list[str]]:
+    """Turn each ``weights`` into arrays or None. Return the name and digest of those left out."""
+    left_out = []
+    shared: dict[tuple[str, str], np.ndarray] = {}
+    for part in _with_weights(model):
+        digest = part.weights_digest()
+        if not embed and digest == _published_digest(part):
+            part.weights = None
+            left_out.append([part.name, digest])
+        elif hasattr(part, "get_weights"):
+            # A model can hold many copies of one extractor. skops writes a shared array once.
+            arrays = part.get_weights().items()
+            part.weights = {name: shared.setdefault((digest, name), a) for name, a in arrays}
+        else:
+            raise ValueError(
+                f"A model file cannot hold the weights of {type(part).__name__}: use its published "
+                "weights, without embed_weights."
+            )
+    return left_out

@@ -1,0 +1,260 @@
+import importlib
+import inspect
+import json
+import pickle
+import pkgutil
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import save_file
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer
+
+from featurekit import load_metadata, load_model, save_model
+from featurekit._trusted import TRUSTED
+from featurekit.classifiers import KernelSVM
+from featurekit.datasets import make_phantoms
+from featurekit.evaluation import CalibratedModel
+from featurekit.extractors import KerasExtractor, TextureExtractor, VGG16Extractor, _weights
+from featurekit.preprocessing import LungSegmenter
+from featurekit.selection import (
+    FuzzyEntropySelector,
+    ShannonEntropySelector,
+    fuzzy_gain,
+    make_master_vector,
+)
+
+FIXTURES = Path(__file__).parent / "fixtures"
+Y = np.array(["benign", "malignant", "normal"] * 20, dtype=object)
+X = np.random.default_rng(0).normal(size=(60, 6)) + np.arange(60)[:, None] % 3
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.fk"
+
+
+@pytest.fixture
+def saved(path):
+    save_model(KernelSVM().fit(X, Y), path)
+    return path
+
+
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def rewrite(path, changes):
+    contents = members(path) | changes
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+
+
+def swap_model(path, model):
+    """Put ``model`` under the header in ``path``, without the checks of ``save_model``."""
+    skops.io.dump(model, path.with_suffix(".skops"))
+    rewrite(path, members(path.with_suffix(".skops")))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(FuzzyEntropySelector(k=3), KernelSVM(class_weight={"benign": 2})),
+        make_pipeline(SimpleImputer(), SelectKBest(fuzzy_gain, k=2), KNeighborsClassifier()),
+        GridSearchCV(KernelSVM(), {"C": [1, 2]}, cv=StratifiedKFold(2), scoring="f1_macro"),
+        CalibratedClassifierCV(KernelSVM(), cv=2),
+        VotingClassifier([("forest", RandomForestClassifier(3)), ("svm", KernelSVM())]),
+    ],
+    ids=["ours", "neighbours", "search", "calibrated", "voting"],
+)
+def test_a_loaded_model_gives_the_same_answers(model, path):
+    table = pd.DataFrame(X, columns=list("abcdef"))
+    save_model(model.fit(table, Y), path)
+    loaded = load_model(path)
+    for method in ("predict", "predict_proba", "decision_function"):
+        if hasattr(model, method):
+            assert_array_equal(getattr(loaded, method)(table), getattr(model, method)(table))
+
+
+def test_a_model_with_metadata_requests_is_saved(path):
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(KernelSVM().set_fit_request(sample_weight=True)).fit(X, Y)
+    save_model(model, path)
+    assert_array_equal(load_model(path).predict(X), model.predict(X))
+
+
+def test_an_image_model_is_saved_without_paths_or_patients(path, tmp_path):
+    data, cache = make_phantoms(9, 1, size=96), tmp_path / "secret-folder"
+    pipeline = make_pipeline(
+        LungSegmenter(memory=cache),
+        make_master_vector(
+            [TextureExtractor(memory=joblib.Memory(cache, verbose=0))], ShannonEntropySelector(k=5)
+        ),
+        KernelSVM(),
+    )
+    groups = [f"secret-patient-{group}" for group in data.groups]
+    model = CalibratedModel(pipeline, cv=2).fit(data.images, data.labels, groups)
+    save_model(model, path)
+    contents = b"".join(members(path).values())
+    assert b"secret" not in contents and "secret".encode("utf-32-le") not in contents
+    assert model.estimator_[0].memory == cache
+    loaded = load_model(path)
+    assert_array_equal(loaded.predict_proba(data.images), model.predict_proba(data.images))
+    assert_array_equal(loaded.novelty_.high_, model.novelty_.high_)
+
+
+def test_metadata_comes_back(path):
+    metadata = {"window": [-600, 1500], "scores": np.array([0.5]), "n": np.int64(3), "é": None}
+    save_model(KernelSVM().fit(X, Y), path, metadata=metadata)
+    assert load_metadata(path) == {"window": [-600, 1500], "scores": [0.5], "n": 3, "é": None}
+
+
+class TestWeights:
+    """On a stand-in for the published file, since saving never runs the network."""
+
+    @pytest.fixture
+    def published(self, tmp_path, monkeypatch):
+        record = _weights.WEIGHTS["vgg16"]
+        file = tmp_path / record.file_name
+        save_file({"features.0.weight": np.random.default_rng(0).random(20_000)}, file)
+        stand_in = replace(record, sha256=_weights.file_digest(file))
+        monkeypatch.setitem(_weights.WEIGHTS, "vgg16", stand_in)
+        monkeypatch.setenv("FEATUREKIT_WEIGHTS", str(tmp_path))
+        return file
+
+    @pytest.mark.parametrize("by_path", [False, True])
+    def test_published_ones_are_referred_to(self, by_path, published, path):
+        save_model(VGG16Extractor(weights=published if by_path else None), path)
+        assert load_model(path).weights is None
+        assert _weights.file_digest(published).encode() in members(path)["featurekit.json"]
+
+    def test_other_published_ones_are_noticed(self, published, path):
+        save_model(VGG16Extractor(), path)
+        _weights.WEIGHTS["vgg16"] = replace(_weights.WEIGHTS["vgg16"], sha256="0" * 64)
+        with pytest.raises(ValueError, match="other vgg16 weights"):
+            load_model(path)
+
+    def test_embedded_ones_are_stored_once_and_need_no_file(self, published, path):
+        expected = VGG16Extractor().get_weights()
+        save_model(make_union(VGG16Extractor(), VGG16Extractor("gap")), path, embed_weights=True)
+        assert path.stat().st_size < 1.5 * published.stat().st_size
+        published.unlink()
+        for _, extractor in load_model(path).transformer_list:
+            np.testing.assert_equal(extractor.get_weights(), expected)
+
+    def test_a_user_s_own_are_embedded_without_their_path(self, path, tmp_path):
+        own = {"features.0.weight": np.arange(5.0)}
+        save_file(own, tmp_path / "secret.safetensors")
+        save_model(VGG16Extractor(weights=str(tmp_path / "secret.safetensors")), path)
+        assert b"secret" not in b"".join(members(path).values())
+        np.testing.assert_equal(load_model(path).weights, own)
+
+
+@pytest.mark.parametrize(
+    ("model", "metadata", "message"),
+    [
+        (FunctionTransformer(lambda x: x), None, "<lambda>"),
+        (KerasExtractor("mine.keras"), None, "Keras model of your own"),
+        (FunctionTransformer(), {"data": Path("scans")}, "metadata holds"),
+        ("model.fk", None, r"save_model\(estimator, path\)"),
+    ],
+)
+def test_a_refused_save_leaves_the_old_file(model, metadata, message, saved):
+    before = saved.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        save_model(model, saved, metadata=metadata)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_an_unfitted_model_is_refused(path):
+    with pytest.raises(NotFittedError):
+        save_model(make_pipeline(ShannonEntropySelector(), KernelSVM()), path)
+
+
+class Tripwire:
+    def __setstate__(self, state):
+        pytest.fail("an untrusted type was built")
+
+
+def test_an_untrusted_type_is_named_and_never_built(saved):
+    model = KernelSVM(class_weight=Tripwire())
+    model.class_weight.armed = True
+    swap_model(saved, model)
+    with pytest.raises(ValueError, match=r"Tripwire.*does not trust"):
+        load_model(saved)
+
+
+def test_a_file_cannot_choose_a_cache_folder(saved):
+    swap_model(saved, make_pipeline(KernelSVM(), memory="elsewhere"))
+    assert load_model(saved).memory is None
+
+
+@pytest.mark.parametrize("load", [load_model, load_metadata])
+@pytest.mark.parametrize("kind", ["empty", "cut off", "pickle", "skops"])
+def test_a_foreign_or_cut_off_file_is_named(kind, load, saved):
+    whole, model = saved.read_bytes(), KernelSVM()
+    foreign = {"pickle": pickle.dumps(model), "skops": skops.io.dumps(model)}
+    saved.write_bytes((foreign | {"empty": b"", "cut off": whole[: len(whole) // 2]})[kind])
+    with pytest.raises(ValueError, match=r"model\.fk is not a featurekit model, or is cut off"):
+        load(saved)
+
+
+def test_a_flipped_byte_is_noticed_or_harmless(saved):
+    whole, expected, noticed = saved.read_bytes(), load_model(saved).decision_function(X), 0
+    for position in np.random.default_rng(0).integers(len(whole), size=40):
+        saved.write_bytes(whole[:position] + bytes([whole[position] ^ 255]) + whole[position + 1 :])
+        try:
+            assert_array_equal(load_model(saved).decision_function(X), expected)
+        except ValueError as error:
+            assert "damaged" in str(error)
+            noticed += 1
+    assert noticed > 20
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    rewrite(saved, {"featurekit.json": json.dumps({"format": 2})})
+    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+        load_model(saved)
+
+
+def test_every_public_estimator_is_trusted():
+    public = set()
+    for stage in ("preprocessing", "extractors", "selection", "classifiers", "evaluation"):
+        package = importlib.import_module(f"featurekit.{stage}")
+        for item in (getattr(package, name) for name in package.__all__):
+            is_estimator = inspect.isclass(item) and issubclass(item, BaseEstimator)
+            if is_estimator and not inspect.isabstract(item):
+                public.add(f"{item.__module__}.{item.__name__}")
+    assert len(public) > 15 and not public - TRUSTED
+
+
+@pytest.mark.parametrize("name", sorted(name for name in TRUSTED if name.startswith("featurekit")))
+def test_names_in_saved_files_still_exist(name):
+    assert callable(pkgutil.resolve_name(name))
+
+
+def test_a_model_of_format_1_still_opens():
+    model = load_model(FIXTURES / "model-format-1.fk")
+    with np.load(FIXTURES / "model-format-1.npz") as expected:
+        assert_array_equal(model.predict(expected["images"]), expected["labels"])
+        assert_allclose(model.decision_function(expected["images"]), expected["scores"], atol=1e-3)
+    assert load_metadata(FIXTURES / "model-format-1.fk") == {"window": [-600, 1500]}
