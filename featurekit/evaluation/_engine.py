@@ -113,7 +113,7 @@ def evaluate(
     if positive is not None:
         cases, positive = one_against_rest(cases, positive), str(positive)
     _check_request(models, cases, protocol, augmenter, nested, permutations, specificity)
-    original = cases = with_groups(cases, memory)
+    original, cases = cases, with_groups(cases, memory)
     inputs = models.inputs(cases.X)
     fold_augmenter = augmenter
     if split == "augment-first":
@@ -124,11 +124,8 @@ def evaluate(
 
     views = backbone = checked = None
     if controls and original.images is not None:
-        given = (
-            replace(original.dataset(), groups=None) if cases.group_source == "inferred" else None
-        )
-        checked = audit(given or original.dataset(), groups=original.groups, memory=memory)
-        backbone = control_backbone or frozen_backbone(models, memory)
+        checked = audit(original.dataset(), memory=memory)
+        backbone = frozen_backbone(models, memory) if control_backbone is None else control_backbone
         views = control_views(original.images, segmenter, memory)
         if split == "augment-first":
             views = {k: augmenter.fit_resample(view, original.y)[0] for k, view in views.items()}

@@ -139,7 +139,9 @@ def as_models(estimator: Any) -> Models:
 def score(model: Any, X: Any) -> Scored:
     """Ask a fitted classifier for all that it can say, transforming ``X`` only once."""
     while isinstance(model, Pipeline):
-        X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
+        *steps, model = (step for _, step in model.steps if step not in (None, "passthrough"))
+        for step in steps:
+            X = step.transform(X)
     labels = np.asarray(model.predict(X))
     probabilities = model.predict_proba(X) if hasattr(model, "predict_proba") else None
     if getattr(model, "decision_function_shape", "ovr") != "ovr":

@@ -1,0 +1,246 @@
+import json
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import get_config, metrics
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import StackingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+
+from featurekit.classifiers import KernelSVM
+from featurekit.evaluation import CalibratedModel, compare, evaluate
+from featurekit.tables import read_csv
+
+GROUPS = np.arange(120) // 4
+Y = np.array(["a", "b", "=c"])[GROUPS % 3]
+
+
+def table(signal=1.0, seed=0):
+    """Column 0 holds the group, far too faintly to matter."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(120, 6)) + rng.normal(size=(30, 6))[GROUPS] / 2
+    X[:, 1:4] += signal * 2 * np.eye(3)[GROUPS % 3]
+    X[:, 0] = GROUPS * 1e-9
+    return X
+
+
+def groups_in(X):
+    return set(np.rint(np.asarray(X)[:, 0] * 1e9).astype(int))
+
+
+class Witness(LogisticRegression):
+    """Records how many of the groups that it scores it was trained on."""
+
+    overlaps: ClassVar = []
+
+    def fit(self, X, y):
+        self.seen_ = groups_in(X)
+        return super().fit(X, y)
+
+    def decision_function(self, X):
+        self.overlaps.append(len(self.seen_ & groups_in(X)))
+        return super().decision_function(X)
+
+
+class GroupSpy(TransformerMixin, BaseEstimator):
+    __metadata_request__fit: ClassVar = {"groups": True}
+    calls: ClassVar = []
+
+    def fit(self, X, y, groups=None):
+        self.calls.append((groups_in(X), set(groups.astype(int))))
+        return self
+
+    def transform(self, X):
+        return X
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GridSearchCV(Witness(), {"C": [0.1, 1]}, cv=3),
+        GridSearchCV(Witness(), {"C": [0.1, 1]}, cv=KFold(3, shuffle=True)),
+        make_pipeline(GroupSpy(), CalibratedClassifierCV(Witness(), ensemble=False)),
+        GridSearchCV(GridSearchCV(Witness(), {"C": [1]}, cv=2), {"refit": [True]}, cv=2),
+        StackingClassifier([("w", Witness())], cv=2),
+        CalibratedModel(Witness(), cv=3),
+    ],
+)
+def test_no_inner_split_parts_a_group(model):
+    Witness.overlaps.clear()
+    order = np.random.default_rng(0).permutation(120)
+    evaluate(model, table()[order], Y[order], groups=GROUPS[order], n_folds=2, controls=False)
+    assert len(Witness.overlaps) > 6
+    assert not any(Witness.overlaps)
+
+
+def test_steps_get_the_groups_of_their_own_rows_without_the_global_flag():
+    GroupSpy.calls.clear()
+    evaluate(make_pipeline(GroupSpy(), KernelSVM()), table(), Y, groups=GROUPS)
+    assert [len(seen) for seen, _ in GroupSpy.calls] == [24] * 5
+    assert all(seen == given for seen, given in GroupSpy.calls)
+    assert not get_config()["enable_metadata_routing"]
+
+
+def test_predictions_equal_cross_val_predict_on_the_same_folds():
+    X = pd.DataFrame(table())
+    result = evaluate(LogisticRegression(), X, GROUPS % 3, groups=GROUPS)
+    lines = result.predictions.query("model == 'model'").sort_index()
+    cv = [(np.flatnonzero(lines.fold != f), np.flatnonzero(lines.fold == f)) for f in range(5)]
+    expected = cross_val_predict(LogisticRegression(), X, GROUPS % 3, cv=cv, method="predict_proba")
+    np.testing.assert_allclose(lines.filter(like="probability_"), expected)
+
+
+def test_every_figure_can_be_recomputed_from_the_files(tmp_path):
+    evaluate(KernelSVM(), table(), Y, groups=GROUPS, repeats=2).save(tmp_path)
+    summary = json.loads((tmp_path / "results.json").read_text())
+    predictions = read_csv(tmp_path / "predictions.csv")
+    assert [r["model"] for r in summary["results"]] == [
+        "model",
+        "calibrated/model",
+        "control/majority",
+    ]
+    assert list(predictions)[:8] == "path slice group repeat fold label model predicted".split()  # noqa: SIM905
+    for result in summary["results"]:
+        repeats = [
+            x for _, x in predictions[predictions.model == result["model"]].groupby("repeat")
+        ]
+        assert [len(x) for x in repeats] == [120, 120]
+        balanced = [metrics.balanced_accuracy_score(x.label, x.predicted) for x in repeats]
+        auc = [metrics.roc_auc_score(x.label == "=c", x["score_=c"].astype(float)) for x in repeats]
+        assert result["balanced_accuracy"] == pytest.approx(np.mean(balanced))
+        assert result["per_class"]["=c"]["auc"] == pytest.approx(np.mean(auc))
+
+
+def test_a_slice_split_rewards_memory_and_says_so():
+    X = np.random.default_rng(0).normal(size=(30, 8))[GROUPS] + table(0)[:, 1:2] / 20
+    grouped, by_slice = (
+        evaluate(KNeighborsClassifier(1), X, Y, groups=GROUPS, split=split)
+        for split in ("grouped", "slice")
+    )
+    assert by_slice.headline["accuracy"] > 0.95 > 0.6 > grouped.headline["accuracy"]
+    assert "optimistic" in str(by_slice)
+    assert "not clearly better than chance" in str(grouped)
+
+
+@pytest.mark.parametrize("split", ["grouped", "slice"])
+def test_duplicates_share_a_fold_whatever_their_ids(split):
+    X = table()
+    X[60:] = X[:60]
+    result = evaluate(KernelSVM(), X, Y, groups=GROUPS, split=split)
+    folds = result.predictions.query("model == 'model'").sort_index()["fold"].to_numpy()
+    assert (folds[:60] == folds[60:]).all()
+
+
+def test_a_holdout_loses_its_relatives_from_training():
+    X = table()
+    Witness.overlaps.clear()
+    result = evaluate(
+        Witness(), X[:90], Y[:90], groups=GROUPS[:90], test=(X[90:], Y[90:], GROUPS[90:])
+    )
+    assert not any(Witness.overlaps)
+    assert result.predictions.query("model == 'model'").index.tolist() == list(range(90, 120))
+    assert "2 training slices share a group" in str(result)
+
+
+def test_one_class_against_the_rest():
+    result = evaluate(KernelSVM(), table(), Y, groups=GROUPS, positive="a")
+    lines = result.predictions.query("model == 'model'")
+    assert result.summary["classes"] == ["a", "not a"]
+    assert result.headline["sensitivity"] == pytest.approx(
+        (lines.query("label == 'a'").predicted == "a").mean()
+    )
+    assert result.headline["auc"] > 0.8
+
+
+def test_nested_choice_is_made_without_the_test_rows():
+    models = {"blind": KernelSVM("fine_gaussian", C=1e-6), "good": Witness()}
+    Witness.overlaps.clear()
+    result = evaluate(models, table(), Y, groups=GROUPS, nested=True)
+    assert len(Witness.overlaps) >= 5 * 4
+    assert not any(Witness.overlaps)
+    assert result.summary["headline"] == "nested"
+    chosen = result.summary["nested_choices"]
+    for fold, name in zip(result.folds, chosen, strict=True):
+        assert (fold.predictions["nested"].labels == fold.predictions[name].labels).all()
+    assert chosen.count("good") >= 4
+
+
+def test_the_permutation_test_tells_signal_from_none():
+    real, none = (
+        evaluate(KernelSVM("linear"), table(signal), Y, groups=GROUPS, permutations=19).summary[
+            "permutation_test"
+        ]
+        for signal in (1, 0)
+    )
+    assert real["p_value"] == 1 / 20 < none["p_value"]
+    assert np.mean(real["null"]) == pytest.approx(1 / 3, abs=0.07)
+
+
+def test_a_fold_is_calibrated_on_the_other_folds_alone():
+    lines = evaluate(KernelSVM(), table(), Y, groups=GROUPS).predictions
+    raw, calibrated = (lines[lines.model == m] for m in ("model", "calibrated/model"))
+    scores = raw.filter(like="score_").to_numpy()
+    expected = LogisticRegression().fit(scores[raw.fold != 0], raw.label[raw.fold != 0])
+    own = calibrated[calibrated.fold == 0]
+    np.testing.assert_allclose(
+        own.filter(like="probability_"), expected.predict_proba(scores[raw.fold == 0])
+    )
+    assert (own.predicted == expected.predict(scores[raw.fold == 0])).all()
+
+
+def test_a_model_that_memorises_is_calibrated_to_doubt():
+    X = np.random.default_rng(0).normal(size=(30, 40))[GROUPS] + table(0)[:, 1:2] / 20
+    model = CalibratedModel(KernelSVM()).fit(X, Y, groups=GROUPS)
+    new = np.random.default_rng(1).normal(size=(50, 40))
+    probabilities = model.predict_proba(new)
+    assert probabilities.max(axis=1).mean() < 0.6
+    assert (model.predict(new) == model.classes_[probabilities.argmax(axis=1)]).all()
+
+
+def test_compare(tmp_path):
+    good = evaluate(KernelSVM("linear"), table(), Y, groups=GROUPS)
+    poor = evaluate(KernelSVM("linear"), table(0), Y, groups=GROUPS, seed=1)
+    good.save(tmp_path / "good")
+    poor.save(tmp_path / "poor")
+    found = compare(tmp_path / "good", tmp_path / "poor")
+    gap = good.headline["balanced_accuracy"] - poor.headline["balanced_accuracy"]
+    assert found["difference"]["balanced_accuracy"] == pytest.approx(gap)
+    assert found["p_value"] < 0.01
+    assert compare(tmp_path / "good", tmp_path / "good")["p_value"] == 1
+    evaluate(KernelSVM(), table()[:90], Y[:90], groups=GROUPS[:90]).save(tmp_path / "fewer")
+    with pytest.raises(ValueError, match="30 of 120 are in only one"):
+        compare(tmp_path / "good", tmp_path / "fewer")
+
+
+def test_a_failed_save_leaves_the_earlier_results(tmp_path, monkeypatch):
+    evaluate(KernelSVM(), table(), Y, groups=GROUPS).save(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr("featurekit.evaluation._result.write_csv", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        evaluate(KernelSVM(), table(0), Y, groups=GROUPS).save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"split": "random"}, "split must be one of"),
+        ({"split": "given"}, "needs a test folder"),
+        ({"split": "augment-first"}, "needs copies"),
+        ({"positive": "d"}, "no class 'd'"),
+        ({"groups": GROUPS[:5]}, "120 rows"),
+        ({"groups": np.where(GROUPS == 3, np.nan, GROUPS)}, "4 of the groups are missing"),
+        ({"test_size": 30}, "between 0 and 1"),
+        ({"nested": True}, "several models"),
+        ({"test": (table()[:1], ["z"])}, "that the training set lacks"),
+    ],
+)
+def test_bad_requests(settings, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(KernelSVM(), table(), Y, **{"groups": GROUPS, **settings})

@@ -1,0 +1,190 @@
+"""The engine on images, with stand-in backbones that cost nothing."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import cv2
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from featurekit.classifiers import KERNELS, KernelSVM
+from featurekit.datasets import as_images, make_phantoms
+from featurekit.evaluation import CONTROLS, EntropySweep, evaluate, extract_features
+from featurekit.evaluation._permutation import shuffle_between_groups
+from featurekit.preprocessing import Augmenter, LungSegmenter
+from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
+
+
+class Pixels(TransformerMixin, BaseEstimator):
+    name, learns = "pixels", False
+
+    def __init__(self, size=12):
+        self.size = size
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        shape = (self.size, self.size)
+        small = [cv2.resize(image, shape, interpolation=cv2.INTER_AREA) for image in as_images(X)]
+        return np.array(small, np.float32).reshape(len(X), -1)
+
+    def get_feature_names_out(self, input_features=None):
+        return [f"{self.name}_{i}" for i in range(self.size**2)]
+
+
+class Noise(Pixels):
+    """Thousands of columns that mean nothing, of which some always happen to fit the labels."""
+
+    name = "noise"
+
+    def transform(self, X):
+        seeds = [int(digest, 16) for digest in as_images(X).digests]
+        return np.array([np.random.default_rng(seed).normal(size=4000) for seed in seeds])
+
+
+class Memoriser(Pixels):
+    """A network at its worst: it knows its training images' labels by heart, and nothing else."""
+
+    name, learns = "memoriser", True
+    __metadata_request__fit: ClassVar = {"groups": True}
+    fits: ClassVar = []
+
+    def fit(self, X, y, groups=None):
+        self.known_ = dict(zip(X.digests, np.unique(y, return_inverse=True)[1], strict=True))
+        self.fits.append((X, y, groups))
+        return self
+
+    def transform(self, X):
+        return np.eye(self.size**2)[[self.known_.get(digest, 3) for digest in X.digests]]
+
+
+@pytest.fixture(scope="module")
+def phantoms():
+    return make_phantoms(30, 3, size=96)
+
+
+def sweep(*extractors, k=20, **settings):
+    selectors = {"shannon": ShannonEntropySelector(k), "fuzzy": FuzzyEntropySelector(k)}
+    return EntropySweep.of_extractors(extractors, selectors, **settings)
+
+
+@pytest.mark.parametrize("extractor", [Noise(), Memoriser()], ids=["selection", "training"])
+def test_shuffled_labels_score_at_chance_unless_learning_leaves_the_fold(phantoms, extractor):
+    y = shuffle_between_groups(phantoms.labels, phantoms.groups, np.random.default_rng(0))
+    honest = evaluate(sweep(extractor, k=100), phantoms, y, controls=False)
+    assert honest.results["balanced_accuracy"].max() < 0.5
+
+    outside = extractor.fit_transform(phantoms.images, y)
+    outside = ShannonEntropySelector(100).fit_transform(outside, y)
+    outside += np.random.default_rng(0).normal(0, 0.01, outside.shape)
+    leaky = evaluate(KernelSVM(), outside, y, groups=phantoms.groups, controls=False)
+    assert leaky.headline["balanced_accuracy"] > 0.5
+
+
+def test_a_real_network_scores_at_chance_on_shuffled_labels(phantoms):
+    from featurekit.extractors import LungCFEx24Extractor
+
+    y = shuffle_between_groups(phantoms.labels, phantoms.groups, np.random.default_rng(0))
+    network = LungCFEx24Extractor(input_size=32, epochs=4)
+    result = evaluate(sweep(network, k=100), phantoms, y, n_folds=3, controls=False)
+    assert result.headline["intervals"]["balanced_accuracy"][0] < 1 / 3
+    assert result.headline["balanced_accuracy"] < 0.5
+    assert "lungcfex24" in result.folds[0].history
+
+
+def test_the_sweep_equals_its_own_pipeline(phantoms):
+    models = sweep(Pixels(), Noise(), segmenter=LungSegmenter())
+    swept = evaluate(models, phantoms, control_backbone=Pixels())
+    plain = evaluate(models.pipeline(), phantoms, controls=False)
+    table = [f"{s}/{k}" for s in ("shannon", "fuzzy") for k in KERNELS]
+    extra = ["alone/pixels", "alone/noise", "calibrated/shannon/quadratic"]
+    assert set(swept.results.index) == {*table, *extra, *CONTROLS}
+    assert swept.summary["headline"] == "shannon/quadratic"
+    ours = swept.predictions.query("model == 'shannon/quadratic'")
+    assert ours.predicted.equals(plain.predictions.query("model == 'model'").predicted)
+    first = ours[ours.fold == 0]
+    assert (swept.folds[0].model.predict(phantoms.images[first.index]) == first.predicted).all()
+    same_folds = swept.predictions[~swept.predictions.model.str.contains("slice_split")]
+    assert (same_folds.groupby("row").fold.nunique() == 1).all()
+
+
+@pytest.mark.parametrize("mark", [True, False])
+def test_a_mark_outside_the_lungs_is_caught(mark):
+    data = make_phantoms(30, 3, size=96, mark=mark)
+    result = evaluate(sweep(Pixels(), segmenter=LungSegmenter()), data, control_backbone=Pixels())
+    assert any("from outside the lungs" in warning for warning in result.warnings) == mark
+    assert "synthetic" in result.warnings[0]
+
+
+def test_controls_train_nothing_and_copies_come_from_training_rows(phantoms):
+    Memoriser.fits.clear()
+    result = evaluate(
+        sweep(Memoriser()), phantoms, augmenter=Augmenter(40), control_backbone=Pixels()
+    )
+    lines = result.predictions.query("model == 'shannon/quadratic'")
+    assert len(lines) == len(phantoms)
+    assert len(Memoriser.fits) == 5
+    group_of = dict(zip(phantoms.images.digests, phantoms.groups, strict=True))
+    for fold, (X, y, groups) in enumerate(Memoriser.fits):
+        assert np.unique(y, return_counts=True)[1].tolist() == [40, 40, 40]
+        sources = [getattr(item, "source", item).digest for item in X.slices]
+        assert [group_of[digest] for digest in sources] == groups.tolist()
+        assert not set(groups) & set(lines[lines.fold == fold].group)
+
+
+def test_augment_first_leaks_as_the_paper_does_and_says_so(phantoms):
+    Memoriser.fits.clear()
+    result = evaluate(
+        sweep(Memoriser()),
+        phantoms,
+        augmenter=Augmenter(50),
+        split="augment-first",
+        control_backbone=Pixels(),
+    )
+    assert [len(y) for _, y, _ in Memoriser.fits] == [105]
+    assert (result.summary["n_images"], result.summary["n_tested"]) == (150, 105)
+    assert result.headline["accuracy"] == 1
+    assert result.result("holdout/shannon/quadratic")["accuracy"] == pytest.approx(1 / 3)
+    assert "leaky by design" in str(result)
+
+
+def test_groups_are_inferred_where_none_are_given_and_the_seed_decides(phantoms):
+    data = replace(phantoms, groups=None, group_source=None)
+    first, again, other = (
+        evaluate(sweep(Pixels()), data, controls=False, seed=s) for s in (0, 0, 1)
+    )
+    assert first.summary["group_source"] == "inferred"
+    assert "inferred from the pixels" in str(first)
+    assert first.summary["n_groups"] <= 33
+    assert first.predictions.equals(again.predictions)
+    assert not first.predictions.equals(other.predictions)
+
+
+def test_the_users_own_folds_are_used(phantoms):
+    site = np.char.mod("site %d", np.unique(phantoms.groups, return_inverse=True)[1] % 2)
+    lines = evaluate(sweep(Pixels()), replace(phantoms, folds=site), controls=False).predictions
+    assert (np.char.mod("site %d", lines.fold) == site[lines.index]).all()
+
+
+def test_a_test_set_without_ids_is_checked_for_overlap(phantoms):
+    data = replace(phantoms, groups=None, group_source=None)
+    rows = np.arange(len(data))
+    result = evaluate(
+        sweep(Pixels()), data.subset(rows[:70]), test=data.subset(rows[69:]), controls=False
+    )
+    assert result.summary["n_tested"] == 21
+    assert "The given split overlaps" in str(result)
+
+
+def test_label_trained_features_keep_their_folds(phantoms):
+    table = extract_features(phantoms, {"memoriser": Memoriser(), "pixels": Pixels()})
+    assert [block.values.shape for block in table.blocks] == [(5, 90, 144), (90, 144)]
+    models = EntropySweep.of_table(table, sweep().selectors)
+    stored = evaluate(models, table, seed=7).predictions.query("model == 'shannon/quadratic'")
+    direct = evaluate(sweep(Memoriser(), Pixels()), phantoms, controls=False).predictions
+    assert stored.predicted.equals(direct.query("model == 'shannon/quadratic'").predicted)
+    for settings in ({"split": "slice"}, {"nested": True}, {"repeats": 2}, {"test_size": 0.3}):
+        with pytest.raises(ValueError, match="own folds"):
+            evaluate(models, table, **settings)
