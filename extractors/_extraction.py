@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import joblib
 import numpy as np
 from flax import nnx
@@ -37,7 +38,10 @@ def load_once(key: str, load: Callable[[], Forward]) -> Forward:
 
 
 def compile_module(module: nnx.Module) -> Forward:
-    """A function that applies ``module``. Modules that differ only in weights share a program."""
+    """A function that applies ``module`` and joins its outputs side by side.
+
+    Modules that differ only in their weights share a compiled program.
+    """
     graph, state = nnx.split(module)
     return functools.partial(_apply, graph, _device.replicate(state))
 
@@ -45,7 +49,8 @@ def compile_module(module: nnx.Module) -> Forward:
 @functools.partial(jax.jit, static_argnums=0)
 def _apply(graph: nnx.GraphDef, state: nnx.State, *inputs: jax.Array) -> jax.Array:
     with jax.default_matmul_precision("highest"):  # A GPU would round float32 to TF32.
-        return nnx.merge(graph, state)(*inputs).astype(np.float32)
+        outputs = nnx.merge(graph, state)(*inputs)
+    return jnp.hstack(jax.tree.leaves(outputs), dtype=np.float32)
 
 
 def run_batches(

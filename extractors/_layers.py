@@ -1,11 +1,123 @@
-"""Layers that several networks share."""
+"""Layers that several networks share, with gradients written out where XLA's are slow on a CPU."""
+
+from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+
+class Network(nnx.Module):
+    """A classifier that the training loop can train."""
+
+    def __call__(
+        self, pixels: jax.Array, *more: jax.Array, key: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """Grey levels 0..255, (n, h, w), to features and logits. A ``key`` means training."""
+        raise NotImplementedError
+
+    def penalty(self) -> jax.Array | float:
+        """What regularisation adds to the loss."""
+        return 0.0
+
+
+class ConvNorm(nnx.Module):
+    """A 3×3 convolution and batch normalisation."""
+
+    def __init__(
+        self, channels: int, filters: int, dtype: np.dtype, rngs: nnx.Rngs, stride: int = 1
+    ) -> None:
+        self.conv = nnx.Conv(
+            channels, filters, (3, 3), stride, padding=1, use_bias=False, dtype=dtype, rngs=rngs
+        )
+        self.norm = BatchNorm(filters)
+
+    def __call__(self, x: jax.Array, training: bool) -> jax.Array:
+        return self.norm(self.conv(x), training)
+
+
+class BatchNorm(nnx.Module):
+    """Batch normalisation whose running averages are right from the first step on."""
+
+    def __init__(self, channels: int) -> None:
+        self.scale = nnx.Param(jnp.ones(channels))
+        self.bias = nnx.Param(jnp.zeros(channels))
+        self.mean = nnx.BatchStat(jnp.zeros(channels))
+        self.var = nnx.BatchStat(jnp.ones(channels))
+        self.steps = nnx.BatchStat(jnp.zeros(()))
+
+    def __call__(self, x: jax.Array, training: bool) -> jax.Array:
+        scale, bias = self.scale[...], self.bias[...]
+        if not training:
+            y = (x - self.mean[...]) * (scale * jax.lax.rsqrt(self.var[...] + _EPSILON)) + bias
+            return y.astype(x.dtype)
+        rows = x.astype(jnp.float32).reshape(-1, x.shape[-1])
+        fixed = jax.lax.stop_gradient(rows)
+        mean = fixed.mean(0)
+        var = jnp.square(fixed - mean).mean(0)
+        self.steps[...] += 1
+        share = jnp.maximum(0.1, 1 / self.steps[...])
+        self.mean[...] += share * (mean - self.mean[...])
+        self.var[...] += share * (var - self.var[...])
+        y = _normalise(rows, mean, jax.lax.rsqrt(var + _EPSILON), scale, bias)
+        return y.reshape(x.shape).astype(x.dtype)
+
+
+_EPSILON = 1e-5
+
+
+@jax.custom_vjp
+def _normalise(
+    x: jax.Array, mean: jax.Array, gain: jax.Array, scale: jax.Array, bias: jax.Array
+) -> jax.Array:
+    """Its gradient allows for ``mean`` and ``gain`` being those of ``x``."""
+    return (x - mean) * (gain * scale) + bias
+
+
+def _normalise_backward(saved: tuple, slope: jax.Array) -> tuple:
+    x, mean, gain, scale, _ = saved
+    bias_slope = slope.sum(0)
+    scale_slope = (slope * (x - mean)).sum(0) * gain
+    x_slope = slope - bias_slope / len(x) - (x - mean) * (gain * scale_slope / len(x))
+    return x_slope * (gain * scale), None, None, scale_slope, bias_slope
+
+
+_normalise.defvjp(lambda *inputs: (_normalise(*inputs), inputs), _normalise_backward)
 
 
 def max_pool(x: jax.Array) -> jax.Array:
     """2×2 max pooling of (n, h, w, c). An odd last row or column is dropped."""
-    h, w = x.shape[1] // 2 * 2, x.shape[2] // 2 * 2
-    a, b, c, d = (x[:, i:h:2, j:w:2] for i in (0, 1) for j in (0, 1))
+    return _pool(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
+
+
+def _corners(x: jax.Array) -> list[jax.Array]:
+    return [x[:, i::2, j::2] for i in (0, 1) for j in (0, 1)]
+
+
+@jax.custom_vjp
+def _pool(x: jax.Array) -> jax.Array:
+    a, b, c, d = _corners(x)
     return jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
+
+
+def _pool_forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # XLA would recompute ``_pool``, and all before it, inside the next layer's slow transpose.
+    y = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    a, b, c, _ = _corners(x)
+    return y, jnp.where(a == y, 0, jnp.where(b == y, 1, jnp.where(c == y, 2, 3)))
+
+
+def _pool_backward(winner: jax.Array, slope: jax.Array) -> tuple[jax.Array]:
+    n, h, w, c = slope.shape
+    corner = jnp.arange(4).reshape(2, 1, 2, 1)
+    spread = jnp.where(winner[:, :, None, :, None] == corner, slope[:, :, None, :, None], 0)
+    return (spread.reshape(n, 2 * h, 2 * w, c),)
+
+
+_pool.defvjp(_pool_forward, _pool_backward)
+
+
+def dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
+    """Zero a share ``rate`` of the values while training, and scale up the rest."""
+    return x if key is None else x * jax.random.bernoulli(key, 1 - rate, x.shape) / (1 - rate)

@@ -1,0 +1,72 @@
+"""How fast to learn, when to stop, and which rows to judge that on."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+History = dict[str, list[float]]
+
+SHAPES = ("cosine", "plateau", "constant")
+_STALLED_EPOCHS = 5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Every answer is a function of the history alone, so a resumed run gets the same ones."""
+
+    epochs: int
+    learning_rate: float
+    shape: str
+    plateau_factor: float
+    patience: int | None
+
+    def rate(self, history: History, part: float) -> float:
+        """The learning rate when a share ``part`` of the next epoch is done."""
+        rate = self.learning_rate
+        if self.shape == "cosine":  # Up through the first tenth, then down to zero.
+            done = (len(history["loss"]) + part) / self.epochs
+            rate *= min(1, 10 * done) * (1 + math.cos(math.pi * done)) / 2
+        if self.shape == "plateau":
+            least, stalled = math.inf, 0
+            for loss in history.get("val_loss", history["loss"]):
+                least, stalled = (loss, 0) if loss < least else (least, stalled + 1)
+                if stalled == _STALLED_EPOCHS:
+                    rate, stalled = rate * self.plateau_factor, 0
+        return rate
+
+    def best_epoch(self, history: History) -> int:
+        """The epoch to keep, from 0: the least validation loss from halfway on, else the last.
+
+        On a few patients, validation loss is often least before anything has been learnt.
+        """
+        first = (self.epochs - 1) // 2
+        candidates = history.get("val_loss", [])[first:]
+        return first + int(np.argmin(candidates)) if candidates else len(history["loss"]) - 1
+
+    def is_finished(self, history: History) -> bool:
+        done = len(history["loss"])
+        stalled = done - 1 - self.best_epoch(history)
+        return done >= self.epochs or (self.patience is not None and stalled >= self.patience)
+
+
+def hold_out_groups(
+    labels: np.ndarray, groups: np.ndarray, fraction: float, seed: int
+) -> np.ndarray:
+    """Mark whole groups that hold about ``fraction`` of each class, and at most half as much again.
+
+    If some class has no group that small, nothing is marked. Renaming groups changes nothing.
+    """
+    numbers: dict[object, int] = {}
+    members = np.array([numbers.setdefault(group, len(numbers)) for group in groups.tolist()])
+    shares = np.zeros((len(numbers), labels.max() + 1))
+    np.add.at(shares, (members, labels), 1 / np.bincount(labels)[labels])
+    taken, chosen = np.zeros(shares.shape[1]), []
+    for group in np.random.default_rng(seed).permutation(len(shares)):
+        wanted = (taken < fraction - 1e-9)[shares[group] > 0].any()
+        if wanted and (taken + shares[group] <= 1.5 * fraction).all():
+            taken += shares[group]
+            chosen.append(group)
+    return np.isin(members, chosen if taken.all() else [])

@@ -1,0 +1,85 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from scipy import ndimage
+
+from featurekit.extractors._augment import Augmentation, _sample, augment
+from featurekit.extractors._layers import BatchNorm, max_pool
+from featurekit.extractors._winograd import WinogradConv
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def value_and_slopes(function, *inputs):
+    def both(*inputs):
+        value, backward = jax.vjp(function, *inputs)
+        return value, *backward(normal(*value.shape, seed=1))
+
+    return jax.jit(both)(*inputs)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
+def test_winograd_equals_direct_convolution(shape):
+    conv = nnx.eval_shape(lambda: nnx.Conv(3, 5, (3, 3), rngs=nnx.Rngs(0)))
+    conv.kernel, conv.bias = nnx.Param(normal(3, 3, 3, 5)), nnx.Param(normal(5))
+    x = normal(2, *shape, 3)
+    fast = nnx.jit(lambda layer, x: layer(x))(WinogradConv(conv), x)
+    np.testing.assert_allclose(fast, conv(x), atol=2e-4)
+
+
+def test_max_pool_and_its_gradient_equal_flax_with_ties_and_odd_sizes():
+    x = normal(2, 7, 6, 3).round()
+    expected = value_and_slopes(lambda x: nnx.max_pool(x, (2, 2), (2, 2)), x)
+    for ours, theirs in zip(value_and_slopes(max_pool, x), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_array_equal(jax.jit(max_pool)(x), expected[0])
+
+
+def test_batch_norm_gradient_equals_automatic_differentiation():
+    def ours(x, scale, bias):
+        layer = BatchNorm(3)
+        layer.scale[...], layer.bias[...] = scale, bias
+        return layer(x, training=True)
+
+    def plain(x, scale, bias):
+        return (x - x.mean((0, 1, 2))) / jnp.sqrt(x.var((0, 1, 2)) + 1e-5) * scale + bias
+
+    inputs = 3 * normal(4, 5, 5, 3) + 2, normal(3, seed=2), normal(3, seed=3)
+    for a, b in zip(value_and_slopes(ours, *inputs), value_and_slopes(plain, *inputs), strict=True):
+        np.testing.assert_allclose(a, b, atol=2e-5)
+
+
+def test_batch_norm_predicts_as_it_trained_after_one_step():
+    layer, x = BatchNorm(3), 3 * normal(20, 3) + 2
+    trained = layer(x, training=True)
+    np.testing.assert_allclose(layer(x, training=False), trained, atol=1e-5)
+
+
+def test_sampling_equals_scipy_inside_and_outside_the_image():
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, (9, 9), np.uint8)
+    where = rng.uniform(-3, 12, (2, 20, 20)).astype(np.float32)
+    expected = ndimage.map_coordinates(pixels.astype(float), where, order=1, mode="nearest")
+    np.testing.assert_allclose(jax.jit(_sample)(pixels, *where), expected, atol=1e-3)
+
+
+def test_flipping_mirrors_about_half_of_the_images_and_leaves_the_rest():
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 6, 6), np.uint8)
+    changed = np.asarray(augment(Augmentation(flip=True), pixels, jax.random.key(0)))
+    same, mirrored = ((changed == x).all((1, 2)) for x in (pixels, pixels[..., ::-1]))
+    assert (same != mirrored).all()
+    assert 20 <= mirrored.sum() <= 40
+
+
+def test_rotation_moves_a_dot_along_its_circle_within_the_limit():
+    pixels = np.zeros((40, 33, 33), np.uint8)
+    pixels[:, 15:18, 27:30] = 255
+    changed = np.asarray(augment(Augmentation(rotation=20), pixels, jax.random.key(0)))
+    y, x = (np.array([ndimage.center_of_mass(image) for image in changed]) - 16).T
+    np.testing.assert_allclose(np.hypot(y, x), 12, atol=0.1)
+    angles = np.degrees(np.arctan2(y, x))
+    assert -20.2 < angles.min() < -12 and 12 < angles.max() < 20.2
