@@ -43,7 +43,7 @@ def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathL
 
 def read_csv(path: str | os.PathLike[str], *, numeric: Iterable[str] = ()) -> pd.DataFrame:
     """Read back what `write_csv` wrote. All but the ``numeric`` columns are text, like ``007``."""
-    (_, header), *rows = _csv_rows(Path(path), ",")
+    (_, header), *rows = _csv_rows(Path(path), lambda lines: ",")
     frame = pd.DataFrame([cells for _, cells in rows], columns=header, dtype=str)
     return frame.assign(**{name: pd.to_numeric(frame[name]) for name in numeric})
 
@@ -69,7 +69,11 @@ def open_table(path: str | os.PathLike[str], is_name: Callable[[str], bool]) -> 
         raise ValueError(f"{path} is in a format that cannot be read: save it as .xlsx or CSV")
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     candidates = []
-    for sheet in _sheets(path) if is_workbook else [_csv_rows(path)]:
+    for sheet in (
+        _sheets(path)
+        if is_workbook
+        else [_csv_rows(path, lambda lines: _separator(lines, is_name))]
+    ):
         rows = (row for row in sheet if any(map(str.strip, row[1])))
         head = list(islice(rows, _HEAD))
         widths = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
@@ -107,14 +111,13 @@ def _fitted(rows: Iterable[Row], header: list[str], path: Path) -> Iterator[Row]
             yield number, cells[:width] + [""] * (width - len(cells))
 
 
-def _csv_rows(path: Path, separator: str | None = None) -> Iterator[Row]:
+def _csv_rows(path: Path, separator: Callable[[list[str]], str]) -> Iterator[Row]:
     number = 0
     with path.open(encoding="utf-8-sig", newline="") as file:
         try:
             head = list(islice(file, _HEAD))
-            separator = separator or _separator(head)
             reader = csv.reader(
-                chain(head, file, ['""']), delimiter=separator, skipinitialspace=True
+                chain(head, file, ['""']), delimiter=separator(head), skipinitialspace=True
             )
             # The line added at the end is a row of its own unless an open quote swallows it.
             cells = next(reader)
@@ -130,15 +133,17 @@ def _csv_rows(path: Path, separator: str | None = None) -> Iterator[Row]:
             raise ValueError(f"{path} is cut off or damaged at row {number + 1}: {error}") from None
 
 
-def _separator(lines: list[str]) -> str:
-    """The separator that cuts the most lines into equally many cells. Commas may be decimal."""
+def _separator(lines: list[str], is_name: Callable[[str], bool]) -> str:
+    """The one that reveals the most column names, and then the most lines of equal width."""
 
-    def agreement(separator: str) -> int:
-        widths = Counter(len(re.sub(r'"[^"]*"', "", line).split(separator)) for line in lines)
-        return max((count for width, count in widths.items() if width > 1), default=0)
+    def merit(separator: str) -> tuple[int, int, bool]:
+        rows = [line.split(separator) for line in lines]
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        names = max((sum(map(is_name, set(cells))) for cells in rows), default=0)
+        # Commas may be decimal marks, so they win a tie only where nothing else is there.
+        return names, max(widths.values(), default=0), bool(widths) != (separator == ",")
 
-    best = max("\t;|,", key=agreement)
-    return best if agreement(best) > 1 else ","
+    return max(",;\t|", key=merit)
 
 
 def _sheets(path: Path) -> list[Iterator[Row]]:

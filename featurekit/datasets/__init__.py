@@ -1,6 +1,7 @@
 """Reading slices, collections of them and feature tables."""
 
 from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._duplicates import near_duplicates
 from featurekit.datasets._feature_read import read_features
 from featurekit.datasets._feature_table import FeatureBlock, FeatureTable
 from featurekit.datasets._feature_write import write_features
@@ -19,6 +20,7 @@ __all__ = [
     "infer_groups",
     "load_images",
     "make_phantoms",
+    "near_duplicates",
     "read_features",
     "read_image",
     "write_features",

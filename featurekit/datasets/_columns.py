@@ -32,6 +32,7 @@ _ROLES = {
     for rank, name in enumerate(names.split())
     for plural in ("", "es" if name.endswith("s") else "s")
 }
+_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!")
 SPLITS = {
     name: names[0]
     for names in (
@@ -112,6 +113,8 @@ def faults(
         if (cells == "").any():
             lines.append(f"the {role} is empty in {_rows(rows[cells == ''])}")
         if spelling and role in ("label", "group", "fold"):
+            if (errors := np.isin(cells, _SPREADSHEET_ERRORS)).any():
+                lines.append(f"the {role} is {cells[errors][0]} in {_rows(rows[errors])}")
             for names in lookalikes(cells):
                 spellings = [f"{name!r} ({_rows(rows[cells == name], 5)})" for name in names]
                 lines.append(f"one {role} is spelled in several ways: {', '.join(spellings)}")
@@ -128,11 +131,11 @@ def faults(
 
 
 def lookalikes(names: np.ndarray) -> list[list[str]]:
-    """Sets of names that differ only by case, spaces or a final ``.0``."""
+    """Sets of names that differ only by case, spaces, or a final ``.`` or ``.0``."""
     spellings = defaultdict(list)
     for name in np.unique(names).tolist():
-        key = re.sub(r"\s", "", unicodedata.normalize("NFKC", name)).casefold()
-        spellings[re.sub(r"^(\d+)\.0$", r"\1", key)].append(name)
+        key = re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+        spellings[re.sub(r"(?<=.)\.0?$", "", key)].append(name)
     return [names for names in spellings.values() if len(names) > 1]
 
 

@@ -129,6 +129,8 @@ class Dicom:
         slope, intercept = float(slope or 1), float(intercept)
         unit = self._value("RescaleType", frame)
         is_ct = self.header.modality in ("CT", "OT", "SC", "")
+        if data.BitsStored <= 8 and max(intercept, 255 * slope + intercept) < 0:
+            return None  # Left over from the scan that was captured: it could not hold tissue.
         if (slope, intercept) != (1, 0):
             return (slope, intercept) if is_ct or unit == "HU" else None
         # Captures carry this rescale as a formality. Without a sign it could not hold air.

@@ -76,7 +76,7 @@ def read_features(
     # A label under a name that we do not know would pass for a feature.
     if table.labels is None and not all(file.is_ours for file in files):
         raise ValueError(
-            f"found no label column in {listing(f.path for f in files)}: name it with --label "
+            f"found no column of labels in {listing(f.path for f in files)}: name it with --label "
             f"(label= in Python). The columns are: {listing(headers, 20)}"
         )
     return table
@@ -89,7 +89,7 @@ def _read(path: Path, named: dict[str, str]) -> FeatureFile:
         return plain(name) in wanted or role_of(name) is not None
 
     def is_about(name: str) -> bool:
-        if ":" in name.removeprefix("Unnamed:"):  # As in every feature of ours.
+        if ":" in name.removeprefix("Unnamed:").rstrip(": "):  # As in every feature of ours.
             return plain(name) in wanted
         return bool(
             has_role(name) or _BOOKKEEPING.fullmatch(plain(name)) or _ID.search(name.strip())

@@ -9,6 +9,7 @@ Window = tuple[float, float]
 LUNG_WINDOW: Window = (-600, 1500)
 
 _OFFSETS = (0, 1024, 32768)  # What exporters add to Hounsfield units.
+_LIKE_CT = 0.005  # The least share of air, and of soft tissue, in a slice.
 _FULL_SCALES = (1, 255, 4095, 65535)
 
 
@@ -58,7 +59,7 @@ def guess_window(values: np.ndarray, window: Window) -> Window:
         if not (sample % 257).any():
             return 32767.5, 65535
     likeness, offset = max((_likeness_to_ct(sample - offset), offset) for offset in _OFFSETS)
-    if likeness >= 0.005:
+    if likeness >= _LIKE_CT:
         return window[0] + offset, window[1]
     # The extremes may be padding, or a few hot pixels.
     inner = sample[(sample > least) & (sample < most)]
@@ -67,8 +68,17 @@ def guess_window(values: np.ndarray, window: Window) -> Window:
         if least >= 0 and most <= full and high - low >= full / 4:
             return full / 2, full
     if high == low:
-        low, high = least, max(most, least + 1e-30)
-    return (low + high) / 2, high - low
+        low, high = least, most
+    return (low + high) / 2, (high - low) or 1
+
+
+def restore_sign(values: np.ndarray) -> np.ndarray:
+    """Undo a cast of Hounsfield units to uint16, which PNG invites: it puts air at 64536."""
+    if values.dtype == np.uint16 and values.max() > 64000 and (values % 257).any():
+        signed = values.astype(np.int16)
+        if _likeness_to_ct(signed) >= _LIKE_CT:
+            return signed
+    return values
 
 
 def _likeness_to_ct(hu: np.ndarray) -> float:

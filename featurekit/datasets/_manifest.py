@@ -23,6 +23,9 @@ def read_manifest(
 ) -> list[Entry]:
     """Check every row, report all faults together, and only then open the files."""
     columns, rows = _columns(manifest, labelled)
+    if not labelled and "" in columns.get("label", ()):
+        logger.warning("Reading %s without labels: some rows have none", manifest)
+        del columns["label"]
     if "label" in columns:
         columns["label"] = map_classes(columns["label"], class_map)
     files = {

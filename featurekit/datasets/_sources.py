@@ -46,18 +46,21 @@ class Finder:
 
     bad: dict[str, str] = field(default_factory=dict)
     _passed: Counter[str] = field(default_factory=Counter)
+    _headers: dict[Path, Header] = field(default_factory=dict)
 
     def file(self, path: Path, *, in_folder: bool = False) -> list[Entry]:
         """The file's entry, or none."""
         try:
             with reading(path):
-                header = open_image(path).header
+                # A manifest may name a volume once for each of its slices.
+                header = self._headers.get(path) or open_image(path).header
         except (Unreadable, OSError) as error:
             if in_folder and isinstance(error.__cause__, NotASlice):
                 self._passed[path.suffix.lower() or "no extension"] += 1
             else:
                 self.reject(path, error)
             return []
+        self._headers[path] = header
         if in_folder and header.is_scout:
             self._passed["scout views"] += 1
             return []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -144,8 +144,8 @@ def _check(
         )
     if _are_patients(labels):
         logger.warning("The folders %s are taken as classes, not as patients", listing(names, 3))
-    shared = [g for g in np.unique(groups).tolist() if g and len(set(labels[groups == g])) > 1]
-    if shared:
+    classes = Counter(group for group, _ in set(zip(groups, labels, strict=True)) if group)
+    if shared := sorted(group for group, count in classes.items() if count > 1):
         logger.warning(
             "Folders of one name under several classes are taken as one patient: %s",
             listing(shared, 5),
