@@ -36,8 +36,9 @@ class Audit:
     classes : dict
         For each class, its ``slices``, ``distinct`` pictures, ``groups`` and ``no_lungs``.
     shortcuts : dict
-        For ``size``, ``format`` and ``intensity``, the ``balanced_accuracy`` that it reaches alone
-        on unseen groups, its ``chance`` level, the ``limit`` for a warning, and each ``recall``.
+        For ``size``, ``format``, ``intensity`` (the mean) and ``window`` (the 5th and 95th
+        percentiles), the ``balanced_accuracy`` that it reaches alone on unseen groups, its
+        ``chance`` level, the ``best_class`` it picks out, and whether it is ``beyond_chance``.
     findings : list of Finding
         Warnings first.
     """
@@ -137,10 +138,12 @@ def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
                 "groups": len(np.unique(groups[rows])),
                 "no_lungs": int(np.sum(~survey.found[rows])),
             }
+        levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in prints.records["pixels"]]
         traits = {
             "size": survey.shapes,
             "format": np.unique(survey.formats, return_inverse=True)[1][:, None],
             "intensity": prints.records["mean"][prints.index, None],
+            "window": np.array(levels)[prints.index],
         }
         units = _join(groups, copies)
         scores = {k: shortcut_score(trait, data.labels, units) for k, trait in traits.items()}

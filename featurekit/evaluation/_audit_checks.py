@@ -41,8 +41,9 @@ class Survey:
     found: np.ndarray
 
     def name(self, row: int) -> str:
-        """The file and its folder, with the slice's number if the file is a volume."""
-        name = "/".join(PurePath(self.data.paths[row]).parts[-2:]) or f"row {row}"
+        """The file and its folders, with the slice's number if the file is a volume."""
+        depth = 2 if self.data.splits is None else 3
+        name = "/".join(PurePath(self.data.paths[row]).parts[-depth:]) or f"row {row}"
         number = self.data.slice_numbers[row]
         return f"'{name}'" + (f" slice {number}" if number else "")
 
@@ -191,7 +192,8 @@ def _shortcuts(
     for trait, noun, values, advice in (
         ("size", "Image size", sizes, "The classes may come from different sources."),
         ("format", "File format", formats, "The classes may come from different sources."),
-        ("intensity", "Mean intensity", None, "The classes may differ in display window."),
+        ("intensity", "Mean intensity", None, "The classes may differ in scanner or window."),
+        ("window", "The range of grey levels", None, "The classes may differ in display window."),
     ):
         sentences, rows = [], np.zeros(len(labels), bool)
         if values is not None:
@@ -204,14 +206,13 @@ def _shortcuts(
                     f"the {odd.sum():,} slices that are not {usual} are '{name}'."
                 )
         score = scores.get(trait)
-        # With very few groups the limit passes 1, and even a perfect score proves nothing.
-        if score and score["balanced_accuracy"] > score["limit"]:
-            name = max(score["recall"], key=score["recall"].get)
+        if score and score["beyond_chance"]:
+            name = score["best_class"]
             rows = rows if rows.any() else labels.astype(str) == name
             sentences.append(
                 f"{noun} alone predicts the class with a balanced accuracy of "
-                f"{score['balanced_accuracy']:.0%}, where chance is {score['chance']:.0%}, "
-                f"and finds {score['recall'][name]:.0%} of '{name}'."
+                f"{score['balanced_accuracy']:.0%}, where chance is {score['chance']:.0%}. It picks "
+                f"out {score['recall']:.0%} of '{name}' and {score['false_alarms']:.0%} of the rest."
             )
         if sentences:
             message = " ".join([*sentences, advice])

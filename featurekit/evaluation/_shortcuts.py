@@ -15,30 +15,40 @@ def shortcut_score(
 ) -> dict[str, Any] | None:
     """Predict ``labels`` from ``traits`` (n, k) with a small tree, on groups that it has not seen.
 
-    Returns the ``balanced_accuracy``, its ``chance`` level, the ``limit`` that chance rarely
-    passes, and each class's ``recall``. None if there are too few classes or groups to tell.
+    Returns the ``balanced_accuracy`` and its ``chance`` level; the ``best_class``, with its
+    ``recall`` and the ``false_alarms`` among other slices; and whether either is ``beyond_chance``.
+    None if there are too few classes or groups to tell.
     """
-    classes = np.unique(labels)
-    per_class = np.array([len(np.unique(groups[labels == name])) for name in classes])
-    if len(classes) < 2 or per_class.max() < 2:
+    classes, y = np.unique(labels, return_inverse=True)
+    members = y == np.arange(len(classes))[:, None]
+    sizes = np.array([len(np.unique(groups[rows])) for rows in members])
+    if len(classes) < 2 or sizes.max() < 2:
         return None
+    predicted = np.zeros_like(y)
     if np.ptp(traits, axis=0).any():
         tree = DecisionTreeClassifier(
             max_leaf_nodes=8, min_weight_fraction_leaf=0.02, class_weight="balanced", random_state=0
         )
         folds = GroupKFold(min(5, len(np.unique(groups))))
-        right = cross_val_predict(tree, traits, labels, groups=groups, cv=folds) == labels
-        recall = np.array([right[labels == name].mean() for name in classes])
-    else:
-        recall = np.full(len(classes), 1 / len(classes))
-    # A guess is right or wrong for a whole group at a time, so the error counts groups.
+        predicted = cross_val_predict(tree, traits, y, groups=groups, cv=folds)
+    recall = np.array([np.mean(predicted[rows] == k) for k, rows in enumerate(members)])
+    alarms = np.array([np.mean(predicted[~rows] == k) for k, rows in enumerate(members)])
+    best = np.argmax(recall - alarms)
+
+    # A guess is right or wrong for a whole group at a time, so standard errors count groups.
     chance = 1 / len(classes)
-    error = np.sqrt(np.sum(chance * (1 - chance) / per_class)) / len(classes)
+    variance = chance * (1 - chance)
+    overall_error = np.sqrt(np.sum(variance / sizes)) / len(classes)
+    best_error = np.sqrt(variance / sizes[best] + variance / (sizes.sum() - sizes[best]))
+    overall = recall.mean() - chance > max(0.1, 3.5 * overall_error)
+    one_class = recall[best] - alarms[best] > max(0.3, 4 * best_error)
     return {
         "balanced_accuracy": float(recall.mean()),
         "chance": chance,
-        "limit": float(chance + max(0.1, 3.5 * error)),
-        "recall": dict(zip(map(str, classes), recall.tolist(), strict=True)),
+        "best_class": str(classes[best]),
+        "recall": float(recall[best]),
+        "false_alarms": float(alarms[best]),
+        "beyond_chance": bool(overall or one_class),
     }
 
 

@@ -88,7 +88,7 @@ def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSeg
             isomax=220,
             surface_count=6,
             opacity=0.7,
-            opacityscale=[[0, 0.12], [0.4, 0.15], [0.7, 0.7], [1, 1]],
+            opacityscale=[[0, 0.55], [0.1, 0.55], [0.2, 0.2], [0.4, 0.2], [0.7, 0.7], [1, 1]],
             colorscale=[[0, "#7fb8e6"], [0.4, "#7fb8e6"], [0.65, "#f5a623"], [1, "#c81e1e"]],
             colorbar={"title": "grey level", "len": 0.6},
             caps={"x_show": False, "y_show": False, "z_show": False},
@@ -110,7 +110,9 @@ def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSeg
         },
     )
     with atomic_path(path) as partial:
-        figure.write_html(partial, include_plotlyjs=True, config={"displaylogo": False})
+        figure.write_html(
+            partial, include_plotlyjs=True, default_height="96vh", config={"displaylogo": False}
+        )
 
 
 def _lung_volume(data: Dataset, segmenter: LungSegmenter) -> tuple[np.ndarray, list[np.ndarray]]:
