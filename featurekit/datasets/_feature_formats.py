@@ -152,7 +152,8 @@ def _parquet(path: Path, is_about: IsAbout) -> Contents:
     text = (table.schema.metadata or {}).get(DESCRIPTION.encode())
     description = None if text is None else _description(text, path)
     rows, numbers = np.arange(len(table)) + 1, _Numbers(path)
-    about, names, columns = [], [], []
+    about, columns = [], []
+    names: list[str] = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if is_about(name):
             about.append((name, _text(column.to_pylist())))

@@ -69,7 +69,7 @@ def fuse(files: list[FeatureFile], named: Mapping[str, str]) -> FeatureTable:
         digests=column("digest"),
         folds=column("fold"),
         splits=column("split"),
-        settings={"files": {f.path.name: f.settings for f in files}}
+        settings={"files": {str(f.path): f.settings for f in files}}
         if files[1:]
         else first.settings,
     )

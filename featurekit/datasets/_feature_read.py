@@ -229,7 +229,7 @@ def _bad_cells(blocks: list[FeatureBlock], contents: Contents) -> Iterator[str]:
     for block in blocks:
         bad = ~np.isfinite(block.values)
         bad = bad.any(axis=0) if block.label_trained else bad
-        for at in np.flatnonzero(bad.any(axis=0)):
+        for at in np.flatnonzero(bad.any(axis=0)).tolist():
             column, rows = block.columns[at], contents.rows[bad[:, at]]
             what = "infinite" if np.isinf(block.values[..., at]).any() else "empty or NaN"
             what = f"text, such as {texts[column][1]!r}" if column in texts else what

@@ -49,7 +49,7 @@ class FeatureTable:
         Hashes of the pixels, so that exact duplicates can share a fold.
     folds, splits : ndarray of str, or None
     settings : dict
-        What made the features, as JSON values. For fused files, ``{"files": {name: settings}}``.
+        What made the features, as JSON values. For fused files, ``{"files": {path: settings}}``.
     """
 
     blocks: list[FeatureBlock]

@@ -98,4 +98,4 @@ def luminance(rgb: np.ndarray) -> np.ndarray:
 def to_mask(values: np.ndarray) -> np.ndarray:
     """255 where any channel is neither 0 nor NaN."""
     inside = np.atleast_3d(np.abs(values) > 0)[..., :3].any(axis=2)
-    return inside.astype(np.uint8, "C") * np.uint8(255)
+    return np.multiply(inside, 255, dtype=np.uint8, order="C")

@@ -34,10 +34,10 @@ def arrange_series(entries: list[Entry], every: int) -> list[Entry]:
             positions = np.unique([entry.header.position for entry in members])
             gaps = np.diff(positions[np.isfinite(positions)])
             for at, entry in enumerate(members):
-                between, *within = entry.header.spacing
+                between, rows, columns = entry.header.spacing
                 between = np.median(gaps) if gaps.size else between * every
                 members[at] = replace(
-                    entry, header=replace(entry.header, spacing=(between, *within))
+                    entry, header=replace(entry.header, spacing=(between, rows, columns))
                 )
         arranged += members
     return arranged

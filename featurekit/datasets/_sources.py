@@ -107,7 +107,7 @@ def _natural(name: str) -> tuple[list[str | int], str]:
 def map_classes(labels: np.ndarray, class_map: Mapping[str, str]) -> np.ndarray:
     """Rename each class by its own entry in the map, or else by the first glob that it matches."""
     names = np.unique(labels[labels != ""]).tolist()
-    new = {}
+    new: dict[str, str] = {}
     for old, name in class_map.items():
         if not str(name).strip():
             raise ValueError(f"the class {old!r} is mapped to an empty name: give it a new one")
