@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import numpy as np
 from flax import nnx
@@ -19,8 +21,8 @@ class FoldedConv(nnx.Module):
         self.pointwise = kernel.shape[:2] == (1, 1)
         self.kernel = nnx.Param(kernel[0, 0] if self.pointwise else kernel)
         self.bias = nnx.Param((shift - mean * gain).astype(conv.dtype))
-        self.stride = conv.strides
-        self.padding = conv.padding
+        self.stride: Any = conv.strides
+        self.padding: Any = conv.padding
 
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel, stride = self.kernel[...], self.stride

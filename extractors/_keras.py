@@ -108,7 +108,7 @@ class KerasExtractor(NetworkExtractor):
             )
         elif isinstance(self.model, keras.Model):  # It may have been trained since the last call.
             return KerasNetwork(self.model, *options)
-        elif isinstance(self.model, str | os.PathLike) and Path(self.model).suffix == ".keras":
+        elif isinstance(self.model, str | os.PathLike) and str(self.model).endswith(".keras"):
             path = Path(self.model).expanduser()
             model = _saved_model(path, _weights.file_digest(path))
         else:
