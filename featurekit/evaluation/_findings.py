@@ -11,6 +11,7 @@ _GROUPS = {
     "dicom": "groups given by the DICOM headers",
     "volume": "groups, one for each volume",
     "phantom": "synthetic patients",
+    "table": "groups given by the table",
     "rows": "groups of identical rows",
 }
 
