@@ -38,8 +38,8 @@ class Explanation:
         that strengthens it. The largest magnitude is 1, unless nothing moved the decision.
     label : the model's answer for the slice
     lung_share : float
-        The share of all heat, of either sign, that lies in the lungs or on a mass at their edge.
-        NaN with no lungs or no heat.
+        The share of all heat, of either sign, that lies in the lungs. Dents in their outline count
+        as lung, since a mass on the wall or the hilum shows as one. NaN with no lungs or no heat.
     """
 
     heat: np.ndarray
@@ -53,7 +53,8 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     Each cell of a 4×4 grid in turn is wiped to the plain grey of lung, body or air, and the cells
     that matter most are quartered, twice. The change in the margin is shared among the pixels that
     the wiping changed. A slice costs at most 60 more passes through the whole model, and a
-    segmenter in it keeps the region that it found in the intact slice.
+    segmenter in it keeps the region that it found in the intact slice. So the map cannot show what
+    a model reads from that region's outline.
 
     Examples
     --------

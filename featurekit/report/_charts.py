@@ -47,7 +47,7 @@ def roc_chart(lines: pd.DataFrame, result: dict[str, Any]) -> Chart | None:
             false, true, _ = roc_curve(part["label"].astype(str) == name, part[f"score_{name}"])
             axes.plot(false, true, color=colour, linewidth=1.5)
         legend.append((colour, f"{name}, AUC {figures['auc']:.3f}"))
-    caption = "Each class against the rest, by slice"
+    caption = "Each class against the rest"
     caption += ", with a curve for each repeat." if lines["repeat"].nunique() > 1 else "."
     return Chart("ROC curves", _svg(axes), legend, caption) if legend else None
 
@@ -70,7 +70,7 @@ def calibration_chart(lines: pd.DataFrame, result: dict[str, Any]) -> Chart:
         legend.append((colour, name))
     caption = (
         f"{result['model']}, log loss {result['log_loss']:.3f}. True probabilities lie on the "
-        "diagonal. Larger dots hold more slices."
+        "diagonal. Larger dots hold more predictions."
     )
     return Chart("Calibration", _svg(axes), legend, caption)
 
@@ -113,11 +113,11 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
     """Write a PNG of every model but the controls: accuracy, AUC, recall and log loss."""
     results = [r for r in evaluation.summary["results"] if not r["model"].startswith("control/")]
     figure = Figure((11, 1.4 + 0.36 * len(results)), layout="constrained")
-    panels = figure.subplots(1, len(_COMPARED), sharey=True)
+    panels = figure.subplots(1, len(_COMPARED), sharey=True, gridspec_kw={"wspace": 0.08})
     for axes, (metric, title) in zip(panels, _COMPARED.items(), strict=True):
         _style(axes)
         axes.grid(False, axis="y")
-        axes.set_title(title, loc="left", fontweight="bold", color=_INK)
+        axes.set_title(title, loc="left", fontweight="bold", fontsize=11, color=_INK)
         for row, result in enumerate(results):
             value, interval = result[metric], result["intervals"].get(metric)
             if pd.isna(value):

@@ -18,6 +18,12 @@ _RULES = {
     "mean": "the features above the mean score",
     "loop": "features by repeating the mean rule against an inner cross-validation",
 }
+_DETAILS = {
+    "layer": "layer “{}”",
+    "weights": "weights “{}”",
+    "epochs": "epochs: up to {}",
+    "learning_rate": "learning rate {}",
+}
 
 
 def methods(evaluation: Evaluation) -> str:
@@ -31,6 +37,8 @@ def methods(evaluation: Evaluation) -> str:
         *_models(evaluation, names),
         *_augmentation(summary),
     ]
+    if (settings.get("every") or 1) > 1:
+        text.append(f"One slice in {settings['every']} of each series or volume was used.")
     if settings["nested"]:
         text.append(
             "In each fold, an inner cross-validation of the training rows chose among these "
@@ -122,10 +130,19 @@ def _phrase(part: Any) -> str:
             return f"{score} entropy selection of {_RULES[rule].format(**part)}"
         case {"class": "KernelSVM", "kernel": kernel}:
             return f"a {kernel.replace('_gaussian', ' Gaussian')} SVM ({_svm(part)})"
+        case {"class": "NoduleExtractor", "threshold": level, "vessel_filter": vessels}:
+            kept = f"keeping grey levels of {level:g} and above inside the lungs"
+            return f"{kept} (vessel filter: {vessels or 'none'})"
+        case {"class": "NetworkClassifier", "extractor": extractor}:
+            return f"a classifier on {_phrase(extractor)}"
         case {"class": kind}:
-            inner = [v for v in part.values() if isinstance(v, dict) and "class" in v]
-            shown = [f"{k} {part[k]}" for k in ("layer", "weights", "epochs") if part.get(k)]
+            shown = [
+                words.format(part[k]) for k, words in _DETAILS.items() if part.get(k) is not None
+            ]
             name = kind.removesuffix("Extractor") + (f" ({', '.join(shown)})" if shown else "")
+            inner = [
+                value for value in part.values() if isinstance(value, dict) and "class" in value
+            ]
             return name + (f" with {_listed(map(_phrase, inner))}" if inner else "")
     return str(part)
 

@@ -34,7 +34,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         for row, line in _tables.worst_mistakes(lines, classes).iterrows()
     ]
     models = [r for r in summary["results"] if not r["model"].startswith("control/")]
-    page = _template().render(
+    return _template().render(
         summary=summary,
         unit="slice" if evaluation.data else "row",
         headline=headline,
@@ -55,8 +55,6 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         methods=methods(evaluation),
         settings=json.dumps(summary["settings"], indent=2, ensure_ascii=False, default=str),
     )
-    # A file name that is not valid Unicode must not make the page impossible to save.
-    return page.encode(errors="replace").decode()
 
 
 def _lines(evaluation: Evaluation, model: str) -> pd.DataFrame:

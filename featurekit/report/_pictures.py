@@ -16,17 +16,17 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from featurekit.datasets import as_images
-from featurekit.evaluation import Evaluation
-from featurekit.evaluation._explain import Explanation, explain
+from featurekit.evaluation import Evaluation, Explanation, explain
 from featurekit.files import atomic_path
+from featurekit.report._segmentation import overlay
 
 log = logging.getLogger("featurekit")
-_FOR, _AGAINST, _OUTLINE = (255, 70, 0), (0, 150, 255), (255, 200, 0)
+_FOR, _AGAINST = (255, 70, 0), (0, 150, 255)
 
 
 def heat_overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """The slice as (h, w, 3) RGB: red where the heat is positive, blue where it is negative."""
-    opacity = 0.85 * np.abs(heat)[..., None] ** 0.75
+    opacity = 0.85 * np.abs(heat)[..., None]
     colour = np.where(heat[..., None] > 0, _FOR, _AGAINST)
     return np.rint(0.8 * pixels[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8)
 
@@ -55,8 +55,8 @@ def write_explanations(
         picture.paste(Image.fromarray(pair))
         words = f"{found.label}: red speaks for this answer, blue against. {_share(found)}"
         ImageDraw.Draw(picture).text((10, len(pair) + 8), words, "white", font_size=17)
-        stem = re.sub(r"[^\w-]+", "_", Path(str(name)).stem)[:50]
-        paths.append(Path(out) / f"{row:0{max(4, len(str(len(images))))}}-{stem}.png")
+        stem = re.sub(r"[^\w-]+", "_", Path(str(name)).stem).strip("_")[:50]
+        paths.append(Path(out) / f"{row:05d}-{stem}.png")
         with atomic_path(paths[-1]) as partial:
             picture.save(partial)
     return paths
@@ -77,10 +77,7 @@ def segmentations(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str,
     cards = []
     for row, line in _spread(lines, 6).iterrows():
         region = segmenter.regions(data.images[[row]])[0]
-        picture = _resized(np.dstack([data.images[row]] * 3), 320)
-        inside = (_resized(region, 320) > 127).astype(np.uint8)
-        outlines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(picture, outlines, -1, _OUTLINE, 2, cv2.LINE_AA)
+        picture = overlay(_resized(data.images[row], 320), _resized(region, 320) > 127)
         note = "" if region.any() else "No lungs found: kept whole."
         cards.append({**line, "source": picture_source(picture), "note": note})
     return cards
