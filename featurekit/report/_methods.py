@@ -56,7 +56,7 @@ def methods(evaluation: Evaluation) -> str:
         (
             f"Sensitivity and specificity are those of {settings['positive']}. "
             if settings["positive"]
-            else "Sensitivity, specificity and AUC are means over the classes, each against the rest. "
+            else "Sensitivity, specificity and AUC are means of each class against the rest. "
         )
         + f"The 95% intervals come from {N_RESAMPLES:,} bootstrap resamples of whole groups within "
         "classes, widened for the number of groups."
