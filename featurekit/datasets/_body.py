@@ -36,6 +36,6 @@ def body_hull(tissue: np.ndarray) -> np.ndarray:
     hull = np.zeros_like(tissue)
     if outlines:
         areas = np.array([cv2.contourArea(outline) for outline in outlines])
-        large = [outlines[row] for row in np.flatnonzero(areas >= 0.2 * areas.max())]
+        large = [outlines[row] for row in np.flatnonzero(areas >= 0.2 * areas.max()).tolist()]
         cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(large)), (1,))
     return hull

@@ -211,8 +211,9 @@ def _shortcuts(
             rows = rows if rows.any() else labels.astype(str) == name
             sentences.append(
                 f"{noun} alone predicts the class with a balanced accuracy of "
-                f"{score['balanced_accuracy']:.0%}, where chance is {score['chance']:.0%}. It picks "
-                f"out {score['recall']:.0%} of '{name}' and {score['false_alarms']:.0%} of the rest."
+                f"{score['balanced_accuracy']:.0%}, where chance is {score['chance']:.0%}. "
+                f"It picks out {score['recall']:.0%} of '{name}' and "
+                f"{score['false_alarms']:.0%} of the rest."
             )
         if sentences:
             message = " ".join([*sentences, advice])

@@ -15,9 +15,9 @@ def shortcut_score(
 ) -> dict[str, Any] | None:
     """Predict ``labels`` from ``traits`` (n, k) with a small tree, on groups that it has not seen.
 
-    Returns the ``balanced_accuracy`` and its ``chance`` level; the ``best_class``, with its
-    ``recall`` and the ``false_alarms`` among other slices; and whether either is ``beyond_chance``.
-    None if there are too few classes or groups to tell.
+    Returns the ``balanced_accuracy`` with its ``chance`` level and the ``limit`` that chance
+    rarely passes; the ``best_class``, with its ``recall`` and the ``false_alarms`` among other
+    slices; and whether either is ``beyond_chance``. None with too few classes or groups.
     """
     classes, y = np.unique(labels, return_inverse=True)
     members = y == np.arange(len(classes))[:, None]
@@ -40,15 +40,16 @@ def shortcut_score(
     variance = chance * (1 - chance)
     overall_error = np.sqrt(np.sum(variance / sizes)) / len(classes)
     best_error = np.sqrt(variance / sizes[best] + variance / (sizes.sum() - sizes[best]))
-    overall = recall.mean() - chance > max(0.1, 3.5 * overall_error)
+    limit = chance + max(0.1, 3.5 * overall_error)
     one_class = recall[best] - alarms[best] > max(0.3, 4 * best_error)
     return {
         "balanced_accuracy": float(recall.mean()),
         "chance": chance,
+        "limit": float(limit),
         "best_class": str(classes[best]),
         "recall": float(recall[best]),
         "false_alarms": float(alarms[best]),
-        "beyond_chance": bool(overall or one_class),
+        "beyond_chance": bool(recall.mean() > limit or one_class),
     }
 
 

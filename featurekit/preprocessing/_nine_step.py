@@ -54,7 +54,7 @@ def largest_regions(mask: np.ndarray, count: int) -> np.ndarray:
     total, regions, stats, _ = cv2.connectedComponentsWithStats(mask, connectivity=8)
     keep = np.zeros(total, np.uint8)
     keep[1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:count]] = 1
-    return keep[regions]
+    return keep[regions.astype(np.intp)]
 
 
 def _margin(crop: float) -> int:
@@ -67,7 +67,8 @@ def _morph(mask: np.ndarray, operation: int, radius: int) -> np.ndarray:
 
 def _off_border(mask: np.ndarray, connectivity: int) -> np.ndarray:
     """The regions that do not touch the border."""
-    total, regions = cv2.connectedComponents(mask, connectivity=connectivity)
+    total, labelled = cv2.connectedComponents(mask, connectivity=connectivity)
+    regions = labelled.astype(np.intp)
     keep = np.ones(total, np.uint8)
     keep[0] = keep[regions[[0, -1]]] = keep[regions[:, [0, -1]]] = 0
     return keep[regions]
