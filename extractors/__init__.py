@@ -1,6 +1,8 @@
 """Images to feature matrices: pretrained networks, networks trained in ``fit``, and texture."""
 
 from featurekit.extractors._base import Extractor
+from featurekit.extractors._dcnn import DCNNExtractor
+from featurekit.extractors._hybrid import HybridExtractor
 from featurekit.extractors._inception_v3 import InceptionV3Extractor
 from featurekit.extractors._keras import KerasExtractor
 from featurekit.extractors._lungcfex24 import LungCFEx24Extractor
@@ -14,6 +16,8 @@ from featurekit.extractors._xception import XceptionExtractor
 BACKBONES: dict[str, type[Extractor]] = {
     "lungcfex24": LungCFEx24Extractor,
     "vgg16": VGG16Extractor,
+    "hybrid": HybridExtractor,
+    "dcnn": DCNNExtractor,
     "resnet50": ResNet50Extractor,
     "inception_v3": InceptionV3Extractor,
     "xception": XceptionExtractor,
@@ -22,7 +26,9 @@ BACKBONES: dict[str, type[Extractor]] = {
 
 __all__ = [
     "BACKBONES",
+    "DCNNExtractor",
     "Extractor",
+    "HybridExtractor",
     "InceptionV3Extractor",
     "KerasExtractor",
     "LungCFEx24Extractor",

@@ -83,7 +83,9 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
         return cache.per_image(images, compute) if len(images) else iter(())
 
     def _for_workers(self) -> Self:
-        return self
+        worker = copy.copy(self)
+        worker.n_jobs = 1  # A shard is not shared out again.
+        return worker
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -123,7 +125,7 @@ class NetworkExtractor(Extractor):
 
     def _for_workers(self) -> Self:
         # A worker with another device must not read "auto" in its own way.
-        settled = copy.copy(self)
+        settled = super()._for_workers()
         settled.precision = _device.resolve_precision(self.precision)
         return settled
 

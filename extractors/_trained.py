@@ -74,7 +74,6 @@ class TrainedExtractor(NetworkExtractor):
     __metadata_request__fit: ClassVar = {"groups": True}
 
     _paper: ClassVar[dict[str, Any]]
-    _augmentation: ClassVar = Augmentation(rotation=15, shift=0.06, zoom=0.1, flip=True)
     _plateau_factor: ClassVar[float] = 0.1
     _weight_decay: ClassVar[float] = 0.0
 
@@ -154,7 +153,7 @@ class TrainedExtractor(NetworkExtractor):
                 self.epochs, self.learning_rate, self.schedule, self._plateau_factor, self.patience
             ),
             batch_size=_device.round_up(self.batch_size),
-            augmentation=self._augmentation if self.augment else None,
+            augmentation=self._augmentation() if self.augment else None,
             weight_decay=self._weight_decay,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
@@ -200,6 +199,10 @@ class TrainedExtractor(NetworkExtractor):
 
     def _initial_arrays(self, n_classes: int, seed: int) -> dict[str, np.ndarray]:
         return _weights.initial_arrays(lambda: self._network(n_classes), seed)
+
+    def _augmentation(self) -> Augmentation | None:
+        """What is drawn afresh for each batch."""
+        return Augmentation(rotation=15, shift=0.06, zoom=0.1, flip=True)
 
     def _variants(self, images: Images) -> list[Images]:
         """The images, and any fixed copies of them to train on."""

@@ -1,0 +1,82 @@
+"""Any extractor as an end-to-end classifier."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from featurekit.extractors import Extractor, TrainedExtractor
+
+
+class NetworkClassifier(ClassifierMixin, BaseEstimator):
+    """Classify images with a network and a softmax head.
+
+    Parameters
+    ----------
+    extractor : extractor
+        A network that trains in ``fit`` answers with its own head. Any other gets a
+        class-weighted softmax regression on its standardised features.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    extractor_ : extractor
+        The fitted clone.
+    head_ : Pipeline or None
+        The softmax regression, where there is one.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> from featurekit.extractors import DCNNExtractor
+    >>> data = make_phantoms(3, 2, size=64)
+    >>> model = NetworkClassifier(DCNNExtractor(epochs=1)).fit(data.images, data.labels)
+    >>> model.predict_proba(data.images).shape
+    (6, 3)
+    """
+
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(self, extractor: Extractor) -> None:
+        self.extractor = extractor
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on ``n`` images and their labels. ``groups``, (n,), lets a network stop early."""
+        if not isinstance(self.extractor, Extractor):
+            raise ValueError(
+                f"extractor must be an extractor, such as DCNNExtractor(), not {self.extractor!r}"
+            )
+        extractor, head = clone(self.extractor), None
+        if isinstance(extractor, TrainedExtractor):
+            self.classes_ = extractor.fit(X, y, groups).classes_
+        else:
+            softmax = LogisticRegression(class_weight="balanced", max_iter=1000)
+            head = make_pipeline(StandardScaler(), softmax).fit(extractor.fit_transform(X), y)
+            self.classes_ = head.classes_
+        self.extractor_, self.head_ = extractor, head
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Class probabilities, (n, classes), in the order of ``classes_``."""
+        check_is_fitted(self)
+        if self.head_ is None:
+            return self.extractor_.predict_proba(X)
+        return self.head_.predict_proba(self.extractor_.transform(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each image, (n,)."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        return tags
