@@ -1,9 +1,8 @@
 """How much each column of a table tells about the class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from math import prod
 from numbers import Integral
 
 import joblib
@@ -14,7 +13,7 @@ from sklearn.utils import check_scalar, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 
 # A thread transposes a strip of this many values, then scores it in blocks that stay in cache.
-_STRIP, _BLOCK = 2**20, 2**15
+_STRIP, _BLOCK = 2**20, 2**16
 
 
 def shannon_gain(X: ArrayLike, y: ArrayLike, *, n_bins: int = 8) -> np.ndarray:
@@ -59,6 +58,7 @@ def _score_columns(score: Callable[..., np.ndarray], X: ArrayLike, y: ArrayLike)
     classes, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(classes) < 2:
         raise ValueError(f"y holds one class, {classes.tolist()[0]!r}: give two or more.")
+    codes = codes.astype(np.min_scalar_type(len(classes)))
     dtype = np.promote_types(table.dtype, np.float32)
     step = max(1, _BLOCK // len(table))
     width = max(_STRIP // len(table), 32)
@@ -66,7 +66,8 @@ def _score_columns(score: Callable[..., np.ndarray], X: ArrayLike, y: ArrayLike)
     def score_strip(start: int) -> np.ndarray:
         strip = np.empty((min(width, table.shape[1] - start), len(table)), dtype)
         for row in range(0, len(table), 256):
-            strip[:, row : row + 256] = table[row : row + 256, start : start + width].T
+            # Without the copy, the rows of a wide table evict each other from the cache.
+            strip[:, row : row + 256] = table[row : row + 256, start : start + width].copy().T
         return np.concatenate(
             [score(strip[i : i + step], codes, sizes) for i in range(0, len(strip), step)]
         )
@@ -85,7 +86,9 @@ def _argsort(columns: np.ndarray) -> np.ndarray:
     width = 8 * columns.itemsize
     bits = columns.view(f"i{columns.itemsize}")
     sign = bits >> (width - 1)
-    keys = ((bits & (2 ** (width - 1) - 1)) ^ sign) - sign  # integers in the floats' order
+    keys = bits & (2 ** (width - 1) - 1)  # with their signs, integers in the floats' order
+    keys ^= sign
+    keys -= sign
     low = [(keys >> shift).astype(np.uint16) for shift in range(0, width - 16, 16)]
     return np.lexsort([*filter(np.any, low), (keys >> (width - 16)).astype(np.int16)])
 
@@ -97,24 +100,29 @@ def _rank(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """
     order = _argsort(columns)
     classes = codes.take(order)
-    offsets = np.arange(0, columns.size, len(codes))[:, None]
-    order += offsets
+    order += np.arange(0, columns.size, len(codes))[:, None]
     values = columns.take(order)
-    is_new = np.ones(values.shape, bool)
-    np.not_equal(values[:, 1:], values[:, :-1], out=is_new[:, 1:])
-    starts = np.flatnonzero(is_new)
-    lengths = np.diff(starts, append=values.size)
-    ranks = np.repeat(2 * starts + lengths, lengths).reshape(values.shape)
-    ranks -= 2 * offsets + 1
-    return ranks, classes
+    # The doubled rank rises by 2 from value to value. In a run of equal values it stays level,
+    # and makes up for that in equal parts on entering the run and on leaving it.
+    tied = np.zeros((len(columns), len(codes) + 1), bool)
+    np.equal(values[:, 1:], values[:, :-1], out=tied[:, 1:-1])
+    rises = np.multiply(~tied, 2, dtype=np.int32)
+    rises[:, 0] = 0
+    first, last = np.flatnonzero(np.diff(tied.ravel())).reshape(-1, 2).T
+    rises.ravel()[first] += last - first
+    rises.ravel()[last + 1] += last - first
+    return rises[:, :-1].cumsum(axis=1, dtype=np.int32), classes
 
 
-def _cells(bins: np.ndarray, classes: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """Flat indices into a table of (column, bin, class)."""
-    cells = bins + np.arange(shape[0])[:, None] * shape[1]
-    cells *= shape[2]
-    cells += classes
-    return cells.ravel()
+def _bin_sums(ranks: np.ndarray, edges: np.ndarray, terms: Iterable[np.ndarray]) -> np.ndarray:
+    """Sum each term over the bins whose ranks start at ``edges``, as (column, bin, term)."""
+    edges = np.ceil(edges).astype(ranks.dtype)
+    starts = np.concatenate([i * len(row) + row.searchsorted(edges) for i, row in enumerate(ranks)])
+    filled = np.diff(starts, append=ranks.size) > 0
+    sums = [np.add.reduceat(term.ravel(), starts[filled], dtype=np.int64) for term in terms]
+    table = np.zeros((len(starts), len(sums)))
+    table[filled] = np.transpose(sums)
+    return table.reshape(len(ranks), len(edges), -1)
 
 
 def _information(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -128,23 +136,20 @@ def _hard_gain(
     columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray, n_bins: int
 ) -> np.ndarray:
     ranks, classes = _rank(columns, codes)
-    shape = len(columns), n_bins, len(sizes)
-    cells = _cells((ranks + 1) * n_bins // (2 * len(codes)), classes, shape)
-    return _information(np.bincount(cells, minlength=prod(shape)).reshape(shape), sizes)
+    edges = np.arange(n_bins) * 2 * len(codes) / n_bins - 1
+    return _information(_bin_sums(ranks, edges, (classes == c for c in range(len(sizes)))), sizes)
 
 
 def _soft_gain(
     columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray, n_bins: int
 ) -> np.ndarray:
     ranks, classes = _rank(columns, codes)
-    shape = len(columns), n_bins, len(sizes)
+    peaks = np.arange(n_bins) * 2 * (len(codes) - 1) / (n_bins - 1)
+    members = [classes == c for c in range(len(sizes))]
     # A row lies between two peaks. It is counted at the lower, then shared with the upper.
-    span = 2 * (len(codes) - 1)
-    ranks *= n_bins - 1
-    cells = _cells(ranks // span, classes, shape)
-    counts = np.bincount(cells, minlength=prod(shape)).reshape(shape)
-    places = np.bincount(cells, ranks.ravel(), prod(shape)).reshape(shape) / span
-    upper = places - counts * np.arange(n_bins)[:, None]
+    counts = _bin_sums(ranks, peaks, members)
+    totals = _bin_sums(ranks, peaks, (member * ranks for member in members))
+    upper = np.clip((totals - counts * peaks[:, None]) / peaks[1], 0, counts)
     return _information(counts - upper + np.roll(upper, 1, axis=1), sizes)
 
 
