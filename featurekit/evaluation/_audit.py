@@ -121,6 +121,7 @@ def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
     survey = Survey(
         data=data,
         groups=groups,
+        group_noun="inferred group" if source == "inferred" else "group",
         pictures=prints.index,
         copies=copies,
         lookalikes=pairs,

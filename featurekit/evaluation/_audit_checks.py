@@ -33,6 +33,7 @@ class Survey:
 
     data: Dataset
     groups: np.ndarray
+    group_noun: str
     pictures: np.ndarray
     copies: np.ndarray
     lookalikes: np.ndarray
@@ -106,7 +107,7 @@ def _splits(survey: Survey) -> Iterator[Finding]:
         if (rows := _spanning(survey.groups, parts)).any():
             message = (
                 f"More than one {what} holds slices of "
-                f"{_count(len(np.unique(survey.groups[rows])), 'group')} "
+                f"{_count(len(np.unique(survey.groups[rows])), survey.group_noun)} "
                 f"({rows.sum():,} slices in all). {advice}"
             )
             yield Finding(f"groups_across_{what}s", "warning", message, _rows(rows))
@@ -147,8 +148,8 @@ def _labels(survey: Survey, labels: np.ndarray) -> Iterator[Finding]:
     if (mixed := _spanning(survey.groups, labels)).any():
         message = (
             f"There is more than one label in {len(np.unique(survey.groups[mixed])):,} of the "
-            f"{survey.groups.max() + 1:,} groups: slices are labelled singly, a label is wrong, "
-            "or a group holds several patients."
+            f"{_count(survey.groups.max() + 1, survey.group_noun)}: slices are labelled singly, "
+            "a label is wrong, or a group holds several patients."
         )
         yield Finding("mixed_groups", "note", message, _rows(mixed))
 
