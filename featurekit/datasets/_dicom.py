@@ -160,7 +160,7 @@ class Dicom:
             meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
         syntax = meta.TransferSyntaxUID
         missing = ValueError(
-            f"decoding {syntax.name} needs a plug-in: pip install 'featurekit[dicom]'"
+            f"decoding {syntax.name} needs a plug-in: pip install 'pylibjpeg[all]'"
         )
         try:
             decoder = get_decoder(syntax)

@@ -281,7 +281,7 @@ def test_a_capture_that_kept_the_rescale_of_its_scan(dicom, reference):
 def test_a_missing_decoder_gets_the_install_command(cases, monkeypatch):
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLosslessSV1), "_available", {})
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLossless), "_available", {})
-    with pytest.raises(ValueError, match=r"pip install 'featurekit\[dicom\]'"):
+    with pytest.raises(ValueError, match="pip install 'pylibjpeg"):
         read_image(cases / "jpeg_lossless.dcm")
 
 

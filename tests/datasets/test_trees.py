@@ -176,7 +176,7 @@ def test_a_failed_fetch_says_what_to_do(monkeypatch):
     with pytest.raises(OSError, match=r"no network.*pass its folder"):
         fetch_iq_oth_nccd()
     monkeypatch.setitem(sys.modules, "kagglehub", None)
-    with pytest.raises(OSError, match=r"featurekit\[kaggle\]"):
+    with pytest.raises(OSError, match="pip install kagglehub"):
         fetch_iq_oth_nccd()
 
 
