@@ -1,10 +1,8 @@
 """Classify lung CT slices with deep features, entropy selection and SVMs."""
 
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from featurekit.persistence import load_metadata, load_model, save_model
+from typing import Any
 
 __all__ = ["load_metadata", "load_model", "save_model"]
 __version__ = "0.1.0"
@@ -17,7 +15,5 @@ if (_root / "setup.cfg").is_file():
 
 def __getattr__(name: str) -> Any:
     if name in __all__:  # imported on use, since scikit-learn takes a second to load
-        from featurekit import persistence
-
-        return getattr(persistence, name)
+        return getattr(import_module("featurekit.persistence"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

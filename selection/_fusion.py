@@ -11,8 +11,8 @@ def make_master_vector(
 ) -> FeatureUnion:
     """Select from each extractor's features with its own copy of ``selector``, and join them.
 
-    A branch is named after its extractor's class (``vgg16`` for ``VGG16Extractor``, numbered if
-    there are several) or by its key in a dict. Its steps are ``extract`` and ``select``, so
+    A branch takes its key in a dict, or else its extractor's ``name`` (``vgg16``; numbered if there
+    are several) or class name. Its steps are ``extract`` and ``select``, so
     ``vgg16__select__k`` is a parameter. Each feature's name starts with its branch's.
 
     >>> from sklearn.preprocessing import StandardScaler
@@ -25,15 +25,15 @@ def make_master_vector(
         named = dict(extractors)
     else:
         steps = list(extractors)
-        kinds = [type(step).__name__.removesuffix("Extractor").lower() for step in steps]
+        kinds = [getattr(step, "name", type(step).__name__.lower()) for step in steps]
         named = {
             f"{kind}-{kinds[: i + 1].count(kind)}" if kinds.count(kind) > 1 else kind: step
             for i, (kind, step) in enumerate(zip(kinds, steps, strict=True))
         }
     if not named:
         raise ValueError("extractors is empty: give at least one, such as [VGG16Extractor()].")
-    # An extractor already starts its columns with the name of its kind.
-    self_named = all(type(e).__name__.lower() == f"{name}extractor" for name, e in named.items())
+    # An extractor already starts its columns with its own name.
+    self_named = all(getattr(step, "name", None) == key for key, step in named.items())
     return FeatureUnion(
         [
             (name, Pipeline([("extract", extractor), ("select", clone(selector))]))

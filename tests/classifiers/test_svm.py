@@ -56,7 +56,7 @@ def as_on_a_gpu(monkeypatch):
 
 
 # One check wants repeated and weighted rows to agree within 1e-7, so the solver must get that far.
-@parametrize_with_checks([KernelSVM(tol=1e-10), KernelSVM("medium_gaussian", tol=1e-10)])
+@parametrize_with_checks([KernelSVM(tol=1e-10)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

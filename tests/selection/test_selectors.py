@@ -118,6 +118,8 @@ def test_bad_settings_are_named(settings, planted):
 
 
 class ToyExtractor(TransformerMixin, BaseEstimator):
+    name = "toy"
+
     def __init__(self, start=0):
         self.start = start
 
