@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 from sklearn.pipeline import Pipeline
 
 from featurekit.datasets import as_images
@@ -38,8 +39,9 @@ class Explanation:
         that strengthens it. The largest magnitude is 1, unless nothing moved the decision.
     label : the model's answer for the slice
     lung_share : float
-        The share of all heat, of either sign, that lies in the lungs. Dents in their outline count
-        as lung, since a mass on the wall or the hilum shows as one. NaN with no lungs or no heat.
+        The share of all heat, of either sign, that lies in the lungs. A mass on their edge
+        counts as lung if it leaves a narrow dent; a broad one, or one that merges with the heart,
+        counts only in part. NaN with no lungs or no heat.
     """
 
     heat: np.ndarray
@@ -80,8 +82,8 @@ def explain(model: Any, images: Any) -> list[Explanation]:
 
 
 def _explain_slice(model: Any, item: Slice, label: Any, stacked: bool) -> Explanation:
-    pixels = item.load()
-    lungs, plain = _wiped(item)
+    stages = LungSegmenter().stages(item)
+    pixels, plain, lungs = stages["slice"], _wiped(stages), _with_dents(stages["lungs"] > 0)
     scores, seen = _held_still(model, item, stacked)
     column = np.asarray(model.classes_).tolist().index(label)
 
@@ -156,16 +158,29 @@ def _held_still(
     return scores, seen
 
 
-def _wiped(item: Slice) -> tuple[np.ndarray, np.ndarray]:
-    """The lungs with any mass at their edge, and the slice with lungs, body and air made plain."""
-    stages = LungSegmenter().stages(item)
-    pixels, aerated, body = stages["slice"], stages["lungs"] > 0, stages["body"] > 0
-    lungs = aerated | (cv2.erode(stages["region"], disk(max(pixels.shape) / 50)) > 0)
+def _wiped(stages: dict[str, np.ndarray]) -> np.ndarray:
+    """The slice in three plain greys. The whole region turns to lung, so that any mass goes."""
+    pixels, lungs, body = stages["slice"], stages["lungs"] > 0, stages["body"] > 0
+    chest = lungs | (cv2.erode(stages["region"], disk(max(pixels.shape) / 50)) > 0)
     plain = pixels.copy()
-    for zone, typical in ((~body, ~body), (body, body & ~lungs), (lungs, aerated)):
+    for zone, typical in ((~body, ~body), (body, body & ~chest), (chest, lungs)):
         if typical.any():
             plain[zone] = np.median(pixels[typical])
-    return lungs, plain
+    return plain
+
+
+def _with_dents(lungs: np.ndarray) -> np.ndarray:
+    """Close each lung over the dents that masses leave, but not over the heart or mediastinum."""
+    if not lungs.any():
+        return lungs
+    radius, columns = max(lungs.shape) // 12 + 1, _bounds(lungs)[1]
+    left = np.arange(lungs.shape[1]) < (columns.start + columns.stop) / 2
+    closed = lungs.copy()
+    for side in (lungs & left, lungs & ~left):
+        if side.any():
+            grown = distance_transform_edt(~np.pad(side, radius)) <= radius
+            closed |= distance_transform_edt(grown)[radius:-radius, radius:-radius] > radius
+    return closed
 
 
 def _bounds(region: np.ndarray) -> Cell:

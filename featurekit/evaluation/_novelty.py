@@ -84,7 +84,7 @@ def _measure(images: Images) -> tuple[np.ndarray, np.ndarray]:
     return np.array(found), np.array(traits)
 
 
-def _traits(pixels: np.ndarray) -> tuple[bool, list[float]]:
+def _traits(pixels: np.ndarray) -> tuple[bool, list[Any]]:
     pixels = standard(pixels)
     lungs, body = (mask > 0 for mask in find_lungs(pixels))
     grey = pixels.astype(np.float32) / 255

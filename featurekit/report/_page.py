@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
 from featurekit.evaluation import Evaluation
 from featurekit.evaluation._findings import _chance
@@ -50,7 +51,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         entropy=[_charts.entropy_chart(*item) for item in evaluation.folds[0].selection.items()],
         segmentations=_pictures.segmentations(evaluation, lines) if images else [],
         heat_maps=_pictures.heat_maps(evaluation, lines) if images else [],
-        masked=getattr(evaluation.segmenter, "roi", None) == "mask",
+        masked=_starts_by_masking(evaluation.folds[0].model),
         mistakes=mistakes,
         methods=methods(evaluation),
         settings=json.dumps(summary["settings"], indent=2, ensure_ascii=False, default=str),
@@ -59,6 +60,10 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
 
 def _lines(evaluation: Evaluation, model: str) -> pd.DataFrame:
     return evaluation.predictions[evaluation.predictions["model"] == model]
+
+
+def _starts_by_masking(model: Any) -> bool:
+    return isinstance(model, Pipeline) and getattr(model[0], "roi", None) == "mask"
 
 
 def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:

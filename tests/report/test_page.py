@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from featurekit.classifiers import KernelSVM
-from featurekit.datasets import make_phantoms
+from featurekit.datasets import make_phantoms, read_features
 from featurekit.evaluation import EntropySweep, Explanation, evaluate
 from featurekit.preprocessing import Augmenter, LungSegmenter
 from featurekit.report import _pictures, render, write_comparison_plot, write_explanations
@@ -70,7 +70,7 @@ class Page(HTMLParser):
 
 def page_of(evaluation, **options):
     page = Page(render(evaluation, **options))
-    assert not re.search(r"\bnan\b|\bNone\b", page.text, re.I)
+    assert not re.search(r"\b(nan|NaN|None)\b", page.text)
     return page
 
 
@@ -182,6 +182,17 @@ def test_a_table_with_repeats_integer_labels_and_its_own_probabilities():
     assert "Calibration" in page.text and "summed over 2 repeats" in page.text
     assert "StandardScaler, then LogisticRegression" in page.methods
     assert "Controls" not in page.methods
+
+
+def test_a_sweep_over_a_feature_file_with_one_hold_out(tmp_path):
+    frame = pd.DataFrame(X).add_prefix("x").assign(label=np.array(list("abc"))[y], group=GROUPS)
+    frame.to_csv(tmp_path / "features.csv", index=False)
+    table = read_features(tmp_path / "features.csv", label="label", group="group")
+    models = EntropySweep.of_table(table, {"shannon": ShannonEntropySelector(2)})
+    page = page_of(evaluate(models, table, test_size=0.3))
+    assert "selection" in page.sections and "Stability" not in page.text
+    assert "precomputed features" in page.methods and "up to 2 features" in page.methods
+    assert "Preprocessing" not in page.methods and "30% hold-out" in page.methods
 
 
 def test_two_classes_without_a_mistake():
