@@ -101,6 +101,8 @@ class NetworkExtractor(Extractor):
 
     #: Images in a batch on a CPU, where few enough to stay in its caches is fastest.
     _cpu_batch: ClassVar[int] = 8
+    #: Whether bfloat16 keeps the features within 1% of float32, so that "auto" may choose it.
+    _half_is_close: ClassVar[bool] = False
 
     precision: str
 
@@ -115,10 +117,19 @@ class NetworkExtractor(Extractor):
     def _settings(self) -> dict[str, Any]:
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        return {"precision": _device.resolve_precision(self.precision)}
+        return {"precision": self._precision()}
+
+    def _precision(self) -> str:
+        if self.precision not in ("auto", "float32", "bfloat16"):
+            raise ValueError(
+                f"precision must be 'auto', 'float32' or 'bfloat16', not {self.precision!r}"
+            )
+        if self.precision != "auto":
+            return self.precision
+        return "bfloat16" if self._half_is_close and not _device.on_cpu() else "float32"
 
     def _dtype(self) -> np.dtype:
-        return np.dtype(_device.resolve_precision(self.precision))
+        return np.dtype(self._precision())
 
     def _extraction_batch(self) -> int:
         return self.batch_size or (self._cpu_batch if _device.on_cpu() else 128)
@@ -126,7 +137,7 @@ class NetworkExtractor(Extractor):
     def _for_workers(self) -> Self:
         # A worker with another device must not read "auto" in its own way.
         settled = super()._for_workers()
-        settled.precision = _device.resolve_precision(self.precision)
+        settled.precision = self._precision()
         return settled
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:

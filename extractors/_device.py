@@ -26,15 +26,6 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def resolve_precision(precision: str) -> str:
-    """``"auto"`` is float32 on a CPU and bfloat16 on an accelerator."""
-    if precision not in ("auto", "float32", "bfloat16"):
-        raise ValueError(f"precision must be 'auto', 'float32' or 'bfloat16', not {precision!r}")
-    if precision == "auto":
-        return "float32" if on_cpu() else "bfloat16"
-    return precision
-
-
 def keep_programs(memory: Memory) -> None:
     """Keep compiled programs under ``memory``, unless the user gave JAX a folder of their own."""
     root = cache_root(memory)

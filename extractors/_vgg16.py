@@ -27,7 +27,9 @@ class VGG16(nnx.Module):
         convs, channels = {}, 3
         for filters, *numbers in _BLOCKS:
             for number in numbers:
-                convs[str(number)] = nnx.Conv(channels, filters, (3, 3), dtype=dtype, rngs=rngs)
+                # Rounding in the first layer, on a slice's flat regions, would treble the error.
+                kind = dtype if number else np.dtype(np.float32)
+                convs[str(number)] = nnx.Conv(channels, filters, (3, 3), dtype=kind, rngs=rngs)
                 channels = filters
         self.features = nnx.Dict(convs)
         shapes = {"fc1": (512, 4096, (7, 7)), "fc2": (4096, 4096, (1, 1))}
@@ -92,6 +94,7 @@ class VGG16Extractor(PretrainedExtractor):
     """
 
     name = "vgg16"
+    _half_is_close = True
 
     def __init__(
         self,
