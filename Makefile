@@ -17,7 +17,7 @@ lint: .venv/.installed-dev
 	rm -rf $(TREE) && mkdir -p $(TREE)
 	cp -Rp featurekit experiments $(TREE) && cp -Rp extractors selection classifiers $(TREE)/featurekit
 	cd $(TREE) && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache featurekit experiments
-	cd $(TREE) && $(CURDIR)/$(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+	cd $(TREE) && $(CURDIR)/$(BIN)/lint-imports $(CURDIR)/pyproject.toml --no-cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

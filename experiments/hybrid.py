@@ -1,7 +1,7 @@
 """The hybrid of VGG16 and U-Net++, on what is dense inside the lungs.
 
-The default is the light preset, which a CPU can train. --recipe paper has the nine-step
-segmentation, the paper's vessel filter and the full network, and needs a GPU.
+The default is the light preset, which a CPU can train, and keeps masses on the chest wall. --recipe
+paper has the nine steps, the paper's vessel filter and the full network, and needs a GPU.
 
 \b
 python experiments/hybrid.py --data scans/
@@ -40,7 +40,9 @@ def recipe(options: Options) -> recipes.Recipe:
         method = "nine_step" if paper else "body"
         return make_pipeline(
             LungSegmenter(options.roi, method, memory=recipes.memory(options)),
-            NoduleExtractor(vessel_filter if filter_vessels else None),
+            NoduleExtractor(
+                vessel_filter if filter_vessels else None, within="lungs" if paper else "all"
+            ),
             NetworkClassifier(recipes.backbone("hybrid", options, **settings)),
         )
 

@@ -10,9 +10,7 @@ import joblib
 
 from featurekit.cache import default_location
 from featurekit.cli._options import InputOptions, ModelOptions
-from featurekit.datasets import Dataset, load_images
-
-LUNG_WINDOW = (-600.0, 1500.0)
+from featurekit.datasets import LUNG_WINDOW, Dataset, load_images
 
 
 def memory(options: InputOptions) -> str | None:

@@ -30,9 +30,7 @@ def open_model(path: Path, options: InputOptions) -> tuple[Any, dict[str, Any]]:
 
 def run(options: PredictOptions) -> None:
     _context.check_writable(options.out)
-    if any(
-        options.out.resolve() == Path(path).resolve() for path in (*options.scans, options.model)
-    ):
+    if options.out.resolve() in map(Path.resolve, (*map(Path, options.scans), options.model)):
         raise ValueError(f"--out {options.out} would overwrite an input")
     model, metadata = open_model(options.model, options)
     if not hasattr(model, "predict"):

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+
+from featurekit.grouping import joined
 
 _PATIENT = "patientid patient subjectid subject pid patid patientno patientnumber participantid mrn"
 # For each role, the names of its column, best first, without case, spaces or punctuation.
@@ -142,24 +142,6 @@ def lookalikes(names: np.ndarray) -> list[list[str]]:
 def same_partition(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether the two put the same rows together, under whatever names."""
     return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
-
-
-def joined(names: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Merge groups that share a value in any of ``others``, under the name in their first row.
-
-    An empty value ties nothing.
-
-    >>> joined(np.array(["a", "b", "c", "d"]), np.array(["1", "", "1", ""])).tolist()
-    ['a', 'b', 'a', 'd']
-    """
-    count = len(names)
-    links = coo_array((count, count))
-    for values in (names, *others):
-        _, first, codes = np.unique(values, return_index=True, return_inverse=True)
-        rows = np.flatnonzero(values != "")
-        links = links + coo_array((np.ones(len(rows)), (rows, first[codes[rows]])), links.shape)
-    components = connected_components(links, directed=False)[1]
-    return names[np.unique(components, return_index=True)[1][components]]
 
 
 def listing(items: Iterable[object], limit: int = 10, separator: str = ", ") -> str:

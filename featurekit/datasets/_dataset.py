@@ -32,8 +32,8 @@ class Dataset:
     spacings : ndarray of shape (n, 3), or None
         Millimetres between slices, rows and columns. NaN where a file does not say.
     group_source : str or None
-        Where ``groups`` came from: ``manifest``, ``folders``, ``dicom``, ``volume``, ``phantom``, or
-        ``inferred`` where only some files carry an id.
+        Where ``groups`` came from: ``manifest``, ``folders``, ``dicom``, ``volume``, ``phantom``,
+        or ``inferred`` where only some files carry an id.
     skipped : dict
         The unreadable files that were left out, each with the reason.
     """

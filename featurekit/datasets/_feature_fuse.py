@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from featurekit.datasets._columns import joined, listing, same_partition, tidy
+from featurekit.datasets._columns import listing, same_partition, tidy
 from featurekit.datasets._feature_table import FeatureBlock, FeatureTable
+from featurekit.grouping import joined
 
 _KEYS = ("path", "id", "group")
 

@@ -20,8 +20,7 @@ def download_iq_oth_nccd() -> Path:
         import kagglehub
     except ImportError:
         raise OSError(
-            f"fetching {IQ_OTH_NCCD} needs kagglehub: pip install kagglehub, "
-            f"or {_BY_HAND}"
+            f"fetching {IQ_OTH_NCCD} needs kagglehub: pip install kagglehub, or {_BY_HAND}"
         ) from None
     try:
         root = Path(kagglehub.dataset_download(_HANDLE))

@@ -11,9 +11,9 @@ from math import inf, isnan
 import numpy as np
 import pandas as pd
 
-from featurekit.datasets._columns import joined
 from featurekit.datasets._groups import infer_groups
 from featurekit.datasets._sources import Entry
+from featurekit.grouping import joined
 from featurekit.images import Images
 
 logger = logging.getLogger("featurekit")

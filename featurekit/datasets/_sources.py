@@ -54,6 +54,8 @@ class Finder:
             with reading(path):
                 # A manifest may name a volume once for each of its slices.
                 header = self._headers.get(path) or open_image(path).header
+                if _printable(path) != str(path):
+                    raise ValueError("its path is not valid UTF-8: rename it")
         except (Unreadable, OSError) as error:
             if in_folder and isinstance(error.__cause__, NotASlice):
                 self._passed[path.suffix.lower() or "no extension"] += 1
@@ -73,7 +75,7 @@ class Finder:
 
     def reject(self, path: Path, error: Unreadable | OSError) -> None:
         """Note a file as unreadable."""
-        self.bad[str(path)] = reason_for(error)
+        self.bad[_printable(path)] = reason_for(error)
 
     def log(self) -> None:
         """Count in one line what was passed over."""
@@ -96,6 +98,10 @@ class Finder:
                 self._passed["in folders of masks"] += len(list(self._walk(path, above)))
             elif path.resolve() not in above:
                 yield from self._walk(path, above)
+
+
+def _printable(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

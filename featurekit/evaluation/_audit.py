@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from featurekit.cache import Memory
 from featurekit.datasets import Dataset, as_images, infer_groups
 from featurekit.datasets._duplicates import COPY, Fingerprints
 from featurekit.evaluation._audit_checks import Finding, Survey, findings
 from featurekit.evaluation._shortcuts import shortcut_score
+from featurekit.grouping import joined
 from featurekit.preprocessing import LungSegmenter
 
 
@@ -146,7 +145,7 @@ def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
             "intensity": prints.records["mean"][prints.index, None],
             "window": np.array(levels)[prints.index],
         }
-        units = _join(groups, copies)
+        units = joined(groups, copies)
         scores = {k: shortcut_score(trait, data.labels, units) for k, trait in traits.items()}
         shortcuts = {name: score for name, score in scores.items() if score}
     return Audit(
@@ -166,10 +165,3 @@ def _format(path: str) -> str:
     """The file's type as its name gives it. The tail of a DICOM UID is no type."""
     suffix = PurePath(str(path).lower().removesuffix(".gz")).suffix
     return {".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix, suffix if suffix[1:2].isalpha() else "")
-
-
-def _join(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """Merge the groups that share a picture."""
-    count = len(groups)
-    graph = coo_array((np.ones(count), (groups, count + copies)), shape=(2 * count, 2 * count))
-    return connected_components(graph, directed=False)[1][groups]

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from featurekit.cache import Memory
 from featurekit.datasets import Dataset, FeatureTable, as_images, infer_groups, near_duplicates
-from featurekit.evaluation._splits import join_groups
+from featurekit.grouping import joined
 from featurekit.images import Images
 
 # Sources whose ids mean the same in two datasets. The others are numbered afresh on each load.
@@ -137,6 +137,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
     images = None
     if train.images is not None and test.images is not None:
         images = Images(train.images.slices + test.images.slices)
+    X: Any
     if isinstance(train.X, Images) or isinstance(test.X, Images):
         X = images
     elif isinstance(train.X, pd.DataFrame):
@@ -157,10 +158,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
     )
     source = train.group_source if train.group_source and test.group_source else None
     if not shared_ids and images is not None:
-        groups, source = (
-            _named(join_groups(groups, infer_groups(images, memory=memory)), groups),
-            "inferred",
-        )
+        groups, source = joined(groups, infer_groups(images, memory=memory)), "inferred"
     y, paths, numbers, digests = (
         np.concatenate([getattr(train, name), getattr(test, name)])
         for name in ("y", "paths", "slice_numbers", "digests")
@@ -180,9 +178,4 @@ def with_groups(cases: Cases, memory: Memory) -> Cases:
     links = [groups, cases.digests]
     if cases.images is not None and source != "inferred":
         links.append(near_duplicates(cases.images, memory=memory))
-    return replace(cases, groups=_named(join_groups(*links), groups), group_source=source)
-
-
-def _named(codes: np.ndarray, names: np.ndarray) -> np.ndarray:
-    """Call each joined group by the name of its first row."""
-    return names[np.unique(codes, return_index=True)[1]][codes].astype(str)
+    return replace(cases, groups=joined(*links).astype(str), group_source=source)

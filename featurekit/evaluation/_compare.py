@@ -10,8 +10,8 @@ import pandas as pd
 
 from featurekit.evaluation._metrics import measure
 from featurekit.evaluation._result import FORMAT
-from featurekit.evaluation._splits import join_groups
 from featurekit.evaluation._statistics import GroupBootstrap
+from featurekit.grouping import joined
 from featurekit.tables import read_csv
 
 _KEY = ["path", "slice", "copy"]
@@ -46,7 +46,7 @@ def compare(
             f"the runs label {other.sum()} slices differently: {row['path']!r} is "
             f"{row['label_x']!r} in one and {row['label_y']!r} in the other"
         )
-    rows["group"] = join_groups(rows["group_x"].to_numpy(), rows["group_y"].to_numpy())
+    rows["group"] = joined(rows["group_x"].to_numpy(), rows["group_y"].to_numpy())
     a, b = (x.drop(columns="group").merge(rows[[*_KEY, "group"]], on=_KEY) for x in (a, b))
 
     bootstrap = GroupBootstrap(a, seed)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import open_memmap
 
 from featurekit import __version__
 from featurekit.cache import Memory
@@ -46,7 +47,7 @@ def extract_features(
     plan = make_plan(cases, Protocol(n_folds=n_folds, seed=seed)) if learners else None
     images = data.images if preprocessing is None else preprocessing.transform(data.images)
 
-    blocks = []
+    blocks: list[FeatureBlock] = []
     for name, extractor in extractors.items():
         per_fold = plan is not None and name in learners
         fitted = [extractor]
@@ -60,7 +61,7 @@ def extract_features(
         values = (
             np.empty(shape, np.float32)
             if scratch is None
-            else np.memmap(Path(scratch) / str(len(blocks)), np.float32, "w+", shape=shape)
+            else open_memmap(Path(scratch) / f"{len(blocks)}.npy", "w+", np.float32, shape)
         )
         for matrix, transformer in zip(values, fitted, strict=True):
             _fill(matrix, transformer, images)

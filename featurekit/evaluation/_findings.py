@@ -98,7 +98,8 @@ def score_findings(summary: dict[str, Any]) -> tuple[list[str], list[str]]:
         for lead in summary["differences"]
     }
     headline = results[summary["headline"]]
-    warnings, notes = [], []
+    warnings: list[str] = []
+    notes: list[str] = []
     if (blanked := results.get("control/lungs_blanked")) and _beats_chance(blanked):
         warnings.append(
             "In this dataset the class can be predicted from outside the lungs: with lungs and "
@@ -114,7 +115,9 @@ def score_findings(summary: dict[str, Any]) -> tuple[list[str], list[str]]:
         )
     for name, figures in headline["per_class"].items():
         if figures["sensitivity"] < _chance(headline):
-            warnings.append(f"Only {figures['sensitivity']:.1%} of {name} slices are recognised.")
+            warnings.append(
+                f"Only {figures['sensitivity']:.1%} of the class '{name}' is recognised."
+            )
 
     if "control/slice_split" in results and summary["split"] in ("grouped", "given"):
         accuracy = {name.removeprefix("control/"): r["accuracy"] for name, r in results.items()}

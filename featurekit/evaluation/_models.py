@@ -28,7 +28,8 @@ class Rows:
         return Rows(take(self.X, rows), self.y[rows], self.groups[rows], index)
 
 
-class Unlabelled(NamedTuple):
+@dataclass(frozen=True)
+class Unlabelled:
     """The test rows as a model gets them: without their labels."""
 
     X: Any

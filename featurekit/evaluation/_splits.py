@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 
 @dataclass(frozen=True)
@@ -16,20 +14,6 @@ class Split:
     test: np.ndarray
     fold: int = 0
     repeat: int = 0
-
-
-def join_groups(*groupings: np.ndarray) -> np.ndarray:
-    """Number the rows so that two share a number if any chain of ``groupings`` links them.
-
-    >>> join_groups(np.array(["a", "a", "b", "c"]), np.array([0, 1, 1, 2])).tolist()
-    [0, 0, 0, 1]
-    """
-    n = len(groupings[0])
-    ids = np.concatenate([pd.factorize(g)[0] + n * (i + 1) for i, g in enumerate(groupings)])
-    rows = np.tile(np.arange(n), len(groupings))
-    size = n * (len(groupings) + 1)
-    links = sparse.coo_array((np.ones(len(ids)), (rows, ids)), shape=(size, size))
-    return pd.factorize(connected_components(links, directed=False)[1][:n])[0]
 
 
 def grouped_folds(

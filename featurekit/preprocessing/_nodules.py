@@ -28,6 +28,10 @@ class NoduleExtractor(ImageTransformer):
         The lowest grey level that counts as dense.
     radius : int
         The disk's radius, in pixels of a 512×512 slice.
+    within : {"lungs", "all"}
+        Where to look. A large mass on the chest wall or the hilum lies outside the lungs. After a
+        ``LungSegmenter``, ``"all"`` searches its whole region and so keeps such a mass, along with
+        much of the mediastinum.
 
     Examples
     --------
@@ -38,26 +42,37 @@ class NoduleExtractor(ImageTransformer):
     """
 
     def __init__(
-        self, vessel_filter: str | None = None, *, threshold: float = 140, radius: int = 3
+        self,
+        vessel_filter: str | None = None,
+        *,
+        threshold: float = 140,
+        radius: int = 3,
+        within: str = "lungs",
     ) -> None:
         self.vessel_filter = vessel_filter
         self.threshold = threshold
         self.radius = radius
+        self.within = within
 
     def _check(self) -> None:
         check_choice("vessel_filter", self.vessel_filter, (None, "largest", "opening"))
         check_range("threshold", self.threshold, 1, 255)
         check_count("radius", self.radius)
+        check_choice("within", self.within, ("lungs", "all"))
 
     def _apply(self, images: Images) -> Images:
-        extract = partial(_nodules, self.vessel_filter, self.threshold, self.radius)
+        extract = partial(_nodules, self.vessel_filter, self.threshold, self.radius, self.within)
         return images.map(extract, keep_mask=True)
 
 
-def _nodules(vessel_filter: str | None, threshold: float, radius: int, item: Slice) -> np.ndarray:
+def _nodules(
+    vessel_filter: str | None, threshold: float, radius: int, within: str, item: Slice
+) -> np.ndarray:
     pixels = item.load()
-    lungs = lung_mask(pixels) if item.mask is None else item.mask.load() > 0
-    dense = ((pixels >= threshold) & (lungs if lungs.any() else True)).astype(np.uint8)
+    dense = (pixels >= threshold).astype(np.uint8)
+    if within == "lungs":
+        lungs = lung_mask(pixels) if item.mask is None else item.mask.load() > 0
+        dense &= lungs if lungs.any() else True
     if vessel_filter == "largest":
         dense -= largest_regions(dense, 2)
     elif vessel_filter == "opening":

@@ -184,3 +184,10 @@ def test_real_chest_ct_has_four_classes(real_data):
     data = load_images(real_data / "chest-ct", class_map=suggested_map(real_data / "chest-ct"))
     assert (len(data), len(set(data.labels))) == (1000, 4)
     assert set(data.splits) == {"train", "valid", "test"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_name_that_no_output_could_hold_is_refused_at_once(tmp_path, png):
+    png("a/1.png", "b/1.png", os.fsdecode(b"b/caf\xe9.png"))
+    with pytest.raises(ValueError, match=r"caf\\xe9.png: its path is not valid UTF-8"):
+        load_images(tmp_path)

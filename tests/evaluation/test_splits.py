@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from featurekit.evaluation._permutation import shuffle_between_groups
-from featurekit.evaluation._splits import grouped_folds, grouped_holdouts, join_groups
+from featurekit.evaluation._splits import grouped_folds, grouped_holdouts
+from featurekit.grouping import joined
 
 
 def patients(rng):
@@ -48,17 +49,6 @@ def test_too_few_groups_are_counted():
         grouped_folds(y, np.arange(16) // 2, 5)
 
 
-def test_links_are_followed_through_chains():
-    assert join_groups(np.array([0, 0, 1, 1, 2, 3]), np.array([*"abbcdc"])).tolist() == [
-        0,
-        0,
-        0,
-        0,
-        1,
-        0,
-    ]
-
-
 def test_shuffles_move_whole_groups():
     groups = np.repeat(np.arange(20), np.arange(1, 21))
     y = groups % 2
@@ -66,3 +56,8 @@ def test_shuffles_move_whole_groups():
     labels = [set(shuffled[groups == g]) for g in range(20)]
     assert labels.count({0}) == labels.count({1}) == 10
     assert (shuffled != y).any()
+
+
+def test_links_are_followed_through_chains():
+    names, ties = np.array([5, 5, 1, 1, 2, 3]), np.array([*"abbcdc"])
+    assert joined(names, ties).tolist() == [5, 5, 5, 5, 2, 5]

@@ -2,12 +2,13 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from featurekit.datasets import as_images, make_phantoms
 from featurekit.images import ArraySlice, Images
-from featurekit.preprocessing import Augmenter, Enhancer, LungSegmenter, NoduleExtractor
+from featurekit.preprocessing import Augmenter, Denoiser, Enhancer, LungSegmenter, NoduleExtractor
 
 
 @pytest.fixture(scope="module")
@@ -120,3 +121,26 @@ def test_the_users_mask_moves_with_its_copy(data):
 def test_bad_input_is_named(data, call, message):
     with pytest.raises(ValueError, match=message):
         call(data.images)
+
+
+def test_searching_the_whole_region_keeps_masses_on_the_wall():
+    phantoms = make_phantoms(18, 1)
+    rows = phantoms.labels == "malignant"
+    shown, masses = LungSegmenter().transform(phantoms.images[rows]), phantoms.nodules[rows]
+    least = {
+        within: min(
+            (kept[mass > 0] > 0).mean()
+            for kept, mass in zip(
+                NoduleExtractor("opening", within=within).transform(shown), masses, strict=True
+            )
+        )
+        for within in ("lungs", "all")
+    }
+    assert least["lungs"] < 0.3 < 0.7 < least["all"]
+
+
+@pytest.mark.parametrize("radius", [1, 3])
+def test_the_denoiser_equals_scipys_median(radius):
+    noise = np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8)
+    expected = ndimage.median_filter(noise, 2 * radius + 1, mode="nearest")
+    assert (Denoiser(radius).transform([noise])[0] == expected).all()

@@ -1,0 +1,63 @@
+"""Run featurekit and its peers in turn, check that they agree, and print the ratios.
+
+    python -m benchmarks --data DATA [svm entropy networks segmentation ceiling scale paper]
+
+DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
+iq-oth-nccd.csv. Everything runs on the GPU where JAX has one.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks._tables import timed
+
+PEERS = ("svm", "entropy", "networks", "segmentation")
+PARTS = (*PEERS, "ceiling", "scale", "paper")
+
+
+def lines(part: str, data: Path | None, quick: bool) -> Iterator[str]:
+    if part in PEERS:
+        arguments = {"networks": (quick,), "segmentation": ()}.get(part, (data, quick))
+        for row in import_module(f"benchmarks.{part}").run(*arguments):
+            ours, peer = row["ours_s"], row["peer_s"]
+            times = f"{peer:.3g} s | {peer / ours:.2f}×" if peer else "– | –"
+            yield f"{row['work']} | {ours:.3g} s | {row['peer']} | {times} | {row['agreement']}"
+    elif part == "ceiling":
+        for row in import_module("benchmarks.networks").ceiling():
+            yield f"{row['work']} | {row['gflops']:.0f} GFLOP/s"
+    elif part == "scale":
+        for name in ("entropy", "svm"):
+            for row in import_module(f"benchmarks.{name}").scale(data, quick):
+                yield "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}".format(**row)
+    elif data is None:
+        raise SystemExit("paper needs --data")
+    else:
+        with tempfile.TemporaryDirectory() as work:
+            options = "--recipe paper --split augment-first --no-controls --no-images".split()  # noqa: SIM905
+            command = [sys.executable, "-m", "featurekit", "evaluate", data / "iq-oth-nccd.csv"]
+            command += [*options, "--cache", work, "--out", work]
+            yield f"the paper at full size | {timed(subprocess.check_call, command)[1]:.0f} s"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help="default: all but scale and paper")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--quick", action="store_true", help="check agreement on small inputs")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")
+    for part in options.parts or (*PEERS, "ceiling"):
+        for line in lines(part, options.data, options.quick):
+            print(f"| {line} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""Merging groups of rows that something ties together."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+
+def joined(names: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Merge groups that share a value in any of ``others``, under the name in their first row.
+
+    Ties are followed through chains. An empty value ties nothing.
+
+    >>> joined(np.array(["a", "b", "c", "d"]), np.array(["1", "", "1", ""])).tolist()
+    ['a', 'b', 'a', 'd']
+    """
+    count = len(names)
+    links = coo_array((count, count))
+    for values in (names, *others):
+        _, first, codes = np.unique(pd.factorize(values)[0], return_index=True, return_inverse=True)
+        rows = np.flatnonzero(values != "")
+        links = links + coo_array((np.ones(len(rows)), (rows, first[codes[rows]])), links.shape)
+    components = connected_components(links, directed=False)[1]
+    return names[np.unique(components, return_index=True)[1][components]]

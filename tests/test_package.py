@@ -1,0 +1,82 @@
+"""The package as a whole: its examples, its imports and its wheel."""
+
+import doctest
+import importlib
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from shutil import copytree, ignore_patterns
+
+import pytest
+
+from featurekit.cli import main
+
+ROOT = Path(__file__).parent.parent
+SOURCES = {
+    path: Path("" if folder == "featurekit" else "featurekit") / path.relative_to(ROOT)
+    for folder in ("featurekit", "extractors", "selection", "classifiers")
+    for path in sorted((ROOT / folder).rglob("*"))
+    if path.is_file() and "__pycache__" not in path.parts
+}
+WITH_EXAMPLES = [
+    ".".join(installed.with_suffix("").parts).removesuffix(".__init__")
+    for path, installed in SOURCES.items()
+    if path.suffix == ".py" and ">>> " in path.read_text(encoding="utf-8")
+]
+EXAMPLE = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
+PAGES = {
+    path.name: blocks
+    for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if (blocks := EXAMPLE.findall(path.read_text(encoding="utf-8")))
+}
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_docstring_examples(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert attempted
+    assert not failed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_manual_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for language, block in PAGES[page]:
+        if language == "python":
+            exec(compile(block, page, "exec"), names)
+            continue
+        for line in block.splitlines():
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(shlex.split(line.removeprefix("$ featurekit")))
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("featurekit.cli", "numpy sklearn jax"),
+        ("featurekit.selection", "jax keras cv2"),
+        ("featurekit.classifiers", "jax keras cv2"),
+        ("featurekit.evaluation", "jax keras pydicom"),
+        ("featurekit.extractors", "keras pydicom"),
+    ],
+)
+def test_imports_stay_light(module, heavy):
+    code = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not set(heavy.split()) & set(loaded)
+
+
+def test_the_wheel_holds_every_source_file_and_nothing_else(tmp_path):
+    copy = copytree(
+        ROOT, tmp_path / "copy", ignore=ignore_patterns(".*", "build", "out", "*.egg-info")
+    )
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, copy], check=True
+    )
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    assert {n for n in names if ".dist-info/" not in n} == {p.as_posix() for p in SOURCES.values()}
