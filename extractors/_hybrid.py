@@ -14,7 +14,7 @@ from flax import nnx
 from featurekit.extractors._augment import Augmentation, augment
 from featurekit.extractors._base import check_count, resize
 from featurekit.extractors._extraction import Inputs
-from featurekit.extractors._layers import BatchNorm, Network, dropout
+from featurekit.extractors._layers import BatchNorm, Network, dropout, moments
 from featurekit.extractors._pretrained import Weights, normalise
 from featurekit.extractors._trained import TrainedExtractor
 from featurekit.extractors._unet import UNetPlusPlus
@@ -51,7 +51,8 @@ class Hybrid(Network):
         vgg = more[0] if self.vgg is None else self.vgg(normalise(pixels, WEIGHTS["vgg16"]))
         unet = self.unet(pixels[..., None] / 255, training).mean((1, 2), dtype=jnp.float32)
         features = jnp.hstack([vgg[:, -_VGG:], unet])
-        x = self.norm(nnx.relu(self.dense(features)), training)
+        x = nnx.relu(self.dense(features))
+        x = self.norm(x, moments(x) if training else None)
         return features, self.head(dropout(x, 0.4, key))
 
     def penalty(self) -> jax.Array:

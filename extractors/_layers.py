@@ -1,4 +1,4 @@
-"""Layers that several networks share, with gradients written out where XLA's are slow on a CPU."""
+"""Layers that several networks share."""
 
 from __future__ import annotations
 
@@ -34,7 +34,29 @@ class ConvNorm(nnx.Module):
         self.norm = BatchNorm(filters)
 
     def __call__(self, x: jax.Array, training: bool) -> jax.Array:
-        return self.norm(self.conv(x), training)
+        x = self.conv(x)
+        return self.norm(x, moments(x) if training else None)
+
+    def pooled(self, x: jax.Array, training: bool) -> jax.Array:
+        """``max_pool(self(x))``, pooling first so that a quarter as much is normalised.
+
+        A negative scale turns the order round, so those filters are negated for the pooling.
+        """
+        sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
+        conv = nnx.clone(self.conv)
+        conv.kernel = nnx.Param(conv.kernel[...] * sign)
+        x = conv(x)
+        mean, var = moments(x)
+        return self.norm(
+            max_pool(x) * sign.astype(x.dtype), (mean * sign, var) if training else None
+        )
+
+
+def moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean and variance of each channel."""
+    rows = x.astype(jnp.float32).reshape(-1, x.shape[-1])
+    mean = rows.mean(0)
+    return mean, jnp.maximum((rows * rows).mean(0) - mean * mean, 0)
 
 
 class BatchNorm(nnx.Module):
@@ -47,47 +69,23 @@ class BatchNorm(nnx.Module):
         self.var = nnx.BatchStat(jnp.ones(channels))
         self.steps = nnx.BatchStat(jnp.zeros(()))
 
-    def __call__(self, x: jax.Array, training: bool) -> jax.Array:
-        scale, bias = self.scale[...], self.bias[...]
-        if not training:
-            y = (x - self.mean[...]) * (scale * jax.lax.rsqrt(self.var[...] + _EPSILON)) + bias
-            return y.astype(x.dtype)
-        rows = x.astype(jnp.float32).reshape(-1, x.shape[-1])
-        fixed = jax.lax.stop_gradient(rows)
-        mean = fixed.mean(0)
-        var = jnp.square(fixed - mean).mean(0)
-        self.steps[...] += 1
-        share = jnp.maximum(0.1, 1 / self.steps[...])
-        self.mean[...] += share * (mean - self.mean[...])
-        self.var[...] += share * (var - self.var[...])
-        y = _normalise(rows, mean, jax.lax.rsqrt(var + _EPSILON), scale, bias)
-        return y.reshape(x.shape).astype(x.dtype)
-
-
-_EPSILON = 1e-5
-
-
-@jax.custom_vjp
-def _normalise(
-    x: jax.Array, mean: jax.Array, gain: jax.Array, scale: jax.Array, bias: jax.Array
-) -> jax.Array:
-    """Its gradient allows for ``mean`` and ``gain`` being those of ``x``."""
-    return (x - mean) * (gain * scale) + bias
-
-
-def _normalise_backward(saved: tuple, slope: jax.Array) -> tuple:
-    x, mean, gain, scale, _ = saved
-    bias_slope = slope.sum(0)
-    scale_slope = (slope * (x - mean)).sum(0) * gain
-    x_slope = slope - bias_slope / len(x) - (x - mean) * (gain * scale_slope / len(x))
-    return x_slope * (gain * scale), None, None, scale_slope, bias_slope
-
-
-_normalise.defvjp(lambda *inputs: (_normalise(*inputs), inputs), _normalise_backward)
+    def __call__(self, x: jax.Array, batch: tuple[jax.Array, jax.Array] | None) -> jax.Array:
+        """Normalise by the ``batch``'s moments while training, else by their running averages."""
+        mean, var = batch or (self.mean[...], self.var[...])
+        if batch:
+            self.steps[...] += 1
+            share = jnp.maximum(0.1, 1 / self.steps[...])
+            self.mean[...] += share * (mean - self.mean[...])
+            self.var[...] += share * (var - self.var[...])
+        y = (x - mean) * (self.scale[...] * jax.lax.rsqrt(var + 1e-5)) + self.bias[...]
+        return y.astype(x.dtype)
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """2×2 max pooling of (n, h, w, c). An odd last row or column is dropped."""
+    """2×2 max pooling of (n, h, w, c). An odd last row or column is dropped.
+
+    Its gradient is written out, since XLA's own takes longer on a CPU than the convolutions do.
+    """
     return _pool(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
 
 

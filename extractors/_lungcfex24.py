@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from featurekit.extractors._base import check_count
-from featurekit.extractors._layers import ConvNorm, Network, dropout, max_pool
+from featurekit.extractors._layers import ConvNorm, Network, dropout
 from featurekit.extractors._trained import TrainedExtractor
 
 _CHANNELS = (1, 32, 64, 128, 256)
@@ -41,7 +41,7 @@ class LungCFEx24(Network):
         x = pixels[..., None] / 255
         for block in self.blocks:
             # ReLU and max pooling commute, and this way round there is a quarter as much to do.
-            x = nnx.relu(max_pool(block(x, key is not None)))
+            x = nnx.relu(block.pooled(x, key is not None))
         features = nnx.relu(self.dense(x.max((1, 2))))
         return features, self.head(dropout(features, 0.5, key))
 

@@ -6,7 +6,7 @@ from flax import nnx
 from scipy import ndimage
 
 from featurekit.extractors._augment import Augmentation, _sample, augment
-from featurekit.extractors._layers import BatchNorm, max_pool
+from featurekit.extractors._layers import BatchNorm, ConvNorm, max_pool, moments
 from featurekit.extractors._winograd import WinogradConv
 
 
@@ -39,24 +39,31 @@ def test_max_pool_and_its_gradient_equal_flax_with_ties_and_odd_sizes():
     np.testing.assert_array_equal(jax.jit(max_pool)(x), expected[0])
 
 
-def test_batch_norm_gradient_equals_automatic_differentiation():
-    def ours(x, scale, bias):
-        layer = BatchNorm(3)
-        layer.scale[...], layer.bias[...] = scale, bias
-        return layer(x, training=True)
+@pytest.mark.parametrize("training", [True, False])
+def test_pooling_before_the_norm_equals_flax_pooling_after_it(training):
+    def ours(x, kernel, scale):
+        layer = nnx.eval_shape(lambda: ConvNorm(2, 3, np.dtype("float32"), nnx.Rngs(0)))
+        layer.conv.kernel, layer.norm = nnx.Param(kernel), BatchNorm(3)
+        layer.norm.scale[...] = scale
+        return layer.pooled(x, training)
 
-    def plain(x, scale, bias):
-        return (x - x.mean((0, 1, 2))) / jnp.sqrt(x.var((0, 1, 2)) + 1e-5) * scale + bias
+    def plain(x, kernel, scale):
+        x = jax.lax.conv_general_dilated(
+            x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC")
+        )
+        mean, var = (x.mean((0, 1, 2)), x.var((0, 1, 2))) if training else (0, 1)
+        return nnx.max_pool((x - mean) / jnp.sqrt(var + 1e-5) * scale, (2, 2), (2, 2))
 
-    inputs = 3 * normal(4, 5, 5, 3) + 2, normal(3, seed=2), normal(3, seed=3)
+    inputs = normal(4, 6, 6, 2) + 1, normal(3, 3, 2, 3), np.float32([1.5, -0.5, -2])
     for a, b in zip(value_and_slopes(ours, *inputs), value_and_slopes(plain, *inputs), strict=True):
-        np.testing.assert_allclose(a, b, atol=2e-5)
+        np.testing.assert_allclose(a, b, atol=1e-4)
 
 
 def test_batch_norm_predicts_as_it_trained_after_one_step():
     layer, x = BatchNorm(3), 3 * normal(20, 3) + 2
-    trained = layer(x, training=True)
-    np.testing.assert_allclose(layer(x, training=False), trained, atol=1e-5)
+    trained = layer(x, moments(x))
+    np.testing.assert_allclose(trained, (x - x.mean(0)) / x.std(0), atol=1e-5)
+    np.testing.assert_allclose(layer(x, None), trained, atol=1e-5)
 
 
 def test_sampling_equals_scipy_inside_and_outside_the_image():
