@@ -52,6 +52,7 @@ class DCNNExtractor(TrainedExtractor):
     """
 
     name = "dcnn"
+    _half_is_close = True
     _paper: ClassVar[dict[str, Any]] = {
         "epochs": 50,
         "learning_rate": 0.02,

@@ -134,7 +134,7 @@ class HybridExtractor(TrainedExtractor):
         return VGG16Extractor(
             "gap",
             weights=self.weights,
-            precision=self.precision,
+            precision=self._precision(),
             memory=self.memory,
             n_jobs=self.n_jobs,
         )

@@ -15,7 +15,7 @@ from featurekit.extractors._base import check_count
 from featurekit.extractors._layers import ConvNorm, Network, dropout
 from featurekit.extractors._trained import TrainedExtractor
 
-_CHANNELS = (1, 32, 64, 128, 256)
+_FILTERS = (32, 64, 128, 256)
 _FEATURES = 4096
 _L2 = 0.001
 
@@ -28,11 +28,11 @@ class LungCFEx24(Network):
     """
 
     def __init__(self, n_classes: int, dtype: np.dtype, rngs: nnx.Rngs) -> None:
-        self.blocks = nnx.List(
-            ConvNorm(channels, filters, dtype, rngs, stride=2 if channels == 1 else 1)
-            for channels, filters in itertools.pairwise(_CHANNELS)
-        )
-        self.dense = nnx.Linear(_CHANNELS[-1], _FEATURES, dtype=dtype, rngs=rngs)
+        # Rounding the pixels themselves would make most of bfloat16's error.
+        first = ConvNorm(1, _FILTERS[0], np.dtype(np.float32), rngs, stride=2)
+        rest = (ConvNorm(*sizes, dtype, rngs) for sizes in itertools.pairwise(_FILTERS))
+        self.blocks = nnx.List([first, *rest])
+        self.dense = nnx.Linear(_FILTERS[-1], _FEATURES, dtype=dtype, rngs=rngs)
         self.head = nnx.Linear(_FEATURES, n_classes, rngs=rngs)
 
     def __call__(
@@ -72,6 +72,7 @@ class LungCFEx24Extractor(TrainedExtractor):
     """
 
     name = "lungcfex24"
+    _half_is_close = True
     _paper: ClassVar[dict[str, Any]] = {
         "input_size": 256,
         "epochs": 50,

@@ -32,6 +32,7 @@ class VGG16(nnx.Module):
                 convs[str(number)] = nnx.Conv(channels, filters, (3, 3), dtype=kind, rngs=rngs)
                 channels = filters
         self.features = nnx.Dict(convs)
+        self.image_by_image = False
         shapes = {"fc1": (512, 4096, (7, 7)), "fc2": (4096, 4096, (1, 1))}
         self.pre_logits = nnx.Dict(
             {
@@ -41,7 +42,7 @@ class VGG16(nnx.Module):
         )
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        if _device.on_cpu():  # The large early maps fit the caches only one image at a time.
+        if self.image_by_image:  # The large early maps fit a CPU's caches only one at a time.
             x = jax.lax.map(lambda image: self._blocks(image[None], _BLOCKS[:3])[0], x)
         else:
             x = self._blocks(x, _BLOCKS[:3])
@@ -139,6 +140,7 @@ class VGG16Extractor(PretrainedExtractor):
     def _pretrained(self) -> nnx.Module:
         network: Any = super()._pretrained()
         if _device.on_cpu() and self._dtype() == np.float32:
+            network.image_by_image = True
             for key in set(network.features) - {"0"}:  # Three channels would not repay it.
                 network.features[key] = WinogradConv(network.features[key])
         return network

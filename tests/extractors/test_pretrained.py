@@ -1,0 +1,231 @@
+"""Weights, the cache and the extraction loop, on a network small enough to check in NumPy."""
+
+import hashlib
+import os
+import threading
+
+import huggingface_hub
+import jax
+import joblib
+import numpy as np
+import pytest
+from flax import nnx
+from safetensors.numpy import save_file
+
+from featurekit.extractors import DCNNExtractor, _device, _extraction, _weights
+from featurekit.extractors._pretrained import PretrainedExtractor
+from featurekit.images import ArraySlice, Images
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (7, 4, 4), np.uint8)
+
+
+class Small(nnx.Module):
+    def __init__(self):
+        self.conv = nnx.Conv(3, 2, (4, 4), padding="VALID", rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        return self.conv(x)[:, 0, 0]
+
+
+class SmallExtractor(PretrainedExtractor):
+    name = "small"
+
+    def _n_features(self):
+        return 2
+
+    def _unused(self):
+        return ("head.",)
+
+    def _network(self):
+        return Small()
+
+
+def make_weights(seed=0):
+    rng = np.random.default_rng(seed)
+    shapes = {"conv.weight": (2, 3, 4, 4), "conv.bias": (2,), "head.weight": (9, 2)}
+    return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def expected(weights, images=IMAGES):
+    x = (images / 255 - 0.5) / 0.25
+    return np.einsum("nhw,ochw->no", x, weights["conv.weight"]) + weights["conv.bias"]
+
+
+def assert_close(features, values):
+    np.testing.assert_allclose(features, values, atol=1e-4)
+
+
+@pytest.fixture(autouse=True)
+def published(tmp_path, monkeypatch):
+    path = tmp_path / "small.safetensors"
+    save_file(make_weights(), path)
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    record = _weights.WeightsRecord("a/small", "0", digest, "MIT", 4, (0.5,) * 3, (0.25,) * 3)
+    monkeypatch.setitem(_weights.WEIGHTS, "small", record)
+    monkeypatch.setenv("FEATUREKIT_WEIGHTS", str(tmp_path))
+    monkeypatch.setattr(_extraction, "_loaded", {})
+    return path
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """How many images each call to the network was for."""
+    counts, compute = [], SmallExtractor._compute
+
+    def spy(self, images):
+        counts.append(len(images))
+        return compute(self, images)
+
+    monkeypatch.setattr(SmallExtractor, "_compute", spy)
+    return counts
+
+
+def test_a_folder_a_file_and_a_dict_give_the_same_features(published):
+    embedded = SmallExtractor().get_weights()
+    assert set(embedded) == {"conv.weight", "conv.bias"}
+    for weights in (None, published, str(published), embedded):
+        assert_close(SmallExtractor(weights=weights).transform(IMAGES), expected(embedded))
+    assert SmallExtractor(weights=published).weights_digest() == SmallExtractor().weights_digest()
+
+
+def test_a_file_is_hashed_once(published):
+    before = _weights._file_digest.cache_info().misses
+    for weights in (None, published, None):
+        SmallExtractor(weights=weights).fit_transform(IMAGES)
+    assert _weights._file_digest.cache_info().misses == before + 1
+
+
+def test_published_weights_with_another_digest_are_refused(published):
+    save_file(make_weights(1), published)
+    with pytest.raises(OSError, match="SHA-256"):
+        SmallExtractor().transform(IMAGES)
+
+
+def test_weights_that_cannot_be_had_say_how_to_supply_them(published, monkeypatch):
+    published.unlink()
+    with pytest.raises(OSError, match=r"small\.safetensors is missing.*weights="):
+        SmallExtractor().transform(IMAGES)
+
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.delenv("FEATUREKIT_WEIGHTS")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(OSError, match=r"Could not download a/small.*FEATUREKIT_WEIGHTS"):
+        SmallExtractor().transform(IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"conv.bias": np.zeros(2)}, "lack 'conv.weight'"),
+        (make_weights() | {"more": np.zeros(2)}, "hold.*'more'"),
+        (make_weights() | {"conv.bias": np.zeros(3)}, r"'conv.bias' has shape \(3,\)"),
+        (__file__, "not a safetensors file"),
+        (3, "not 3"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(weights, message):
+    with pytest.raises(ValueError, match=message):
+        SmallExtractor(weights=weights).transform(IMAGES)
+
+
+def test_only_new_and_damaged_entries_are_computed(tmp_path, computed):
+    SmallExtractor(memory=tmp_path).transform(IMAGES[[0, 1, 2, 3, 3]])
+    again = SmallExtractor(memory=joblib.Memory(str(tmp_path)), batch_size=3)
+    again.transform(IMAGES[[3, 1]])
+    again.transform(IMAGES)
+    next(tmp_path.rglob("*.npz")).write_bytes(b"PK")
+    assert_close(again.transform(IMAGES[::-1]), expected(make_weights())[::-1])
+    assert computed == [4, 3, 1]
+
+
+def test_other_weights_or_precision_are_never_served_stale(tmp_path, computed):
+    path = tmp_path / "mine.safetensors"
+    for seed in (1, 2):
+        save_file(make_weights(seed), path)
+        os.utime(path, (seed, seed))
+        for weights in (path, make_weights(seed)):
+            extractor = SmallExtractor(weights=weights, memory=tmp_path)
+            assert_close(extractor.transform(IMAGES), expected(make_weights(seed)))
+    extractor.set_params(precision="bfloat16").transform(IMAGES)
+    assert computed == [7] * 5
+
+
+def test_a_gpu_keeps_float32_for_a_network_not_known_to_suit_bfloat16(monkeypatch):
+    monkeypatch.setattr(_device, "on_cpu", lambda: False)
+    assert SmallExtractor()._settings()["precision"] == "float32"
+
+
+def test_features_stream_before_all_images_are_read():
+    reads = []
+
+    class Counted(ArraySlice):
+        def load(self):
+            reads.append(self)
+            return super().load()
+
+    stream = SmallExtractor(batch_size=2).iter_features(Images(map(Counted, [IMAGES[0]] * 100)))
+    assert next(stream)[0] == 0
+    assert len(reads) <= 4
+
+
+def test_the_next_item_is_made_while_the_caller_works():
+    made = threading.Event()
+
+    def items():
+        yield 1
+        made.set()
+        yield 2
+
+    stream = _device.prefetch(items())
+    assert next(stream) == 1
+    assert made.wait(30)
+    assert list(stream) == [2]
+
+
+def test_running_out_of_memory_halves_the_batch_and_loses_no_row(caplog):
+    def small_device(pixels, room=2):
+        assert pixels.dtype == np.uint8
+        if len(pixels) > room:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return pixels
+
+    inputs = [(image,) for image in IMAGES]
+    np.testing.assert_array_equal(list(_extraction.run_batches(small_device, inputs, 5)), IMAGES)
+    assert "batches of 2" in caplog.text
+    with pytest.raises(jax.errors.JaxRuntimeError):
+        list(_extraction.run_batches(lambda x: small_device(x, room=0), inputs, 5))
+
+
+def test_remainders_and_other_weights_compile_nothing():
+    SmallExtractor().transform(IMAGES)
+    programs = _extraction._apply._cache_size()
+    SmallExtractor(weights=make_weights(1)).transform(IMAGES[:3])
+    assert _extraction._apply._cache_size() == programs
+
+
+def test_compiled_programs_are_kept_under_memory(tmp_path):
+    setting = "jax_persistent_cache_min_compile_time_secs"
+    before = jax.config.values[setting]
+    jax.config.update(setting, 0)
+    try:
+        SmallExtractor(memory=tmp_path, batch_size=11).transform(IMAGES)
+    finally:
+        jax.config.update(setting, before)
+    assert list(tmp_path.glob("joblib/featurekit/programs/*_apply*"))
+
+
+def test_shards_load_the_weights_once_and_keep_their_order(computed, monkeypatch):
+    loads, load = [], SmallExtractor._load
+    monkeypatch.setattr(SmallExtractor, "_load", lambda self: loads.append(1) or load(self))
+    with joblib.parallel_config("threading", n_jobs=3):
+        assert_close(SmallExtractor().transform(IMAGES), expected(make_weights()))
+    assert (sorted(computed), loads) == ([1, 3, 3], [1])
+
+
+def test_a_forking_backend_gets_fresh_processes_instead():
+    extractor = DCNNExtractor(epochs=0).fit(IMAGES, [0, 1] * 3 + [0])
+    local = extractor.transform(IMAGES)
+    with joblib.parallel_config("multiprocessing", n_jobs=2):
+        assert_close(extractor.transform(IMAGES), local)
