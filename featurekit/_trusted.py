@@ -50,7 +50,8 @@ _NAMES = {
     "sklearn.metrics._scorer": "_MultimetricScorer _PassthroughScorer _Scorer",
     "sklearn.model_selection._split": """GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut
         LeaveOneOut LeavePGroupsOut LeavePOut RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
-        StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit""",
+        StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit
+        _CVIterableWrapper""",
     "sklearn.neighbors._ball_tree": "BallTree",
     "sklearn.neighbors._kd_tree": "KDTree",
     "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",

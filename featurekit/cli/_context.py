@@ -53,8 +53,10 @@ def load(
     )
 
 
-def check_writable(path: Path, *, folder: bool = False) -> None:
-    """Fail now, not after the long work, if ``path`` cannot be written."""
+def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False) -> None:
+    """Fail now, not after the long work, if ``path`` cannot be written or is one of ``inputs``."""
+    if any(path.resolve() == Path(source).expanduser().resolve() for source in inputs if source):
+        raise ValueError(f"--out {path} is also an input: choose another")
     if path.exists() and path.is_dir() != folder:
         raise OSError(f"--out {path} must be a {'folder' if folder else 'file'}, and is not")
     nearest = next(parent for parent in (path, *path.absolute().parents) if parent.is_dir())
@@ -62,6 +64,13 @@ def check_writable(path: Path, *, folder: bool = False) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise OSError(f"cannot write to {path}: {error.strerror}") from error
+
+
+def refuse_options(options: Any, names: str, reason: str) -> None:
+    """Fail if one of the options ``names`` was set, since it would have no effect."""
+    for name in names.split():
+        if getattr(options, name) != getattr(type(options), name):
+            raise ValueError(f"--{name.replace('_', '-')} has no effect {reason}")
 
 
 @contextmanager

@@ -25,8 +25,9 @@ def run(
             raise ValueError("this experiment trains on images; use featurekit evaluate --features")
         data, recipe = _table_and_recipe(options)
     else:
-        if options.label or options.group or options.id:
-            raise ValueError("--label, --group and --id name columns of --features")
+        _context.refuse_options(options, "label group id unseen", "without --features")
+        if make_recipe is not recipes.entropy_svm:
+            _context.refuse_options(options, "k rule selector kernel", "in this experiment")
         recipe = make_recipe(options)
         if not sources:
             log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
@@ -46,6 +47,7 @@ def run(
             specificity=options.specificity,
             nested=options.nested,
             permutations=options.permutations,
+            unseen=options.unseen,
             controls=options.controls,
             memory=_context.memory(options),
             seed=options.seed,
@@ -68,18 +70,12 @@ def run(
 
 
 def _table_and_recipe(options: EvaluateOptions) -> tuple[FeatureTable, Recipe]:
-    for name in ("test", "backbones", "copies", "epochs", "map_class"):
-        if getattr(options, name) is not None:
-            raise ValueError(f"--{name.replace('_', '-')} applies to images, not to --features")
+    for_images = "test backbones copies epochs recipe roi map_class window every skip_bad"
+    _context.refuse_options(options, for_images, "on --features")
     assert options.features is not None
     table = read_features(options.features, label=options.label, group=options.group, id=options.id)
     if table.labels is None:
         raise ValueError(f"{options.features[0]} has no labels; name their column with --label")
-    if any(block.name == "saved_model" for block in table.blocks) and not options.unseen:
-        raise ValueError(
-            "these features come from a saved model, which was trained on labels. On its own "
-            "training patients they would leak. If it never saw these patients, add --unseen."
-        )
     models = EntropySweep.of_table(
         table, recipes.selectors(options), headline_kernel=options.kernel, seed=options.seed
     )

@@ -1,7 +1,6 @@
 """``featurekit extract``."""
 
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -11,6 +10,7 @@ from featurekit.cli._options import ExtractOptions
 from featurekit.cli._predict import open_model
 from featurekit.datasets import write_features
 from featurekit.evaluation import extract_features
+from featurekit.evaluation._cases import SAVED_MODEL
 
 _SUFFIXES = (".npz", ".parquet", ".csv")
 
@@ -18,23 +18,20 @@ _SUFFIXES = (".npz", ".parquet", ".csv")
 def run(options: ExtractOptions) -> None:
     if options.out.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"--out {options.out} must end in one of {', '.join(_SUFFIXES)}")
-    if options.out.resolve() == Path(options.data).resolve():
-        raise ValueError(f"--out {options.out} would overwrite the manifest")
-    _context.check_writable(options.out)
+    _context.check_writable(options.out, options.data, options.model)
     steps: list[Any] = []
     metadata: dict[str, Any] = {}
     if options.model is None:
         names = recipes.backbone_names(options, "vgg16")
         extractors = {name: recipes.backbone(name, options) for name in names}
         steps = [step for step in recipes.preprocessing(options).values() if step is not None]
-    elif options.backbones is not None:
-        raise ValueError("a saved model has its own backbones: give --model or --backbones")
     else:
+        _context.refuse_options(options, "backbones roi recipe epochs", "on a saved model")
         model, metadata = open_model(options.model, options)
         pipeline = getattr(model, "estimator_", model)
         if not isinstance(pipeline, Pipeline):
             raise ValueError(f"{options.model} holds no pipeline to take features from")
-        extractors = {"saved_model": pipeline[:-1] if hasattr(pipeline, "predict") else pipeline}
+        extractors = {SAVED_MODEL: pipeline[:-1] if hasattr(pipeline, "predict") else pipeline}
     data = _context.load(
         options.data, options, labelled=False, default_window=metadata.get("window")
     )

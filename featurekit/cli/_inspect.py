@@ -1,6 +1,7 @@
 """``featurekit audit`` and ``featurekit segment``: looking at data before any model does."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from featurekit.preprocessing import LungSegmenter
 
 def audit_data(options: AuditOptions) -> None:
     if options.out is not None:
-        _context.check_writable(options.out)
+        _context.check_writable(options.out, options.data)
     data = _context.load(options.data, options, labelled=False)
     found = audit(data, memory=_context.memory(options))
     print(found)
@@ -26,7 +27,12 @@ def audit_data(options: AuditOptions) -> None:
 def segment(options: SegmentOptions) -> None:
     from featurekit.report import write_segmentations, write_view3d
 
-    _context.check_writable(options.out, folder=True)
+    _context.check_writable(options.out, options.data, folder=True)
+    inside = options.out.resolve().is_relative_to(Path(options.data).expanduser().resolve())
+    if inside and options.out.name != "masks":  # Loading passes over a folder of that name.
+        raise ValueError(
+            f"in {options.out} the pictures would pass for slices: write them elsewhere"
+        )
     data = _context.load(options.data, options, labelled=False)
     if options.view3d and data.groups is None:
         raise ValueError("--view3d needs a series, a volume or data with groups")

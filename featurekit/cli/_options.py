@@ -58,7 +58,11 @@ class ModelOptions(InputOptions):
     ] = None
     roi: Roi = "mask"
     recipe: Annotated[
-        Literal["default", "paper"], _in("Model", "Our preprocessing and training, or the paper's.")
+        Literal["default", "paper"],
+        _in(
+            "Model",
+            "Our preprocessing and training, or the paper's. Only evaluate adds its copies.",
+        ),
     ] = "default"
     epochs: Annotated[int | None, _in("Model", "Epochs for trained networks.", min=0)] = None
     folds: Annotated[int, _in("Testing", "Number of folds.", min=2)] = 5

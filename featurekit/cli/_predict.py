@@ -29,9 +29,7 @@ def open_model(path: Path, options: InputOptions) -> tuple[Any, dict[str, Any]]:
 
 
 def run(options: PredictOptions) -> None:
-    _context.check_writable(options.out)
-    if options.out.resolve() in map(Path.resolve, (*map(Path, options.scans), options.model)):
-        raise ValueError(f"--out {options.out} would overwrite an input")
+    _context.check_writable(options.out, options.model, *options.scans)
     model, metadata = open_model(options.model, options)
     if not hasattr(model, "predict"):
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")

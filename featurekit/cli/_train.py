@@ -24,9 +24,12 @@ _SAVED = (
 
 
 def run(options: TrainOptions) -> None:
-    _context.check_writable(options.out)
+    _context.check_writable(options.out, options.data)
     sweep = recipes.sweep(options).headline_only()
     data = _context.load(options.data, options)
+    if data.splits is not None and "test" in data.splits:
+        log.warning("The %d slices marked as test are left out.", (data.splits == "test").sum())
+        data = data.subset(data.splits != "test")
     with _context.workers(options):
         evaluation = evaluate(
             sweep,

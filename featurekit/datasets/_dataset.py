@@ -36,6 +36,9 @@ class Dataset:
         or ``inferred`` where only some files carry an id.
     skipped : dict
         The unreadable files that were left out, each with the reason.
+    links : ndarray of shape (n, 3), or None
+        Tokens that are equal where two datasets, loaded in one process, name the same group,
+        patient or study. They reveal no id, and are never written out.
     """
 
     images: Images
@@ -49,6 +52,7 @@ class Dataset:
     spacings: np.ndarray | None = None
     group_source: str | None = None
     skipped: dict[str, str] = field(default_factory=dict)
+    links: np.ndarray | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.images)

@@ -16,7 +16,7 @@ from featurekit.datasets._fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_ncc
 from featurekit.datasets._grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._header import Header
 from featurekit.datasets._manifest import read_manifest
-from featurekit.datasets._patients import arrange_series, find_groups
+from featurekit.datasets._patients import arrange_series, find_groups, find_links
 from featurekit.datasets._read import Unreadable, open_image, reading, reason_for
 from featurekit.datasets._slices import FileSlice, VolumeSlice
 from featurekit.datasets._sources import Entry, Finder, map_classes
@@ -196,4 +196,5 @@ def _dataset(
         spacings=None if np.isnan(spacings).all() else spacings,
         group_source=group_source,
         skipped=skipped,
+        links=find_links(entries),
     )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import hmac
 import logging
+import secrets
 from collections import defaultdict
 from dataclasses import replace
 from math import inf, isnan
@@ -17,6 +19,8 @@ from featurekit.grouping import joined
 from featurekit.images import Images
 
 logger = logging.getLogger("featurekit")
+
+_KEY = secrets.token_bytes(32)
 
 
 def arrange_series(entries: list[Entry], every: int) -> list[Entry]:
@@ -69,7 +73,7 @@ def find_groups(
     if all(given):
         groups = joined(given, *ids)
         # Folders of DICOM files are often named after the id in the header.
-        return _neutral(groups, images) if is_dicom else groups, given_by
+        return (_neutral(groups, images), "dicom") if is_dicom else (groups, given_by)
 
     volumes = np.array([str(entry.path) if entry.header.is_volume else "" for entry in entries])
     ties = [given, volumes, *ids, np.where((ids[0] == "") & (studies == ""), series, "")]
@@ -80,6 +84,19 @@ def find_groups(
         return None, None
     # Some files say whose they are and some do not. Neither kind may leak.
     return _neutral(joined(groups, infer_groups(images).astype(str)), images), "inferred"
+
+
+def find_links(entries: list[Entry]) -> np.ndarray:
+    """Each row's given group, patient and study, hashed with a key that ends with the process."""
+    return np.array(
+        [
+            [
+                name and hmac.digest(_KEY, name.encode(), "sha256")[:8].hex()
+                for name in (entry.group, entry.header.patient, entry.header.study)
+            ]
+            for entry in entries
+        ]
+    )
 
 
 def _telling(ids: np.ndarray) -> np.ndarray:

@@ -55,6 +55,8 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None) -> CalibratedModel:
         """Calibrate on out-of-fold scores, and fit on everything."""
         cases = with_groups(as_cases(X, y, groups), None)
+        if cases.label_trained:
+            raise ValueError("label-trained features cannot be split anew: fit on the images")
         assert cases.groups is not None
         X, y, groups = cases.X, cases.y, cases.groups
         scores = np.empty((len(y), len(np.unique(y))))

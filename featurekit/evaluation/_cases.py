@@ -15,8 +15,7 @@ from featurekit.datasets import Dataset, FeatureTable, as_images, infer_groups, 
 from featurekit.grouping import joined
 from featurekit.images import Images
 
-# Sources whose ids mean the same in two datasets. The others are numbered afresh on each load.
-_NAMED_BY_USER = {"given", "manifest", "folders"}
+SAVED_MODEL = "saved_model"  # The name of a block that a saved model made.
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,10 @@ class Cases:
     images: Images | None = None
     folds: np.ndarray | None = None
     splits: np.ndarray | None = None
+    links: np.ndarray | None = None
+    columns: list[Any] | None = None
+    label_trained: bool = False
+    from_saved_model: bool = False
 
     def dataset(self) -> Dataset:
         """The same rows, for the audit and the report's pictures."""
@@ -71,6 +74,8 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     if known is not None:
         y = known.labels if y is None else y
         groups = known.groups if groups is None else groups
+    blocks = X.blocks if isinstance(X, FeatureTable) else []
+    columns = list(X) if isinstance(X, pd.DataFrame) else [c for b in blocks for c in b.columns]
     if isinstance(X, FeatureTable):
         images, digests = None, X.digests
         X = np.hstack([b.values[0] if b.label_trained else b.values for b in X.blocks])
@@ -97,6 +102,10 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
         images,
         known.folds if known else None,
         known.splits if known else None,
+        links=getattr(known, "links", None),
+        columns=columns or None,
+        label_trained=any(block.label_trained for block in blocks),
+        from_saved_model=any(block.name.startswith(SAVED_MODEL) for block in blocks),
     )
 
 
@@ -110,9 +119,16 @@ def _column(values: Any, name: str, n: int) -> np.ndarray:
 
 
 def _row_digests(X: Any) -> np.ndarray:
+    """Equal for copies of a row. Rows with few distinct values can be equal by chance."""
     if sparse.issparse(X):
-        return np.array([hash((r.indices.tobytes(), r.data.tobytes())) for r in X])
-    return pd.util.hash_pandas_object(pd.DataFrame(X), index=False).to_numpy()
+        digests = np.array([str(hash((r.indices.tobytes(), r.data.tobytes()))) for r in X])
+    else:
+        X = pd.DataFrame(X)
+        digests = pd.util.hash_pandas_object(X, index=False).to_numpy().astype(str)
+    for row in np.flatnonzero(pd.Series(digests).duplicated(keep=False)):
+        if len(set(X[[row]].data if sparse.issparse(X) else X.iloc[row])) < 5:
+            digests[row] = f"row-{row}"
+    return digests
 
 
 def one_against_rest(cases: Cases, positive: Any) -> Cases:
@@ -123,48 +139,6 @@ def one_against_rest(cases: Cases, positive: Any) -> Cases:
             f"there is no class {name!r}; the classes are {np.unique(labels).tolist()}"
         )
     return replace(cases, y=np.where(labels == name, name, f"not {name}"))
-
-
-def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
-    """Stack two sets of cases, marked ``train`` and ``test``, with groups that span both."""
-    if unseen := set(test.y.tolist()) - set(train.y.tolist()):
-        raise ValueError(
-            f"the test set has classes {sorted(unseen)} that the training set lacks; it has "
-            f"{np.unique(train.y).tolist()}. Rename them with --map-class OLD=NEW."
-        )
-    if (train.images is None) != (test.images is None):
-        raise ValueError("the training and test sets must both be images or both be tables")
-    images = None
-    if train.images is not None and test.images is not None:
-        images = Images(train.images.slices + test.images.slices)
-    X: Any
-    if isinstance(train.X, Images) or isinstance(test.X, Images):
-        X = images
-    elif isinstance(train.X, pd.DataFrame):
-        X = pd.concat([train.X, test.X])
-    else:
-        X = (sparse.vstack if sparse.issparse(train.X) else np.concatenate)([train.X, test.X])
-
-    sides = {"train": train, "test": test}
-    shared_ids = {train.group_source, test.group_source} <= _NAMED_BY_USER
-    groups = np.concatenate(
-        [
-            np.char.add(
-                "" if shared_ids else f"{side}-",
-                (np.arange(len(part.y)) if part.groups is None else part.groups).astype(str),
-            )
-            for side, part in sides.items()
-        ]
-    )
-    source = train.group_source if train.group_source and test.group_source else None
-    if not shared_ids and images is not None:
-        groups, source = joined(groups, infer_groups(images, memory=memory)), "inferred"
-    y, paths, numbers, digests = (
-        np.concatenate([getattr(train, name), getattr(test, name)])
-        for name in ("y", "paths", "slice_numbers", "digests")
-    )
-    splits = np.repeat(list(sides), [len(train.y), len(test.y)])
-    return Cases(X, y, groups, source, paths, numbers, digests, images, None, splits)
 
 
 def with_groups(cases: Cases, memory: Memory) -> Cases:

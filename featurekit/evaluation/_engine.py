@@ -15,11 +15,11 @@ from featurekit.evaluation._cases import (
     as_cases,
     one_against_rest,
     with_groups,
-    with_test_set,
 )
 from featurekit.evaluation._controls import CONTROLS, control_views, frozen_backbone, run_controls
 from featurekit.evaluation._findings import design_warnings, headline_sentences, score_findings
 from featurekit.evaluation._folds import Runner, prediction_frame
+from featurekit.evaluation._holdout import with_test_set
 from featurekit.evaluation._models import FoldResult, Models, Rows, as_models
 from featurekit.evaluation._permutation import permutation_test
 from featurekit.evaluation._plan import Plan, Protocol, augmented, make_plan
@@ -47,6 +47,7 @@ def evaluate(
     specificity: float = 0.9,
     nested: bool = False,
     permutations: int = 0,
+    unseen: bool = False,
     controls: bool = True,
     control_backbone: Any = None,
     memory: Memory = None,
@@ -78,6 +79,8 @@ def evaluate(
         Choose among the models by inner grouped folds, and make that choice the headline.
     permutations : int
         How many times to refit with labels shuffled between groups, for a p-value.
+    unseen : bool
+        For features that a saved model made: your word that it never saw these patients.
     controls : bool
         Run the audit and the controls.
     control_backbone : transformer, optional
@@ -108,10 +111,16 @@ def evaluate(
     if test is not None:
         if split not in ("grouped", "given"):
             raise ValueError(f"a test set cannot be combined with split={split!r}")
-        held_out = as_cases(*test) if isinstance(test, tuple) else as_cases(test)
+        held_out = as_cases(*test) if isinstance(test, tuple | list) else as_cases(test)
         cases = with_test_set(cases, held_out, memory)
     if positive is not None:
         cases, positive = one_against_rest(cases, positive), str(positive)
+    if cases.from_saved_model and not unseen:
+        raise ValueError(
+            "these features come from a saved model, which was trained on labels. On its own "
+            "training patients they would leak. If it never saw these patients, add --unseen "
+            "(unseen=True)."
+        )
     _check_request(models, cases, protocol, augmenter, nested, permutations, specificity)
     original, cases = cases, with_groups(cases, memory)
     inputs = models.inputs(cases.X)
@@ -119,6 +128,9 @@ def evaluate(
     if split == "augment-first":
         (cases, inputs), fold_augmenter = augmented(cases, inputs, augmenter), None
     plan = make_plan(cases, protocol)
+    tested = np.unique(np.concatenate([split.test for split in plan.splits]))
+    if positive is not None and len(set(cases.y[tested])) < 2:
+        raise ValueError(f"the test rows must hold both {positive!r} and another class")
     n_groups = len(np.unique(cases.groups))  # type: ignore[arg-type]
     log.info("%d slices in %d groups (%s)", len(cases.y), n_groups, cases.group_source)
 
@@ -163,7 +175,7 @@ def evaluate(
         "group_source": cases.group_source,
         "n_images": len(cases.y),
         "n_groups": n_groups,
-        "n_tested": len(np.unique(np.concatenate([s.test for s in plan.splits]))),
+        "n_tested": len(tested),
         "classes": [str(name) for name in classes],
         "headline": runner.headline,
         "results": results,
@@ -208,6 +220,11 @@ def _check_request(
         )
     if nested and len(models.names) < 2:
         raise ValueError("nested selection needs several models to choose from")
+    if cases.label_trained and not models.label_trained:
+        raise ValueError(
+            "label-trained features have one matrix for each fold, which an ordinary estimator "
+            "cannot follow: evaluate EntropySweep.of_table(...), or the images"
+        )
     if models.label_trained and (protocol.split != "grouped" or nested or permutations):
         raise ValueError(
             "these features come from networks trained on the labels, one for each of their own "
@@ -264,6 +281,13 @@ def _add_words(evaluation: Evaluation, cases: Cases, plan: Plan) -> None:
         )
     if cases.splits is not None and summary["split"] != "given" and "test" in cases.splits:
         notes.append("The data come with a test split; --split given scores it as a hold-out.")
+    lines = evaluation.predictions[evaluation.predictions["model"] == summary["headline"]]
+    groups = lines.groupby("label")["group"].nunique()
+    if groups.min() < 5:
+        warnings.append(
+            f"The class '{groups.idxmin()}' is tested on only {groups.min()} "
+            f"group{'s' * int(groups.min() > 1)}, too few for the intervals to be trusted."
+        )
     audited = evaluation.audit.warnings if evaluation.audit else []
     summary["sentences"] = headline_sentences(summary, plan)
     summary["warnings"] = design_warnings(summary, plan) + warnings + audited

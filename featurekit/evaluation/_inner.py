@@ -7,6 +7,7 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -22,14 +23,25 @@ def fit_grouped(estimator: Any, X: Any, y: np.ndarray, groups: np.ndarray) -> An
     a grouped splitter deeper down.
     """
     model = clone(estimator)
-    with config_context(enable_metadata_routing=True):
-        for part, sees_all_rows in walk(model):
-            cv = part.get_params(deep=False).get("cv", False)
-            splits = cv is None or type(cv) is int or hasattr(cv, "get_n_splits")
-            if splits and not type(part).__module__.startswith("featurekit."):
+    for part, sees_all_rows in walk(model):
+        cv = part.get_params(deep=False).get("cv", False)
+        splits = cv is None or type(cv) is int or hasattr(cv, "get_n_splits")
+        if splits and not type(part).__module__.startswith("featurekit."):
+            try:
                 part.set_params(cv=_grouped_cv(cv, y, groups, explicit=sees_all_rows))
-        wanted = get_routing_for_object(model).consumes("fit", ["groups"])
-        return model.fit(X, y, **({"groups": groups} if wanted else {}))
+            except ValueError as error:
+                raise ValueError(f"in the inner cv of {type(part).__name__}: {error}") from error
+    with config_context(enable_metadata_routing=True):
+        if _takes_groups(model):
+            return model.fit(X, y, groups=groups)
+    return model.fit(X, y)
+
+
+def _takes_groups(model: Any) -> bool:
+    try:
+        return bool(get_routing_for_object(model).consumes("fit", ["groups"]))
+    except NotImplementedError:  # Some meta-estimators, such as AdaBoost, route nothing.
+        return False
 
 
 def walk(estimator: Any, sees_all_rows: bool = True) -> Iterator[tuple[Any, bool]]:
@@ -39,7 +51,9 @@ def walk(estimator: Any, sees_all_rows: bool = True) -> Iterator[tuple[Any, bool
             yield from walk(item, sees_all_rows)
     elif hasattr(estimator, "get_params") and not isinstance(estimator, type):
         yield estimator, sees_all_rows
-        passes_rows_on = isinstance(estimator, Pipeline | FeatureUnion | ColumnTransformer)
+        passes_rows_on = isinstance(
+            estimator, Pipeline | FeatureUnion | ColumnTransformer | SelectFromModel
+        )
         children = list(estimator.get_params(deep=False).values())
         yield from walk(children, sees_all_rows and passes_rows_on)
 

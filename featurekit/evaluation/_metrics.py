@@ -31,7 +31,9 @@ def measure(
             for start in range(0, weights.shape[1], step)
         ]
         repeats.append({key: np.concatenate([c[key] for c in chunks]) for key in chunks[0]})
-    return {key: np.mean([r[key] for r in repeats], axis=0) for key in repeats[0]}
+    # A resample can miss all of a class's groups in one hold-out, and then has no figure there.
+    stacked = {key: np.ma.masked_invalid([r[key] for r in repeats]) for key in repeats[0]}
+    return {key: values.mean(axis=0).filled(np.nan) for key, values in stacked.items()}
 
 
 @np.errstate(invalid="ignore", divide="ignore")

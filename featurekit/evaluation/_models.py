@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from featurekit.evaluation._cases import take
@@ -105,7 +106,10 @@ class Estimators(Models):
     """Ordinary scikit-learn classifiers or pipelines, by name."""
 
     def __init__(self, models: Mapping[str, Any]) -> None:
-        self.models = dict(models)
+        self.models = {str(name): model for name, model in models.items()}
+        for model in self.models.values() or [None]:
+            if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
+                raise ValueError(f"expected a classifier, or a dict of them by name, not {model!r}")
 
     @property
     def names(self) -> list[str]:
@@ -142,7 +146,7 @@ def score(model: Any, X: Any) -> Scored:
     while isinstance(model, Pipeline):
         *steps, model = (step for _, step in model.steps if step not in (None, "passthrough"))
         for step in steps:
-            X = step.transform(X)
+            X = X if hasattr(step, "fit_resample") else step.transform(X)
     labels = np.asarray(model.predict(X))
     probabilities = model.predict_proba(X) if hasattr(model, "predict_proba") else None
     if getattr(model, "decision_function_shape", "ovr") != "ovr":

@@ -40,7 +40,6 @@ class Plan:
     splits: list[Split]
     units: np.ndarray
     description: str
-    given: bool = False
     purged: int = 0
     holdout: list[Split] = field(default_factory=list)
 
@@ -112,7 +111,7 @@ def _given_plan(cases: Cases, protocol: Protocol) -> Plan:
                     else ""
                 )
             )
-    return Plan(splits, cases.groups, description, given=True, purged=len(purged))
+    return Plan(splits, cases.groups, description, purged=len(purged))
 
 
 def augmented(cases: Cases, X: Any, augmenter: Any) -> tuple[Cases, Any]:
@@ -120,8 +119,7 @@ def augmented(cases: Cases, X: Any, augmenter: Any) -> tuple[Cases, Any]:
     assert cases.groups is not None and cases.images is not None
     copies, y = augmenter.fit_resample(X, cases.y)
     source = augmenter.sample_indices_
-    # The same seed gives the whole slices the same turns, for the controls.
-    images = augmenter.fit_resample(cases.images, cases.y)[0]
+    images = cases.images[source]  # The report shows a copy by its source.
     paths, numbers, digests = cases.paths, cases.slice_numbers, cases.digests
     groups = cases.groups[source]
     return Cases(

@@ -79,5 +79,5 @@ def _deal(
     found = ", ".join(f"{name}: {n}" for name, n in zip(classes, groups_per_class, strict=True))
     raise ValueError(
         f"too few groups to put every class in each of {len(shares)} folds. There are "
-        f"{len(counts)} groups; by class, {found}. Add patients, or ask for fewer folds (--folds)."
+        f"{len(counts)} groups; by class, {found}. Add patients, or ask for fewer folds."
     )

@@ -32,9 +32,14 @@ class GroupBootstrap:
         n = max(2, sizes.min())
         self._tail = stats.norm.sf(np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1))
 
-    def interval(self, values: np.ndarray) -> list[float]:
-        """The 95% interval of a figure that was measured under ``weights``."""
-        return np.quantile(values[1:], [self._tail, 1 - self._tail]).tolist()
+    def interval(self, values: np.ndarray, least: float = 0) -> list[float]:
+        """The 95% interval of a figure from ``least`` to 1, measured under ``weights``."""
+        resampled = values[1:][~np.isnan(values[1:])]
+        if not resampled.size:
+            return [np.nan, np.nan]
+        if self.groups_per_class.min() < 2:  # One patient shows nothing of how patients vary.
+            return [least, 1.0]
+        return np.quantile(resampled, [self._tail, 1 - self._tail]).tolist()
 
     def describe(self, figures: dict[Any, np.ndarray]) -> dict[str, Any]:
         """Point estimates and intervals, overall and for each class."""
@@ -46,8 +51,9 @@ class GroupBootstrap:
             low, high = self.interval(values)
             if low > 1 - 1e-9:
                 # Every resample of a perfect score is perfect. The exact binomial bound is not.
-                n = self.groups_per_class.get(name) if metric == "sensitivity" else None
-                low = 0.025 ** (1 / (n or len(self.weights)))
+                bounds = 0.025 ** (1 / self.groups_per_class)
+                low = float(bounds.get(name, bounds.mean()))
+                low = 0.025 ** (1 / len(self.weights)) if metric == "accuracy" else low
             if name is None:
                 summary[metric], intervals[metric] = float(values[0]), [low, high]
             else:
@@ -62,7 +68,7 @@ class GroupBootstrap:
         }
         return {
             **{metric: float(gap[0]) for metric, gap in gaps.items()},
-            "intervals": {metric: self.interval(gap) for metric, gap in gaps.items()},
+            "intervals": {metric: self.interval(gap, -1) for metric, gap in gaps.items()},
         }
 
 

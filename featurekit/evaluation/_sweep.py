@@ -103,6 +103,11 @@ class EntropySweep(Models):
         """Extract the frozen features. With ``fit_once``, train the networks on those rows too."""
         blocks = []
         for block in self.blocks:
+            if block.values is not None and block.values.shape[-2] != X.shape[0]:
+                raise ValueError(
+                    f"the block {block.name!r} has {block.values.shape[-2]} rows, and the data "
+                    f"{X.shape[0]}. For a hold-out, mark its rows in the table's split column."
+                )
             extractor = block.extractor
             learns = getattr(extractor, "learns", True)
             if block.values is None and learns and fit_once is not None:

@@ -15,6 +15,7 @@ from featurekit.classifiers import KERNELS
 from featurekit.cli._app import _COMMANDS
 from featurekit.datasets import load_images, read_features
 from featurekit.evaluation import CONTROLS
+from featurekit.persistence import load_metadata
 from featurekit.tables import read_csv
 
 CHEAP = "--backbones dcnn,texture --epochs 1 --folds 3"
@@ -128,6 +129,10 @@ def test_the_cache_is_private_and_clears_nothing_else(run, scans):
         ("evaluate --folds 11", "too few groups"),
         ("extract . --out f.txt", "must end in"),
         ("predict nothing.fk .", "nothing.fk"),
+        ("audit m.csv --out m.csv", "also an input"),
+        ("train m.csv --out m.csv", "also an input"),
+        ("segment . --out seen", "would pass for slices"),
+        ("evaluate --features f.csv --roi none", "--roi has no effect"),
         ("compare a b", "no results.json"),
     ],
 )
@@ -150,3 +155,11 @@ def test_version_and_examples(run):
     assert run("--version") == f"featurekit {featurekit.__version__}\n"
     for command in _COMMANDS:
         assert run(command, "--help").count(f"featurekit {command}") >= 3
+
+
+def test_train_leaves_the_test_split_out(run, scans):
+    data = load_images(scans)
+    frame = pd.DataFrame({"path": data.paths, "label": data.labels, "group": data.groups})
+    frame.assign(split=["test"] * 2 + ["train"] * 16).to_csv("m.csv", index=False)
+    run("train m.csv --backbones texture --folds 2 --no-controls")
+    assert load_metadata("model.fk")["n_images"] == 16

@@ -7,13 +7,17 @@ import pytest
 from sklearn import get_config, metrics
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import StackingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import AdaBoostClassifier, StackingClassifier
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
 
+from featurekit import load_model, save_model
 from featurekit.classifiers import KernelSVM
+from featurekit.datasets import read_features
 from featurekit.evaluation import CalibratedModel, compare, evaluate
 from featurekit.tables import read_csv
 
@@ -244,3 +248,57 @@ def test_a_failed_save_leaves_the_earlier_results(tmp_path, monkeypatch):
 def test_bad_requests(settings, message):
     with pytest.raises(ValueError, match=message):
         evaluate(KernelSVM(), table(), Y, **{"groups": GROUPS, **settings})
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(SelectFromModel(RidgeClassifierCV()), KernelSVM()),
+        make_pipeline(TargetEncoder(), KernelSVM()),
+        AdaBoostClassifier(n_estimators=10),
+    ],
+)
+def test_everyday_estimators_learn(model):
+    result = evaluate({1: model}, table(2).round(), Y, groups=GROUPS, controls=False)
+    assert result.headline["accuracy"] > 0.7
+
+
+def test_a_calibrated_search_can_be_saved(tmp_path):
+    model = CalibratedModel(GridSearchCV(KernelSVM(), {"C": [1]}, cv=2), cv=2).fit(
+        table(), Y, GROUPS
+    )
+    save_model(model, tmp_path / "m.fk")
+    assert (
+        load_model(tmp_path / "m.fk").predict_proba(table()) == model.predict_proba(table())
+    ).all()
+
+
+def test_a_test_table_is_matched_by_column_name_and_patient(tmp_path):
+    frame = pd.DataFrame(table(), columns=list("uvwxyz")).assign(label=GROUPS % 3, patient=GROUPS)
+    frame[:90].to_csv(tmp_path / "train.csv", index=False)
+    results = []
+    for columns in (list(frame), list(frame)[::-1]):
+        frame.loc[90:, columns].to_csv(tmp_path / "test.csv", index=False)
+        train, test = (read_features(tmp_path / f"{name}.csv") for name in ("train", "test"))
+        results.append(evaluate(KernelSVM(), train, test=test))
+    assert results[0].predictions.equals(results[1].predictions)
+    assert "2 training slices share a group" in str(results[0])
+    with pytest.raises(ValueError, match=r"missing or repeated: \['z'\]"):
+        evaluate(KernelSVM(), frame[list("xyz")], Y, test=(frame[list("xy")], Y))
+
+
+def test_equal_rows_of_a_few_flags_are_no_copies():
+    result = evaluate(KernelSVM(), (table()[:, 1:4] > 1).astype(int), Y, groups=GROUPS)
+    assert result.summary["n_groups"] == 30
+
+
+def test_repeated_holdouts_have_intervals():
+    result = evaluate(KernelSVM(), table(), Y, groups=GROUPS, test_size=0.3, repeats=3)
+    low, high = result.headline["intervals"]["balanced_accuracy"]
+    assert 1 / 3 < low < result.headline["balanced_accuracy"] < high
+
+
+def test_one_test_patient_a_class_proves_nothing():
+    result = evaluate(KernelSVM(), table(), Y, groups=GROUPS, test_size=0.05)
+    assert result.headline["intervals"]["balanced_accuracy"] == [0, 1]
+    assert "only 1 group," in str(result)

@@ -98,3 +98,10 @@ def test_differences_are_paired():
     results, (difference,) = summarise(twins, CLASSES[:2], "m")
     assert np.ptp(results[0]["intervals"]["accuracy"]) > 0.1
     assert difference["intervals"]["accuracy"] == [0, 0]
+
+
+def test_a_perfect_score_is_no_surer_than_its_rare_class():
+    labels = (np.arange(100) < 5).astype(int)
+    (result,), _ = summarise(frame(labels, np.arange(100), np.eye(2)[labels]), CLASSES[:2], "m")
+    bounds = [stats.binomtest(n, n).proportion_ci().low for n in (5, 95)]
+    assert result["intervals"]["balanced_accuracy"][0] == pytest.approx(np.mean(bounds))

@@ -1,15 +1,17 @@
 """The engine on images, with stand-in backbones that cost nothing."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 import cv2
 import numpy as np
+import pydicom
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from featurekit.classifiers import KERNELS, KernelSVM
-from featurekit.datasets import as_images, make_phantoms
+from featurekit.datasets import as_images, load_images, make_phantoms
 from featurekit.evaluation import CONTROLS, EntropySweep, evaluate, extract_features
 from featurekit.evaluation._permutation import shuffle_between_groups
 from featurekit.preprocessing import Augmenter, LungSegmenter
@@ -188,3 +190,22 @@ def test_label_trained_features_keep_their_folds(phantoms):
     for settings in ({"split": "slice"}, {"nested": True}, {"repeats": 2}, {"test_size": 0.3}):
         with pytest.raises(ValueError, match="own folds"):
             evaluate(models, table, **settings)
+    with pytest.raises(ValueError, match="one matrix for each fold"):
+        evaluate(KernelSVM(), table)
+
+
+def test_one_dicom_patient_in_two_loads_is_one_group(tmp_path, phantoms):
+    template = Path(__file__).parents[1] / "fixtures" / "input-cases" / "unsigned_12bit.dcm"
+    files = {"train/a": "ppq", "train/b": "rs", "test/a": "p", "test/b": "t"}
+    pictures = iter(phantoms.images[::3])  # Each is another phantom's, so pixels link nothing.
+    for folder, patients in files.items():
+        (tmp_path / folder).mkdir(parents=True)
+        for patient in patients:
+            file = pydicom.dcmread(template)
+            file.set_pixel_data(next(pictures).astype(np.uint16) * 4, "MONOCHROME2", 16)
+            file.PatientID, file.StudyInstanceUID = f"secret-{patient}", pydicom.uid.generate_uid()
+            file.save_as(tmp_path / folder / f"{len(list(tmp_path.rglob('*')))}.dcm")
+    train, test = (load_images(tmp_path / name) for name in ("train", "test"))
+    result = evaluate(sweep(Pixels()), train, test=test, controls=False)
+    assert "2 training slices share a group" in str(result)
+    assert "secret" not in result.predictions.to_csv() + str(result.summary)

@@ -1,0 +1,90 @@
+"""Joining a training set and a test set, so that whatever they share can be found."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from featurekit.cache import Memory
+from featurekit.datasets import infer_groups
+from featurekit.evaluation._cases import Cases
+from featurekit.grouping import joined
+from featurekit.images import Images
+
+# Sources whose ids mean the same in two datasets. The others are numbered afresh on each load.
+_NAMED_BY_USER = {"given", "manifest", "folders", "table"}
+
+
+def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
+    """Stack two sets of cases, marked ``train`` and ``test``, with groups that span both."""
+    if unseen := set(test.y.tolist()) - set(train.y.tolist()):
+        raise ValueError(
+            f"the test set has classes {sorted(unseen)} that the training set lacks; it has "
+            f"{np.unique(train.y).tolist()}. Rename them with --map-class OLD=NEW."
+        )
+    if (train.images is None) != (test.images is None):
+        raise ValueError("the training and test sets must both be images or both be tables")
+    images = None
+    if train.images is not None and test.images is not None:
+        images = Images(train.images.slices + test.images.slices)
+    lazy = isinstance(train.X, Images) or isinstance(test.X, Images)
+    groups, source = _groups(train, test, images, memory)
+    columns = ("y", "paths", "slice_numbers", "digests")
+    return replace(
+        train,
+        X=images if lazy else _stacked(train, test),
+        images=images,
+        groups=groups,
+        group_source=source,
+        folds=None,
+        splits=np.repeat(["train", "test"], [len(train.y), len(test.y)]),
+        links=None,
+        label_trained=train.label_trained or test.label_trained,
+        from_saved_model=train.from_saved_model or test.from_saved_model,
+        **{name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in columns},
+    )
+
+
+def _stacked(train: Cases, test: Cases) -> Any:
+    """Both matrices, with named columns matched by name."""
+    X = test.X
+    if train.columns != test.columns:
+        ours, theirs = train.columns or [], test.columns or []
+        if odd := set(ours) ^ set(theirs) or {name for name in ours if ours.count(name) > 1}:
+            raise ValueError(
+                "the training and test sets must have the same columns, each once; these are "
+                f"missing or repeated: {sorted(map(str, odd))[:10]}"
+            )
+        order = [theirs.index(name) for name in ours]
+        X = X.iloc[:, order] if isinstance(X, pd.DataFrame) else X[:, order]
+    if isinstance(train.X, pd.DataFrame):
+        return pd.concat([train.X, pd.DataFrame(X, columns=train.X.columns)])
+    return (sparse.vstack if sparse.issparse(train.X) else np.concatenate)([train.X, X])
+
+
+def _groups(
+    train: Cases, test: Cases, images: Images | None, memory: Memory
+) -> tuple[np.ndarray, str | None]:
+    shared_ids = {train.group_source, test.group_source} <= _NAMED_BY_USER
+    groups = np.concatenate(
+        [
+            np.char.add(
+                "" if shared_ids else f"{side}-",
+                (np.arange(len(part.y)) if part.groups is None else part.groups).astype(str),
+            )
+            for side, part in {"train": train, "test": test}.items()
+        ]
+    )
+    if train.links is not None and test.links is not None:
+        for ours, theirs in zip(train.links.T, test.links.T, strict=True):
+            # One id on every training file is an anonymiser's, and tells nothing.
+            if len(set(ours)) > 1:
+                both = np.concatenate([ours, theirs])
+                groups = joined(
+                    groups, np.where(np.isin(both, np.intersect1d(ours, theirs)), both, "")
+                )
+    if not shared_ids and images is not None:
+        return joined(groups, infer_groups(images, memory=memory)), "inferred"
+    return groups, train.group_source if test.group_source else None
