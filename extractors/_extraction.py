@@ -31,7 +31,7 @@ _loading = threading.Lock()
 def load_once(key: str, load: Callable[[], Forward]) -> Forward:
     """Keep the networks last used on the device, so that folds and shards share one copy."""
     with _loading:
-        _loaded[key] = _loaded.pop(key, None) or load()
+        _loaded[key] = _loaded.pop(key) if key in _loaded else load()
         if len(_loaded) > _MAX_LOADED:
             del _loaded[next(iter(_loaded))]
         return _loaded[key]

@@ -46,7 +46,7 @@ class LungCFEx24(Network):
         return features, self.head(dropout(features, 0.5, key))
 
     def penalty(self) -> jax.Array | float:
-        layers = [*(block.conv for block in self.blocks), self.dense, self.head]
+        layers: list[Any] = [*(block.conv for block in self.blocks), self.dense, self.head]
         return _L2 / 2 * sum(jnp.square(layer.kernel[...]).sum() for layer in layers)
 
 

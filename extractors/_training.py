@@ -60,7 +60,7 @@ def train(
     network: Network, examples: Examples, plan: Plan, cache: Cache, name: str
 ) -> tuple[dict[str, np.ndarray], History]:
     """Return the trained arrays and the history, going on from ``cache``'s checkpoint if any."""
-    graph, params, stats = nnx.split(network, nnx.Param, ...)
+    graph, (params, stats) = nnx.graphdef(network), _parts(network)
     moments = jax.tree.map(
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_ADAM.init, params)
     )
@@ -120,6 +120,11 @@ def unpack(entry: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], History
     return arrays, {key: values.tolist() for key, values in history.items()}
 
 
+def _parts(network: Network) -> Any:
+    """What gradients train, and the batch statistics."""
+    return nnx.state(network, nnx.Param, ...)
+
+
 def _class_weights(labels: np.ndarray) -> np.ndarray:
     """One weight a row, with a mean of 1, that gives each class the same total."""
     counts = np.bincount(labels)
@@ -165,7 +170,7 @@ def _step(
         logits = network(pixels, *more, key=network_key)[1].astype(jnp.float32)
         loss = jnp.mean(weights * optax.softmax_cross_entropy_with_integer_labels(logits, labels))
         score = jnp.stack([loss, jnp.mean(logits.argmax(1) == labels)])
-        return loss + network.penalty(), (nnx.split(network, nnx.Param, ...)[2], score)
+        return loss + network.penalty(), (_parts(network)[1], score)
 
     with jax.default_matmul_precision("highest"):
         slopes, (stats, score) = jax.grad(objective, has_aux=True)(params)
