@@ -1,6 +1,5 @@
 """Fit and apply one-against-one SVMs for several kernels at once."""
 
-import os
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
@@ -41,8 +40,6 @@ def on_gpu() -> bool:
     """Whether JAX runs on a GPU. Without one of its device plugins, it is not even imported."""
     if find_spec("jax_plugins") is None:
         return False
-    # By default each process would take three quarters of the device.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     return jax.default_backend() == "gpu"

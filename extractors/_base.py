@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
@@ -15,6 +14,7 @@ from sklearn.utils import Tags
 
 from featurekit import datasets
 from featurekit.cache import Cache, Memory
+from featurekit.checks import check_count
 from featurekit.extractors import _device
 from featurekit.extractors._extraction import Forward, Inputs, load_once, run_batches, run_shards
 from featurekit.images import Images
@@ -157,8 +157,3 @@ def resize(pixels: np.ndarray, size: int) -> np.ndarray:
     """The whole slice as (size, size) uint8: averaged when it shrinks, bilinear when it grows."""
     method = cv2.INTER_AREA if max(pixels.shape) > size else cv2.INTER_LINEAR
     return cv2.resize(pixels, (size, size), interpolation=method)
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from featurekit.checks import check_count
 from featurekit.extractors._augment import Augmentation, augment
-from featurekit.extractors._base import check_count, resize
+from featurekit.extractors._base import resize
 from featurekit.extractors._extraction import Inputs
 from featurekit.extractors._layers import BatchNorm, Network, dropout, moments
 from featurekit.extractors._pretrained import Weights, normalise

@@ -12,8 +12,9 @@ from typing import Any, Self
 import cv2
 
 from featurekit.cache import Memory
+from featurekit.checks import check_count
 from featurekit.extractors import _weights
-from featurekit.extractors._base import NetworkExtractor, check_count
+from featurekit.extractors._base import NetworkExtractor
 from featurekit.extractors._extraction import Forward, Inputs
 from featurekit.extractors._keras_models import (
     KerasNetwork,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from featurekit.extractors._base import check_count
+from featurekit.checks import check_count
 from featurekit.extractors._layers import ConvNorm, Network, dropout
 from featurekit.extractors._trained import TrainedExtractor
 

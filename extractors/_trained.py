@@ -18,9 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit import datasets
 from featurekit.cache import Cache, Memory
+from featurekit.checks import check_count
 from featurekit.extractors import _device, _weights
 from featurekit.extractors._augment import Augmentation
-from featurekit.extractors._base import NetworkExtractor, check_count, gather, resize
+from featurekit.extractors._base import NetworkExtractor, gather, resize
 from featurekit.extractors._extraction import Forward, Inputs, compile_module
 from featurekit.extractors._layers import Network
 from featurekit.extractors._schedule import SHAPES, History, Schedule, hold_out_groups

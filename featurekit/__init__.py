@@ -1,11 +1,15 @@
 """Classify lung CT slices with deep features, entropy selection and SVMs."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 __all__ = ["load_metadata", "load_model", "save_model"]
 __version__ = "0.1.0"
+
+# Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # In a checkout, extractors/, selection/ and classifiers/ lie beside this folder, not in it.
 _root = Path(__file__).parent.parent

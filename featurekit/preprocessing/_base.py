@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from numbers import Integral, Real
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
@@ -54,18 +52,3 @@ class ImageTransformer(BaseEstimator, ABC):
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
-
-
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def check_range(name: str, value: Any, least: float, most: float) -> None:
-    if not isinstance(value, Real) or not least <= float(value) <= most:
-        raise ValueError(f"{name} must be a number from {least} to {most}, not {value!r}")
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

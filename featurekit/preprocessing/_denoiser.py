@@ -5,8 +5,9 @@ from functools import partial
 import cv2
 import numpy as np
 
+from featurekit.checks import check_count
 from featurekit.images import Images, Slice
-from featurekit.preprocessing._base import ImageTransformer, check_count
+from featurekit.preprocessing._base import ImageTransformer
 
 
 class Denoiser(ImageTransformer):

@@ -11,9 +11,10 @@ import cv2
 import numpy as np
 
 from featurekit.cache import Cache, Memory
+from featurekit.checks import check_choice, check_count, check_range
 from featurekit.datasets import as_images
 from featurekit.images import Images, Slice
-from featurekit.preprocessing._base import ImageTransformer, check_choice, check_count, check_range
+from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, standard, with_masses
 from featurekit.preprocessing._nine_step import nine_step_mask, nine_steps
 from featurekit.progress import progress

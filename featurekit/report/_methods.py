@@ -131,8 +131,11 @@ def _phrase(part: Any) -> str:
         case {"class": "KernelSVM", "kernel": kernel}:
             return f"a {kernel.replace('_gaussian', ' Gaussian')} SVM ({_svm(part)})"
         case {"class": "NoduleExtractor", "threshold": level, "vessel_filter": vessels}:
-            kept = f"keeping grey levels of {level:g} and above inside the lungs"
+            where = " inside the lungs" if part["within"] == "lungs" else ""
+            kept = f"keeping grey levels of {level:g} and above{where}"
             return f"{kept} (vessel filter: {vessels or 'none'})"
+        case {"class": "Denoiser", "radius": radius}:
+            return f"a median filter of radius {radius}"
         case {"class": "NetworkClassifier", "extractor": extractor}:
             return f"a classifier on {_phrase(extractor)}"
         case {"class": kind}:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -302,3 +303,11 @@ def test_one_test_patient_a_class_proves_nothing():
     result = evaluate(KernelSVM(), table(), Y, groups=GROUPS, test_size=0.05)
     assert result.headline["intervals"]["balanced_accuracy"] == [0, 1]
     assert "only 1 group," in str(result)
+
+
+def test_results_of_format_1_still_open():
+    folder = Path(__file__).parents[1] / "fixtures" / "results-format-1"
+    found = compare(folder, folder, second_model="control/majority")
+    stored = json.loads((folder / "results.json").read_text())["results"]
+    assert found["first"]["auc"] == pytest.approx(stored[0]["auc"])
+    assert found["second"]["balanced_accuracy"] == 0.5
