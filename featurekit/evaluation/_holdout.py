@@ -31,7 +31,10 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         images = Images(train.images.slices + test.images.slices)
     lazy = isinstance(train.X, Images) or isinstance(test.X, Images)
     groups, source = _groups(train, test, images, memory)
-    columns = ("y", "paths", "slice_numbers", "digests")
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(train, name), getattr(test, name)])
+        for name in ("y", "paths", "slice_numbers", "digests")
+    }
     return replace(
         train,
         X=images if lazy else _stacked(train, test),
@@ -43,7 +46,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         links=None,
         label_trained=train.label_trained or test.label_trained,
         from_saved_model=train.from_saved_model or test.from_saved_model,
-        **{name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in columns},
+        **columns,
     )
 
 
