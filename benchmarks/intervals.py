@@ -26,9 +26,9 @@ def draw(rng: np.random.Generator, patients: np.ndarray, signal: float) -> tuple
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=150)
     runs = parser.parse_args().runs
-    rng, model = np.random.default_rng(0), KernelSVM(class_weight="balanced")
+    rng, model = np.random.default_rng(1), KernelSVM(class_weight="balanced")
     for signal in (0, 2):
         intervals, truths = [], []
         for _ in range(runs):

@@ -19,8 +19,8 @@ from featurekit.classifiers import NetworkClassifier
 from featurekit.cli import EvaluateOptions, recipes, run_experiment
 from featurekit.preprocessing import LungSegmenter, NoduleExtractor
 
-# The paper gives 83 to 85% without augmentation.
-PUBLISHED = {"hybrid": 0.96, "hybrid/no_vessel_filter": 0.938, "hybrid/no_augmentation": 0.84}
+# Without augmentation the paper gives only a range, 83 to 85%.
+PUBLISHED = {"hybrid": 0.96, "hybrid/no_vessel_filter": 0.938}
 
 
 @dataclass(kw_only=True)

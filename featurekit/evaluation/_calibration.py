@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit.evaluation._cases import as_cases, images_in, take, with_groups
@@ -18,8 +19,26 @@ from featurekit.evaluation._result import Evaluation
 from featurekit.evaluation._splits import grouped_folds
 
 
-def _calibrator(scores: np.ndarray, y: np.ndarray) -> LogisticRegression:
-    return LogisticRegression(max_iter=1000).fit(scores, y)
+def _calibration(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Fit ``softmax(slope × scores + offsets)``, and return the slope followed by the offsets.
+
+    There is one slope, and it is never negative. Out-of-fold scores come from models that saw the
+    other folds' labels, and a free regression can learn from that to turn wrong answers round.
+    """
+    truth = y[:, None] == np.unique(y)
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(weights[0] * scores + weights[1:], axis=1)
+        errors = np.exp(logs) - truth
+        slopes = np.r_[(errors * scores).sum() + 0.1 * weights[0], errors.sum(axis=0)]
+        return 0.05 * weights[0] ** 2 - logs[truth].sum(), slopes
+
+    bounds = [(0, None), *[(None, None)] * truth.shape[1]]
+    return minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x
+
+
+def _probabilities(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
+    return softmax(calibration[0] * scores + calibration[1:], axis=1)
 
 
 class CalibratedModel(ClassifierMixin, BaseEstimator):
@@ -32,7 +51,8 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : the estimator, fitted on every row
-    calibrator_ : LogisticRegression
+    calibration_ : ndarray
+        The slope, which all classes share and which is never negative, then their offsets.
     novelty_ : NoveltyCheck or None
         For images, what tells a new slice that is unlike the training slices.
 
@@ -64,7 +84,7 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
             train = split.train
             model = fit_grouped(self.estimator, take(X, train), y[train], groups[train])
             scores[split.test] = score(model, take(X, split.test)).scores
-        self.calibrator_ = _calibrator(scores, y)
+        self.calibration_ = _calibration(scores, y)
         return self._fit_all(X, y, groups)
 
     def fit_from(self, evaluation: Evaluation) -> CalibratedModel:
@@ -74,7 +94,7 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
             raise ValueError("calibration needs a grouped evaluation of images")
         lines = evaluation.predictions[evaluation.predictions["model"] == summary["headline"]]
         scores = lines[[f"score_{name}" for name in summary["classes"]]]
-        self.calibrator_ = _calibrator(scores.to_numpy(), lines["label"].to_numpy())
+        self.calibration_ = _calibration(scores.to_numpy(), lines["label"].to_numpy())
         return self._fit_all(data.images, data.labels, data.groups)
 
     def _fit_all(self, X: Any, y: Any, groups: Any) -> CalibratedModel:
@@ -87,7 +107,7 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (n, classes) probabilities, in the order of ``classes_``."""
         check_is_fitted(self)
-        return self.calibrator_.predict_proba(score(self.estimator_, X).scores)
+        return _probabilities(score(self.estimator_, X).scores, self.calibration_)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class."""
@@ -107,8 +127,8 @@ def cross_calibrated(lines: pd.DataFrame, y: np.ndarray) -> pd.DataFrame | None:
         others = lines[(lines["repeat"] == repeat) & (lines["fold"] != fold)]
         if len(np.unique(y[others.index])) < len(classes):
             return None
-        calibrator = _calibrator(others[columns].to_numpy(), y[others.index])
-        probabilities = calibrator.predict_proba(own[columns].to_numpy())
+        calibration = _calibration(others[columns].to_numpy(), y[others.index])
+        probabilities = _probabilities(own[columns].to_numpy(), calibration)
         own = own.assign(
             model="calibrated/" + own["model"], predicted=classes[probabilities.argmax(1)]
         )

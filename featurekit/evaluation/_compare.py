@@ -55,6 +55,7 @@ def compare(
     lead = (_credit(a) - _credit(b)).to_numpy()
     rng = np.random.default_rng(seed)
     swapped = np.array([rng.choice([-1, 1], len(lead)) @ lead for _ in range(9999)])
+    swapped *= bootstrap.widening
     return {
         "first": {
             "model": a["model"].iloc[0],

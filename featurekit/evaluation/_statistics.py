@@ -17,6 +17,10 @@ class GroupBootstrap:
 
     Column 0 of ``weights`` is the data as they are. With few groups the plain percentile interval
     is too narrow, so its tails follow Student's t for the class with the fewest groups.
+
+    In cross-validation each group also trains the models that judge the others. That can double
+    the variance, which no resample of fixed predictions shows, so intervals are ``widening`` times
+    as wide.
     """
 
     def __init__(self, lines: pd.DataFrame, seed: int = 0) -> None:
@@ -29,6 +33,7 @@ class GroupBootstrap:
         weights = np.column_stack([np.ones(len(draws)), draws]).astype(np.float32)
         self.weights = pd.DataFrame(weights, index=rarest["group"])
         self.groups_per_class = pairs.groupby("label").size()
+        self.widening = np.sqrt(2) if lines["fold"].nunique() > 1 else 1.0
         n = max(2, sizes.min())
         self._tail = stats.norm.sf(np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1))
 
@@ -39,7 +44,8 @@ class GroupBootstrap:
             return [np.nan, np.nan]
         if self.groups_per_class.min() < 2:  # One patient shows nothing of how patients vary.
             return [least, 1.0]
-        return np.quantile(resampled, [self._tail, 1 - self._tail]).tolist()
+        reach = np.quantile(resampled, [self._tail, 1 - self._tail]) - values[0]
+        return np.clip(values[0] + self.widening * reach, least, 1).tolist()
 
     def describe(self, figures: dict[Any, np.ndarray]) -> dict[str, Any]:
         """Point estimates and intervals, overall and for each class."""

@@ -31,6 +31,7 @@ def methods(evaluation: Evaluation) -> str:
     summary = evaluation.summary
     settings, versions = summary["settings"], dict(summary["versions"])
     names = [result["model"] for result in summary["results"]]
+    folded = len(evaluation.folds) > settings["repeats"]
     text = [
         f"We classified {'slices' if evaluation.data else 'rows of precomputed features'} as "
         f"{_listed(summary['classes'], 'or')} with featurekit {versions.pop('featurekit')}.",
@@ -59,7 +60,8 @@ def methods(evaluation: Evaluation) -> str:
             else "Sensitivity, specificity and AUC are means of each class against the rest. "
         )
         + f"The 95% intervals come from {N_RESAMPLES:,} bootstrap resamples of whole groups within "
-        "classes, widened for the number of groups."
+        "classes, widened for the number of groups"
+        + (" and, by √2, for cross-validation." if folded else ".")
     )
     if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
         text.append(f"Controls, scored on the same rows: {'; '.join(controls)}.")

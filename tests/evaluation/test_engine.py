@@ -18,7 +18,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from featurekit import load_model, save_model
 from featurekit.classifiers import KernelSVM
-from featurekit.datasets import read_features
+from featurekit.datasets import FeatureBlock, FeatureTable, read_features
 from featurekit.evaluation import CalibratedModel, compare, evaluate
 from featurekit.tables import read_csv
 
@@ -188,15 +188,28 @@ def test_the_permutation_test_tells_signal_from_none():
 
 
 def test_a_fold_is_calibrated_on_the_other_folds_alone():
-    lines = evaluate(KernelSVM(), table(), Y, groups=GROUPS).predictions
+    lines = evaluate(KernelSVM(), table(), Y == "a", groups=GROUPS).predictions
     raw, calibrated = (lines[lines.model == m] for m in ("model", "calibrated/model"))
-    scores = raw.filter(like="score_").to_numpy()
-    expected = LogisticRegression().fit(scores[raw.fold != 0], raw.label[raw.fold != 0])
+    margin = 2 * raw[["score_True"]].to_numpy()
+    expected = LogisticRegression(C=10, tol=1e-8).fit(
+        margin[raw.fold != 0], raw.label[raw.fold != 0]
+    )
     own = calibrated[calibrated.fold == 0]
     np.testing.assert_allclose(
-        own.filter(like="probability_"), expected.predict_proba(scores[raw.fold == 0])
+        own.filter(like="probability_"), expected.predict_proba(margin[raw.fold == 0]), atol=1e-3
     )
-    assert (own.predicted == expected.predict(scores[raw.fold == 0])).all()
+    assert (own.predicted == expected.predict(margin[raw.fold == 0])).all()
+
+
+def test_calibration_cannot_turn_wrong_answers_into_right_ones():
+    # The two folds disagree on what the feature means, so each is answered wholly wrongly.
+    y, fold = np.arange(40) % 2, np.arange(40) // 20
+    X = (y ^ fold)[:, None] + np.random.default_rng(0).normal(0, 0.01, (40, 1))
+    paths, numbers = np.arange(40).astype(str), np.zeros(40, int)
+    data = FeatureTable([FeatureBlock("x", ["x"], X)], paths, numbers, labels=y, folds=fold)
+    results = evaluate(KernelSVM("linear"), data).results
+    assert results.loc["model", "accuracy"] == 0
+    assert results.loc["calibrated/model", "accuracy"] <= 0.5
 
 
 def test_a_model_that_memorises_is_calibrated_to_doubt():

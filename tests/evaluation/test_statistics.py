@@ -14,7 +14,7 @@ def frame(labels, groups, scores, model="m"):
     classes = np.array(CLASSES[: scores.shape[1]])
     columns = {f"score_{c}": scores[:, i] for i, c in enumerate(classes)}
     columns |= {"label": classes[labels], "predicted": classes[scores.argmax(1)]}
-    return pd.DataFrame({"group": groups, "repeat": 0, "model": model, **columns})
+    return pd.DataFrame({"group": groups, "repeat": 0, "fold": 0, "model": model, **columns})
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -105,3 +105,15 @@ def test_a_perfect_score_is_no_surer_than_its_rare_class():
     (result,), _ = summarise(frame(labels, np.arange(100), np.eye(2)[labels]), CLASSES[:2], "m")
     bounds = [stats.binomtest(n, n).proportion_ci().low for n in (5, 95)]
     assert result["intervals"]["balanced_accuracy"][0] == pytest.approx(np.mean(bounds))
+
+
+def test_cross_validation_doubles_the_variance():
+    lines = frame(
+        np.arange(200) % 2, np.arange(200), np.random.default_rng(0).normal(size=(200, 2))
+    )
+    held_out, folded = (
+        np.ptp(summarise(lines.assign(fold=fold), CLASSES[:2], "m")[0][0]["intervals"]["accuracy"])
+        for fold in (0, np.arange(200) % 5)
+    )
+    assert held_out == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 200), rel=0.1)
+    assert folded**2 == pytest.approx(2 * held_out**2)
