@@ -39,3 +39,9 @@ def body_hull(tissue: np.ndarray) -> np.ndarray:
         large = [outlines[row] for row in np.flatnonzero(areas >= 0.2 * areas.max()).tolist()]
         cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(large)), (1,))
     return hull
+
+
+def bounds(region: np.ndarray) -> tuple[slice, slice]:
+    """The rows and columns of the smallest box around a bool or uint8 mask."""
+    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
+    return slice(top, top + height), slice(left, left + width)

@@ -68,7 +68,7 @@ def _description(text: str | bytes, path: Path) -> dict[str, Any]:
     if version != FORMAT:
         raise ValueError(
             f"{path} is in feature format {version}, and this featurekit reads format {FORMAT}: "
-            "pip install --upgrade featurekit"
+            "upgrade featurekit"
         )
     return description
 

@@ -7,11 +7,11 @@ only through the lesions, which lie inside the lungs, and through the optional m
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import cv2
 import numpy as np
 
+from featurekit.checks import check_count
 from featurekit.datasets._dataset import Dataset
 from featurekit.images import ArraySlice, Images
 
@@ -63,13 +63,9 @@ def make_phantoms(
     >>> data.images[0].shape, data.labels[::2].tolist()
     ((64, 64), ['benign', 'malignant', 'normal'])
     """
-    for name, value, least in [
-        ("n_patients", n_patients, 1),
-        ("slices_per_patient", slices_per_patient, 1),
-        ("size", size, 32),
-    ]:
-        if not isinstance(value, Integral) or value < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    check_count("n_patients", n_patients)
+    check_count("slices_per_patient", slices_per_patient)
+    check_count("size", size, 32)
     drawn, labels, groups, paths = [], [], [], []
     for patient, seed in enumerate(np.random.SeedSequence(random_state).spawn(n_patients)):
         kind, name = patient % len(CLASSES), f"phantom-{patient:03d}"

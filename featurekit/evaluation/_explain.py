@@ -13,7 +13,7 @@ from scipy.ndimage import distance_transform_edt
 from sklearn.pipeline import Pipeline
 
 from featurekit.datasets import as_images
-from featurekit.datasets._body import disk
+from featurekit.datasets._body import bounds, disk
 from featurekit.evaluation._calibration import CalibratedModel
 from featurekit.evaluation._inner import walk
 from featurekit.evaluation._models import score
@@ -93,7 +93,7 @@ def _explain_slice(model: Any, item: Slice, label: Any, stacked: bool) -> Explan
             copy[cell] = plain[cell]
         return _margins(scores(copies))[:, column]
 
-    heat = _occlusion_map(margins, cv2.absdiff(pixels, plain) * seen, _bounds(seen))
+    heat = _occlusion_map(margins, cv2.absdiff(pixels, plain) * seen, bounds(seen))
     heat = cv2.GaussianBlur(heat, (0, 0), max(pixels.shape) / 64) * seen
     size = np.abs(heat)
     share = size[lungs].sum() / size.sum() if size.any() and lungs.any() else np.nan
@@ -142,7 +142,7 @@ def _held_still(
     seen = np.ones(mask.shape, bool)
     if first and mask.any() and model[0].roi in ("mask", "crop"):
         seen[:] = False
-        seen[mask > 0 if model[0].roi == "mask" else _bounds(mask > 0)] = True
+        seen[mask > 0 if model[0].roi == "mask" else bounds(mask > 0)] = True
 
     def scores(copies: list[np.ndarray]) -> np.ndarray:
         if stacked and segmenter is None:
@@ -173,7 +173,7 @@ def _with_dents(lungs: np.ndarray) -> np.ndarray:
     """Close each lung over the dents that masses leave, but not over the heart or mediastinum."""
     if not lungs.any():
         return lungs
-    radius, columns = max(lungs.shape) // 12 + 1, _bounds(lungs)[1]
+    radius, columns = max(lungs.shape) // 12 + 1, bounds(lungs)[1]
     left = np.arange(lungs.shape[1]) < (columns.start + columns.stop) / 2
     closed = lungs.copy()
     for side in (lungs & left, lungs & ~left):
@@ -181,11 +181,6 @@ def _with_dents(lungs: np.ndarray) -> np.ndarray:
             grown = distance_transform_edt(~np.pad(side, radius)) <= radius
             closed |= distance_transform_edt(grown)[radius:-radius, radius:-radius] > radius
     return closed
-
-
-def _bounds(region: np.ndarray) -> Cell:
-    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
-    return slice(top, top + height), slice(left, left + width)
 
 
 def _divide(cell: Cell, parts: int) -> list[Cell]:

@@ -13,6 +13,7 @@ import numpy as np
 from featurekit.cache import Cache, Memory
 from featurekit.checks import check_choice, check_count, check_range
 from featurekit.datasets import as_images
+from featurekit.datasets._body import bounds
 from featurekit.images import Images, Slice
 from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, standard, with_masses
@@ -173,7 +174,7 @@ class _Finder:
             if self.nine_step:
                 lungs = region = nine_step_mask(pixels, *self.nine_step)
             lungs, region = restore(lungs, pixels.shape), restore(region, pixels.shape)
-        chest[_bounds(region)] = True
+        chest[bounds(region)] = True
         return np.stack([lungs, region, chest]).view(np.uint8)
 
 
@@ -194,13 +195,13 @@ class _View:
             elif not region.any():
                 _note_kept_whole(item.digest)
             else:
-                pixels = pixels * region if self.roi == "mask" else pixels[_bounds(region)]
+                pixels = pixels * region if self.roi == "mask" else pixels[bounds(region)]
         return self._resize(pixels)
 
     def lungs(self, item: Slice) -> np.ndarray:
         lungs, region, _ = self.finder.masks(item)
         if self.roi == "crop" and region.any():
-            lungs = lungs[_bounds(region)]
+            lungs = lungs[bounds(region)]
         return (self._resize(lungs * 255) > 127) * np.uint8(255)
 
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
@@ -208,11 +209,6 @@ class _View:
             return np.ascontiguousarray(pixels)
         kind = cv2.INTER_AREA if min(pixels.shape) >= self.size else cv2.INTER_LINEAR
         return cv2.resize(pixels, (self.size, self.size), interpolation=kind)
-
-
-def _bounds(region: np.ndarray) -> tuple[slice, slice]:
-    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
-    return slice(top, top + height), slice(left, left + width)
 
 
 def _note_kept_whole(digest: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import logging
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from PIL import Image, ImageDraw
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation, Explanation, explain
 from featurekit.files import atomic_path
-from featurekit.report._segmentation import overlay
+from featurekit.report._segmentation import overlay, picture_name
 
 log = logging.getLogger("featurekit")
 _FOR, _AGAINST = (255, 70, 0), (0, 150, 255)
@@ -55,8 +54,7 @@ def write_explanations(
         picture.paste(Image.fromarray(pair))
         words = f"{found.label}: red speaks for this answer, blue against. {_share(found)}"
         ImageDraw.Draw(picture).text((10, len(pair) + 8), words, "white", font_size=17)
-        stem = re.sub(r"[^\w-]+", "_", Path(str(name)).stem).strip("_")[:50]
-        paths.append(Path(out) / f"{row:05d}-{stem}.png")
+        paths.append(Path(out) / picture_name(row, name))
         with atomic_path(paths[-1]) as partial:
             picture.save(partial)
     return paths

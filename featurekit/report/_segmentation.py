@@ -33,6 +33,12 @@ def overlay(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return _outline(picture, inside, _BLUE)
 
 
+def picture_name(row: int, source: object) -> str:
+    """A safe file name for a slice's picture. It starts with the row, so no two are the same."""
+    stem = re.sub(r"[^\w-]+", "_", PurePath(str(source)).stem).strip("_")[:50]
+    return f"{row:05d}-{stem}.png"
+
+
 def write_segmentations(
     data: Dataset, out: str | os.PathLike[str], segmenter: LungSegmenter, *, stages: bool = False
 ) -> int:
@@ -53,9 +59,8 @@ def write_segmentations(
         pictures = {"masks": lungs, "regions": region, "overlays": shown}
         if stages:
             pictures["stages"] = _sheet(segmenter.stages(data.images.slices[row]))
-        stem = re.sub(r"[^\w-]+", "_", PurePath(data.paths[row]).stem).strip("_")[:50]
         for folder, picture in pictures.items():
-            with atomic_path(Path(out, folder, f"{row:05d}-{stem}.png")) as path:
+            with atomic_path(Path(out, folder, picture_name(row, data.paths[row]))) as path:
                 Image.fromarray(picture).save(path, compress_level=3)
     return missed
 
