@@ -2,7 +2,7 @@ import importlib
 import inspect
 import json
 import pickle
-import pkgutil
+import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +27,6 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 from featurekit import load_metadata, load_model, save_model
-from featurekit._trusted import TRUSTED
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import CalibratedModel
@@ -41,6 +40,7 @@ from featurekit.selection import (
 )
 
 FIXTURES = Path(__file__).parent / "fixtures"
+PINNED = FIXTURES / "estimators-format-1"
 Y = np.array(["benign", "malignant", "normal"] * 20, dtype=object)
 X = np.random.default_rng(0).normal(size=(60, 6)) + np.arange(60)[:, None] % 3
 
@@ -236,20 +236,36 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
         load_model(saved)
 
 
-def test_every_public_estimator_is_trusted():
+def test_every_public_estimator_is_pinned_by_a_file():
     public = set()
     for stage in ("preprocessing", "extractors", "selection", "classifiers", "evaluation"):
         package = importlib.import_module(f"featurekit.{stage}")
         for item in (getattr(package, name) for name in package.__all__):
             is_estimator = inspect.isclass(item) and issubclass(item, BaseEstimator)
             if is_estimator and not inspect.isabstract(item):
-                public.add(f"{item.__module__}.{item.__name__}")
-    assert len(public) > 15 and not public - TRUSTED
+                public.add(item.__name__)
+    schemas = b"".join(members(file)["schema.json"] for file in FIXTURES.rglob("*.fk")).decode()
+    assert len(public) > 15
+    assert public <= set(re.findall(r'"__class__": "(\w+)"', schemas))
 
 
-@pytest.mark.parametrize("name", sorted(name for name in TRUSTED if name.startswith("featurekit")))
-def test_names_in_saved_files_still_exist(name):
-    assert callable(pkgutil.resolve_name(name))
+@pytest.mark.parametrize("key", [key for key in np.load(PINNED / "outputs.npz") if "." in key])
+def test_each_estimator_of_format_1_gives_what_it_gave(key, path):
+    name, method = key.split(".")
+    save_model(load_model(PINNED / f"{name}.fk"), path)
+    with np.load(PINNED / "outputs.npz") as pinned:
+        found = getattr(load_model(path), method)([pinned["square"], pinned["oblong"]])
+        assert_allclose(found, pinned[key], atol=1e-3)
+
+
+def test_format_1_estimators_without_outputs_keep_their_parameters(monkeypatch):
+    monkeypatch.setattr(KerasExtractor, "weights_digest", lambda _: "0" * 64)
+    keras, xception, holder = (
+        load_model(PINNED / f"{name}.fk") for name in ("keras", "xception", "augmenter")
+    )
+    assert repr(keras) == "KerasExtractor(model='MobileNet', size=128)"
+    assert repr(xception) == "XceptionExtractor(layer='block13_pool')"
+    assert repr(holder[0]) == "Augmenter(n_per_class=4, rotation=5)"
 
 
 def test_a_model_of_format_1_still_opens():
