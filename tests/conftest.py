@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 
@@ -17,3 +18,24 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEATUREKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def random_xception(tmp_path_factory):
+    """Keras's Xception with random weights, and a file of them under the published name."""
+    from featurekit.extractors._keras_models import import_keras
+    from featurekit.extractors._xception import FILE_NAME
+
+    keras, rng = import_keras(), np.random.default_rng(0)
+
+    def draw(self, shape, dtype=None):
+        """Keras's own draws compile a program a shape, and let the signal fade to nothing."""
+        inputs = np.prod(shape[:2] if shape[3] == 1 else shape[:3])
+        return rng.standard_normal(shape, np.float32) / np.float32(inputs**0.5)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(keras.initializers.GlorotUniform, "__call__", draw)
+        model = keras.applications.Xception(include_top=False, weights=None, pooling="avg")
+    path = tmp_path_factory.mktemp("xception") / FILE_NAME
+    model.save(path)  # The older HDF5 format, as the published file is.
+    return model, path

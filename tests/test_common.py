@@ -47,7 +47,7 @@ ESTIMATORS = [
     VGG16Extractor(),
     ResNet50Extractor(),
     InceptionV3Extractor(),
-    XceptionExtractor(),
+    XceptionExtractor("block3_pool", size=71),
     KerasExtractor("MobileNet"),
     TextureExtractor(),
     LungCFEx24Extractor(input_size=32, epochs=1, batch_size=8),
@@ -74,13 +74,15 @@ class Thumbnail(nnx.Module):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def light_networks():
-    """Stand in for the large frozen networks, whose arithmetic has its own tests."""
+def light_networks(random_xception):
+    """Stand in for the large Flax networks, whose arithmetic has its own tests."""
 
     def thumbnail(self):
         return Thumbnail(2560 if isinstance(self, VGG16Extractor) else self._n_features())
 
     def small_application(self):
+        if isinstance(self, XceptionExtractor):
+            return network(self)
         if not built:
             keras = import_keras()
             model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Conv2D(4, 3)])
@@ -94,6 +96,7 @@ def light_networks():
             if issubclass(cls, PretrainedExtractor):
                 patch.setattr(cls, "_pretrained", thumbnail)
         patch.setattr(KerasExtractor, "_network", small_application)
+        patch.setenv("FEATUREKIT_WEIGHTS", str(random_xception[1].parent))
         yield
 
 

@@ -34,6 +34,7 @@ def test_the_default_job(run, scans):
     expected |= {"n_images": 18, "n_groups": 9, "classes": ["=1+1", "malignant", "normal"]}
     assert summary.items() >= (expected | {"headline": "shannon/quadratic"}).items()
     assert len(summary["weights"]["vgg16"]) == 64
+    assert len(summary["sentences"]) == 2 and summary["warnings"]
     assert all(sentence in printed for sentence in summary["sentences"] + summary["warnings"])
     assert set(read_csv("out/predictions.csv").label) == set(summary["classes"])
     assert ",=1+1" not in Path("out/predictions.csv").read_text()
@@ -92,7 +93,7 @@ def test_train_then_predict(run, scans):
 
 
 def test_audit_and_segment(run, scans):
-    assert "18" in run("audit --out audit.json", scans)
+    assert run("audit --out audit.json", scans).startswith("18 slices in 9 groups (folders)")
     assert len(json.loads(Path("audit.json").read_text())["paths"]) == 18
     assert "18 masks" in run("segment", scans)
     assert len(list(Path("masks").glob("*/*.png"))) == 3 * 18

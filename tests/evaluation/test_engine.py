@@ -148,7 +148,7 @@ def test_a_holdout_loses_its_relatives_from_training():
     result = evaluate(
         Witness(), X[:90], Y[:90], groups=GROUPS[:90], test=(X[90:], Y[90:], GROUPS[90:])
     )
-    assert not any(Witness.overlaps)
+    assert set(Witness.overlaps) == {0}
     assert result.predictions.query("model == 'model'").index.tolist() == list(range(90, 120))
     assert "2 training slices share a group" in str(result)
 

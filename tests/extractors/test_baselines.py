@@ -14,10 +14,6 @@ REFERENCE = Path(__file__).parent / "reference"
     [(ResNet50Extractor(), "resnet50.a1_in1k"), (InceptionV3Extractor(), "inception_v3.tv_in1k")],
 )
 def test_features_are_those_of_timm(extractor, model):
-    try:
-        extractor.get_weights()
-    except OSError as error:
-        pytest.skip(str(error))
     with np.load(REFERENCE / f"{model}.npz") as reference:
         features = extractor.transform(reference["images"])
         np.testing.assert_allclose(features, reference["gap"], rtol=0, atol=1e-4)

@@ -186,27 +186,18 @@ def test_xception_says_how_to_supply_its_weights(download, monkeypatch, tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:Skipping nested container")
-def test_xception_from_a_weights_file(tmp_path, monkeypatch, download):
-    rng = np.random.default_rng(0)
-
-    def draw(self, shape, dtype=None):
-        """Keras's own draws compile a program a shape, and let the signal fade to nothing."""
-        inputs = np.prod(shape[:2] if shape[3] == 1 else shape[:3])
-        return rng.standard_normal(shape, np.float32) / np.float32(inputs**0.5)
-
-    monkeypatch.setattr(keras.initializers.GlorotUniform, "__call__", draw)
-    model = keras.applications.Xception(include_top=False, weights=None, pooling="avg")
-    model.save(tmp_path / FILE_NAME)  # The older HDF5 format, as the published file is.
+def test_xception_from_a_weights_file(random_xception, tmp_path, monkeypatch, download):
+    (model, path), rng = random_xception, np.random.default_rng(0)
     images = rng.integers(0, 256, (1, 299, 299), dtype=np.uint8)
     expected = model.predict(np.repeat(images[..., None], 3, 3) / 127.5 - 1, verbose=0)
     assert expected.std() > 0.01
 
-    monkeypatch.setenv("FEATUREKIT_WEIGHTS", str(tmp_path))
+    monkeypatch.setenv("FEATUREKIT_WEIGHTS", str(path.parent))
     extractor = pickle.loads(pickle.dumps(clone(XceptionExtractor(batch_size=1))))
     features = extractor.transform(images)
     np.testing.assert_allclose(features, expected, atol=1e-4 * expected.max())
     assert extractor.get_feature_names_out()[-1] == "xception_2047"
-    given = XceptionExtractor(weights=tmp_path / FILE_NAME)
+    given = XceptionExtractor(weights=path)
     assert given.weights_digest() == extractor.weights_digest()
     download.assert_not_called()
 

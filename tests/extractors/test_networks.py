@@ -139,10 +139,7 @@ def test_the_hybrids_copies_depend_on_the_pixels_and_not_on_the_fold(blind_vgg):
 
 
 def test_fine_tuning_starts_from_the_pretrained_vgg16_and_augments_afresh():
-    try:
-        weights = VGG16Extractor().get_weights()
-    except OSError as error:
-        pytest.skip(str(error))
+    weights = VGG16Extractor().get_weights()
     extractor = HybridExtractor.paper(width=1, epochs=0).fit(*stripes(2, 16, seed=0))
     kernel = extractor.params_["vgg.features.28.kernel"]
     np.testing.assert_array_equal(kernel.transpose(3, 2, 0, 1), weights["features.28.weight"])

@@ -8,10 +8,6 @@ from featurekit.extractors import VGG16Extractor, _device, _extraction, _weights
 
 @pytest.fixture(scope="module")
 def timm():
-    try:
-        _weights.fetch(_weights.WEIGHTS["vgg16"])
-    except OSError as error:
-        pytest.skip(str(error))
     with np.load(Path(__file__).parent / "reference" / "vgg16.tv_in1k.npz") as reference:
         return dict(reference)
 
