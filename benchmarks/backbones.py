@@ -8,7 +8,7 @@ import argparse
 import time
 from typing import Any
 
-from featurekit.cache import default_location
+from featurekit._core.cache import default_location
 from featurekit.datasets import Dataset, load_images
 from featurekit.evaluation import EntropySweep, evaluate
 from featurekit.extractors import BACKBONES

@@ -13,12 +13,18 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from featurekit import datasets
-from featurekit.cache import Cache, Memory
-from featurekit.checks import check_count
-from featurekit.extractors import _device
-from featurekit.extractors._extraction import Forward, Inputs, load_once, run_batches, run_shards
-from featurekit.images import Images
-from featurekit.progress import progress
+from featurekit._core.cache import Cache, Memory
+from featurekit._core.checks import check_count
+from featurekit._core.images import Images
+from featurekit._core.progress import progress
+from featurekit.extractors._runtime import device
+from featurekit.extractors._runtime.extraction import (
+    Forward,
+    Inputs,
+    load_once,
+    run_batches,
+    run_shards,
+)
 
 
 class Extractor(TransformerMixin, BaseEstimator, ABC):
@@ -126,13 +132,13 @@ class NetworkExtractor(Extractor):
             )
         if self.precision != "auto":
             return self.precision
-        return "bfloat16" if self._half_is_close and not _device.on_cpu() else "float32"
+        return "bfloat16" if self._half_is_close and not device.on_cpu() else "float32"
 
     def _dtype(self) -> np.dtype:
         return np.dtype(self._precision())
 
     def _extraction_batch(self) -> int:
-        return self.batch_size or (self._cpu_batch if _device.on_cpu() else 128)
+        return self.batch_size or (self._cpu_batch if device.on_cpu() else 128)
 
     def _for_workers(self) -> Self:
         # A worker with another device must not read "auto" in its own way.
@@ -141,7 +147,7 @@ class NetworkExtractor(Extractor):
         return settled
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        _device.keep_programs(self.memory)
+        device.keep_programs(self.memory)
         forward = load_once(f"{type(self)} {self._settings()}", self._load)
         return run_batches(forward, self._inputs(images), self._extraction_batch())
 

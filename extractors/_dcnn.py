@@ -1,39 +1,12 @@
-"""The DCNN of Vinothkumar et al. (2025)."""
-
-from __future__ import annotations
+"""Features of the small DCNN, trained on the labels."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax
-import numpy as np
 from flax import nnx
 
-from featurekit.extractors._layers import Network, max_pool
+from featurekit.extractors._networks.dcnn import DCNN, N_FEATURES
 from featurekit.extractors._trained import TrainedExtractor
-
-_FEATURES = 260
-
-
-class DCNN(Network):
-    """Three unpadded convolutions, each pooled: maps of 62, 31, 29, 14, 10 and 5 pixels a side."""
-
-    def __init__(self, n_classes: int, dtype: np.dtype, rngs: nnx.Rngs) -> None:
-        self.convs = nnx.List(
-            nnx.Conv(channels, filters, (side, side), padding="VALID", dtype=dtype, rngs=rngs)
-            for channels, filters, side in [(1, 16, 3), (16, 32, 3), (32, 64, 5)]
-        )
-        self.dense = nnx.Linear(5 * 5 * 64, _FEATURES, dtype=dtype, rngs=rngs)
-        self.head = nnx.Linear(_FEATURES, n_classes, rngs=rngs)
-
-    def __call__(
-        self, pixels: jax.Array, *more: jax.Array, key: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        x = pixels[..., None] / 255
-        for conv in self.convs:
-            x = nnx.relu(max_pool(conv(x)))
-        features = nnx.relu(self.dense(x.reshape(len(x), -1)))
-        return features, self.head(features)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -66,7 +39,7 @@ class DCNNExtractor(TrainedExtractor):
     batch_size: int = 13
 
     def _n_features(self) -> int:
-        return _FEATURES
+        return N_FEATURES
 
     def _side(self) -> int:
         return 64

@@ -1,63 +1,27 @@
-"""The hybrid of VGG16 and U-Net++."""
-
-from __future__ import annotations
+"""Features of the hybrid of VGG16 and U-Net++, trained on the labels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from featurekit.checks import check_count
-from featurekit.extractors._augment import Augmentation, augment
+from featurekit._core.checks import check_count
+from featurekit._core.images import Images, Slice
 from featurekit.extractors._base import resize
-from featurekit.extractors._extraction import Inputs
-from featurekit.extractors._layers import BatchNorm, Network, dropout, moments
-from featurekit.extractors._pretrained import Weights, normalise
+from featurekit.extractors._networks.hybrid import N_FEATURES, Hybrid
+from featurekit.extractors._pretrained import Weights
+from featurekit.extractors._runtime.augment import Augmentation, augment
+from featurekit.extractors._runtime.extraction import Inputs
+from featurekit.extractors._runtime.weights import WEIGHTS, load_module, module_arrays
 from featurekit.extractors._trained import TrainedExtractor
-from featurekit.extractors._unet import UNetPlusPlus
-from featurekit.extractors._vgg16 import VGG16, VGG16Extractor
-from featurekit.extractors._weights import WEIGHTS, load_module, module_arrays
-from featurekit.images import Images, Slice
+from featurekit.extractors._vgg16 import VGG16Extractor
 
-_VGG, _UNET = 512, 64
-_L2 = 0.002
 _AUGMENTATION = Augmentation(
     rotation=20, shift=0.3, shear=0.3, zoom=0.2, brightness=0.2, contrast=0.2, noise=0.02, flip=True
 )
-
-
-class Hybrid(Network):
-    """Pooled VGG16 and pooled U-Net++, then dense 512, ReLU, batch norm, dropout and softmax.
-
-    A ``frozen`` VGG16 is no part of the module: its features come in beside the pixels.
-    """
-
-    def __init__(
-        self, n_classes: int, width: int, frozen: bool, dtype: np.dtype, rngs: nnx.Rngs
-    ) -> None:
-        self.vgg = None if frozen else VGG16(0, dtype, rngs)
-        self.unet = UNetPlusPlus(width, _UNET, dtype, rngs)
-        self.dense = nnx.Linear(_VGG + _UNET, 512, rngs=rngs)
-        self.norm = BatchNorm(512)
-        self.head = nnx.Linear(512, n_classes, rngs=rngs)
-
-    def __call__(
-        self, pixels: jax.Array, *more: jax.Array, key: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        training = key is not None
-        vgg = more[0] if self.vgg is None else self.vgg(normalise(pixels, WEIGHTS["vgg16"]))
-        unet = self.unet(pixels[..., None] / 255, training).mean((1, 2), dtype=jnp.float32)
-        features = jnp.hstack([vgg[:, -_VGG:], unet])
-        x = nnx.relu(self.dense(features))
-        x = self.norm(x, moments(x) if training else None)
-        return features, self.head(dropout(x, 0.4, key))
-
-    def penalty(self) -> jax.Array:
-        return _L2 * jnp.square(self.dense.kernel[...]).sum()
 
 
 @dataclass(frozen=True)
@@ -141,7 +105,7 @@ class HybridExtractor(TrainedExtractor):
         )
 
     def _n_features(self) -> int:
-        return _VGG + _UNET
+        return N_FEATURES
 
     def _side(self) -> int:
         check_count("input_size", self.input_size, 16 if self.freeze_vgg else 32)

@@ -11,18 +11,18 @@ from typing import Any, Self
 
 import cv2
 
-from featurekit.cache import Memory
-from featurekit.checks import check_count
-from featurekit.extractors import _weights
+from featurekit._core.cache import Memory
+from featurekit._core.checks import check_count
+from featurekit._core.images import Images
 from featurekit.extractors._base import NetworkExtractor
-from featurekit.extractors._extraction import Forward, Inputs
-from featurekit.extractors._keras_models import (
+from featurekit.extractors._networks.keras_models import (
     KerasNetwork,
     build_application,
     find_application,
     import_keras,
 )
-from featurekit.images import Images
+from featurekit.extractors._runtime.extraction import Forward, Inputs
+from featurekit.extractors._runtime.weights import file_digest
 
 
 class KerasExtractor(NetworkExtractor):
@@ -100,7 +100,7 @@ class KerasExtractor(NetworkExtractor):
         options = self.layer, self.preprocess, self.size
         weights, keras = self._weights_file(), import_keras()
         if isinstance(self.model, str) and (application := find_application(self.model)):
-            digest = weights and _weights.file_digest(weights)
+            digest = weights and file_digest(weights)
             model = _application(application, weights, self.include_top, digest)
         elif weights is not None:
             raise ValueError(
@@ -111,7 +111,7 @@ class KerasExtractor(NetworkExtractor):
             return KerasNetwork(self.model, *options)
         elif isinstance(self.model, str | os.PathLike) and str(self.model).endswith(".keras"):
             path = Path(self.model).expanduser()
-            model = _saved_model(path, _weights.file_digest(path))
+            model = _saved_model(path, file_digest(path))
         else:
             raise ValueError(
                 "model must be a keras.Model, a .keras file or a name in keras.applications such "

@@ -8,16 +8,23 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from featurekit.cache import Memory
-from featurekit.extractors import _weights
+from featurekit._core.cache import Memory
+from featurekit._core.images import Images
 from featurekit.extractors._base import NetworkExtractor, resize
-from featurekit.extractors._extraction import Forward, Inputs, compile_module
-from featurekit.extractors._weights import WEIGHTS, WeightsRecord
-from featurekit.images import Images
+from featurekit.extractors._networks.layers import normalise
+from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module
+from featurekit.extractors._runtime.weights import (
+    WEIGHTS,
+    WeightsRecord,
+    arrays_digest,
+    fetch,
+    file_digest,
+    load_module,
+    read_arrays,
+)
 
 Weights: TypeAlias = "str | os.PathLike[str] | Mapping[str, np.ndarray] | None"
 
@@ -53,18 +60,18 @@ class PretrainedExtractor(NetworkExtractor):
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """The arrays that this extractor needs, which can be passed back as ``weights``."""
-        source = _weights.fetch(WEIGHTS[self.name]) if self.weights is None else self.weights
-        return _weights.read_arrays(source, self._unused())
+        source = fetch(WEIGHTS[self.name]) if self.weights is None else self.weights
+        return read_arrays(source, self._unused())
 
     def weights_digest(self) -> str:
         """The SHA-256 of the weights file, or of the arrays if they were given as a dict."""
         if self.weights is None:
             return WEIGHTS[self.name].sha256
         if isinstance(self.weights, Mapping):
-            return _weights.arrays_digest(self.get_weights())
+            return arrays_digest(self.get_weights())
         if not isinstance(self.weights, str | os.PathLike):
             raise ValueError(f"weights must be None, a path or a dict, not {self.weights!r}")
-        return _weights.file_digest(self.weights)
+        return file_digest(self.weights)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"weights": self.weights_digest()}
@@ -73,7 +80,7 @@ class PretrainedExtractor(NetworkExtractor):
         return ((resize(pixels, WEIGHTS[self.name].input_size),) for pixels in images)
 
     def _pretrained(self) -> nnx.Module:
-        return _weights.load_module(self._network, self.get_weights(), torch=True)
+        return load_module(self._network, self.get_weights(), torch=True)
 
     def _load(self) -> Forward:
         network = self._pretrained()
@@ -88,9 +95,3 @@ class _FromGrey(nnx.Module):
 
     def __call__(self, pixels: jax.Array) -> jax.Array:
         return self.network(normalise(pixels, self.record))
-
-
-def normalise(pixels: jax.Array, record: WeightsRecord) -> jax.Array:
-    """Grey levels 0..255, (n, h, w), as the three channels that the weights expect."""
-    grey = pixels.astype(jnp.float32)[..., None] / 255
-    return (grey - jnp.array(record.mean)) / jnp.array(record.deviation)

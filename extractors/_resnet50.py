@@ -1,56 +1,10 @@
-"""ResNet-50 (He et al., 2016), with each stride on the 3×3 convolution as timm has it."""
+"""Features of a frozen ResNet-50."""
 
-from __future__ import annotations
-
-import jax
-import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
-from featurekit.extractors._folding import conv_and_norm, fold_norms
+from featurekit.extractors._networks.folding import fold_norms
+from featurekit.extractors._networks.resnet50 import ResNet50
 from featurekit.extractors._pretrained import PretrainedExtractor
-
-
-class Bottleneck(nnx.Module):
-    def __init__(self, inputs: int, width: int, stride: int, dtype: np.dtype) -> None:
-        self.conv1, self.bn1 = conv_and_norm(inputs, width, (1, 1), dtype=dtype)
-        self.conv2, self.bn2 = conv_and_norm(width, width, (3, 3), stride=stride, dtype=dtype)
-        self.conv3, self.bn3 = conv_and_norm(width, 4 * width, (1, 1), dtype=dtype)
-        self.downsample = nnx.List(
-            conv_and_norm(inputs, 4 * width, (1, 1), stride=stride, dtype=dtype)
-            if inputs != 4 * width
-            else ()
-        )
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        y = nnx.relu(self.bn1(self.conv1(x)))
-        y = nnx.relu(self.bn2(self.conv2(y)))
-        for layer in self.downsample:
-            x = layer(x)
-        return nnx.relu(x + self.bn3(self.conv3(y)))
-
-
-class ResNet50(nnx.Module):
-    """(n, h, w, 3) to the mean of the last map, (n, 2048)."""
-
-    def __init__(self, dtype: np.dtype) -> None:
-        def stage(inputs: int, width: int, blocks: int, stride: int) -> nnx.List:
-            first = Bottleneck(inputs, width, stride, dtype)
-            rest = (Bottleneck(4 * width, width, 1, dtype) for _ in range(blocks - 1))
-            return nnx.List([first, *rest])
-
-        self.conv1, self.bn1 = conv_and_norm(3, 64, (7, 7), stride=2, dtype=dtype)
-        self.layer1 = stage(64, 64, blocks=3, stride=1)
-        self.layer2 = stage(256, 128, blocks=4, stride=2)
-        self.layer3 = stage(512, 256, blocks=6, stride=2)
-        self.layer4 = stage(1024, 512, blocks=3, stride=2)
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        x = nnx.relu(self.bn1(self.conv1(x)))
-        x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        for block in (*self.layer1, *self.layer2, *self.layer3, *self.layer4):
-            x = block(x)
-        return x.mean((1, 2), dtype=jnp.float32)
 
 
 class ResNet50Extractor(PretrainedExtractor):

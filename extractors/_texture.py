@@ -11,9 +11,9 @@ from scipy import fft
 from skimage.feature import graycomatrix, graycoprops
 from skimage.filters import gabor_kernel
 
-from featurekit.cache import Memory
+from featurekit._core.cache import Memory
+from featurekit._core.images import Images, Slice
 from featurekit.extractors._base import Extractor
-from featurekit.images import Images, Slice
 from featurekit.preprocessing._lungs import find_lungs, standard
 
 LEVELS = 32

@@ -17,17 +17,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit import datasets
-from featurekit.cache import Cache, Memory
-from featurekit.checks import check_count
-from featurekit.extractors import _device, _weights
-from featurekit.extractors._augment import Augmentation
+from featurekit._core.cache import Cache, Memory
+from featurekit._core.checks import check_count
+from featurekit._core.images import Images
+from featurekit._core.progress import progress
 from featurekit.extractors._base import NetworkExtractor, gather, resize
-from featurekit.extractors._extraction import Forward, Inputs, compile_module
-from featurekit.extractors._layers import Network
-from featurekit.extractors._schedule import SHAPES, History, Schedule, hold_out_groups
-from featurekit.extractors._training import Examples, Plan, pack, train, unpack
-from featurekit.images import Images
-from featurekit.progress import progress
+from featurekit.extractors._networks.layers import Network
+from featurekit.extractors._runtime import device
+from featurekit.extractors._runtime.augment import Augmentation
+from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module
+from featurekit.extractors._runtime.schedule import SHAPES, History, Schedule, hold_out_groups
+from featurekit.extractors._runtime.training import Examples, Plan, pack, train, unpack
+from featurekit.extractors._runtime.weights import arrays_digest, initial_arrays, load_module
 
 logger = logging.getLogger("featurekit")
 
@@ -120,8 +121,8 @@ class TrainedExtractor(NetworkExtractor):
             try:
                 self.params_, self.history_ = self._train(images, labels, held_out, plan)
             except jax.errors.JaxRuntimeError as error:
-                smaller = _device.round_up(max(2, plan.batch_size // 2))
-                if not _device.is_out_of_memory(error) or smaller >= plan.batch_size:
+                smaller = device.round_up(max(2, plan.batch_size // 2))
+                if not device.is_out_of_memory(error) or smaller >= plan.batch_size:
                     raise
                 logger.warning("The device ran out of memory; training on batches of %d.", smaller)
                 plan = replace(plan, batch_size=smaller)
@@ -153,7 +154,7 @@ class TrainedExtractor(NetworkExtractor):
             Schedule(
                 self.epochs, self.learning_rate, self.schedule, self._plateau_factor, self.patience
             ),
-            batch_size=_device.round_up(self.batch_size),
+            batch_size=device.round_up(self.batch_size),
             augmentation=self._augmentation() if self.augment else None,
             weight_decay=self._weight_decay,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
@@ -187,8 +188,8 @@ class TrainedExtractor(NetworkExtractor):
         history: History = {"loss": [], "accuracy": []}
         if self.epochs:
             examples = Examples(self._training_inputs(images), labels, held_out)
-            _device.keep_programs(self.memory)
-            network = _weights.load_module(lambda: self._network(n_classes), arrays)
+            device.keep_programs(self.memory)
+            network = load_module(lambda: self._network(n_classes), arrays)
             arrays, history = train(network, examples, plan, cache, self.name)
         cache.save("trained", pack(arrays, history))
         cache.discard("checkpoint")
@@ -199,7 +200,7 @@ class TrainedExtractor(NetworkExtractor):
         return super()._settings() | {"side": self._side()}
 
     def _initial_arrays(self, n_classes: int, seed: int) -> dict[str, np.ndarray]:
-        return _weights.initial_arrays(lambda: self._network(n_classes), seed)
+        return initial_arrays(lambda: self._network(n_classes), seed)
 
     def _augmentation(self) -> Augmentation | None:
         """What is drawn afresh for each batch."""
@@ -225,8 +226,8 @@ class TrainedExtractor(NetworkExtractor):
 
     def _settings(self) -> dict[str, Any]:
         check_is_fitted(self)
-        return self._architecture() | {"params": _weights.arrays_digest(self.params_)}
+        return self._architecture() | {"params": arrays_digest(self.params_)}
 
     def _load(self) -> Forward:
-        network = _weights.load_module(lambda: self._network(len(self.classes_)), self.params_)
+        network = load_module(lambda: self._network(len(self.classes_)), self.params_)
         return compile_module(network)

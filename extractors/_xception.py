@@ -6,9 +6,9 @@ import os
 import socket
 from pathlib import Path
 
-from featurekit.cache import Memory
+from featurekit._core.cache import Memory
 from featurekit.extractors._keras import KerasExtractor
-from featurekit.extractors._keras_models import import_keras
+from featurekit.extractors._networks.keras_models import import_keras
 
 FILE_NAME = "xception_weights_tf_dim_ordering_tf_kernels_notop.h5"
 _URL = f"https://storage.googleapis.com/tensorflow/keras-applications/xception/{FILE_NAME}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 __all__ = ["load_metadata", "load_model", "save_model"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

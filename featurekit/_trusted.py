@@ -1,30 +1,16 @@
 """All that a model file may name, beside what skops trusts: arrays and scikit-learn's estimators.
 
-These names are part of the file format. A class that moves must stay importable under its old one.
+featurekit's own classes go by their public names, so the module that defines one can move.
 Nothing here may run a program, or read or write a file, when it is built or called.
 """
 
 _NAMES = {
-    "featurekit.classifiers._network": "NetworkClassifier",
-    "featurekit.classifiers._svm": "KernelSVM",
-    "featurekit.evaluation._calibration": "CalibratedModel",
-    "featurekit.evaluation._novelty": "NoveltyCheck",
-    "featurekit.extractors._dcnn": "DCNNExtractor",
-    "featurekit.extractors._hybrid": "HybridExtractor",
-    "featurekit.extractors._inception_v3": "InceptionV3Extractor",
-    "featurekit.extractors._keras": "KerasExtractor",
-    "featurekit.extractors._lungcfex24": "LungCFEx24Extractor",
-    "featurekit.extractors._resnet50": "ResNet50Extractor",
-    "featurekit.extractors._texture": "TextureExtractor",
-    "featurekit.extractors._vgg16": "VGG16Extractor",
-    "featurekit.extractors._xception": "XceptionExtractor",
-    "featurekit.preprocessing._augmenter": "Augmenter",
-    "featurekit.preprocessing._denoiser": "Denoiser",
-    "featurekit.preprocessing._enhancer": "Enhancer",
-    "featurekit.preprocessing._nodules": "NoduleExtractor",
-    "featurekit.preprocessing._segmenter": "LungSegmenter",
-    "featurekit.selection._scores": "fuzzy_gain shannon_gain",
-    "featurekit.selection._selectors": "FuzzyEntropySelector ShannonEntropySelector",
+    "featurekit.classifiers": "KernelSVM NetworkClassifier",
+    "featurekit.evaluation": "CalibratedModel NoveltyCheck",
+    "featurekit.extractors": """DCNNExtractor HybridExtractor InceptionV3Extractor KerasExtractor
+        LungCFEx24Extractor ResNet50Extractor TextureExtractor VGG16Extractor XceptionExtractor""",
+    "featurekit.preprocessing": "Augmenter Denoiser Enhancer LungSegmenter NoduleExtractor",
+    "featurekit.selection": "FuzzyEntropySelector ShannonEntropySelector fuzzy_gain shannon_gain",
     # What scikit-learn's estimators hold once fitted, or take as parameters.
     "numpy": "dtype mean median",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",
@@ -62,3 +48,18 @@ _NAMES = {
 TRUSTED = frozenset(
     f"{module}.{name}" for module, names in _NAMES.items() for name in names.split()
 )
+
+_FORMAT_1 = {
+    "featurekit.classifiers": "_network _svm",
+    "featurekit.evaluation": "_calibration _novelty",
+    "featurekit.extractors": """_dcnn _hybrid _inception_v3 _keras _lungcfex24 _resnet50 _texture
+        _vgg16 _xception""",
+    "featurekit.preprocessing": "_augmenter _denoiser _enhancer _nodules _segmenter",
+    "featurekit.selection": "_scores _selectors",
+}
+#: The private modules that files of format 1 name, each with the package that exports its classes.
+FORMAT_1_MODULES = {
+    f"{package}.{module}": package
+    for package, modules in _FORMAT_1.items()
+    for module in modules.split()
+}

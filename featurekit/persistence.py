@@ -5,10 +5,11 @@ in ``_trusted``, and so runs no code from the file.
 """
 
 import copy
+import io
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit import __version__
-from featurekit._trusted import TRUSTED
-from featurekit.files import atomic_path
+from featurekit._core.files import atomic_path
+from featurekit._trusted import FORMAT_1_MODULES, TRUSTED
 
 __all__ = ["load_metadata", "load_model", "save_model"]
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "featurekit.json"
 
 
@@ -50,25 +51,26 @@ def save_model(
     if not isinstance(model, BaseEstimator):
         raise ValueError(f"model is a {type(model).__name__}: call save_model(estimator, path).")
     check_is_fitted(model)
+    try:
+        portable = copy.deepcopy(model)
+        _make_portable(portable)
+        header = {
+            "format": FORMAT,
+            "version": __version__,
+            "weights": _settle_weights(portable, embed_weights),
+            "metadata": dict(metadata or {}),
+        }
+        text = json.dumps(header, indent=1, default=_json_value)
+        data = _with_modules_renamed(skops.io.dumps(portable), _public_module, zipfile.ZIP_DEFLATED)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"Cannot save this model: {error}") from error
+    if unknown := _untrusted(data):
+        raise ValueError(
+            f"Cannot save a model that holds {unknown}, which load_model would refuse. Use "
+            "only featurekit's and scikit-learn's estimators, without functions of your own."
+        )
     with atomic_path(path) as partial:
-        try:
-            portable = copy.deepcopy(model)
-            _make_portable(portable)
-            header = {
-                "format": FORMAT,
-                "version": __version__,
-                "weights": _settle_weights(portable, embed_weights),
-                "metadata": dict(metadata or {}),
-            }
-            text = json.dumps(header, indent=1, default=_json_value)
-            skops.io.dump(portable, partial, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-        except (TypeError, RecursionError) as error:
-            raise ValueError(f"Cannot save this model: {error}") from error
-        if unknown := _untrusted(partial):
-            raise ValueError(
-                f"Cannot save a model that holds {unknown}, which load_model would refuse. Use "
-                "only featurekit's and scikit-learn's estimators, without functions of your own."
-            )
+        partial.write_bytes(data)
         with zipfile.ZipFile(partial, "a", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(_HEADER, text)
 
@@ -77,8 +79,11 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     """Return the estimator that :func:`save_model` saved. No code from the file is run."""
     header = _read_header(path)
     try:
-        unknown = _untrusted(path)
-        model = None if unknown else skops.io.load(Path(path), trusted=list(TRUSTED))
+        data = Path(path).read_bytes()
+        if header["format"] == 1:
+            data = _with_modules_renamed(data, lambda name: FORMAT_1_MODULES.get(name, name))
+        unknown = _untrusted(data)
+        model = None if unknown else skops.io.loads(data, trusted=list(TRUSTED))
     except Exception as error:  # Damage surfaces as a dozen errors from zlib, JSON and NumPy.
         raise ValueError(
             f"Cannot read the model in {path} ({type(error).__name__}: {error}). If the file is "
@@ -111,6 +116,7 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
                 header = json.loads(archive.read(_HEADER))
             if header["format"] <= FORMAT:
                 return {
+                    "format": header["format"],
                     "version": header["version"],
                     "weights": list(header["weights"]),
                     "metadata": dict(header["metadata"]),
@@ -126,8 +132,35 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
     )
 
 
-def _untrusted(path: str | os.PathLike[str]) -> list[str]:
-    return sorted(set(skops.io.get_untrusted_types(file=Path(path))) - TRUSTED)
+def _untrusted(data: bytes) -> list[str]:
+    return sorted(set(skops.io.get_untrusted_types(data=data)) - TRUSTED)
+
+
+def _public_module(name: str) -> str:
+    """The package that exports what one of featurekit's modules defines."""
+    return name.partition("._")[0] if name.startswith("featurekit.") else name
+
+
+def _with_modules_renamed(
+    data: bytes, rename: Callable[[str], str], compression: int = zipfile.ZIP_STORED
+) -> bytes:
+    """A skops archive whose schema gives each type's module another name."""
+
+    def renamed(node: dict[str, Any]) -> dict[str, Any]:
+        module = node.get("__module__")
+        return node | {"__module__": rename(module)} if isinstance(module, str) else node
+
+    buffer = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(data)) as old,
+        zipfile.ZipFile(buffer, "w", compression, compresslevel=1) as new,
+    ):
+        for name in old.namelist():
+            content = old.read(name)
+            if name == "schema.json":
+                content = json.dumps(json.loads(content, object_hook=renamed)).encode()
+            new.writestr(name, content)
+    return buffer.getvalue()
 
 
 def _json_value(value: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from featurekit.files import atomic_path
+from featurekit._core.files import atomic_path
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 Row = tuple[int, list[str]]

@@ -23,7 +23,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def random_xception(tmp_path_factory):
     """Keras's Xception with random weights, and a file of them under the published name."""
-    from featurekit.extractors._keras_models import import_keras
+    from featurekit.extractors._networks.keras_models import import_keras
     from featurekit.extractors._xception import FILE_NAME
 
     keras, rng = import_keras(), np.random.default_rng(0)

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks, get_tags
 
 from featurekit import extractors, preprocessing
+from featurekit._core.images import Images
 from featurekit.classifiers import NetworkClassifier
 from featurekit.datasets import make_phantoms
 from featurekit.extractors import (
@@ -30,11 +31,10 @@ from featurekit.extractors import (
     TextureExtractor,
     VGG16Extractor,
     XceptionExtractor,
-    _extraction,
 )
-from featurekit.extractors._keras_models import import_keras
+from featurekit.extractors._networks.keras_models import import_keras
 from featurekit.extractors._pretrained import PretrainedExtractor
-from featurekit.images import Images
+from featurekit.extractors._runtime import extraction as _extraction
 from featurekit.preprocessing import Augmenter, Denoiser, Enhancer, LungSegmenter, NoduleExtractor
 
 ESTIMATORS = [

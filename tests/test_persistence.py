@@ -30,7 +30,8 @@ from featurekit import load_metadata, load_model, save_model
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import CalibratedModel
-from featurekit.extractors import KerasExtractor, TextureExtractor, VGG16Extractor, _weights
+from featurekit.extractors import KerasExtractor, TextureExtractor, VGG16Extractor
+from featurekit.extractors._runtime import weights as _weights
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import (
     FuzzyEntropySelector,
@@ -71,7 +72,9 @@ def rewrite(path, changes):
 def swap_model(path, model):
     """Put ``model`` under the header in ``path``, without the checks of ``save_model``."""
     skops.io.dump(model, path.with_suffix(".skops"))
-    rewrite(path, members(path.with_suffix(".skops")))
+    changes = members(path.with_suffix(".skops"))
+    changes["schema.json"] = changes["schema.json"].replace(b"classifiers._svm", b"classifiers")
+    rewrite(path, changes)
 
 
 @pytest.mark.parametrize(
@@ -231,8 +234,8 @@ def test_a_flipped_byte_is_noticed_or_harmless(saved):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewrite(saved, {"featurekit.json": json.dumps({"format": 2})})
-    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+    rewrite(saved, {"featurekit.json": json.dumps({"format": 3})})
+    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
         load_model(saved)
 
 
@@ -253,6 +256,7 @@ def test_every_public_estimator_is_pinned_by_a_file():
 def test_each_estimator_of_format_1_gives_what_it_gave(key, path):
     name, method = key.split(".")
     save_model(load_model(PINNED / f"{name}.fk"), path)
+    assert not re.search(rb'"featurekit[\w.]*\._', members(path)["schema.json"])
     with np.load(PINNED / "outputs.npz") as pinned:
         found = getattr(load_model(path), method)([pinned["square"], pinned["oblong"]])
         assert_allclose(found, pinned[key], atol=1e-3)

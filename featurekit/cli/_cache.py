@@ -4,7 +4,7 @@ import shutil
 
 from rich.filesize import decimal
 
-from featurekit.cache import cache_root, default_location
+from featurekit._core.cache import cache_root, default_location
 from featurekit.cli._options import CacheCommandOptions
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import joblib
 
-from featurekit.cache import default_location
+from featurekit._core.cache import default_location
 from featurekit.cli._options import InputOptions, ModelOptions
 from featurekit.datasets import LUNG_WINDOW, Dataset, load_images
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from featurekit._core.files import atomic_path
 from featurekit.cli import _context
 from featurekit.cli._options import AuditOptions, SegmentOptions
 from featurekit.evaluation import audit
-from featurekit.files import atomic_path
 from featurekit.preprocessing import LungSegmenter
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.images import Images
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import InputOptions, PredictOptions
 from featurekit.datasets import Dataset
 from featurekit.evaluation import explain
 from featurekit.evaluation._inner import walk
 from featurekit.evaluation._models import score
-from featurekit.images import Images
 from featurekit.persistence import load_metadata, load_model
 from featurekit.tables import write_csv
 

@@ -1,16 +1,16 @@
 """Reading slices, collections of them and feature tables."""
 
 from featurekit.datasets._dataset import Dataset
-from featurekit.datasets._duplicates import near_duplicates
-from featurekit.datasets._feature_read import read_features
-from featurekit.datasets._feature_table import FeatureBlock, FeatureTable
-from featurekit.datasets._feature_write import write_features
-from featurekit.datasets._grey import LUNG_WINDOW
-from featurekit.datasets._groups import infer_groups
+from featurekit.datasets._features.read import read_features
+from featurekit.datasets._features.table import FeatureBlock, FeatureTable
+from featurekit.datasets._features.write import write_features
+from featurekit.datasets._formats.grey import LUNG_WINDOW
+from featurekit.datasets._formats.read import read_image
+from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._phantoms import make_phantoms
-from featurekit.datasets._read import read_image
-from featurekit.datasets._slices import as_images
+from featurekit.datasets._similarity.duplicates import near_duplicates
+from featurekit.datasets._similarity.groups import infer_groups
 
 __all__ = [
     "LUNG_WINDOW",

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from featurekit.grouping import joined
+from featurekit._core.grouping import joined
 
 _PATIENT = "patientid patient subjectid subject pid patid patientno patientnumber participantid mrn"
 # For each role, the names of its column, best first, without case, spaces or punctuation.

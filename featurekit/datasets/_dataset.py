@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from featurekit.images import Images
+from featurekit._core.images import Images
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
+from featurekit._core.images import Images
+from featurekit._core.progress import progress
 from featurekit.datasets._columns import listing, report
 from featurekit.datasets._dataset import Dataset
-from featurekit.datasets._fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
-from featurekit.datasets._grey import LUNG_WINDOW, Window, check_window
-from featurekit.datasets._header import Header
-from featurekit.datasets._manifest import read_manifest
-from featurekit.datasets._patients import arrange_series, find_groups, find_links
-from featurekit.datasets._read import Unreadable, open_image, reading, reason_for
-from featurekit.datasets._slices import FileSlice, VolumeSlice
-from featurekit.datasets._sources import Entry, Finder, map_classes
-from featurekit.datasets._tree import LAYOUTS, read_tree
-from featurekit.images import Images
-from featurekit.progress import progress
+from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
+from featurekit.datasets._formats.header import Header
+from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
+from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
+from featurekit.datasets._sources.fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
+from featurekit.datasets._sources.finder import Entry, Finder, map_classes
+from featurekit.datasets._sources.manifest import read_manifest
+from featurekit.datasets._sources.patients import arrange_series, find_groups, find_links
+from featurekit.datasets._sources.tree import LAYOUTS, read_tree
 from featurekit.tables import TABLE_SUFFIXES
 
 logger = logging.getLogger("featurekit")

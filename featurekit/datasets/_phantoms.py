@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from featurekit.checks import check_count
+from featurekit._core.checks import check_count
+from featurekit._core.images import ArraySlice, Images
 from featurekit.datasets._dataset import Dataset
-from featurekit.images import ArraySlice, Images
 
 CLASSES = ("benign", "malignant", "normal")
 _ANGLES = np.linspace(0, 2 * np.pi, 72, endpoint=False)

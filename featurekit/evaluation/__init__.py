@@ -1,14 +1,14 @@
 """Evaluation that keeps patients apart and says what a figure is worth."""
 
-from featurekit.evaluation._audit import Audit, audit
-from featurekit.evaluation._calibration import CalibratedModel
-from featurekit.evaluation._compare import compare
-from featurekit.evaluation._controls import CONTROLS
+from featurekit.evaluation._audit.audit import Audit, audit
+from featurekit.evaluation._audit.controls import CONTROLS
 from featurekit.evaluation._engine import evaluate
-from featurekit.evaluation._explain import Explanation, explain
 from featurekit.evaluation._features import extract_features
-from featurekit.evaluation._novelty import NoveltyCheck
+from featurekit.evaluation._inference.calibration import CalibratedModel
+from featurekit.evaluation._inference.explain import Explanation, explain
+from featurekit.evaluation._inference.novelty import NoveltyCheck
 from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._statistics.compare import compare
 from featurekit.evaluation._sweep import EntropySweep
 
 __all__ = [

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from featurekit.cache import Memory
+from featurekit._core.cache import Memory
+from featurekit._core.grouping import joined
+from featurekit._core.images import Images
 from featurekit.datasets import Dataset, FeatureTable, as_images, infer_groups, near_duplicates
-from featurekit.grouping import joined
-from featurekit.images import Images
 
 SAVED_MODEL = "saved_model"  # The name of a block that a saved model made.
 

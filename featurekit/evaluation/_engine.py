@@ -7,25 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit.cache import Memory
-from featurekit.evaluation._audit import audit
-from featurekit.evaluation._calibration import cross_calibrated
+from featurekit._core.cache import Memory
+from featurekit.evaluation._audit.audit import audit
+from featurekit.evaluation._audit.controls import (
+    CONTROLS,
+    control_views,
+    frozen_backbone,
+    run_controls,
+)
 from featurekit.evaluation._cases import (
     Cases,
     as_cases,
     one_against_rest,
     with_groups,
 )
-from featurekit.evaluation._controls import CONTROLS, control_views, frozen_backbone, run_controls
 from featurekit.evaluation._findings import design_warnings, headline_sentences, score_findings
 from featurekit.evaluation._folds import Runner, prediction_frame
 from featurekit.evaluation._holdout import with_test_set
+from featurekit.evaluation._inference.calibration import cross_calibrated
 from featurekit.evaluation._models import FoldResult, Models, Rows, as_models
-from featurekit.evaluation._permutation import permutation_test
 from featurekit.evaluation._plan import Plan, Protocol, augmented, make_plan
 from featurekit.evaluation._provenance import plain, provenance
 from featurekit.evaluation._result import FORMAT, Evaluation
-from featurekit.evaluation._statistics import summarise
+from featurekit.evaluation._statistics.bootstrap import summarise
+from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.preprocessing import LungSegmenter
 
 log = logging.getLogger("featurekit")

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 from featurekit import __version__
-from featurekit.cache import Memory
+from featurekit._core.cache import Memory
+from featurekit._core.images import Images
 from featurekit.datasets import Dataset, FeatureBlock, FeatureTable
 from featurekit.evaluation._cases import as_cases, with_groups
 from featurekit.evaluation._inner import fit_grouped
 from featurekit.evaluation._plan import Protocol, make_plan
 from featurekit.evaluation._provenance import plain, weight_digests
-from featurekit.images import Images
 
 _CHUNK = 1024
 

@@ -9,10 +9,10 @@ from sklearn.base import clone
 from sklearn.metrics import recall_score
 from sklearn.utils.parallel import Parallel, delayed
 
+from featurekit._core.progress import progress
 from featurekit.evaluation._cases import take
 from featurekit.evaluation._models import FoldResult, Models, Rows, Scored, Unlabelled
 from featurekit.evaluation._splits import Split, grouped_folds
-from featurekit.progress import progress
 
 INNER_FOLDS = 3
 

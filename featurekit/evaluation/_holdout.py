@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from featurekit.cache import Memory
+from featurekit._core.cache import Memory
+from featurekit._core.grouping import joined
+from featurekit._core.images import Images
 from featurekit.datasets import infer_groups
 from featurekit.evaluation._cases import Cases
-from featurekit.grouping import joined
-from featurekit.images import Images
 
 # Sources whose ids mean the same in two datasets. The others are numbered afresh on each load.
 _NAMED_BY_USER = {"given", "manifest", "folders", "table"}

@@ -11,12 +11,12 @@ from typing import Any
 
 import pandas as pd
 
+from featurekit._core.files import atomic_path
 from featurekit.datasets import Dataset
-from featurekit.evaluation._audit import Audit
-from featurekit.evaluation._metrics import METRICS
+from featurekit.evaluation._audit.audit import Audit
 from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._provenance import plain
-from featurekit.files import atomic_path
+from featurekit.evaluation._statistics.metrics import METRICS
 from featurekit.tables import write_csv
 
 FORMAT = 1

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from featurekit.checks import check_choice, check_count, check_range
+from featurekit._core.checks import check_choice, check_count, check_range
+from featurekit._core.images import DerivedSlice, Images, Slice
 from featurekit.datasets import as_images
-from featurekit.images import DerivedSlice, Images, Slice
 
 
 class Augmenter(BaseEstimator):

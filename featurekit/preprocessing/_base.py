@@ -8,8 +8,8 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, TransformerTags
 
+from featurekit._core.images import Images
 from featurekit.datasets import as_images
-from featurekit.images import Images
 
 
 class ImageTransformer(BaseEstimator, ABC):

@@ -5,8 +5,8 @@ from functools import partial
 import cv2
 import numpy as np
 
-from featurekit.checks import check_choice, check_count, check_range
-from featurekit.images import Images, Slice
+from featurekit._core.checks import check_choice, check_count, check_range
+from featurekit._core.images import Images, Slice
 from featurekit.preprocessing._base import ImageTransformer
 
 

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
+from featurekit._core.pixels import body_hull, convex_hull, disk, otsu
 from featurekit.datasets import as_images
-from featurekit.datasets._body import body_hull, convex_hull, disk, otsu
 
 WORKING_SIZE = 256
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from featurekit.datasets._body import disk
+from featurekit._core.pixels import disk
 
 SIDE = 512
 

@@ -5,9 +5,9 @@ from functools import partial
 import cv2
 import numpy as np
 
-from featurekit.checks import check_choice, check_count, check_range
-from featurekit.datasets._body import disk
-from featurekit.images import Images, Slice
+from featurekit._core.checks import check_choice, check_count, check_range
+from featurekit._core.images import Images, Slice
+from featurekit._core.pixels import disk
 from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._lungs import lung_mask
 from featurekit.preprocessing._nine_step import SIDE, largest_regions

@@ -10,15 +10,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from featurekit.cache import Cache, Memory
-from featurekit.checks import check_choice, check_count, check_range
+from featurekit._core.cache import Cache, Memory
+from featurekit._core.checks import check_choice, check_count, check_range
+from featurekit._core.images import Images, Slice
+from featurekit._core.pixels import bounds
+from featurekit._core.progress import progress
 from featurekit.datasets import as_images
-from featurekit.datasets._body import bounds
-from featurekit.images import Images, Slice
 from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, standard, with_masses
 from featurekit.preprocessing._nine_step import nine_step_mask, nine_steps
-from featurekit.progress import progress
 
 logger = logging.getLogger("featurekit")
 _VERSION = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from featurekit.evaluation import CONTROLS, Evaluation
-from featurekit.evaluation._statistics import N_RESAMPLES
+from featurekit.evaluation._statistics.bootstrap import N_RESAMPLES
 from featurekit.report._tables import sweep_grid
 
 _REGIONS = {

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
+from featurekit._core.files import atomic_path
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation, Explanation, explain
-from featurekit.files import atomic_path
 from featurekit.report._segmentation import overlay, picture_name
 
 log = logging.getLogger("featurekit")

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from featurekit._core.files import atomic_path
+from featurekit._core.progress import progress
 from featurekit.datasets import Dataset
-from featurekit.files import atomic_path
 from featurekit.preprocessing import LungSegmenter
-from featurekit.progress import progress
 
 _BLUE, _ORANGE = (0, 150, 255), (255, 150, 0)
 _TILE, _CAPTION = 288, 28

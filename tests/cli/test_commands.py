@@ -10,7 +10,7 @@ import pytest
 from skimage.data import camera
 
 import featurekit
-from featurekit.cache import cache_root
+from featurekit._core.cache import cache_root
 from featurekit.classifiers import KERNELS
 from featurekit.cli._app import _COMMANDS
 from featurekit.datasets import load_images, read_features

@@ -7,13 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from featurekit.datasets import (
-    FeatureBlock,
-    FeatureTable,
-    _feature_write,
-    read_features,
-    write_features,
-)
+from featurekit.datasets import FeatureBlock, FeatureTable, read_features, write_features
+from featurekit.datasets._features import write as _feature_write
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 formats = pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])

@@ -7,7 +7,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from featurekit.datasets import _groups, infer_groups, load_images, make_phantoms, near_duplicates
+from featurekit.datasets import infer_groups, load_images, make_phantoms, near_duplicates
+from featurekit.datasets._similarity import groups as _groups
 
 
 @pytest.fixture(scope="module")

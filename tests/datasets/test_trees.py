@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from featurekit.datasets import _slices, fetch_iq_oth_nccd, load_images
+from featurekit.datasets import fetch_iq_oth_nccd, load_images
+from featurekit.datasets._formats import slices as _slices
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/", "archive/Data/"])

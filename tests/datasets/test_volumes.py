@@ -8,7 +8,8 @@ import pandas as pd
 import pydicom
 import pytest
 
-from featurekit.datasets import _nifti, load_images, read_image
+from featurekit.datasets import load_images, read_image
+from featurekit.datasets._formats import nifti as _nifti
 
 LPS = np.diag([-0.7, -0.8, 2.5, 1])
 

@@ -7,7 +7,7 @@ import pytest
 
 from featurekit.datasets import as_images, load_images, make_phantoms
 from featurekit.evaluation import audit
-from featurekit.evaluation._shortcuts import shortcut_score
+from featurekit.evaluation._audit.shortcuts import shortcut_score
 
 
 @pytest.fixture(scope="module")

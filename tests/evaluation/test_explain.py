@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import CalibratedModel, explain
-from featurekit.evaluation._explain import _margins, _with_dents
+from featurekit.evaluation._inference.explain import _margins, _with_dents
 from featurekit.preprocessing import LungSegmenter, NoduleExtractor
 from featurekit.selection import ShannonEntropySelector, make_master_vector
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from featurekit.evaluation._permutation import shuffle_between_groups
+from featurekit._core.grouping import joined
 from featurekit.evaluation._splits import grouped_folds, grouped_holdouts
-from featurekit.grouping import joined
+from featurekit.evaluation._statistics.permutation import shuffle_between_groups
 
 
 def patients(rng):

@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from featurekit.evaluation._metrics import by_group, log_loss, measure
-from featurekit.evaluation._statistics import GroupBootstrap, summarise
+from featurekit.evaluation._statistics.bootstrap import GroupBootstrap, summarise
+from featurekit.evaluation._statistics.metrics import by_group, log_loss, measure
 
 CLASSES = ["a", "b", "c"]
 

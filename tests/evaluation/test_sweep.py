@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import as_images, load_images, make_phantoms
 from featurekit.evaluation import CONTROLS, EntropySweep, evaluate, extract_features
-from featurekit.evaluation._permutation import shuffle_between_groups
+from featurekit.evaluation._statistics.permutation import shuffle_between_groups
 from featurekit.preprocessing import Augmenter, LungSegmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from featurekit.extractors import InceptionV3Extractor, ResNet50Extractor
-from featurekit.extractors._folding import FoldedConv, conv_and_norm
+from featurekit.extractors._networks.folding import FoldedConv, conv_and_norm
 
 REFERENCE = Path(__file__).parent / "reference"
 

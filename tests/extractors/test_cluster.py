@@ -4,8 +4,8 @@ import joblib
 import numpy as np
 import pytest
 
+from featurekit._core.images import ArraySlice, DerivedSlice, Images
 from featurekit.extractors import DCNNExtractor
-from featurekit.images import ArraySlice, DerivedSlice, Images
 
 distributed = pytest.importorskip("distributed")
 

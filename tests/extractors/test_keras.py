@@ -10,7 +10,7 @@ import pytest
 from sklearn.base import clone
 
 from featurekit.extractors import KerasExtractor, XceptionExtractor
-from featurekit.extractors._keras_models import find_application, import_keras
+from featurekit.extractors._networks.keras_models import find_application, import_keras
 from featurekit.extractors._xception import FILE_NAME
 
 keras = import_keras()

@@ -5,9 +5,9 @@ import pytest
 from flax import nnx
 from scipy import ndimage
 
-from featurekit.extractors._augment import Augmentation, _sample, augment
-from featurekit.extractors._layers import BatchNorm, ConvNorm, max_pool, moments
-from featurekit.extractors._winograd import WinogradConv
+from featurekit.extractors._networks.layers import BatchNorm, ConvNorm, max_pool, moments
+from featurekit.extractors._networks.winograd import WinogradConv
+from featurekit.extractors._runtime.augment import Augmentation, _sample, augment
 
 
 def normal(*shape, seed=0):

@@ -12,10 +12,10 @@ from featurekit.extractors import (
     HybridExtractor,
     LungCFEx24Extractor,
     VGG16Extractor,
-    _dcnn,
-    _unet,
 )
-from featurekit.extractors._layers import max_pool
+from featurekit.extractors._networks import dcnn as _dcnn
+from featurekit.extractors._networks import unet as _unet
+from featurekit.extractors._networks.layers import max_pool
 
 
 def shapes(extractor, n_classes=3):

@@ -12,9 +12,12 @@ import pytest
 from flax import nnx
 from safetensors.numpy import save_file
 
-from featurekit.extractors import DCNNExtractor, _device, _extraction, _weights
+from featurekit._core.images import ArraySlice, Images
+from featurekit.extractors import DCNNExtractor
 from featurekit.extractors._pretrained import PretrainedExtractor
-from featurekit.images import ArraySlice, Images
+from featurekit.extractors._runtime import device as _device
+from featurekit.extractors._runtime import extraction as _extraction
+from featurekit.extractors._runtime import weights as _weights
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, 4, 4), np.uint8)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from featurekit.extractors._schedule import Schedule, hold_out_groups
+from featurekit.extractors._runtime.schedule import Schedule, hold_out_groups
 
 
 def history(val_loss):

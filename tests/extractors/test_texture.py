@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from skimage.filters import gabor
 
+from featurekit._core.images import ArraySlice
 from featurekit.datasets import make_phantoms
 from featurekit.extractors import TextureExtractor
 from featurekit.extractors._texture import (
@@ -11,7 +12,6 @@ from featurekit.extractors._texture import (
     gabor_features,
     glcm_features,
 )
-from featurekit.images import ArraySlice
 from featurekit.preprocessing import LungSegmenter, lung_mask
 
 

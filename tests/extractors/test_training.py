@@ -14,7 +14,8 @@ from sklearn.pipeline import make_pipeline
 
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
-from featurekit.extractors import LungCFEx24Extractor, _trained, _training
+from featurekit.extractors import LungCFEx24Extractor, _trained
+from featurekit.extractors._runtime import training as _training
 
 
 def tiny(**settings):
@@ -225,7 +226,7 @@ def test_two_devices_train_and_extract_as_one_does(data, tmp_path):
     (tmp_path / "job").write_bytes(pickle.dumps((extractor, data)))
     script = """if True:
         import pickle, numpy
-        from featurekit.extractors import _device
+        from featurekit.extractors._runtime import device as _device
         parts = _device.shard(numpy.zeros(8), 8).addressable_shards
         assert [part.data.shape for part in parts] == [(4,), (4,)]
         extractor, data = pickle.load(open("job", "rb"))

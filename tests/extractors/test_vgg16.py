@@ -3,7 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from featurekit.extractors import VGG16Extractor, _device, _extraction, _weights
+from featurekit.extractors import VGG16Extractor
+from featurekit.extractors._runtime import device as _device
+from featurekit.extractors._runtime import extraction as _extraction
+from featurekit.extractors._runtime import weights as _weights
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,7 @@ def error(features, expected):
 def test_pooled_layers_equal_timm_and_share_one_cache_entry(timm, tmp_path, monkeypatch):
     grid = VGG16Extractor(precision="float32", memory=tmp_path)
     assert error(grid.transform(timm["images"]), timm["grid"]) < 1e-4
-    monkeypatch.delattr(_weights, "fetch")
+    monkeypatch.delattr(_weights, "_download")
     monkeypatch.setattr(_extraction, "_loaded", {})
     gap = grid.set_params(layer="gap").fit_transform(timm["images"])
     assert error(gap, timm["gap"]) < 1e-4

@@ -8,8 +8,8 @@ from scipy import ndimage
 from skimage import filters, measure, morphology, segmentation
 from sklearn.base import clone
 
+from featurekit._core.images import ArraySlice, Images
 from featurekit.datasets import load_images, make_phantoms, read_image
-from featurekit.images import ArraySlice, Images
 from featurekit.preprocessing import LungSegmenter, _segmenter, lung_mask
 
 

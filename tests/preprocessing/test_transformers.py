@@ -6,8 +6,8 @@ from scipy import ndimage
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
+from featurekit._core.images import ArraySlice, Images
 from featurekit.datasets import as_images, make_phantoms
-from featurekit.images import ArraySlice, Images
 from featurekit.preprocessing import Augmenter, Denoiser, Enhancer, LungSegmenter, NoduleExtractor
 
 

@@ -126,7 +126,7 @@ def test_the_tables_agree_with_the_predictions(evaluation, page):
 
 
 def test_without_images_no_slice_is_even_read(evaluation, monkeypatch):
-    monkeypatch.setattr("featurekit.images.ArraySlice.load", None)
+    monkeypatch.setattr("featurekit._core.images.ArraySlice.load", None)
     page = page_of(evaluation, images=False)
     assert all(source.startswith("data:image/svg") for source in page.sources)
     assert "mistakes" in page.sections and "heat-maps" not in page.sections

@@ -1,0 +1,57 @@
+"""U-Net++ (Zhou et al., 2018)."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from featurekit.extractors._networks.layers import ConvNorm, max_pool
+
+LEVELS = 5
+
+
+class UNetPlusPlus(nnx.Module):
+    """(n, h, w, 1) to node X(0, 4), (n, h, w, ``outputs``). Both sides are multiples of 16.
+
+    X(i, 0) reads X(i − 1, 0), pooled. X(i, j) reads X(i, 0) to X(i, j − 1), joined with
+    X(i + 1, j − 1), upsampled. Level i has ``width`` × 2^i filters.
+    """
+
+    def __init__(self, width: int, outputs: int, dtype: np.dtype, rngs: nnx.Rngs) -> None:
+        nodes = {}
+        for i in range(LEVELS):
+            filters = width * 2**i
+            for j in range(LEVELS - i):
+                channels = (j + 2) * filters if j else filters // 2 if i else 1
+                last = outputs if j == LEVELS - 1 else filters
+                nodes[f"x{i}{j}"] = _Node(channels, filters, last, dtype, rngs)
+        self.nodes = nnx.Dict(nodes)
+
+    def __call__(self, image: jax.Array, training: bool) -> jax.Array:
+        x: dict[tuple[int, int], jax.Array] = {}
+        for j in range(LEVELS):
+            for i in range(LEVELS - j):
+                if j:
+                    earlier = [x[i, k] for k in range(j)]
+                    joined = jnp.concatenate([*earlier, _upsample(x[i + 1, j - 1])], -1)
+                else:
+                    joined = max_pool(x[i - 1, 0]) if i else image
+                x[i, j] = self.nodes[f"x{i}{j}"](joined, training)
+        return x[0, LEVELS - 1]
+
+
+class _Node(nnx.Module):
+    def __init__(
+        self, channels: int, filters: int, outputs: int, dtype: np.dtype, rngs: nnx.Rngs
+    ) -> None:
+        self.first = ConvNorm(channels, filters, dtype, rngs)
+        self.second = ConvNorm(filters, outputs, dtype, rngs)
+
+    def __call__(self, x: jax.Array, training: bool) -> jax.Array:
+        return nnx.relu(self.second(nnx.relu(self.first(x, training)), training))
+
+
+def _upsample(x: jax.Array) -> jax.Array:
+    return x.repeat(2, axis=1).repeat(2, axis=2)

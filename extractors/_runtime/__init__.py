@@ -1,0 +1,1 @@
+"""Running a network: devices, weights, and the extraction and training loops."""

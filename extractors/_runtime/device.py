@@ -1,0 +1,74 @@
+"""Getting batches onto whichever devices JAX has, and through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from featurekit._core.cache import Memory, cache_root
+
+T = TypeVar("T")
+
+_our_folders: set[str | None] = {None}
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def keep_programs(memory: Memory) -> None:
+    """Keep compiled programs under ``memory``, unless the user gave JAX a folder of their own."""
+    root = cache_root(memory)
+    folder = None if root is None else str(root / "programs")
+    current = jax.config.values["jax_compilation_cache_dir"]
+    if current in _our_folders and current != folder:
+        _our_folders.add(folder)
+        jax.config.update("jax_compilation_cache_dir", folder)
+        compilation_cache.reset_cache()
+
+
+def round_up(rows: int) -> int:
+    """The least number of rows, from ``rows`` up, that the devices can share equally."""
+    return rows + -rows % jax.local_device_count()
+
+
+def replicate(arrays: T) -> T:
+    """Put a copy of each array on every device."""
+    return jax.device_put(arrays, _sharding())
+
+
+def shard(arrays: T, rows: int) -> T:
+    """Pad each array with zeros to ``rows`` rows, and split the rows between the devices.
+
+    With one shape, the last batch runs on the same compiled program as the others.
+    """
+
+    def pad(array: np.ndarray) -> np.ndarray:
+        missing = rows - len(array)
+        return np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1)) if missing else array
+
+    return jax.device_put(jax.tree.map(pad, arrays), _sharding("rows"))
+
+
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), ("rows",)), PartitionSpec(*axes))
+
+
+def prefetch(items: Iterable[T]) -> Iterator[T]:
+    """Produce the next item in a thread while the caller works on this one."""
+    source, end = iter(items), object()
+    with ThreadPoolExecutor(1) as thread:
+        pending: Any = thread.submit(next, source, end)
+        while (item := pending.result()) is not end:
+            pending = thread.submit(next, source, end)
+            yield item
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()

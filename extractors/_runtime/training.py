@@ -1,0 +1,198 @@
+"""The training loop: Adam on a class-weighted loss, with a checkpoint after each epoch."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from scipy.special import log_softmax
+
+from featurekit._core.cache import Cache
+from featurekit._core.progress import progress
+from featurekit.extractors._networks.layers import Network
+from featurekit.extractors._runtime import device
+from featurekit.extractors._runtime.augment import Augmentation, augment
+from featurekit.extractors._runtime.extraction import Inputs, compile_module, run_batches
+from featurekit.extractors._runtime.schedule import History, Schedule
+from featurekit.extractors._runtime.weights import module_arrays
+
+logger = logging.getLogger("featurekit")
+
+_ADAM = optax.scale_by_adam()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to train."""
+
+    schedule: Schedule
+    batch_size: int
+    augmentation: Augmentation | None
+    #: AdamW's decay. An L2 term belongs to the network's ``penalty``.
+    weight_decay: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What to train on."""
+
+    #: The network's arguments, each (variants, n, ...). Variant 0 is the image itself; an epoch
+    #: sees one variant of each image.
+    inputs: Inputs
+    #: Class numbers, (n,).
+    labels: np.ndarray
+    #: Which rows are for validation, (n,) bool.
+    held_out: np.ndarray
+
+
+def train(
+    network: Network, examples: Examples, plan: Plan, cache: Cache, name: str
+) -> tuple[dict[str, np.ndarray], History]:
+    """Return the trained arrays and the history, going on from ``cache``'s checkpoint if any."""
+    graph, (params, stats) = nnx.graphdef(network), _parts(network)
+    moments = jax.tree.map(
+        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_ADAM.init, params)
+    )
+    leaves, layout = jax.tree.flatten((params, stats, moments))
+    best = module_arrays(network)
+    history: History = {"loss": [], "accuracy": []}
+    if saved := cache.load("checkpoint"):
+        best, history = unpack(saved)
+        leaves = [saved[f"state/{i}"] for i in range(len(leaves))]
+        logger.info("Resuming %s after epoch %d.", name, len(history["loss"]))
+    state = device.replicate(jax.tree.unflatten(layout, leaves))
+
+    schedule, numbers = plan.schedule, itertools.count(1)
+    steps = -(-int(np.count_nonzero(~examples.held_out)) // plan.batch_size)
+    total = (schedule.epochs - len(history["loss"])) * steps
+    with progress(None, f"training {name}", total=total, unit="batch") as bar:
+        while not schedule.is_finished(history):
+            epoch, scores = len(history["loss"]), []
+            for batch in device.prefetch(_batches(examples, plan, history, steps)):
+                start = perf_counter()
+                state, score = _step(graph, plan.augmentation, plan.weight_decay, state, *batch)
+                scores.append(np.asarray(score))
+                if next(numbers) == 3:  # The first steps compile and warm up.
+                    _announce(name, (perf_counter() - start) * total)
+                bar.update()
+            network = nnx.merge(graph, *state[:2])
+            arrays = module_arrays(network)
+            results = dict(zip(("loss", "accuracy"), np.mean(scores, 0), strict=True))
+            if examples.held_out.any():
+                results |= _validate(network, examples, plan.batch_size)
+            if not all(np.isfinite(value).all() for value in (results | arrays).values()):
+                raise ValueError(
+                    f"The loss of {name} turned NaN or infinite in epoch {epoch + 1}. "
+                    f"Lower learning_rate, which is {schedule.learning_rate:g}."
+                )
+            for key, value in results.items():
+                history.setdefault(key, []).append(float(value))
+            if schedule.best_epoch(history) == epoch:
+                best = arrays
+            numbered = {f"state/{i}": np.array(x) for i, x in enumerate(jax.tree.leaves(state))}
+            cache.save("checkpoint", pack(best, history) | numbered)
+    return best, history
+
+
+def pack(arrays: dict[str, np.ndarray], history: History) -> dict[str, Any]:
+    """A network and its history as one cache entry."""
+    parts: dict[str, dict] = {"arrays": arrays, "history": history}
+    return {f"{part}/{key}": value for part in parts for key, value in parts[part].items()}
+
+
+def unpack(entry: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], History]:
+    """The reverse of ``pack``."""
+    arrays, history = (
+        {key.removeprefix(part): value for key, value in entry.items() if key.startswith(part)}
+        for part in ("arrays/", "history/")
+    )
+    return arrays, {key: values.tolist() for key, values in history.items()}
+
+
+def _parts(network: Network) -> Any:
+    """What gradients train, and the batch statistics."""
+    return nnx.state(network, nnx.Param, ...)
+
+
+def _class_weights(labels: np.ndarray) -> np.ndarray:
+    """One weight a row, with a mean of 1, that gives each class the same total."""
+    counts = np.bincount(labels)
+    return (len(labels) / np.count_nonzero(counts) / counts[labels]).astype(np.float32)
+
+
+def _batches(examples: Examples, plan: Plan, history: History, steps: int) -> Iterator[tuple]:
+    """The next epoch's arguments to ``_step``. They depend on nothing but the seed and history."""
+    rng = np.random.default_rng([plan.seed, len(history["loss"])])
+    rows = np.flatnonzero(~examples.held_out)
+    weights = _class_weights(examples.labels[rows])
+    # The last batch is filled from the start of the epoch: one shape, and no padding to normalise.
+    order = np.resize(rng.permutation(len(rows)), (steps, plan.batch_size))
+    for step, picks in enumerate(order):
+        variants = rng.integers(len(examples.inputs[0]), size=len(picks))
+        inputs = tuple(array[variants, rows[picks]] for array in examples.inputs)
+        batch = inputs, examples.labels[rows[picks]].astype(np.int32), weights[picks]
+        rate = np.float32(plan.schedule.rate(history, (step + 0.5) / steps))
+        yield *device.shard(batch, len(picks)), rate, rng.integers(2**32, dtype=np.uint32)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+def _step(
+    graph: nnx.GraphDef,
+    augmentation: Augmentation | None,
+    weight_decay: float,
+    state: tuple,
+    inputs: tuple[jax.Array, ...],
+    labels: jax.Array,
+    weights: jax.Array,
+    rate: jax.Array,
+    seed: jax.Array,
+) -> tuple[tuple, jax.Array]:
+    """One update. Returns the new state, and the batch's loss and accuracy."""
+    params, stats, moments = state
+    augment_key, network_key = jax.random.split(jax.random.key(seed))
+    pixels, *more = inputs
+    if augmentation:
+        pixels = augment(augmentation, pixels, augment_key)
+
+    def objective(params: nnx.State) -> tuple[jax.Array, tuple]:
+        network = nnx.merge(graph, params, stats, copy=True)
+        logits = network(pixels, *more, key=network_key)[1].astype(jnp.float32)
+        loss = jnp.mean(weights * optax.softmax_cross_entropy_with_integer_labels(logits, labels))
+        score = jnp.stack([loss, jnp.mean(logits.argmax(1) == labels)])
+        return loss + network.penalty(), (_parts(network)[1], score)
+
+    with jax.default_matmul_precision("highest"):
+        gradients, (stats, score) = jax.grad(objective, has_aux=True)(params)
+    updates, moments = _ADAM.update(gradients, moments)
+    params = jax.tree.map(lambda p, update: p - rate * (update + weight_decay * p), params, updates)
+    return (params, stats, moments), score
+
+
+def _validate(network: Network, examples: Examples, batch_size: int) -> dict[str, float]:
+    rows = np.flatnonzero(examples.held_out)
+    labels = examples.labels[rows]
+    inputs = (tuple(array[0, row] for array in examples.inputs) for row in rows)
+    outputs = run_batches(compile_module(network), inputs, batch_size)
+    logits = np.stack([output[-examples.labels.max() - 1 :] for output in outputs])
+    losses = -log_softmax(logits, axis=1)[np.arange(len(rows)), labels]
+    return {
+        "val_loss": float(np.mean(_class_weights(labels) * losses)),
+        "val_accuracy": float(np.mean(logits.argmax(1) == labels)),
+    }
+
+
+def _announce(name: str, seconds: float) -> None:
+    if seconds >= 45:
+        level = logging.WARNING if seconds >= 900 else logging.INFO
+        logger.log(level, "Training %s will take up to about %.0f min.", name, seconds / 60)

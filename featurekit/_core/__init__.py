@@ -1,0 +1,1 @@
+"""What every stage shares. It knows nothing of any of them."""

@@ -1,0 +1,114 @@
+"""The on-disk cache behind every ``memory=`` parameter.
+
+An entry is one ``.npz`` file of plain arrays, written atomically, so runs can share a cache and a
+killed one resumes. The zip checksum reveals a damaged entry, which then counts as missing.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import joblib
+import numpy as np
+import platformdirs
+
+from featurekit._core.files import atomic_path
+from featurekit._core.images import Images
+
+Memory: TypeAlias = "str | os.PathLike[str] | joblib.Memory | None"
+
+
+def default_location() -> Path:
+    """Where the command line caches: ``$FEATUREKIT_CACHE``, else the user's cache folder."""
+    return Path(os.environ.get("FEATUREKIT_CACHE") or platformdirs.user_cache_dir("featurekit"))
+
+
+def cache_root(memory: Memory) -> Path | None:
+    """The folder that holds featurekit's entries. ``joblib.Memory.clear`` empties it too."""
+    if memory is None:
+        return None
+    if isinstance(memory, str | os.PathLike):
+        return Path(memory).expanduser() / "joblib" / "featurekit"
+    if not isinstance(memory, joblib.Memory):
+        raise ValueError(f"memory must be a path, a joblib.Memory or None, not {memory!r}")
+    return None if memory.location is None else Path(memory.store_backend.location) / "featurekit"
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The entries of one computation. With ``memory=None`` it holds nothing and keeps nothing."""
+
+    folder: Path | None
+
+    @classmethod
+    def open(cls, memory: Memory, name: str, **settings: Any) -> Cache:
+        """Open the entries of ``name`` under ``settings``.
+
+        ``settings`` are JSON values: all that can change the result, a code ``version`` included,
+        and nothing that cannot.
+        """
+        root = cache_root(memory)
+        if root is None:
+            return cls(None)
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        text = json.dumps(settings, sort_keys=True, default=lambda value: value.tolist())
+        return cls(root / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:24]}")
+
+    def load(self, key: str) -> dict[str, np.ndarray] | None:
+        """Return the arrays saved under ``key``, or None if they are missing or damaged."""
+        if self.folder is None:
+            return None
+        try:
+            with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as entry:
+                return dict(entry)
+        except Exception:  # Damage surfaces as any of a dozen errors from zipfile, zlib and NumPy.
+            return None
+
+    def save(self, key: str, arrays: Mapping[str, Any]) -> None:
+        """Store ``arrays`` under ``key``."""
+        if self.folder is not None:
+            with atomic_path(self.folder / f"{key}.npz") as path:
+                np.savez(path, allow_pickle=False, **arrays)
+
+    def discard(self, key: str) -> None:
+        """Remove the entry, if there is one."""
+        if self.folder is not None:
+            (self.folder / f"{key}.npz").unlink(missing_ok=True)
+
+    def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return the array under ``key``, computing and storing it if need be."""
+        entry = self.load(key)
+        if entry is None or "value" not in entry:
+            entry = {"value": compute()}
+            self.save(key, entry)
+        return entry["value"]
+
+    def per_image(
+        self, images: Images, compute: Callable[[Images], Iterable[np.ndarray]]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield ``(row, value)`` for every image, cached ones first.
+
+        ``compute`` gets the distinct images that have no entry, if there are any, and yields one
+        array for each, in order. Each is stored as it arrives.
+        """
+        if self.folder is None:
+            yield from enumerate(compute(images))
+            return
+        missing: dict[str, list[int]] = {}
+        for row, digest in enumerate(images.digests):
+            entry = self.load(digest)
+            if entry is None or "value" not in entry:
+                missing.setdefault(digest, []).append(row)
+            else:
+                yield row, entry["value"]
+        if missing:
+            values = compute(images[[rows[0] for rows in missing.values()]])
+            for (digest, rows), value in zip(missing.items(), values, strict=True):
+                self.save(digest, {"value": value})
+                yield from ((row, value) for row in rows)

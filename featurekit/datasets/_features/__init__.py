@@ -1,0 +1,1 @@
+"""Feature files: featurekit's own, and anyone's tables."""

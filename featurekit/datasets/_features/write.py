@@ -1,0 +1,184 @@
+"""Writing feature files. docs/inputs.md describes the format."""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.files import atomic_path
+from featurekit.datasets._features.table import FeatureBlock, FeatureTable
+from featurekit.tables import write_csv
+
+FORMAT = 1
+DESCRIPTION = "featurekit"  # The array, metadata key or column that holds the description.
+TRAINED = "label-trained"
+# Each array's name in a FeatureTable and an .npz file, and its column's name in a table.
+ROW_ARRAYS = {
+    "paths": "path",
+    "slice_numbers": "slice",
+    "labels": "label",
+    "groups": "group",
+    "digests": "digest",
+    "folds": "fold",
+    "splits": "split",
+}
+_PIECE = 2**24  # Values held in memory at once.
+
+
+def write_features(table: FeatureTable, path: str | os.PathLike[str]) -> None:
+    """Write ``table`` atomically as .npz, .parquet or .csv, a piece at a time.
+
+    >>> import tempfile
+    >>> from featurekit.datasets import read_features
+    >>> block = FeatureBlock("shape", ["area"], np.array([[0.5], [2.0]]))
+    >>> table = FeatureTable([block], np.array(["a.png", "b.png"]), np.zeros(2, int))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_features(table, f"{folder}/features.csv")
+    ...     read_features(f"{folder}/features.csv").blocks[0].values.tolist()
+    [[0.5], [2.0]]
+    """
+    path = Path(path).expanduser()
+    writers = {".npz": _write_npz, ".parquet": _write_parquet, ".csv": _write_csv}
+    if path.suffix.lower() not in writers:
+        raise ValueError(f"cannot write features to {path}: name a .npz, .parquet or .csv file")
+    _check(table)
+    description = {
+        "format": FORMAT,
+        "blocks": [
+            {
+                "name": block.name,
+                "width": len(block.columns),
+                "dtype": _dtype([block]).name,
+                "label_trained": block.label_trained,
+            }
+            for block in table.blocks
+        ],
+        "folds": _folds(table),
+        "group_source": table.group_source,
+        "settings": table.settings,
+    }
+    writers[path.suffix.lower()](table, json.dumps(description, default=_plain), path)
+
+
+def column_prefix(block: str, fold: str | None) -> str:
+    """What a block's columns start with in a table. It survives the loss of the description."""
+    return f"{block}:" if fold is None else f"{TRAINED}[{fold}] {block}:"
+
+
+def _check(table: FeatureTable) -> None:
+    names = [block.name for block in table.blocks]
+    if not names or len(set(names)) < len(names) or any(":" in name for name in names):
+        raise ValueError(f"expected blocks with distinct names that hold no colon, got {names}")
+    if not len(table) or {len(array) for array in _row_arrays(table).values()} != {len(table)}:
+        raise ValueError("expected at least one row, and one entry a row in each of the arrays")
+    if table.label_trained and (table.folds is None or table.labels is None):
+        raise ValueError("label-trained features need the folds and labels that made them")
+    for block in table.blocks:
+        shape = (len(_folds(table)),) * block.label_trained + (len(table), len(block.columns))
+        if block.values.shape != shape:
+            raise ValueError(f"block {block.name!r} has shape {block.values.shape}, not {shape}")
+
+
+def _folds(table: FeatureTable) -> list[str]:
+    return [] if table.folds is None else np.unique(table.folds).astype(str).tolist()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
+
+
+def _dtype(blocks: list[FeatureBlock]) -> np.dtype:
+    return np.result_type(np.float32, *(block.values.dtype for block in blocks))
+
+
+def _row_arrays(table: FeatureTable) -> dict[str, np.ndarray]:
+    arrays = {name: getattr(table, name) for name in ROW_ARRAYS}
+    return {
+        name: np.asarray(array).astype(int if name == "slice_numbers" else str)
+        for name, array in arrays.items()
+        if array is not None
+    }
+
+
+def _pieces(count: int, width: int) -> Iterator[slice]:
+    step = max(1, _PIECE // width)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _write_npz(table: FeatureTable, description: str, path: Path) -> None:
+    with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+
+        def save(name: str, array: Any) -> None:
+            with archive.open(f"{name}.npy", "w") as file:
+                np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
+
+        for name, array in {DESCRIPTION: description, **_row_arrays(table)}.items():
+            save(name, array)
+        for suffix, trained in (("", False), ("_by_fold", True)):
+            blocks = [block for block in table.blocks if block.label_trained == trained]
+            if not blocks:
+                continue
+            columns = [str(column) for block in blocks for column in block.columns]
+            save(f"columns{suffix}", columns)
+            dtype, shape = _dtype(blocks), (*blocks[0].values.shape[:-1], len(columns))
+            with archive.open(f"X{suffix}.npy", "w", force_zip64=True) as file:
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+                for fold in np.ndindex(shape[:-2]):
+                    for rows in _pieces(len(table), len(columns)):
+                        piece = np.hstack([b.values[fold][rows] for b in blocks], dtype=dtype)
+                        file.write(np.ascontiguousarray(piece).data)
+
+
+def _frames(table: FeatureTable) -> Iterator[pd.DataFrame]:
+    about = pd.DataFrame({ROW_ARRAYS[name]: array for name, array in _row_arrays(table).items()})
+    matrices = [
+        (matrix, _dtype([block]), [f"{column_prefix(block.name, fold)}{c}" for c in block.columns])
+        for block in table.blocks
+        for fold, matrix in (
+            zip(_folds(table), block.values, strict=True)
+            if block.label_trained
+            else [(None, block.values)]
+        )
+    ]
+    for rows in _pieces(len(table), sum(len(columns) for *_, columns in matrices)):
+        parts = [
+            pd.DataFrame(np.asarray(matrix[rows], dtype), about.index[rows], columns, copy=False)
+            for matrix, dtype, columns in matrices
+        ]
+        yield pd.concat([about.iloc[rows], *parts], axis=1)
+
+
+def _write_parquet(table: FeatureTable, description: str, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pieces = (pa.Table.from_pandas(frame, preserve_index=False) for frame in _frames(table))
+    first = next(pieces)
+    schema = first.schema.with_metadata({DESCRIPTION: description})
+    with (
+        atomic_path(path) as partial,
+        pq.ParquetWriter(
+            partial, schema, use_dictionary=False, write_statistics=False, write_page_checksum=True
+        ) as writer,
+    ):
+        writer.write_table(first)
+        for piece in pieces:
+            writer.write_table(piece)
+
+
+def _write_csv(table: FeatureTable, description: str, path: Path) -> None:
+    """The description is the very last cell, so a file that was cut off lacks it."""
+
+    def described(frame: pd.DataFrame) -> pd.DataFrame:
+        cells = [description if row == len(table) - 1 else "" for row in frame.index]
+        return pd.concat([frame, pd.Series(cells, frame.index, name=DESCRIPTION)], axis=1)
+
+    write_csv(map(described, _frames(table)), path)

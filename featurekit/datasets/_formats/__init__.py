@@ -1,0 +1,1 @@
+"""From one DICOM, NIfTI or picture file to grey slices."""

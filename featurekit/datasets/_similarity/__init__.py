@@ -1,0 +1,1 @@
+"""Which slices are copies, and which come from one scan."""

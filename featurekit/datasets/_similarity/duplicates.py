@@ -1,0 +1,123 @@
+"""Finding copies of one picture, whatever their size, compression or mirroring."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from featurekit._core.cache import Cache, Memory
+from featurekit._core.images import Images
+from featurekit._core.progress import progress
+from featurekit.datasets._formats.slices import as_images
+
+BLOCK = 512
+# The largest local difference between two pictures, in standard deviations of their grey levels.
+COPY, LOOKALIKE = 0.12, 0.5
+_RECORD = np.dtype([("pixels", "u1", (128, 128)), ("shape", "i4", 2), ("mean", "f8")])
+_FLIPS = ((), (1,), (2,), (1, 2))
+
+
+def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
+    """Give copies of one picture the same id.
+
+    Copies may be exact, resized, compressed again, mirrored or linearly brightened. Neighbouring
+    slices of a scan are not copies: ``infer_groups`` joins those.
+
+    Parameters
+    ----------
+    images : Images, ndarray of shape (n, h, w), or a sequence of 2-D arrays or paths
+    memory : path, joblib.Memory or None
+        Where to cache each image's thumbnail.
+
+    Returns
+    -------
+    ndarray of shape (n,), int
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> first, neighbour = make_phantoms(1, 2).images
+    >>> ids = near_duplicates([first, neighbour, first[:, ::-1]])
+    >>> bool(ids[0] == ids[2]), bool(ids[0] == ids[1])
+    (True, False)
+    """
+    prints = Fingerprints.of(as_images(images), memory)
+    pairs, differences = prints.lookalikes()
+    return prints.ids(pairs[differences <= COPY])
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """The distinct pictures of a collection, in an order that depends on their pixels alone.
+
+    ``records`` holds each one's ``pixels`` at 128×128, ``shape`` and ``mean``. ``index`` gives the
+    record of each image.
+    """
+
+    records: np.ndarray
+    index: np.ndarray
+
+    @classmethod
+    def of(cls, images: Images, memory: Memory) -> Fingerprints:
+        digests = [item.digest for item in progress(images.slices, "Reading slices")]
+        _, first, index = np.unique(digests, return_index=True, return_inverse=True)
+        records = np.empty(len(first), _RECORD)
+        cache = Cache.open(memory, "fingerprints", version=1)
+        entries = cache.per_image(images[first], lambda missing: map(_record, missing))
+        for row, record in progress(entries, "Fingerprinting", total=len(first)):
+            records[row] = record
+        return cls(records, index)
+
+    def ids(self, pairs: np.ndarray) -> np.ndarray:
+        """One id for each image, equal where a chain of ``pairs`` of records joins them."""
+        graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(self.records),) * 2)
+        return connected_components(graph, directed=False)[1].astype(int)[self.index]
+
+    def lookalikes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of records (k, 2) that differ by ``LOOKALIKE`` at most, and by how much."""
+        fine = np.empty((len(self.records), 64, 64), np.float32)
+        for row, pixels in enumerate(self.records["pixels"]):
+            soft = cv2.GaussianBlur(resized(pixels.astype(np.float32), 64), (0, 0), 0.6)
+            fine[row] = 64 * unit(soft - soft.mean()).reshape(64, 64) if np.ptp(pixels) else 0
+        pairs, differences = [np.empty((0, 2), int)], [np.empty(0)]
+        for flip, candidates in _candidates(fine):
+            first, second = fine[candidates[:, 0]], np.flip(fine[candidates[:, 1]], flip)
+            difference = np.abs(first - second).max(axis=(1, 2))
+            pairs.append(candidates[difference <= LOOKALIKE])
+            differences.append(difference[difference <= LOOKALIKE])
+        return np.concatenate(pairs), np.concatenate(differences)
+
+
+def resized(pixels: np.ndarray, side: int) -> np.ndarray:
+    """A square of ``side`` pixels."""
+    kind = cv2.INTER_AREA if min(pixels.shape) >= side else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (side, side), interpolation=kind)
+
+
+def unit(picture: np.ndarray) -> np.ndarray:
+    """The picture as a vector of length 1, or of zeros if there is nothing in it."""
+    length = np.linalg.norm(picture)
+    return picture.ravel() / length if length > 0.01 else np.zeros(picture.size, np.float32)
+
+
+def _record(pixels: np.ndarray) -> np.ndarray:
+    small = cv2.resize(resized(pixels, 256), (128, 128), interpolation=cv2.INTER_AREA)
+    return np.array((small, pixels.shape, pixels.mean()), _RECORD)
+
+
+def _candidates(fine: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Batches of pairs whose 16×16 thumbnails all but agree, with the axes to flip."""
+    coarse = np.array([unit(resized(picture, 16)) for picture in fine])
+    for flip in _FLIPS:
+        flipped = np.flip(coarse.reshape(-1, 16, 16), flip).reshape(len(coarse), -1)
+        for start in range(0, len(coarse), BLOCK):
+            close = coarse[start : start + BLOCK] @ flipped[start:].T > 0.996
+            pairs = start + np.argwhere(np.triu(close, 1))
+            for first in range(0, len(pairs), BLOCK):
+                yield flip, pairs[first : first + BLOCK]

@@ -1,0 +1,1 @@
+"""From a tree of folders or a manifest to a table of image files."""

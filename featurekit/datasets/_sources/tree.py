@@ -1,0 +1,160 @@
+"""What the folders of a tree say: split, class and patient."""
+
+from __future__ import annotations
+
+import logging
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from featurekit.datasets._columns import SPLITS, listing, lookalikes, plain, report, tidy
+from featurekit.datasets._sources.finder import Entry, Finder, map_classes
+
+logger = logging.getLogger("featurekit")
+
+Folders = list[tuple[str, ...]]  # For each file, the folders above it that are still unexplained.
+
+LAYOUTS = "Use class/files, class/patient/files, train|valid|test/class/files, or a manifest"
+_PATIENT = re.compile(r"(p|pt|pat|patient|case|sub|subject|scan|study|series|id)\d+|.*\d{3}")
+
+
+class _Unclear(ValueError):
+    """The folders do not give every file one class."""
+
+
+def read_tree(
+    root: Path, finder: Finder, class_map: Mapping[str, str], labelled: bool
+) -> list[Entry]:
+    """Find the images below ``root``. Unless ``labelled``, unclear classes are left empty."""
+    entries = finder.folder(root)
+    if not entries:
+        return []
+    folders = _unwrapped(
+        [tuple(tidy(e.path.relative_to(root).parts[:-1]).tolist()) for e in entries]
+    )
+    if labelled and any(folders):
+        # An image beside the class folders has no class, and must not hide a wrapper.
+        while strays := _strays(folders):
+            for row in strays:
+                finder.bad[str(entries[row].path)] = "it lies outside the class folders"
+            entries = [entry for row, entry in enumerate(entries) if row not in strays]
+            folders = _unwrapped([above for row, above in enumerate(folders) if row not in strays])
+    splits, folders = _take_splits(folders)
+    labels = np.array([above[0] if above else "" for above in folders])
+    groups = np.array([above[0] if above else "" for above in _unwrapped_below(folders)])
+    if not labelled and not _are_classes(labels, groups, entries):
+        if len(set(labels)) > 2 and not all(labels):
+            logger.warning("Reading %s without labels: some images lie outside its folders", root)
+        by_folder = _are_patients(labels) and not all(e.header.is_dicom for e in entries)
+        groups = labels if by_folder else np.full(len(entries), "")
+        labels = np.full(len(entries), "")
+    elif any(labels):
+        labels = map_classes(labels, class_map)
+        try:
+            _check(labels, groups, splits, entries)
+        except _Unclear as error:
+            if labelled:
+                raise ValueError(f"{root}: {error}") from None
+            logger.warning("Reading %s without labels: %s", root, error)
+            labels = np.full(len(entries), "")
+    return [
+        replace(entry, label=label, group=group, split=split)
+        for entry, label, group, split in zip(entries, labels, groups, splits, strict=True)
+    ]
+
+
+def _unwrapped(folders: Folders) -> Folders:
+    """Drop the leading folders that all files share, but not the last: it may be a class."""
+    while len({above[:1] for above in folders}) == 1 and any(len(above) > 1 for above in folders):
+        folders = [above[1:] for above in folders]
+    return folders
+
+
+def _unwrapped_below(folders: Folders) -> Folders:
+    """The folders below the class, less any that all share, as in ``benign/images/``."""
+    folders = [above[1:] for above in folders]
+    while folders[0] and len({above[:1] for above in folders}) == 1:
+        folders = [above[1:] for above in folders]
+    return folders
+
+
+def _strays(folders: Folders) -> set[int]:
+    rows = {row for row, above in enumerate(folders) if all(plain(f) in SPLITS for f in above)}
+    return rows if len(rows) < len(folders) else set()
+
+
+def _take_splits(folders: Folders) -> tuple[np.ndarray, Folders]:
+    """Split folders lie above the classes, or just below them."""
+    for at in (0, 1):
+        splits = np.array([SPLITS.get(plain("".join(above[at : at + 1])), "") for above in folders])
+        if all(splits):
+            return splits, _unwrapped([above[:at] + above[at + 1 :] for above in folders])
+    return np.full(len(folders), ""), folders
+
+
+def _are_patients(names: np.ndarray) -> bool:
+    return all(_PATIENT.fullmatch(plain(name)) for name in set(names))
+
+
+def _are_classes(labels: np.ndarray, groups: np.ndarray, entries: list[Entry]) -> bool:
+    """Whether the folders are clearly classes, rather than patients or series."""
+    if not all(labels) or len(set(labels)) < 2 or _are_patients(labels):
+        return False
+    patients = defaultdict(set)
+    for label, group, entry in zip(labels, groups, entries, strict=True):
+        patients[label].add(
+            (entry.header.patient, entry.header.study)
+            if entry.header.is_dicom
+            else (group, entry.path)
+        )
+    return any(len(members) > 1 for members in patients.values())
+
+
+def _check(
+    labels: np.ndarray, groups: np.ndarray, splits: np.ndarray, entries: list[Entry]
+) -> None:
+    names = np.unique(labels).tolist()
+    if any(plain(name) in SPLITS or re.fullmatch(r"fold\d+", plain(name)) for name in names):
+        raise _Unclear(f"the folders {listing(names)} are not all classes. {LAYOUTS}")
+    within = {split: set(labels[splits == split].tolist()) for split in np.unique(splits).tolist()}
+    if set(names) != within.get("train", max(within.values(), key=len)):
+        lines = [f"{split}: {listing(sorted(classes))}" for split, classes in within.items()]
+        raise _Unclear(
+            f"{report('the splits name their classes differently', lines)}\n{_fix(names)}"
+        )
+    for spellings in lookalikes(labels):
+        raise _Unclear(
+            f"one class is spelled in several ways: {listing(spellings)}. {_fix(spellings)}"
+        )
+    loose = [
+        entry.path
+        for entry, group in zip(entries, groups, strict=True)
+        if not (group or entry.header.is_dicom or entry.header.is_volume)
+    ]
+    if loose and any(groups):
+        nested = entries[np.flatnonzero(groups != "")[0]].path
+        raise _Unclear(
+            f"some images lie in patients' folders, like {nested}, and {len(loose)} do not, "
+            f"like {loose[0]}. {LAYOUTS}"
+        )
+    if _are_patients(labels):
+        logger.warning("The folders %s are taken as classes, not as patients", listing(names, 3))
+    classes = Counter(group for group, _ in set(zip(groups, labels, strict=True)) if group)
+    if shared := sorted(group for group, count in classes.items() if count > 1):
+        logger.warning(
+            "Folders of one name under several classes are taken as one patient: %s",
+            listing(shared, 5),
+        )
+
+
+def _fix(names: list[str]) -> str:
+    """The options that give classes one name, guessed where one name begins another."""
+    stems = [a for a in names if any(b != a and b.startswith(a) for b in names)]
+    pairs = [f"{stem}*={stem}" for stem in stems] or [f"{names[0]}={names[-1]}"]
+    options = " ".join(f"--map-class {shlex.quote(pair)}" for pair in pairs)
+    return f"Give each class one name with --map-class OLD=NEW (class_map= in Python): {options}"

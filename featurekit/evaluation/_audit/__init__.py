@@ -1,0 +1,1 @@
+"""Checks on the data, and the control models."""

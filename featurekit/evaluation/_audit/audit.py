@@ -1,0 +1,167 @@
+"""Looking through a dataset for whatever would make a score too good to be true."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import asdict, dataclass
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.cache import Memory
+from featurekit._core.grouping import joined
+from featurekit.datasets import Dataset, as_images, infer_groups
+from featurekit.datasets._similarity.duplicates import COPY, Fingerprints
+from featurekit.evaluation._audit.checks import Finding, Survey, findings
+from featurekit.evaluation._audit.shortcuts import shortcut_score
+from featurekit.preprocessing import LungSegmenter
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What ``audit`` found. Print it, or take ``to_dict``.
+
+    Attributes
+    ----------
+    n_images, n_groups : int
+    group_source : str
+        ``inferred``, ``given``, or the dataset's own source.
+    exact_duplicates, near_duplicates : int
+        The slices that repeat another's pixels, and the further ones that are altered copies.
+    no_lungs : int
+        The slices in which no lungs were found.
+    classes : dict
+        For each class, its ``slices``, ``distinct`` pictures, ``groups`` and ``no_lungs``.
+    shortcuts : dict
+        For ``size``, ``format``, ``intensity`` (the mean) and ``window`` (the 5th and 95th
+        percentiles), the ``balanced_accuracy`` that it reaches alone on unseen groups, its
+        ``chance`` level, the ``best_class`` it picks out, and whether it is ``beyond_chance``.
+    findings : list of Finding
+        Warnings first.
+    """
+
+    n_images: int
+    n_groups: int
+    group_source: str
+    exact_duplicates: int
+    near_duplicates: int
+    no_lungs: int
+    classes: dict[str, dict[str, int]]
+    shortcuts: dict[str, dict[str, Any]]
+    findings: list[Finding]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The messages of the findings that can inflate a score."""
+        return [finding.message for finding in self.findings if finding.level == "warning"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every attribute, as plain values that JSON can hold."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        parts = [f"{self.n_images:,} slices in {self.n_groups:,} groups ({self.group_source})"]
+        if self.classes:
+            table = pd.DataFrame.from_dict(self.classes, orient="index")
+            parts.append(table.rename(columns={"no_lungs": "no lungs"}).to_string())
+        if self.shortcuts:
+            scores = [f"{k} {v['balanced_accuracy']:.0%}" for k, v in self.shortcuts.items()]
+            parts.append(
+                f"Balanced accuracy from one trait alone: {', '.join(scores)} "
+                f"(chance {1 / len(self.classes):.0%})"
+            )
+        lines = [f"{found.level.capitalize()}: {found.message}" for found in self.findings]
+        wrapped = [textwrap.fill(line, 96, subsequent_indent="  ") for line in lines]
+        return "\n\n".join([*parts, "\n".join(wrapped) or "Nothing to report."])
+
+
+def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
+    """Check a dataset for duplicates, leaks across its split, failed segmentations and shortcuts.
+
+    Parameters
+    ----------
+    data : Dataset
+        From ``load_images``. Without labels, the checks that need them are left out.
+    groups : array of shape (n,), optional
+        The patient or scan of each slice. By default ``data.groups``, or else ``infer_groups``.
+    memory : path, joblib.Memory or None
+        Where to cache thumbnails, masks and inferred groups.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> data = make_phantoms(6, 2, size=96)
+    >>> audit(data).warnings
+    []
+    >>> audit(data.subset([0, 0, 1])).exact_duplicates
+    1
+    """
+    if not isinstance(data, Dataset):
+        raise ValueError(f"expected a Dataset, got {type(data).__name__}: pass load_images(path)")
+    images = as_images(data.images)
+    if groups is None and data.groups is None:
+        groups, source = infer_groups(images, memory=memory), "inferred"
+    elif groups is None:
+        groups, source = data.groups, data.group_source or "given"
+    else:
+        source = "given"
+    groups = np.asarray(groups)
+    if groups.shape != images.shape:
+        raise ValueError(f"groups has shape {groups.shape} for {len(images)} slices: give one each")
+    if pd.isna(groups).any():
+        raise ValueError(f"groups has no value in row {pd.isna(groups).argmax()}: give one each")
+
+    prints = Fingerprints.of(images, memory)
+    pairs, differences = prints.lookalikes()
+    copies = prints.ids(pairs[differences <= COPY])
+    groups = pd.factorize(groups)[0]
+    survey = Survey(
+        data=data,
+        groups=groups,
+        group_noun="inferred group" if source == "inferred" else "group",
+        pictures=prints.index,
+        copies=copies,
+        lookalikes=pairs,
+        shapes=prints.records["shape"][prints.index],
+        formats=np.array([_format(path) for path in data.paths]),
+        found=LungSegmenter(memory=memory).found(images),
+    )
+    classes, shortcuts = {}, {}
+    if data.labels is not None:
+        for name in np.unique(data.labels):
+            rows = data.labels == name
+            classes[str(name)] = {
+                "slices": int(rows.sum()),
+                "distinct": len(np.unique(prints.index[rows])),
+                "groups": len(np.unique(groups[rows])),
+                "no_lungs": int(np.sum(~survey.found[rows])),
+            }
+        levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in prints.records["pixels"]]
+        traits = {
+            "size": survey.shapes,
+            "format": np.unique(survey.formats, return_inverse=True)[1][:, None],
+            "intensity": prints.records["mean"][prints.index, None],
+            "window": np.array(levels)[prints.index],
+        }
+        units = joined(groups, copies)
+        scores = {k: shortcut_score(trait, data.labels, units) for k, trait in traits.items()}
+        shortcuts = {name: score for name, score in scores.items() if score}
+    return Audit(
+        n_images=len(images),
+        n_groups=int(groups.max()) + 1,
+        group_source=source,
+        exact_duplicates=len(images) - len(prints.records),
+        near_duplicates=len(prints.records) - len(np.unique(copies)),
+        no_lungs=int(np.sum(~survey.found)),
+        classes=classes,
+        shortcuts=shortcuts,
+        findings=findings(survey, shortcuts),
+    )
+
+
+def _format(path: str) -> str:
+    """The file's type as its name gives it. The tail of a DICOM UID is no type."""
+    suffix = PurePath(str(path).lower().removesuffix(".gz")).suffix
+    return {".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix, suffix if suffix[1:2].isalpha() else "")

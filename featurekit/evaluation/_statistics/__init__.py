@@ -1,0 +1,1 @@
+"""Metrics, intervals and tests, with the group as the unit."""

@@ -1,0 +1,98 @@
+"""A paired test of two evaluations of the same slices."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.grouping import joined
+from featurekit.evaluation._result import FORMAT
+from featurekit.evaluation._statistics.bootstrap import GroupBootstrap
+from featurekit.evaluation._statistics.metrics import measure
+from featurekit.tables import read_csv
+
+_KEY = ["path", "slice", "copy"]
+
+
+def compare(
+    first: str | os.PathLike[str],
+    second: str | os.PathLike[str],
+    *,
+    first_model: str | None = None,
+    second_model: str | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Compare the headlines, or the named models, of two result folders.
+
+    Returns both models' figures, the differences (first less second) with 95% intervals from
+    resampling groups, and a two-sided ``p_value`` for balanced accuracy from swapping the two
+    models' answers group by group.
+    """
+    (a, run_a), (b, run_b) = _read(Path(first), first_model), _read(Path(second), second_model)
+    rows = pd.merge(
+        *(x.drop_duplicates(_KEY) for x in (a, b)), on=_KEY, how="outer", indicator=True
+    )
+    if (alone := rows["_merge"] != "both").any():
+        raise ValueError(
+            f"a paired test needs the same slices in both runs, but {alone.sum()} of {len(rows)} "
+            f"are in only one, such as {rows.loc[alone, 'path'].iloc[0]!r}"
+        )
+    if (other := rows["label_x"] != rows["label_y"]).any():
+        row = rows[other].iloc[0]
+        raise ValueError(
+            f"the runs label {other.sum()} slices differently: {row['path']!r} is "
+            f"{row['label_x']!r} in one and {row['label_y']!r} in the other"
+        )
+    rows["group"] = joined(rows["group_x"].to_numpy(), rows["group_y"].to_numpy())
+    a, b = (x.drop(columns="group").merge(rows[[*_KEY, "group"]], on=_KEY) for x in (a, b))
+
+    bootstrap = GroupBootstrap(a, seed)
+    figures_a = measure(a, run_a["classes"], bootstrap.weights)
+    figures_b = measure(b, run_b["classes"], bootstrap.weights)
+    lead = (_credit(a) - _credit(b)).to_numpy()
+    rng = np.random.default_rng(seed)
+    swapped = np.array([rng.choice([-1, 1], len(lead)) @ lead for _ in range(9999)])
+    swapped *= bootstrap.widening
+    return {
+        "first": {
+            "model": a["model"].iloc[0],
+            "split": run_a["split"],
+            **bootstrap.describe(figures_a),
+        },
+        "second": {
+            "model": b["model"].iloc[0],
+            "split": run_b["split"],
+            **bootstrap.describe(figures_b),
+        },
+        "difference": bootstrap.difference(figures_a, figures_b),
+        "p_value": float(1 + (abs(swapped) >= abs(lead.sum()) - 1e-12).sum()) / (len(swapped) + 1),
+        "n_images": len(rows),
+        "n_groups": len(lead),
+    }
+
+
+def _credit(lines: pd.DataFrame) -> pd.Series:
+    """Each group's part of the balanced accuracy."""
+    worth = 1 / lines.groupby("label")["label"].transform("size") / lines["label"].nunique()
+    return (worth * (lines["label"] == lines["predicted"])).groupby(lines["group"]).sum()
+
+
+def _read(folder: Path, model: str | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+    if not (folder / "results.json").is_file():
+        raise FileNotFoundError(f"{folder} holds no results.json; name the --out of an evaluation")
+    run = json.loads((folder / "results.json").read_text(encoding="utf-8"))
+    if run.get("format") != FORMAT:
+        raise ValueError(f"{folder} has result format {run.get('format')!r}, not {FORMAT}")
+    predictions = read_csv(folder / "predictions.csv")
+    lines = predictions[predictions["model"] == (model or run["headline"])]
+    if lines.empty:
+        known = ", ".join(predictions["model"].unique())
+        raise ValueError(f"{folder} has no model {model!r}; it has {known}")
+    lines = lines.astype({f"score_{name}": float for name in run["classes"]})
+    # The two runs may have reached the same files from different folders.
+    shared = os.path.commonpath([Path(path).absolute() for path in lines["path"].unique()])
+    lines["path"] = [os.path.relpath(path, shared) for path in lines["path"]]
+    return lines.assign(copy=lines.groupby(["repeat", "path", "slice"]).cumcount()), run
