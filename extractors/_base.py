@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
-import cv2
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -38,7 +37,7 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
     #: Whether ``fit`` trains on the labels. Other extractors need no ``fit``.
     learns: ClassVar[bool] = False
     #: Part of every cache key. Raise it with any change to the code that changes the features.
-    _version: ClassVar[int] = 1
+    _version: ClassVar[int] = 2
 
     memory: Memory
     batch_size: int | None
@@ -157,9 +156,3 @@ def gather(vectors: Iterable[tuple[int, np.ndarray]], rows: int, columns: int) -
     for row, vector in vectors:
         matrix[row] = vector
     return matrix
-
-
-def resize(pixels: np.ndarray, size: int) -> np.ndarray:
-    """The whole slice as (size, size) uint8: averaged when it shrinks, bilinear when it grows."""
-    method = cv2.INTER_AREA if max(pixels.shape) > size else cv2.INTER_LINEAR
-    return cv2.resize(pixels, (size, size), interpolation=method)

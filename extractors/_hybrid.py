@@ -10,7 +10,7 @@ from flax import nnx
 
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images, Slice
-from featurekit.extractors._base import resize
+from featurekit._core.pixels import resize
 from featurekit.extractors._networks.hybrid import N_FEATURES, Hybrid
 from featurekit.extractors._pretrained import Weights
 from featurekit.extractors._runtime.augment import Augmentation, augment

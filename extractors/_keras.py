@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-import cv2
-
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
+from featurekit._core.pixels import resize
 from featurekit.extractors._base import NetworkExtractor
 from featurekit.extractors._networks.keras_models import (
     KerasNetwork,
@@ -130,11 +129,8 @@ class KerasExtractor(NetworkExtractor):
         return settings | {"weights": network.weights_digest, "program": network.program_digest}
 
     def _inputs(self, images: Images) -> Iterator[Inputs]:
-        height, width = self._network().shape[:2]
-        return (
-            (cv2.resize(pixels, (width, height), interpolation=_method(pixels, height, width)),)
-            for pixels in images
-        )
+        shape = self._network().shape[:2]
+        return ((resize(pixels, shape),) for pixels in images)
 
     def _load(self) -> Forward:
         return self._network().compile()
@@ -149,11 +145,6 @@ class KerasExtractor(NetworkExtractor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (type(self), not isinstance(self.model, str)), self.__getstate__()
-
-
-def _method(pixels: Any, height: int, width: int) -> int:
-    shrinks = pixels.shape[0] > height or pixels.shape[1] > width
-    return cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
 
 
 def _blank(cls: type[KerasExtractor], needs_keras: bool) -> KerasExtractor:

@@ -13,7 +13,8 @@ from flax import nnx
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
-from featurekit.extractors._base import NetworkExtractor, resize
+from featurekit._core.pixels import resize
+from featurekit.extractors._base import NetworkExtractor
 from featurekit.extractors._networks.layers import normalise
 from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module
 from featurekit.extractors._runtime.weights import (

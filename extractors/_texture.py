@@ -13,8 +13,9 @@ from skimage.filters import gabor_kernel
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images, Slice
+from featurekit._core.pixels import resize_longer_side
 from featurekit.extractors._base import Extractor
-from featurekit.preprocessing._lungs import find_lungs, standard
+from featurekit.preprocessing import find_lungs
 
 LEVELS = 32
 PROPERTIES = (
@@ -30,7 +31,8 @@ PROPERTIES = (
 DISTANCES = (1, 2, 4)
 ANGLES = tuple(np.radians([0, 45, 90, 135]))
 FREQUENCIES = (0.05, 0.1, 0.2, 0.4)
-# The working size and the widest kernel's radius, rounded up: no filter wraps around.
+_SIDE = 256
+# That side and the widest kernel's radius, rounded up: no filter wraps around.
 _CANVAS = (300, 300)
 
 
@@ -69,13 +71,13 @@ def _gabor_spectra() -> list[np.ndarray]:
 
 
 def _whole(item: Slice) -> np.ndarray:
-    return standard(item.load())
+    return resize_longer_side(item.load(), _SIDE)
 
 
 def _lungs_alone(item: Slice) -> np.ndarray:
     """The slice at the working size: at least 1 in the lungs, 0 outside. With none, all of it."""
     original = item.load()
-    pixels = standard(original)
+    pixels = resize_longer_side(original, _SIDE)
     if item.mask is None:
         lungs = find_lungs(pixels)[0] > 0
     else:
@@ -85,7 +87,7 @@ def _lungs_alone(item: Slice) -> np.ndarray:
                 f"a mask of shape {mask.shape} does not fit its slice of shape "
                 f"{original.shape}: save each mask at the size of its slice"
             )
-        lungs = standard((mask > 0) * np.uint8(255)) > 127
+        lungs = resize_longer_side((mask > 0) * np.uint8(255), _SIDE) > 127
     return np.maximum(pixels, 1) * lungs if lungs.any() else pixels
 
 

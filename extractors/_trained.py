@@ -20,8 +20,9 @@ from featurekit import datasets
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
+from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
-from featurekit.extractors._base import NetworkExtractor, gather, resize
+from featurekit.extractors._base import NetworkExtractor, gather
 from featurekit.extractors._networks.layers import Network
 from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.augment import Augmentation

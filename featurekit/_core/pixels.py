@@ -1,7 +1,27 @@
-"""Telling the patient from the air around them, in any display window."""
+"""Operations on one picture: resizing, thresholding, and finding the body in any window."""
 
 import cv2
 import numpy as np
+
+
+def resize(
+    pixels: np.ndarray, size: int | tuple[int, ...], method: int | None = None
+) -> np.ndarray:
+    """Resize to (height, width), or to a square: by area if either side shrinks, else bilinearly.
+
+    ``method``, one of OpenCV's, overrides that. Saved models depend on these exact pixels.
+    """
+    height, width = size if isinstance(size, tuple) else (size, size)
+    shrinks = pixels.shape[0] > height or pixels.shape[1] > width
+    if method is None:
+        method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return cv2.resize(pixels, (width, height), interpolation=method)
+
+
+def resize_longer_side(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Resize in proportion, so that the longer side has ``side`` pixels."""
+    scale = side / max(pixels.shape[:2])
+    return resize(pixels, tuple(max(1, round(length * scale)) for length in pixels.shape[:2]))
 
 
 def disk(radius: float) -> np.ndarray:

@@ -3,8 +3,16 @@
 from featurekit.preprocessing._augmenter import Augmenter
 from featurekit.preprocessing._denoiser import Denoiser
 from featurekit.preprocessing._enhancer import Enhancer
-from featurekit.preprocessing._lungs import lung_mask
+from featurekit.preprocessing._lungs import find_lungs, lung_mask
 from featurekit.preprocessing._nodules import NoduleExtractor
 from featurekit.preprocessing._segmenter import LungSegmenter
 
-__all__ = ["Augmenter", "Denoiser", "Enhancer", "LungSegmenter", "NoduleExtractor", "lung_mask"]
+__all__ = [
+    "Augmenter",
+    "Denoiser",
+    "Enhancer",
+    "LungSegmenter",
+    "NoduleExtractor",
+    "find_lungs",
+    "lung_mask",
+]

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from featurekit._core.pixels import body_hull, convex_hull, disk, otsu
+from featurekit._core.pixels import body_hull, convex_hull, disk, otsu, resize, resize_longer_side
 from featurekit.datasets import as_images
 
 WORKING_SIZE = 256
@@ -31,25 +31,17 @@ def lung_mask(image: np.ndarray) -> np.ndarray:
     True
     """
     pixels = as_images([image])[0]
-    return restore(find_lungs(standard(pixels))[0], pixels.shape)
-
-
-def standard(pixels: np.ndarray) -> np.ndarray:
-    """Bring the longer side to the working size."""
-    scale = WORKING_SIZE / max(pixels.shape)
-    height, width = (max(1, round(side * scale)) for side in pixels.shape)
-    kind = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    return cv2.resize(pixels, (width, height), interpolation=kind)
+    return restore(find_lungs(pixels)[0], pixels.shape)
 
 
 def restore(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Resize a mask of 0 and 1 to ``shape``, with smooth edges, as bool."""
-    return cv2.resize(mask * np.uint8(255), shape[::-1], interpolation=cv2.INTER_LINEAR) > 127
+    """Sample a mask of 0 and 1 at the centres of a slice's pixels, as bool."""
+    return resize(mask * np.uint8(255), shape, cv2.INTER_LINEAR) > 127
 
 
 def find_lungs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lungs and the body's hull, as 0 and 1."""
-    pixels = cv2.GaussianBlur(pixels, (3, 3), 0.6)
+    """The lungs and the body's hull, as 0 and 1, on the slice with a longer side of 256."""
+    pixels = cv2.GaussianBlur(resize_longer_side(pixels, WORKING_SIZE), (3, 3), 0.6)
     level, tissue = otsu(pixels)
     body = body_hull(tissue)
     inside = pixels[body > 0]

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from featurekit._core.pixels import disk
+from featurekit._core.pixels import disk, resize
 
 SIDE = 512
 
@@ -16,7 +16,7 @@ def nine_steps(
     The first is grey, and the others are 0 and 1. All have the size of the crop.
     """
     margin = _margin(crop)
-    square = cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    square = resize(pixels, SIDE, cv2.INTER_AREA)
     cropped = square[margin : SIDE - margin, margin : SIDE - margin]
     dark = (cropped < threshold).astype(np.uint8)
     cleared = _off_border(dark, connectivity=8)

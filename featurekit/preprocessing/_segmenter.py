@@ -13,15 +13,15 @@ import numpy as np
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.images import Images, Slice
-from featurekit._core.pixels import bounds
+from featurekit._core.pixels import bounds, resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
 from featurekit.preprocessing._base import ImageTransformer
-from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, standard, with_masses
+from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, with_masses
 from featurekit.preprocessing._nine_step import nine_step_mask, nine_steps
 
 logger = logging.getLogger("featurekit")
-_VERSION = 1
+_VERSION = 2
 _LUNGS, _REGION, _CHEST = range(3)
 _kept_whole: set[str] = set()
 
@@ -100,7 +100,7 @@ class LungSegmenter(ImageTransformer):
         lungs, region, _ = finder.masks(item)
         return {
             "slice": pixels,
-            "body": restore(find_lungs(standard(pixels))[1], pixels.shape) * np.uint8(255),
+            "body": restore(find_lungs(pixels)[1], pixels.shape) * np.uint8(255),
             "lungs": lungs * 255,
             "region": region * 255,
             "mask applied": pixels * region if region.any() else pixels,
@@ -160,7 +160,7 @@ class _Finder:
         return self.masks(item)[which] * 255
 
     def _compute(self, pixels: np.ndarray, given: Slice | None) -> np.ndarray:
-        lungs, body = find_lungs(standard(pixels))
+        lungs, body = find_lungs(pixels)
         region = with_masses(lungs, body)
         chest = restore(chest_box(region, body), pixels.shape)
         if given is not None:
@@ -207,8 +207,8 @@ class _View:
     def _resize(self, pixels: np.ndarray) -> np.ndarray:
         if self.size is None:
             return np.ascontiguousarray(pixels)
-        kind = cv2.INTER_AREA if min(pixels.shape) >= self.size else cv2.INTER_LINEAR
-        return cv2.resize(pixels, (self.size, self.size), interpolation=kind)
+        grows = min(pixels.shape) < self.size
+        return resize(pixels, self.size, cv2.INTER_LINEAR if grows else None)
 
 
 def _note_kept_whole(digest: str) -> None:

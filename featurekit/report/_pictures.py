@@ -15,6 +15,7 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from featurekit._core.files import atomic_path
+from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation, Explanation, explain
 from featurekit.report._segmentation import overlay, picture_name
@@ -49,7 +50,7 @@ def write_explanations(
     paths = []
     for row, (pixels, found, name) in enumerate(zip(images, explanations, names, strict=True)):
         panels = np.dstack([pixels] * 3), heat_overlay(pixels, found.heat)
-        pair = np.hstack([_resized(panel, 512) for panel in panels])
+        pair = np.hstack([resize_longer_side(panel, 512) for panel in panels])
         picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 36))
         picture.paste(Image.fromarray(pair))
         words = f"{found.label}: red speaks for this answer, blue against. {_share(found)}"
@@ -62,7 +63,7 @@ def write_explanations(
 
 def picture_source(picture: np.ndarray) -> str:
     """A grey or RGB picture as the data address of a small JPEG."""
-    small = _resized(picture, 320)
+    small = resize_longer_side(picture, 320)
     encoded = cv2.imencode(".jpg", small if small.ndim == 2 else small[..., ::-1])[1]
     return "data:image/jpeg;base64," + base64.b64encode(encoded.tobytes()).decode()
 
@@ -75,7 +76,9 @@ def segmentations(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str,
     cards = []
     for row, line in _spread(lines, 6).iterrows():
         region = segmenter.regions(data.images[[row]])[0]
-        picture = overlay(_resized(data.images[row], 320), _resized(region, 320) > 127)
+        picture = overlay(
+            resize_longer_side(data.images[row], 320), resize_longer_side(region, 320) > 127
+        )
         note = "" if region.any() else "No lungs found: kept whole."
         cards.append({**line, "source": picture_source(picture), "note": note})
     return cards
@@ -121,9 +124,3 @@ def _share(found: Explanation) -> str:
     if np.isnan(found.lung_share):
         return "No lungs were found."
     return f"{found.lung_share:.0%} of the heat lies in the lungs."
-
-
-def _resized(picture: np.ndarray, longer_side: int) -> np.ndarray:
-    scale = longer_side / max(picture.shape[:2])
-    size = [max(1, round(side * scale)) for side in picture.shape[1::-1]]
-    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)

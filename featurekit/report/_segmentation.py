@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from featurekit._core.files import atomic_path
+from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets import Dataset
 from featurekit.preprocessing import LungSegmenter
@@ -124,10 +125,10 @@ def _lung_volume(data: Dataset, segmenter: LungSegmenter) -> tuple[np.ndarray, l
     """The lungs' grey levels on a grid that a browser can draw, and its slices, rows, columns."""
     rows = np.arange(0, len(data), -(-len(data) // _LAYERS))
     images = data.images[rows]
-    size = images[0].shape[::-1]
+    size = images[0].shape
     # Air in the lungs can be black, and must still stand out from what is outside them.
     layers = [
-        cv2.resize(np.maximum(pixels, 40) * (lungs > 0), size)
+        resize(np.maximum(pixels, 40) * (lungs > 0), size)
         for pixels, lungs in zip(images, segmenter.lungs(images), strict=True)
     ]
     left, top, width, height = cv2.boundingRect(np.max(layers, axis=0))
@@ -136,7 +137,7 @@ def _lung_volume(data: Dataset, segmenter: LungSegmenter) -> tuple[np.ndarray, l
     scale = min(1, np.sqrt(_VOXELS / (len(rows) * width * height)))
     grid = max(2, int(width * scale)), max(2, int(height * scale))
     box = np.s_[top : top + height, left : left + width]
-    volume = [cv2.resize(layer[box], grid, interpolation=cv2.INTER_AREA) for layer in layers]
+    volume = [resize(layer[box], grid[::-1]) for layer in layers]
     down = top + (np.arange(-1, grid[1] + 1) + 0.5) * height / grid[1]
     across = left + (np.arange(-1, grid[0] + 1) + 0.5) * width / grid[0]
     return np.pad(volume, ((0, 0), (1, 1), (1, 1))), [rows, down, across]
@@ -151,8 +152,7 @@ def _sheet(stages: dict[str, np.ndarray]) -> np.ndarray:
     """The stages, numbered and captioned: in one row, or in rows of three if there are many."""
     tiles = []
     for number, (name, picture) in enumerate(stages.items(), 1):
-        size = _TILE, max(1, round(_TILE * picture.shape[0] / picture.shape[1]))
-        small = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+        small = resize(picture, (max(1, round(_TILE * len(picture) / picture.shape[1])), _TILE))
         tile = np.pad(small, ((_CAPTION, 4), (4, 4)), constant_values=255)
         font = cv2.FONT_HERSHEY_SIMPLEX
         tiles.append(

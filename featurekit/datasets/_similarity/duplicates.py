@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.images import Images
+from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets._formats.slices import as_images
 
@@ -68,7 +69,7 @@ class Fingerprints:
         digests = [item.digest for item in progress(images.slices, "Reading slices")]
         _, first, index = np.unique(digests, return_index=True, return_inverse=True)
         records = np.empty(len(first), _RECORD)
-        cache = Cache.open(memory, "fingerprints", version=1)
+        cache = Cache.open(memory, "fingerprints", version=2)
         entries = cache.per_image(images[first], lambda missing: map(_record, missing))
         for row, record in progress(entries, "Fingerprinting", total=len(first)):
             records[row] = record
@@ -83,7 +84,7 @@ class Fingerprints:
         """The pairs of records (k, 2) that differ by ``LOOKALIKE`` at most, and by how much."""
         fine = np.empty((len(self.records), 64, 64), np.float32)
         for row, pixels in enumerate(self.records["pixels"]):
-            soft = cv2.GaussianBlur(resized(pixels.astype(np.float32), 64), (0, 0), 0.6)
+            soft = cv2.GaussianBlur(resize(pixels.astype(np.float32), 64), (0, 0), 0.6)
             fine[row] = 64 * unit(soft - soft.mean()).reshape(64, 64) if np.ptp(pixels) else 0
         pairs, differences = [np.empty((0, 2), int)], [np.empty(0)]
         for flip, candidates in _candidates(fine):
@@ -94,12 +95,6 @@ class Fingerprints:
         return np.concatenate(pairs), np.concatenate(differences)
 
 
-def resized(pixels: np.ndarray, side: int) -> np.ndarray:
-    """A square of ``side`` pixels."""
-    kind = cv2.INTER_AREA if min(pixels.shape) >= side else cv2.INTER_LINEAR
-    return cv2.resize(pixels, (side, side), interpolation=kind)
-
-
 def unit(picture: np.ndarray) -> np.ndarray:
     """The picture as a vector of length 1, or of zeros if there is nothing in it."""
     length = np.linalg.norm(picture)
@@ -107,13 +102,13 @@ def unit(picture: np.ndarray) -> np.ndarray:
 
 
 def _record(pixels: np.ndarray) -> np.ndarray:
-    small = cv2.resize(resized(pixels, 256), (128, 128), interpolation=cv2.INTER_AREA)
+    small = resize(resize(pixels, 256), 128)
     return np.array((small, pixels.shape, pixels.mean()), _RECORD)
 
 
 def _candidates(fine: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
     """Batches of pairs whose 16×16 thumbnails all but agree, with the axes to flip."""
-    coarse = np.array([unit(resized(picture, 16)) for picture in fine])
+    coarse = np.array([unit(resize(picture, 16)) for picture in fine])
     for flip in _FLIPS:
         flipped = np.flip(coarse.reshape(-1, 16, 16), flip).reshape(len(coarse), -1)
         for start in range(0, len(coarse), BLOCK):

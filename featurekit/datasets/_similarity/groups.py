@@ -12,10 +12,10 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from featurekit._core.cache import Cache, Memory
-from featurekit._core.pixels import body_hull, disk, otsu
+from featurekit._core.pixels import body_hull, disk, otsu, resize
 from featurekit._core.progress import progress
 from featurekit.datasets._formats.slices import as_images
-from featurekit.datasets._similarity.duplicates import BLOCK, Fingerprints, resized, unit
+from featurekit.datasets._similarity.duplicates import BLOCK, Fingerprints, unit
 
 # A link's cost is _DOUBTFUL less its margin over the threshold, or _CERTAIN.
 _CERTAIN, _DOUBTFUL = 1.0, 3.0
@@ -49,7 +49,7 @@ def infer_groups(images: Any, *, memory: Memory = None) -> np.ndarray:
     digests = [item.digest for item in progress(images.slices, "Reading slices")]
     distinct, first, index = np.unique(digests, return_index=True, return_inverse=True)
     key = hashlib.sha256("".join(distinct).encode()).hexdigest()
-    cache = Cache.open(memory, "groups", version=1)
+    cache = Cache.open(memory, "groups", version=2)
     return cache.get(key, lambda: _group(Fingerprints.of(images[first], memory)))[index]
 
 
@@ -113,19 +113,19 @@ def _describe(pixels: np.ndarray) -> tuple[list[np.ndarray], float]:
     if not body.any():
         body[:] = 1
     grey = pixels.astype(np.float32)
-    thumbnail = resized(grey, 32)
-    detail = _fine(resized(grey, 64), 2) * resized(body, 64)
+    thumbnail = resize(grey, 32)
+    detail = _fine(resize(grey, 64), 2) * resize(body, 64)
 
     left, top, width, height = cv2.boundingRect(body)
     box = np.s_[top : top + height, left : left + width]
-    interior = cv2.erode(resized(body[box], 64), disk(2), borderValue=(0,))
-    aligned = _fine(resized(grey[box], 64), 2) * interior
+    interior = cv2.erode(resize(body[box], 64), disk(2), borderValue=(0,))
+    aligned = _fine(resize(grey[box], 64), 2) * interior
 
     outside = 1 - cv2.dilate(body, disk(3))
     ridges = cv2.morphologyEx(grey, cv2.MORPH_TOPHAT, np.ones((5, 5), np.uint8))
     noise = np.median(ridges[outside > 0]) if outside.any() else 0
     ridges = np.sqrt(np.maximum(ridges - noise, 0)) * outside
-    table = _fine(resized(ridges, 64), 1.5) * resized(outside, 64)
+    table = _fine(resize(ridges, 64), 1.5) * resize(outside, 64)
     cues = thumbnail - thumbnail.mean(), detail, aligned, table
     return [unit(cue) for cue in cues], width * height / pixels.size
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
@@ -13,6 +12,7 @@ from sklearn.dummy import DummyClassifier
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.images import Images
+from featurekit._core.pixels import resize
 from featurekit.classifiers import predict_kernels
 from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._folds import Runner, prediction_frame
@@ -126,12 +126,6 @@ def _at_random(cases: Cases, plan: Plan, protocol: Protocol) -> list[Split]:
 
 def thumbnails(images: Images, memory: Memory) -> np.ndarray:
     """Each whole slice at 16×16, as a row of 256 values."""
-    rows = dict(
-        Cache.open(memory, "thumbnail", version=1).per_image(
-            images,
-            lambda new: (
-                cv2.resize(i, (16, 16), interpolation=cv2.INTER_AREA).ravel() for i in new
-            ),
-        )
-    )
+    cache = Cache.open(memory, "thumbnail", version=2)
+    rows = dict(cache.per_image(images, lambda new: (resize(image, 16).ravel() for image in new)))
     return np.array([rows[row] for row in range(len(images))], np.float32)

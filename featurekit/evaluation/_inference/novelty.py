@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.images import Images
+from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
-from featurekit.preprocessing._lungs import find_lungs, standard
+from featurekit.preprocessing import find_lungs
 
 NO_LUNGS = "no lungs found"
 UNLIKE = "not like the training slices"
@@ -85,9 +86,8 @@ def _measure(images: Images) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _traits(pixels: np.ndarray) -> tuple[bool, list[Any]]:
-    pixels = standard(pixels)
     lungs, body = (mask > 0 for mask in find_lungs(pixels))
-    grey = pixels.astype(np.float32) / 255
+    grey = resize(pixels, lungs.shape).astype(np.float32) / 255
     if lungs.any() and (body & ~lungs).any():
         dark, bright = np.median(grey[lungs]), np.median(grey[body & ~lungs])
     else:
