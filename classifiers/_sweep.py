@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_X_y
 
 from featurekit._core.progress import progress
+from featurekit._core.splits import make_splits
 from featurekit.classifiers._kernels import KERNELS, check_kernels
 from featurekit.classifiers._machines import FLOATS, apply_machines, check_weights, fit_machines
-from featurekit.selection._folds import make_splits
 
 
 def predict_kernels(

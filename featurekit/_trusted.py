@@ -6,7 +6,7 @@ Nothing here may run a program, or read or write a file, when it is built or cal
 
 _NAMES = {
     "featurekit.classifiers": "KernelSVM NetworkClassifier",
-    "featurekit.evaluation": "CalibratedModel NoveltyCheck",
+    "featurekit.evaluation": "CalibratedModel NoveltyCheck StratifiedGroupSplit",
     "featurekit.extractors": """DCNNExtractor HybridExtractor InceptionV3Extractor KerasExtractor
         LungCFEx24Extractor ResNet50Extractor TextureExtractor VGG16Extractor XceptionExtractor""",
     "featurekit.preprocessing": "Augmenter Denoiser Enhancer LungSegmenter NoduleExtractor",

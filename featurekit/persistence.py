@@ -138,6 +138,8 @@ def _untrusted(data: bytes) -> list[str]:
 
 def _public_module(name: str) -> str:
     """The package that exports what one of featurekit's modules defines."""
+    if name == "featurekit._core.splits":
+        return "featurekit.evaluation"
     return name.partition("._")[0] if name.startswith("featurekit.") else name
 
 

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from featurekit.selection._folds import make_splits
+from featurekit._core.splits import make_splits
 from featurekit.selection._scores import fuzzy_gain, shannon_gain
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+
+from featurekit._core.splits import StratifiedGroupSplit
 
 History = dict[str, list[float]]
 
@@ -57,16 +60,12 @@ def hold_out_groups(
 ) -> np.ndarray:
     """Mark whole groups that hold about ``fraction`` of each class, and at most half as much again.
 
-    If some class has no group that small, nothing is marked. Renaming groups changes nothing.
+    If no such split turns up, nothing is marked. Renaming groups changes nothing.
     """
-    numbers: dict[object, int] = {}
-    members = np.array([numbers.setdefault(group, len(numbers)) for group in groups.tolist()])
-    shares = np.zeros((len(numbers), labels.max() + 1))
-    np.add.at(shares, (members, labels), 1 / np.bincount(labels)[labels])
-    taken, chosen = np.zeros(shares.shape[1]), []
-    for group in np.random.default_rng(seed).permutation(len(shares)):
-        wanted = (taken < fraction - 1e-9)[shares[group] > 0].any()
-        if wanted and (taken + shares[group] <= 1.5 * fraction).all():
-            taken += shares[group]
-            chosen.append(group)
-    return np.isin(members, chosen if taken.all() else [])
+    sizes = np.bincount(labels)
+    splitter = StratifiedGroupSplit(test_size=fraction, n_repeats=100, random_state=seed)
+    with suppress(ValueError):  # Some class has a single group.
+        for _, rows in splitter.split(labels, labels, groups):
+            if (np.bincount(labels[rows]) <= 1.5 * fraction * sizes).all():
+                return np.isin(np.arange(len(labels)), rows)
+    return np.zeros(len(labels), bool)

@@ -1,5 +1,6 @@
 """Evaluation that keeps patients apart and says what a figure is worth."""
 
+from featurekit._core.splits import StratifiedGroupSplit
 from featurekit.evaluation._audit.audit import Audit, audit
 from featurekit.evaluation._audit.controls import CONTROLS
 from featurekit.evaluation._engine import evaluate
@@ -19,6 +20,7 @@ __all__ = [
     "Evaluation",
     "Explanation",
     "NoveltyCheck",
+    "StratifiedGroupSplit",
     "audit",
     "compare",
     "evaluate",

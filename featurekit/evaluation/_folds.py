@@ -12,7 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from featurekit._core.progress import progress
 from featurekit.evaluation._cases import take
 from featurekit.evaluation._models import FoldResult, Models, Rows, Scored, Unlabelled
-from featurekit.evaluation._splits import Split, grouped_folds
+from featurekit.evaluation._plan import Split, grouped_folds
 
 INNER_FOLDS = 3
 

@@ -8,11 +8,11 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectFromModel
-from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from featurekit.evaluation._splits import grouped_folds
+from featurekit._core.splits import StratifiedGroupSplit
+from featurekit.evaluation._plan import grouped_folds
 
 
 def fit_grouped(estimator: Any, X: Any, y: np.ndarray, groups: np.ndarray) -> Any:
@@ -64,4 +64,4 @@ def _grouped_cv(cv: Any, y: np.ndarray, groups: np.ndarray, *, explicit: bool) -
     n_folds = cv if isinstance(cv, int) else getattr(cv, "n_splits", 5)
     if explicit:
         return [(split.train, split.test) for split in grouped_folds(y, groups, n_folds)]
-    return StratifiedGroupKFold(n_folds)
+    return StratifiedGroupSplit(n_folds, every_class=False)

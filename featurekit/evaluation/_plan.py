@@ -5,10 +5,34 @@ from typing import Any
 
 import numpy as np
 
+from featurekit._core.splits import StratifiedGroupSplit, splits_of_folds
 from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._splits import Split, grouped_folds, grouped_holdouts, splits_from_folds
 
 SPLITS = ("grouped", "slice", "given", "augment-first")
+
+
+@dataclass(frozen=True)
+class Split:
+    """The training and test rows of one fold."""
+
+    train: np.ndarray
+    test: np.ndarray
+    fold: int = 0
+    repeat: int = 0
+
+
+def grouped_folds(
+    y: Any, groups: Any, n_folds: int, seed: int = 0, repeats: int = 1
+) -> list[Split]:
+    drawn = StratifiedGroupSplit(n_folds, None, repeats, seed).split(y, y, groups)
+    return [Split(*rows, i % n_folds, i // n_folds) for i, rows in enumerate(drawn)]
+
+
+def grouped_holdouts(
+    y: Any, groups: Any, size: float, seed: int = 0, repeats: int = 1
+) -> list[Split]:
+    drawn = StratifiedGroupSplit(2, size, repeats, seed).split(y, y, groups)
+    return [Split(*rows, 0, i) for i, rows in enumerate(drawn)]
 
 
 @dataclass(frozen=True)
@@ -91,7 +115,7 @@ def _given_plan(cases: Cases, protocol: Protocol) -> Plan:
         ]
         description = "the given hold-out"
     elif cases.folds is not None:
-        splits = splits_from_folds(cases.folds)
+        splits = [Split(*rows, i) for i, rows in enumerate(splits_of_folds(cases.folds))]
         description = f"cross-validation on the {len(splits)} given folds"
     else:
         raise ValueError("--split given needs a test folder, a split column with 'test', or --test")

@@ -5,7 +5,7 @@ import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import ShuffleSplit, StratifiedGroupKFold, cross_val_predict
+from sklearn.model_selection import ShuffleSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -19,6 +19,7 @@ from featurekit.classifiers import (
     cross_val_predict_kernels,
     predict_kernels,
 )
+from featurekit.evaluation import StratifiedGroupSplit
 
 P = 8
 AS_SVC = {
@@ -154,7 +155,7 @@ def test_sweep_equals_cross_val_predict(grouped):
     X, y, _ = blobs(n_train=600)
     X, y = X.astype(np.float32), np.array(list("cab"))[y]
     groups = np.arange(600) % 37 if grouped else None
-    cv = StratifiedGroupKFold(5) if grouped else 5
+    cv = StratifiedGroupSplit(5) if grouped else 5
     for kernel, labels in cross_val_predict_kernels(X, y, groups=groups).items():
         expected = cross_val_predict(reference(kernel), X, y, groups=groups, cv=cv)
         assert (labels == expected).mean() >= 0.998
@@ -192,7 +193,7 @@ def test_sweep_on_a_dask_cluster_equals_the_local_one():
         ({"class_weight": {0: 0}}, "class 0 is zero"),
         ({"sample_weight": -np.ones(240)}, "Negative"),
         ({"sample_weight": np.ones(7)}, r"\(7,\)"),
-        ({"groups": np.arange(240) % 3}, "3 groups are too few for cv=5"),
+        ({"groups": np.arange(240) % 3}, "each of 5 folds. There are 3 groups"),
         ({"cv": ShuffleSplit(2, random_state=0)}, "each row exactly once"),
     ],
 )

@@ -1,9 +1,19 @@
 import numpy as np
 import pytest
+from sklearn import config_context
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 
+from featurekit import load_model, save_model
 from featurekit._core.grouping import joined
-from featurekit.evaluation._splits import grouped_folds, grouped_holdouts
+from featurekit.evaluation import StratifiedGroupSplit
 from featurekit.evaluation._statistics.permutation import shuffle_between_groups
+
+
+def held_out(y, groups, *args, **settings):
+    return [
+        test.tolist() for _, test in StratifiedGroupSplit(*args, **settings).split(y, y, groups)
+    ]
 
 
 def patients(rng):
@@ -21,32 +31,48 @@ def patients(rng):
 @pytest.mark.parametrize("seed", range(25))
 def test_folds_part_the_rows_keep_groups_whole_and_hold_every_class(seed):
     y, groups = patients(np.random.default_rng(seed))
-    splits = grouped_folds(y, groups, 5, seed)
-    assert sorted(np.concatenate([s.test for s in splits])) == list(range(len(y)))
-    for split in splits:
-        assert len(split.train) + len(split.test) == len(y)
-        assert not set(groups[split.train]) & set(groups[split.test])
-        assert set(y[split.test]) == set(y)
+    splits = list(StratifiedGroupSplit(random_state=seed).split(y, y, groups))
+    assert sorted(np.concatenate([test for _, test in splits])) == list(range(len(y)))
+    for train, test in splits:
+        assert len(train) + len(test) == len(y)
+        assert not set(groups[train]) & set(groups[test])
+        assert set(y[test]) == set(y)
 
 
 def test_repeats_differ_and_group_names_do_not_matter():
     y, groups = patients(np.random.default_rng(0))
-    splits = grouped_folds(y, groups, 5, repeats=2)
-    assert not {tuple(s.test) for s in splits[:5]} & {tuple(s.test) for s in splits[5:]}
-    renamed = grouped_folds(y, np.char.mod("p%d", 1000 - groups), 5, repeats=2)
-    assert [s.test.tolist() for s in renamed] == [s.test.tolist() for s in splits]
+    folds = held_out(y, groups, n_repeats=2)
+    assert len(set(map(tuple, folds))) == 10
+    assert held_out(y, np.char.mod("p%d", 1000 - groups), n_repeats=2) == folds
 
 
 def test_a_holdout_takes_its_share_of_each_class():
     y = np.repeat([0, 1], [300, 100])
-    (split,) = grouped_holdouts(y, np.arange(400) // 2, 0.3)
-    assert np.bincount(y[split.test]).tolist() == pytest.approx([90, 30], abs=2)
+    (rows,) = held_out(y, np.arange(400) // 2, test_size=0.3)
+    assert np.bincount(y[rows]).tolist() == pytest.approx([90, 30], abs=2)
 
 
 def test_too_few_groups_are_counted():
     y = np.array(["a"] * 12 + ["b"] * 4)
     with pytest.raises(ValueError, match="8 groups; by class, a: 6, b: 2"):
-        grouped_folds(y, np.arange(16) // 2, 5)
+        held_out(y, np.arange(16) // 2)
+    assert sorted(map(len, held_out(y, np.arange(16) // 2, every_class=False))) == [2, 2, 4, 4, 4]
+
+
+def test_scikit_learn_takes_it_and_a_model_can_hold_it(tmp_path):
+    groups = np.tile(np.arange(60), 4)
+    X, y = np.random.default_rng(0).normal(size=(60, 30))[groups], groups % 2
+    model, cv = KNeighborsClassifier(1), StratifiedGroupSplit(3, n_repeats=2)
+    scores = cross_val_score(model, X, y, groups=groups, cv=cv)
+    assert len(scores) == cv.get_n_splits() == 6
+    assert scores.mean() < 0.7 < cross_val_score(model, X, y, cv=3).mean()
+    with pytest.raises(ValueError, match="needs y and groups"):
+        cross_val_score(model, X, y, cv=cv)
+    with config_context(enable_metadata_routing=True):
+        search = GridSearchCV(model, {"p": [2]}, cv=cv).fit(X, y, groups=groups)
+    assert search.best_score_ == pytest.approx(scores.mean())
+    save_model(search, tmp_path / "search.fk")
+    assert repr(load_model(tmp_path / "search.fk").cv) == repr(cv)
 
 
 def test_shuffles_move_whole_groups():

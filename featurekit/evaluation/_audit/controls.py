@@ -17,8 +17,7 @@ from featurekit.classifiers import predict_kernels
 from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._folds import Runner, prediction_frame
 from featurekit.evaluation._models import Estimators, FoldResult, Models, Rows, Scored, Unlabelled
-from featurekit.evaluation._plan import Plan, Protocol
-from featurekit.evaluation._splits import Split, grouped_folds
+from featurekit.evaluation._plan import Plan, Protocol, Split, grouped_folds
 from featurekit.preprocessing import LungSegmenter
 
 #: What each control is, in words that fit after its name.

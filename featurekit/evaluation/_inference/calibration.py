@@ -15,8 +15,8 @@ from featurekit.evaluation._cases import as_cases, images_in, take, with_groups
 from featurekit.evaluation._inference.novelty import NoveltyCheck
 from featurekit.evaluation._inner import fit_grouped
 from featurekit.evaluation._models import score
+from featurekit.evaluation._plan import grouped_folds
 from featurekit.evaluation._result import Evaluation
-from featurekit.evaluation._splits import grouped_folds
 
 
 def _calibration(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
