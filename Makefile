@@ -15,8 +15,8 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf $(TREE) && mkdir -p $(TREE)
-	cp -Rp featurekit experiments $(TREE) && cp -Rp extractors selection classifiers $(TREE)/featurekit
-	cd $(TREE) && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache featurekit experiments
+	cp -Rp featurekit $(TREE) && cp -Rp extractors selection classifiers experiments $(TREE)/featurekit
+	cd $(TREE) && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache featurekit
 	cd $(TREE) && $(CURDIR)/$(BIN)/lint-imports $(CURDIR)/pyproject.toml --no-cache
 
 $(BIN)/python:

@@ -11,7 +11,7 @@ from typing import Any
 from featurekit._core.cache import default_location
 from featurekit.datasets import Dataset, load_images
 from featurekit.evaluation import EntropySweep, evaluate
-from featurekit.extractors import BACKBONES
+from featurekit.extractors import BACKBONES, TrainedExtractor
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import ShannonEntropySelector
 
@@ -43,7 +43,9 @@ def speed(data: Dataset, name: str) -> str:
     """Features, and images a second from memory with no cache, after compiling."""
     rows = slice(None, None, max(1, len(data) // 64))
     images = list(data.images[rows])
-    extractor = build(name, "mask", **({"epochs": 0} if build(name, "mask").learns else {}))
+    extractor = build(
+        name, "mask", **({"epochs": 0} if isinstance(build(name, "mask"), TrainedExtractor) else {})
+    )
     extractor.fit(images, data.labels[rows]).transform(images[:16])
     start = time.perf_counter()
     features = extractor.transform(images)

@@ -1,21 +1,22 @@
 """Any extractor as an end-to-end classifier."""
 
-from __future__ import annotations
-
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from featurekit._core.fitting import MostProbableMixin
 from featurekit.extractors import Extractor, TrainedExtractor
 
 
-class NetworkClassifier(ClassifierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class NetworkClassifier(MostProbableMixin, BaseEstimator):
     """Classify images with a network and a softmax head.
 
     Parameters
@@ -44,8 +45,7 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    def __init__(self, extractor: Extractor) -> None:
-        self.extractor = extractor
+    extractor: Extractor
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train on ``n`` images and their labels. ``groups``, (n,), lets a network stop early."""
@@ -69,11 +69,6 @@ class NetworkClassifier(ClassifierMixin, BaseEstimator):
         if self.head_ is None:
             return self.extractor_.predict_proba(X)
         return self.head_.predict_proba(self.extractor_.transform(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each image, (n,)."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

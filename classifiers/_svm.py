@@ -1,5 +1,6 @@
 """One SVM with a preset kernel."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from featurekit.classifiers._machines import (
 )
 
 
+@dataclass(eq=False, repr=False)
 class KernelSVM(ClassifierMixin, BaseEstimator):
     """A one-against-one SVM that standardises its features and applies a preset kernel.
 
@@ -50,24 +52,14 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
     ['near', 'far']
     """
 
-    def __init__(
-        self,
-        kernel: str = "quadratic",
-        *,
-        C: float = 1.0,
-        class_weight: Any = None,
-        solver: str = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 10_000_000,
-        memory_gb: float = 4.0,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.class_weight = class_weight
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory_gb = memory_gb
+    kernel: str = "quadratic"
+    _: KW_ONLY
+    C: float = 1.0
+    class_weight: Any = None
+    solver: str = "auto"
+    tol: float = 1e-3
+    max_iter: int = 10_000_000
+    memory_gb: float = 4.0
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to ``X`` (n_rows, n_features). A weight of 2 counts a row twice, in scaling too."""

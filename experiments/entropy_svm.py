@@ -1,8 +1,8 @@
 """Entropy-selected deep features and five SVM kernels, after Ishtiaq et al. (2025).
 
 Segments the lungs, extracts features with LungCFEx24 and VGG16, keeps 500 of each by Shannon and
-by fuzzy entropy, fuses them, and scores five kernels by patient. The same job as featurekit
-evaluate; featurekit/cli/recipes.py builds its models.
+by fuzzy entropy, fuses them, and scores five kernels by patient. featurekit evaluate, train and
+extract take their models from this script.
 
 \b
 python experiments/entropy_svm.py
@@ -10,8 +10,59 @@ python experiments/entropy_svm.py --data scans/ --out out/
 python experiments/entropy_svm.py --data scans/ --recipe paper --split augment-first
 """
 
-from featurekit.cli import run_experiment
-from featurekit.cli.recipes import entropy_svm
+from typing import Any
+
+from featurekit.cli import EvaluateOptions, ModelOptions, SelectionOptions, recipes, run_experiment
+from featurekit.evaluation import EntropySweep
+from featurekit.preprocessing import Enhancer, LungSegmenter
+from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
+
+PAPER_COPIES, PAPER_EPOCHS = 4000, 50
+PUBLISHED = {
+    "shannon/quadratic": 0.9592,
+    "shannon/fine_gaussian": 0.8854,
+    "fuzzy/quadratic": 0.9445,
+}
+
+
+def preprocessing(options: ModelOptions) -> dict[str, Any]:
+    """Keep the lungs. The paper also resizes each slice, and thresholds its negative."""
+    memory = recipes.memory(options)
+    if options.recipe == "paper":
+        segmenter = LungSegmenter(options.roi, size=256, memory=memory)
+        return {"segmenter": segmenter, "enhancer": Enhancer()}
+    return {"segmenter": LungSegmenter(options.roi, memory=memory)}
+
+
+def sweep(options: SelectionOptions, on_images: bool = True) -> EntropySweep:
+    """Select from each backbone by each entropy, fuse, and classify with each kernel."""
+    names = recipes.backbone_names(options, "lungcfex24,vgg16") if on_images else []
+    extractors = {name: recipes.backbone(name, options) for name in names}
+    selectors = {
+        "shannon": ShannonEntropySelector(options.k, rule=options.rule),
+        "fuzzy": FuzzyEntropySelector(options.k, rule=options.rule),
+    }
+    return EntropySweep(
+        extractors,  # With none, the blocks are those of the feature table.
+        {options.selector: selectors[options.selector]} | selectors,  # The headline's comes first.
+        headline_kernel=options.kernel,
+        seed=options.seed,
+        **(preprocessing(options) if on_images else {}),
+    )
+
+
+def recipe(options: EvaluateOptions) -> recipes.Recipe:
+    models = sweep(options, on_images=not options.features)
+    if options.recipe != "paper":
+        return recipes.Recipe(models, recipes.augmenter(options))
+    departures = recipes.fewer_epochs(options, PAPER_EPOCHS)
+    if options.copies is not None and options.copies < PAPER_COPIES:
+        departures.append(
+            f"Scaled down: {options.copies:,} slices a class where the paper has {PAPER_COPIES:,}."
+        )
+    augmenter = recipes.augmenter(options, PAPER_COPIES)
+    return recipes.Recipe(models, augmenter, PUBLISHED, departures=departures)
+
 
 if __name__ == "__main__":
-    run_experiment(entropy_svm, __doc__)
+    run_experiment(recipe, __doc__)

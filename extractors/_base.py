@@ -1,7 +1,5 @@
 """What all extractors share: the scikit-learn interface and the per-image cache."""
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -13,7 +11,7 @@ from sklearn.utils import Tags
 
 from featurekit import datasets
 from featurekit._core.cache import Cache, Memory
-from featurekit._core.checks import check_count
+from featurekit._core.checks import check_choice, check_count
 from featurekit._core.images import Images
 from featurekit._core.progress import progress
 from featurekit.extractors._runtime import device
@@ -125,10 +123,7 @@ class NetworkExtractor(Extractor):
         return {"precision": self._precision()}
 
     def _precision(self) -> str:
-        if self.precision not in ("auto", "float32", "bfloat16"):
-            raise ValueError(
-                f"precision must be 'auto', 'float32' or 'bfloat16', not {self.precision!r}"
-            )
+        check_choice("precision", self.precision, ("auto", "float32", "bfloat16"))
         if self.precision != "auto":
             return self.precision
         return "bfloat16" if self._half_is_close and not device.on_cpu() else "float32"

@@ -1,11 +1,10 @@
 """Any Keras 3 model as a frozen, cached extractor."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +23,7 @@ from featurekit.extractors._runtime.extraction import Forward, Inputs
 from featurekit.extractors._runtime.weights import file_digest
 
 
+@dataclass(eq=False, repr=False)
 class KerasExtractor(NetworkExtractor):
     """Features of a Keras 3 model, run on the JAX backend. Keras is imported on first use.
 
@@ -61,28 +61,16 @@ class KerasExtractor(NetworkExtractor):
     name = "keras"
     precision = "float32"  # Of the input. Inside, the model's own dtype policy holds.
 
-    def __init__(
-        self,
-        model: Any,
-        layer: str | int | None = None,
-        *,
-        preprocess: str | Callable[[Any], Any] | None = "auto",
-        size: int | None = None,
-        weights: str | os.PathLike[str] | None = None,
-        include_top: bool = False,
-        batch_size: int | None = None,
-        memory: Memory = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.model = model
-        self.layer = layer
-        self.preprocess = preprocess
-        self.size = size
-        self.weights = weights
-        self.include_top = include_top
-        self.batch_size = batch_size
-        self.memory = memory
-        self.n_jobs = n_jobs
+    model: Any
+    layer: str | int | None = None
+    _: KW_ONLY
+    preprocess: str | Callable[[Any], Any] | None = "auto"
+    size: int | None = None
+    weights: str | os.PathLike[str] | None = None
+    include_top: bool = False
+    batch_size: int | None = None
+    memory: Memory = None
+    n_jobs: int | None = None
 
     def weights_digest(self) -> str:
         """The SHA-256 of the weights in use. An OSError if they cannot be had."""

@@ -1,10 +1,9 @@
 """Frozen networks with published weights."""
 
-from __future__ import annotations
-
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax
@@ -30,26 +29,18 @@ from featurekit.extractors._runtime.weights import (
 Weights: TypeAlias = "str | os.PathLike[str] | Mapping[str, np.ndarray] | None"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PretrainedExtractor(NetworkExtractor):
     """A frozen network whose weights are ``WEIGHTS[name]``.
 
     A subclass gives ``name``, ``_n_features``, ``_network`` and ``_unused``.
     """
 
-    def __init__(
-        self,
-        *,
-        weights: Weights = None,
-        precision: str = "auto",
-        batch_size: int | None = None,
-        memory: Memory = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.weights = weights
-        self.precision = precision
-        self.batch_size = batch_size
-        self.memory = memory
-        self.n_jobs = n_jobs
+    weights: Weights = None
+    precision: str = "auto"
+    batch_size: int | None = None
+    memory: Memory = None
+    n_jobs: int | None = None
 
     @abstractmethod
     def _network(self) -> nnx.Module:

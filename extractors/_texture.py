@@ -1,9 +1,8 @@
 """Classical texture: co-occurrence statistics (Haralick et al., 1973) and Gabor responses."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -78,19 +77,14 @@ def _lungs_alone(item: Slice) -> np.ndarray:
     """The slice at the working size: at least 1 in the lungs, 0 outside. With none, all of it."""
     original = item.load()
     pixels = resize_longer_side(original, _SIDE)
-    if item.mask is None:
+    if (given := item.region(original.shape)) is None:
         lungs = find_lungs(pixels)[0] > 0
     else:
-        mask = item.mask.load()
-        if mask.shape != original.shape:
-            raise ValueError(
-                f"a mask of shape {mask.shape} does not fit its slice of shape "
-                f"{original.shape}: save each mask at the size of its slice"
-            )
-        lungs = resize_longer_side((mask > 0) * np.uint8(255), _SIDE) > 127
+        lungs = resize_longer_side(given * np.uint8(255), _SIDE) > 127
     return np.maximum(pixels, 1) * lungs if lungs.any() else pixels
 
 
+@dataclass(eq=False, repr=False)
 class TextureExtractor(Extractor):
     """96 co-occurrence and 32 Gabor features of the lungs. It needs no download.
 
@@ -114,12 +108,10 @@ class TextureExtractor(Extractor):
 
     name = "texture"
 
-    def __init__(
-        self, region: str = "lungs", *, memory: Memory = None, n_jobs: int | None = None
-    ) -> None:
-        self.region = region
-        self.memory = memory
-        self.n_jobs = n_jobs
+    region: str = "lungs"
+    _: KW_ONLY
+    memory: Memory = None
+    n_jobs: int | None = None
 
     def _n_features(self) -> int:
         return (len(PROPERTIES) * len(DISTANCES) + 2 * len(FREQUENCIES)) * len(ANGLES)

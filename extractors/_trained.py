@@ -1,7 +1,5 @@
 """Networks that are trained in ``fit``."""
 
-from __future__ import annotations
-
 import logging
 import numbers
 from abc import abstractmethod

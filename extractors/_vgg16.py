@@ -1,19 +1,20 @@
 """Features of a frozen VGG16."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from flax import nnx
 
-from featurekit._core.cache import Memory
 from featurekit.extractors._networks.vgg16 import VGG16
 from featurekit.extractors._networks.winograd import WinogradConv
-from featurekit.extractors._pretrained import PretrainedExtractor, Weights
+from featurekit.extractors._pretrained import PretrainedExtractor
 from featurekit.extractors._runtime import device
 
 _WIDTHS = {"grid": 2048, "gap": 512, "fc1": 4096, "fc2": 4096}
 
 
+@dataclass(eq=False, repr=False)
 class VGG16Extractor(PretrainedExtractor):
     """Features of VGG16 with ImageNet weights, on the whole slice resized to 224×224.
 
@@ -43,24 +44,7 @@ class VGG16Extractor(PretrainedExtractor):
     name = "vgg16"
     _half_is_close = True
 
-    def __init__(
-        self,
-        layer: str = "grid",
-        *,
-        weights: Weights = None,
-        precision: str = "auto",
-        batch_size: int | None = None,
-        memory: Memory = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(
-            weights=weights,
-            precision=precision,
-            batch_size=batch_size,
-            memory=memory,
-            n_jobs=n_jobs,
-        )
-        self.layer = layer
+    layer: str = "grid"
 
     def _n_features(self) -> int:
         if self.layer not in _WIDTHS:

@@ -1,7 +1,5 @@
 """Xception (Chollet, 2017), from ``keras.applications``."""
 
-from __future__ import annotations
-
 import os
 import socket
 from pathlib import Path

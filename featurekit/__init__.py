@@ -11,7 +11,7 @@ __version__ = "0.2.0"
 # Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-# In a checkout, extractors/, selection/ and classifiers/ lie beside this folder, not in it.
+# In a checkout, extractors/, selection/, classifiers/ and experiments/ lie beside this folder.
 _root = Path(__file__).parent.parent
 if (_root / "setup.cfg").is_file():
     __path__.append(str(_root))

@@ -9,7 +9,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit import __version__
+from featurekit._core.estimators import walk
 from featurekit._core.files import atomic_path
+from featurekit._core.text import json_value
 from featurekit._trusted import FORMAT_1_MODULES, TRUSTED
 
 __all__ = ["load_metadata", "load_model", "save_model"]
@@ -60,7 +62,7 @@ def save_model(
             "weights": _settle_weights(portable, embed_weights),
             "metadata": dict(metadata or {}),
         }
-        text = json.dumps(header, indent=1, default=_json_value)
+        text = json.dumps(header, indent=1, default=json_value)
         data = _with_modules_renamed(skops.io.dumps(portable), _public_module, zipfile.ZIP_DEFLATED)
     except (TypeError, RecursionError) as error:
         raise ValueError(f"Cannot save this model: {error}") from error
@@ -165,34 +167,9 @@ def _with_modules_renamed(
     return buffer.getvalue()
 
 
-def _json_value(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise TypeError(f"metadata holds {value!r}; give only numbers, text, lists and dicts.")
-
-
-def _estimators(value: Any, seen: set[int]) -> Iterator[Any]:
-    """Yield each estimator within ``value`` once: fitted ones, and templates among parameters."""
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    if isinstance(value, BaseEstimator):
-        yield value
-    if isinstance(value, dict):
-        children = list(value.values())
-    elif isinstance(value, list | tuple):
-        children = list(value)
-    elif isinstance(value, np.ndarray):
-        children = np.asarray(value).ravel().tolist() if value.dtype == object else []
-    else:
-        children = list(getattr(value, "__dict__", {}).values()) if not callable(value) else []
-    for child in children:
-        yield from _estimators(child, seen)
-
-
 def _make_portable(model: Any) -> None:
     """Take out all that points to this machine's files, but for weights."""
-    for part in _estimators(model, set()):
+    for part in walk(model):
         if "memory" in vars(part):
             part.memory = None
         # Requests made with set_fit_request refer back to their owner, which skops cannot follow.
@@ -208,7 +185,7 @@ def _make_portable(model: Any) -> None:
 
 
 def _with_weights(model: Any) -> list[Any]:
-    parts = _estimators(model, set())
+    parts = walk(model)
     return [part for part in parts if hasattr(part, "weights_digest") and "weights" in vars(part)]
 
 

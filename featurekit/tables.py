@@ -1,28 +1,29 @@
 """Reading tables as people save them, and writing CSV that a spreadsheet will not run."""
 
-from __future__ import annotations
-
 import csv
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+import warnings
+from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.api.types import is_float_dtype, is_numeric_dtype
 
-from featurekit._core.files import atomic_path
+from featurekit._core.files import atomic_path, decoding
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
-Row = tuple[int, list[str]]
+NameTest = Callable[[str], bool]
 
 _HEAD = 50  # The header is among this many rows.
 # Text that a spreadsheet would evaluate gets an apostrophe. So does text that looks as if it had
 # been given one, which makes the escape reversible.
 _FORMULA = re.compile(r"'*[\s=+\-@]")
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity)"
+_MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
@@ -36,57 +37,78 @@ def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathL
         for number, piece in enumerate(pieces):
             piece = piece.rename(columns=_escape)
             for column, dtype in enumerate(piece.dtypes):
-                if not pd.api.types.is_numeric_dtype(dtype):
+                if not is_numeric_dtype(dtype):
                     piece.isetitem(column, piece.iloc[:, column].astype(object).map(_escape))
             piece.to_csv(file, index=False, header=number == 0, lineterminator="\r\n")
 
 
 def read_csv(path: str | os.PathLike[str], *, numeric: Iterable[str] = ()) -> pd.DataFrame:
     """Read back what `write_csv` wrote. All but the ``numeric`` columns are text, like ``007``."""
-    (_, header), *rows = _csv_rows(Path(path), lambda lines: ",")
-    frame = pd.DataFrame([cells for _, cells in rows], columns=header, dtype=str)
+    with decoding(path, "CSV in UTF-8"):
+        frame = pd.read_csv(path, dtype=str, na_filter=False, encoding="utf-8-sig")
+    frame = frame.rename(columns=_unescape).map(_unescape)
     return frame.assign(**{name: pd.to_numeric(frame[name]) for name in numeric})
 
 
-@dataclass(frozen=True)
-class Table:
-    """A header, and one pass over the rows below it.
+def read_table(path: Path, is_name: NameTest, is_text: NameTest = lambda _: True) -> pd.DataFrame:
+    """Read a CSV or xlsx file, indexed by row as a spreadsheet counts, less titles and blank rows.
 
-    A row is its number as a spreadsheet shows it, and one text cell for each name in the header.
+    The header is the first row, under any separator or on any sheet, with the most cells for which
+    ``is_name`` holds. Columns whose name ``is_text`` stay text; pass the others to `as_numbers`.
     """
-
-    header: list[str]
-    rows: Iterator[Row]
-
-
-def open_table(path: str | os.PathLike[str], is_name: Callable[[str], bool]) -> Table:
-    """Open a CSV or xlsx file, whatever its separator, passing over titles and blank rows.
-
-    The header is the first row, on any sheet, with the most cells for which ``is_name`` holds.
-    """
-    path = Path(path)
     if path.suffix.lower() in (".xls", ".ods"):
         raise ValueError(f"{path} is in a format that cannot be read: save it as .xlsx or CSV")
-    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-    candidates = []
-    for sheet in (
-        _sheets(path)
-        if is_workbook
-        else [_csv_rows(path, lambda lines: _separator(lines, is_name))]
-    ):
-        rows = (row for row in sheet if any(map(str.strip, row[1])))
-        head = list(islice(rows, _HEAD))
-        widths = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
-        for at, (_, cells) in enumerate(head):
-            # A header may lack one name, that of a row index.
-            score = sum(map(is_name, set(cells))), widths[at] >= max(2, max(widths) - 1)
-            candidates.append((score, cells, head[at + 1 :], rows))
-    if not candidates:
-        raise ValueError(f"{path} is empty")
-    _, header, below, rest = max(candidates, key=lambda candidate: candidate[0])
-    if not below:
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        header, body = _read_workbook(path, is_name)
+    else:
+        header, body = _read_text(path, is_name, is_text)
+    for at in np.flatnonzero(~body.dtypes.map(is_numeric_dtype).astype(bool)):
+        body[at] = body[at].map(as_text).map(_unescape)
+    filled = body.apply(lambda c: c.notna() if is_numeric_dtype(c) else c.str.strip() != "")
+    if (beyond := filled.iloc[:, len(header) :].any(axis=1)).any():
+        row = beyond.idxmax()
+        raise ValueError(
+            f"{path}, row {row}: {filled.loc[row][::-1].idxmax() + 1} cells, but the header has "
+            f"{len(header)}. Name every column, and quote a cell that holds the separator"
+        )
+    body = body.loc[filled.any(axis=1)].iloc[:, : len(header)].set_axis(header, axis=1)
+    # Files joined end to end repeat the header.
+    alike = body[body.iloc[:, 0].astype(object).map(as_text) == header[0]].astype(object)
+    body = body.drop(alike.index[(alike.map(as_text) == header).all(axis=1)])
+    if body.empty:
         raise ValueError(f"{path} has no rows below its header")
-    return Table(header, _fitted(chain(below, rest), header, path))
+    return body
+
+
+def as_text(cell: Any) -> str:
+    """A label or id that was saved as a number or as bytes. 1.0 is ``1``, and NaN is empty."""
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return "" if pd.isna(cell) else str(cell)
+
+
+def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as floats, with a decimal point or comma. A cell that is no number is NaN."""
+    names, numbers = table.columns, table.set_axis(range(table.shape[1]), axis=1)
+    text = numbers.select_dtypes(exclude=["number", "bool"])
+    if not text.empty:
+        cells = pd.concat(dict(text.items())).astype(str).fillna("").str.strip().str.lower()
+        cells = cells.replace({"true": "1", "false": "0"}).str.replace("−", "-")
+        cells = cells.where(cells.str.replace(",", ".").str.fullmatch(_NUMBER), "nan")
+        commas = cells[cells.str.contains(",")]
+        points = cells.str.contains(r"\.").any() or any(map(is_float_dtype, numbers.dtypes))
+        if len(commas) and (points or commas.str.fullmatch(_MAYBE_THOUSANDS).all()):
+            column, row = commas.index[0]
+            raise ValueError(
+                f"column {names[column]!r}, row {row}: the comma in {commas.iloc[0]!r} could mark "
+                "decimals or thousands. Save the table with one decimal mark throughout, and no "
+                "thousands separator"
+            )
+        numbers[text.columns] = cells.str.replace(",", ".").astype(float).unstack(0)
+    is_exact = numbers.dtypes.astype(str).isin(["float32", "float64"]).all()
+    return (numbers if is_exact else numbers.astype(float)).set_axis(names, axis=1)
 
 
 def _escape(cell: Any) -> Any:
@@ -95,66 +117,65 @@ def _escape(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _unescaped(cells: list[str]) -> list[str]:
-    return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
+def _unescape(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
-def _fitted(rows: Iterable[Row], header: list[str], path: Path) -> Iterator[Row]:
-    width = len(header)
-    for number, cells in rows:
-        if any(map(str.strip, cells[width:])):
-            raise ValueError(
-                f"{path}, row {number}: {len(cells)} cells, but the header has {width}. "
-                "Name every column, and put quotes around a cell that holds the separator"
-            )
-        if cells != header:  # Files joined end to end repeat it.
-            yield number, cells[:width] + [""] * (width - len(cells))
+def _find_header(
+    readings: dict[Any, dict[int, list[str]]], is_name: NameTest, path: Path
+) -> tuple[Any, int, list[str]]:
+    """Of several readings of a file's rows, the one with the header; its row; and its names."""
+    scores = {}
+    for reading, rows in readings.items():
+        head = dict(islice(rows.items(), _HEAD))
+        widths = {row: sum(bool(cell.strip()) for cell in cells) for row, cells in head.items()}
+        for row in filter(widths.get, head):
+            is_full = widths[row] >= max(2, max(widths.values()) - 1)  # An index has no name.
+            scores[reading, row] = sum(map(is_name, set(head[row]))), is_full
+    if not scores:
+        raise ValueError(f"{path} is empty")
+    reading, row = max(scores, key=scores.__getitem__)
+    return reading, row, [_unescape(name) for name in readings[reading][row]]
 
 
-def _csv_rows(path: Path, separator: Callable[[list[str]], str]) -> Iterator[Row]:
-    number = 0
+def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[str], pd.DataFrame]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            head = list(islice(file, _HEAD))
-            reader = csv.reader(
-                chain(head, file, ['""']), delimiter=separator(head), skipinitialspace=True
+        with decoding(path, "UTF-8 text: save it as 'CSV UTF-8' or .xlsx"):
+            lines = list(islice(file, _HEAD))
+            readings = {
+                separator: dict(
+                    enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1)
+                )
+                for separator in ";\t|,"  # Commas may be decimal marks, so they lose a tie.
+            }
+        separator, row, header = _find_header(readings, is_name, path)
+        with (
+            decoding(path, "a table in 'CSV UTF-8'"),
+            warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
+        ):
+            width = max(len(header), *(line.count(separator) + 1 for line in (*lines, *file)))
+            file.seek(0)
+            body = pd.read_csv(
+                file,
+                sep=separator,
+                skiprows=row,
+                names=range(width),
+                dtype={at: str for at, name in enumerate(header) if is_text(name)},
+                dtype_backend="numpy_nullable",  # So that only a decimal point makes a float.
+                keep_default_na=False,
+                na_values=[""],
+                skip_blank_lines=False,
+                skipinitialspace=True,
             )
-            # The line added at the end is a row of its own unless an open quote swallows it.
-            cells = next(reader)
-            for number, following in enumerate(reader, 1):
-                if cells:
-                    yield number, _unescaped(cells)
-                cells = following
-            if cells != [""]:
-                raise csv.Error("a quote is never closed")
-        except UnicodeDecodeError:
-            raise ValueError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8' or .xlsx") from None
-        except csv.Error as error:
-            raise ValueError(f"{path} is cut off or damaged at row {number + 1}: {error}") from None
+    return header, body.set_axis(range(row + 1, row + 1 + len(body)))
 
 
-def _separator(lines: list[str], is_name: Callable[[str], bool]) -> str:
-    """The one that reveals the most column names, and then the most lines of equal width."""
-
-    def merit(separator: str) -> tuple[int, int, bool]:
-        rows = [line.split(separator) for line in lines]
-        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-        names = max((sum(map(is_name, set(cells))) for cells in rows), default=0)
-        # Commas may be decimal marks, so they win a tie only where nothing else is there.
-        return names, max(widths.values(), default=0), bool(widths) != (separator == ",")
-
-    return max(",;\t|", key=merit)
-
-
-def _sheets(path: Path) -> list[Iterator[Row]]:
-    with path.open("rb") as file:
-        try:
-            book = pd.read_excel(
-                file, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-        except Exception as error:  # From zipfile, the XML parser or openpyxl.
-            raise ValueError(f"{path} is cut off, or not an .xlsx workbook ({error})") from None
-    return [
-        enumerate((_unescaped(["" if pd.isna(c) else str(c) for c in row]) for row in cells), 1)
-        for cells in (sheet.to_numpy() for sheet in book.values())
-    ]
+def _read_workbook(path: Path, is_name: NameTest) -> tuple[list[str], pd.DataFrame]:
+    with path.open("rb") as file, decoding(path, "an .xlsx workbook"):
+        book = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
+    sheets = {
+        name: dict(enumerate(sheet.map(as_text).to_numpy().tolist(), 1))
+        for name, sheet in book.items()
+    }
+    name, row, header = _find_header(sheets, is_name, path)
+    return header, pd.DataFrame.from_dict(sheets[name], orient="index").loc[row + 1 :]

@@ -7,13 +7,15 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 
 def make_master_vector(
-    extractors: Iterable[BaseEstimator] | Mapping[str, BaseEstimator], selector: BaseEstimator
+    extractors: Iterable[BaseEstimator] | Mapping[str, BaseEstimator],
+    selector: BaseEstimator | Mapping[str, BaseEstimator],
 ) -> FeatureUnion:
     """Select from each extractor's features with its own copy of ``selector``, and join them.
 
     A branch takes its key in a dict, or else its extractor's ``name`` (``vgg16``; numbered if there
     are several) or class name. Its steps are ``extract`` and ``select``, so
     ``vgg16__select__k`` is a parameter. Each feature's name starts with its branch's.
+    ``selector`` may also be a dict with one for each branch.
 
     >>> from sklearn.preprocessing import StandardScaler
     >>> from featurekit.selection import ShannonEntropySelector
@@ -32,11 +34,12 @@ def make_master_vector(
         }
     if not named:
         raise ValueError("extractors is empty: give at least one, such as [VGG16Extractor()].")
+    own = selector if isinstance(selector, Mapping) else dict.fromkeys(named, selector)
     # An extractor already starts its columns with its own name.
     self_named = all(getattr(step, "name", None) == key for key, step in named.items())
     return FeatureUnion(
         [
-            (name, Pipeline([("extract", extractor), ("select", clone(selector))]))
+            (name, Pipeline([("extract", extractor), ("select", clone(own[name]))]))
             for name, extractor in named.items()
         ],
         verbose_feature_names_out=not self_named,

@@ -1,6 +1,7 @@
 """Keep the columns with the best entropy scores."""
 
 from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -36,27 +37,18 @@ def above_mean(scores: np.ndarray, rounds: int = 1) -> np.ndarray:
     return keep
 
 
+@dataclass(eq=False, repr=False)
 class _EntropySelector(SelectorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    def __init__(
-        self,
-        k: int = 500,
-        *,
-        rule: str = "k",
-        n_bins: int = 8,
-        estimator: BaseEstimator | None = None,
-        max_error: float = 0.1,
-        max_rounds: int = 5,
-        cv: Any = 3,
-    ) -> None:
-        self.k = k
-        self.rule = rule
-        self.n_bins = n_bins
-        self.estimator = estimator
-        self.max_error = max_error
-        self.max_rounds = max_rounds
-        self.cv = cv
+    k: int = 500
+    _: KW_ONLY
+    rule: str = "k"
+    n_bins: int = 8
+    estimator: BaseEstimator | None = None
+    max_error: float = 0.1
+    max_rounds: int = 5
+    cv: Any = 3
 
     @abstractmethod
     def _score(self, X: np.ndarray, y: np.ndarray) -> np.ndarray: ...
@@ -143,6 +135,7 @@ class ShannonEntropySelector(_EntropySelector):
         return shannon_gain(X, y, n_bins=self.n_bins)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FuzzyEntropySelector(_EntropySelector):
     """Keep the columns with the highest :func:`fuzzy_gain`.
 
@@ -154,28 +147,7 @@ class FuzzyEntropySelector(_EntropySelector):
     [[1], [2], [3], [4]]
     """
 
-    def __init__(
-        self,
-        k: int = 500,
-        *,
-        rule: str = "k",
-        method: str = "membership",
-        n_bins: int = 8,
-        estimator: BaseEstimator | None = None,
-        max_error: float = 0.1,
-        max_rounds: int = 5,
-        cv: Any = 3,
-    ) -> None:
-        super().__init__(
-            k,
-            rule=rule,
-            n_bins=n_bins,
-            estimator=estimator,
-            max_error=max_error,
-            max_rounds=max_rounds,
-            cv=cv,
-        )
-        self.method = method
+    method: str = "membership"
 
     def _score(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return fuzzy_gain(X, y, n_bins=self.n_bins, method=self.method)

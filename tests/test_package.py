@@ -17,7 +17,7 @@ from featurekit.cli import main
 ROOT = Path(__file__).parent.parent
 SOURCES = {
     path: Path("" if folder == "featurekit" else "featurekit") / path.relative_to(ROOT)
-    for folder in ("featurekit", "extractors", "selection", "classifiers")
+    for folder in ("featurekit", "extractors", "selection", "classifiers", "experiments")
     for path in sorted((ROOT / folder).rglob("*"))
     if path.is_file() and "__pycache__" not in path.parts
 }

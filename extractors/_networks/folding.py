@@ -1,7 +1,5 @@
 """Making a frozen network cheaper without changing what it computes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

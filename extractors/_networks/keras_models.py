@@ -1,7 +1,5 @@
 """Opening Keras models, and turning one into a JAX function of grey images."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import os

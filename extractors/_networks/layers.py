@@ -1,7 +1,5 @@
 """Layers that several networks share."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,7 +1,5 @@
 """U-Net++ (Zhou et al., 2018)."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

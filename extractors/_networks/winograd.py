@@ -3,8 +3,6 @@
 Each 4×4 tile of the output takes 36 products a pair of channels in place of 144.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

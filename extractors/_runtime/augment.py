@@ -1,7 +1,5 @@
 """Random changes to training images, drawn on the device."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

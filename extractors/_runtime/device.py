@@ -1,7 +1,5 @@
 """Getting batches onto whichever devices JAX has, and through them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar

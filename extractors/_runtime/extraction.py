@@ -1,7 +1,5 @@
 """The extraction loop: prepared images in, one vector each out."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import logging

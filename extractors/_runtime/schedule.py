@@ -1,7 +1,5 @@
 """How fast to learn, when to stop, and which rows to judge that on."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The training loop: Adam on a class-weighted loss, with a checkpoint after each epoch."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import logging

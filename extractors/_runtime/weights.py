@@ -1,7 +1,5 @@
 """Where pretrained weights come from, and how they get into a Flax module."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import math

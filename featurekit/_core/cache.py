@@ -20,6 +20,7 @@ import platformdirs
 
 from featurekit._core.files import atomic_path
 from featurekit._core.images import Images
+from featurekit._core.text import json_value
 
 Memory: TypeAlias = "str | os.PathLike[str] | joblib.Memory | None"
 
@@ -57,7 +58,7 @@ class Cache:
         if root is None:
             return cls(None)
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        text = json.dumps(settings, sort_keys=True, default=lambda value: value.tolist())
+        text = json.dumps(settings, sort_keys=True, default=json_value)
         return cls(root / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:24]}")
 
     def load(self, key: str) -> dict[str, np.ndarray] | None:

@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Writing files so that a crash never leaves half of one, and naming those that are damaged."""
 
 import os
 import uuid
@@ -18,3 +18,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def decoding(path: str | os.PathLike[str], kind: str) -> Iterator[None]:
+    """Turn any of the many errors of a parser into a ValueError that names the file."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+        raise ValueError(f"{path} is cut off, damaged or not {kind} ({error})") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -29,6 +30,22 @@ class Slice(ABC):
     def stamp(self) -> Hashable:
         """Return something cheap that changes whenever the pixels may have, such as an mtime."""
         return None
+
+    def region(self, shape: tuple[int, ...]) -> np.ndarray | None:
+        """The mask as bool, or None without one. ``shape`` is that of the pixels."""
+        inside = None if self.mask is None else self.mask.load() > 0
+        if inside is not None and inside.shape != shape:
+            raise ValueError(
+                f"a mask of shape {inside.shape} does not fit its slice of shape {shape}: "
+                "save each mask at the size of its slice"
+            )
+        return inside
+
+    def with_mask(self, mask: Slice | None) -> Slice:
+        """The same pixels with another mask."""
+        other = copy.copy(self)
+        other.mask, other._derived = mask, {}
+        return other
 
     @property
     def digest(self) -> str:

@@ -115,6 +115,8 @@ def make_splits(cv: Any, X: Any, y: np.ndarray, groups: Any) -> list[Indices]:
         warnings.filterwarnings("ignore", "The groups parameter is ignored")
         drawn = check_cv(cv, y, classifier=True).split(X, y, groups)
         splits = [(rows[train], rows[test]) for train, test in drawn if len(rows[test])]
+    if not splits:
+        raise ValueError("cv gives no split with test rows")
     ids = None if groups is None else pd.factorize(np.asarray(groups))[0]
     for fold, (train, test) in enumerate(splits):
         if ids is not None and (shared := np.intersect1d(ids[train], ids[test]).size):

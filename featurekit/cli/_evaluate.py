@@ -3,36 +3,29 @@
 import logging
 from collections.abc import Callable
 
-from featurekit.cli import _context, _terminal, recipes
+from featurekit.cli import _context, _terminal
 from featurekit.cli._options import EvaluateOptions
 from featurekit.cli.recipes import Recipe
 from featurekit.datasets import Dataset, FeatureTable, make_phantoms, read_features
-from featurekit.evaluation import EntropySweep, evaluate
+from featurekit.evaluation import EntropySweep, Experiment, evaluate
+from featurekit.experiments import entropy_svm
 
 log = logging.getLogger("featurekit")
 
 
 def run(
-    options: EvaluateOptions, make_recipe: Callable[[EvaluateOptions], Recipe] = recipes.entropy_svm
+    options: EvaluateOptions, make_recipe: Callable[[EvaluateOptions], Recipe] = entropy_svm.recipe
 ) -> None:
     _context.check_writable(options.out, folder=True)
-    sources = [source for source in (options.source, options.data) if source is not None]
-    if len(sources) + bool(options.features) > 1:
-        raise ValueError("give the data once: as DATA, as --data or as --features")
-    data: Dataset | FeatureTable
     if options.features:
-        if make_recipe is not recipes.entropy_svm:
-            raise ValueError("this experiment trains on images; use featurekit evaluate --features")
-        data, recipe = _table_and_recipe(options)
+        for_images = "test backbones copies epochs recipe roi map_class window every skip_bad"
+        _context.refuse_options(options, for_images, "on --features")
     else:
         _context.refuse_options(options, "label group id unseen", "without --features")
-        if make_recipe is not recipes.entropy_svm:
-            _context.refuse_options(options, "k rule selector kernel", "in this experiment")
-        recipe = make_recipe(options)
-        if not sources:
-            log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
-        data = _context.load(sources[0], options) if sources else make_phantoms()
-
+    recipe = make_recipe(options)
+    if not isinstance(recipe.models, EntropySweep):
+        _context.refuse_options(options, "features k rule selector kernel", "in this experiment")
+    data = _load(options)
     with _context.workers(options):
         evaluation = evaluate(
             recipe.models,
@@ -51,16 +44,10 @@ def run(
             controls=options.controls,
             memory=_context.memory(options),
             seed=options.seed,
+            experiment=Experiment(
+                options.recipe, recipe.published, recipe.not_measured, recipe.departures
+            ),
         )
-    summary = evaluation.summary
-    summary |= {"recipe": options.recipe, "published": recipe.published}
-    summary["not_measured"] = recipe.not_measured
-    summary["warnings"] += recipe.departures
-    if isinstance(data, FeatureTable):
-        summary["settings"]["features"] = data.settings
-    else:
-        summary["settings"] |= {"window": _context.window(options), "every": options.every}
-
     _terminal.show_evaluation(evaluation)
     log.info("Writing the report")
     evaluation.save(options.out, images=options.images)
@@ -69,14 +56,15 @@ def run(
     print(f"\nWrote results.json, predictions.csv and report.html to {options.out}")
 
 
-def _table_and_recipe(options: EvaluateOptions) -> tuple[FeatureTable, Recipe]:
-    for_images = "test backbones copies epochs recipe roi map_class window every skip_bad"
-    _context.refuse_options(options, for_images, "on --features")
-    assert options.features is not None
-    table = read_features(options.features, label=options.label, group=options.group, id=options.id)
-    if table.labels is None:
-        raise ValueError(f"{options.features[0]} has no labels; name their column with --label")
-    models = EntropySweep.of_table(
-        table, recipes.selectors(options), headline_kernel=options.kernel, seed=options.seed
-    )
-    return table, Recipe(models)
+def _load(options: EvaluateOptions) -> Dataset | FeatureTable:
+    sources = [source for source in (options.source, options.data) if source is not None]
+    if len(sources) + bool(options.features) > 1:
+        raise ValueError("give the data once: as DATA, as --data or as --features")
+    if options.features:
+        return read_features(
+            options.features, label=options.label, group=options.group, id=options.id
+        )
+    if sources:
+        return _context.load(sources[0], options)
+    log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
+    return make_phantoms()

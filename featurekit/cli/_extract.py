@@ -3,6 +3,7 @@
 import tempfile
 from typing import Any
 
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurekit.cli import _context, recipes
@@ -10,7 +11,7 @@ from featurekit.cli._options import ExtractOptions
 from featurekit.cli._predict import open_model
 from featurekit.datasets import write_features
 from featurekit.evaluation import extract_features
-from featurekit.evaluation._cases import SAVED_MODEL
+from featurekit.experiments import entropy_svm
 
 _SUFFIXES = (".npz", ".parquet", ".csv")
 
@@ -24,14 +25,18 @@ def run(options: ExtractOptions) -> None:
     if options.model is None:
         names = recipes.backbone_names(options, "vgg16")
         extractors = {name: recipes.backbone(name, options) for name in names}
-        steps = [step for step in recipes.preprocessing(options).values() if step is not None]
+        steps = list(entropy_svm.preprocessing(options).values())
     else:
         _context.refuse_options(options, "backbones roi recipe epochs", "on a saved model")
         model, metadata = open_model(options.model, options)
         pipeline = getattr(model, "estimator_", model)
         if not isinstance(pipeline, Pipeline):
             raise ValueError(f"{options.model} holds no pipeline to take features from")
-        extractors = {SAVED_MODEL: pipeline[:-1] if hasattr(pipeline, "predict") else pipeline}
+        extractors = {
+            "saved_model": FrozenEstimator(
+                pipeline[:-1] if hasattr(pipeline, "predict") else pipeline
+            )
+        }
     data = _context.load(
         options.data, options, labelled=False, default_window=metadata.get("window")
     )
@@ -47,7 +52,6 @@ def run(options: ExtractOptions) -> None:
             memory=_context.memory(options),
             scratch=scratch,
         )
-        table.settings["window"] = _context.window(options, metadata.get("window"))
         write_features(table, options.out)
         columns = sum(len(block.columns) for block in table.blocks)
         print(f"Wrote {len(data):,} × {columns:,} features to {options.out}")

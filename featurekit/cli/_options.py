@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 
-def _in(panel: str, text: str, **settings: Any) -> Any:
-    return Option(help=text, rich_help_panel=panel, **settings)
+def _in(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **settings)
 
 
 _SOURCE = "A folder, a manifest (CSV or xlsx), a volume, or iq-oth-nccd for the public set."
@@ -29,9 +29,7 @@ class CacheOptions:
 
 @dataclass(kw_only=True)
 class InputOptions(CacheOptions):
-    no_cache: Annotated[
-        bool, Option("--no-cache", help="Keep nothing on disk.", rich_help_panel="Running")
-    ] = False
+    no_cache: Annotated[bool, _in("Running", "Keep nothing on disk.", "--no-cache")] = False
     window: Annotated[
         str | None,
         _in("Input", "DICOM and NIfTI window in HU. Default: -600,1500.", metavar="CENTRE,WIDTH"),
@@ -41,9 +39,7 @@ class InputOptions(CacheOptions):
         list[str] | None,
         _in("Input", "Rename a class; OLD may hold *. Repeatable.", metavar="OLD=NEW"),
     ] = None
-    skip_bad: Annotated[
-        bool, Option("--skip-bad", help="Go on without unreadable files.", rich_help_panel="Input")
-    ] = False
+    skip_bad: Annotated[bool, _in("Input", "Go on without unreadable files.", "--skip-bad")] = False
 
 
 @dataclass(kw_only=True)
@@ -112,10 +108,10 @@ class EvaluateOptions(SelectionOptions):
     ] = None
     unseen: Annotated[
         bool,
-        Option(
+        _in(
+            "Input",
+            "State that the model which made --features never saw these patients.",
             "--unseen",
-            help="State that the model which made --features never saw these patients.",
-            rich_help_panel="Input",
         ),
     ] = False
     out: Annotated[Path, _in("Output", "Folder for the results.")] = Path("out")
@@ -145,10 +141,7 @@ class EvaluateOptions(SelectionOptions):
     ] = None
     specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
     nested: Annotated[
-        bool,
-        Option(
-            "--nested", help="Choose the model by inner grouped folds.", rich_help_panel="Testing"
-        ),
+        bool, _in("Testing", "Choose the model by inner grouped folds.", "--nested")
     ] = False
     permutations: Annotated[int, _in("Testing", "Label shuffles for a p-value.", min=0)] = 0
     controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
@@ -194,12 +187,8 @@ class SegmentOptions(InputOptions):
     data: Source
     out: Annotated[Path, _in("Output", "Folder for the pictures.")] = Path("masks")
     method: Annotated[Literal["body", "nine_step"], _in("Model", "How lungs are found.")] = "body"
-    stages: Annotated[
-        bool, Option("--stages", help="Also draw each step.", rich_help_panel="Output")
-    ] = False
-    view3d: Annotated[
-        bool, Option("--view3d", help="Also draw each group as a volume.", rich_help_panel="Output")
-    ] = False
+    stages: Annotated[bool, _in("Output", "Also draw each step.", "--stages")] = False
+    view3d: Annotated[bool, _in("Output", "Also draw each group as a volume.", "--view3d")] = False
 
 
 @dataclass(kw_only=True)
@@ -214,8 +203,7 @@ class TrainOptions(SelectionOptions):
     data: Source
     out: Annotated[Path, _in("Output", "The model file.")] = Path("model.fk")
     embed_weights: Annotated[
-        bool,
-        Option("--embed-weights", help="Store pretrained weights too.", rich_help_panel="Output"),
+        bool, _in("Output", "Store pretrained weights too.", "--embed-weights")
     ] = False
     controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
 
@@ -235,8 +223,7 @@ class PredictOptions(InputOptions):
         Path, _in("Output", "CSV of the slices. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")
     explain: Annotated[
-        bool,
-        Option("--explain", help="Draw heat maps, into NAME-explained/.", rich_help_panel="Output"),
+        bool, _in("Output", "Draw heat maps, into NAME-explained/.", "--explain")
     ] = False
 
 

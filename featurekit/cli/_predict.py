@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.estimators import set_memory
+from featurekit._core.fitting import score
 from featurekit._core.images import Images
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import InputOptions, PredictOptions
 from featurekit.datasets import Dataset
 from featurekit.evaluation import explain
-from featurekit.evaluation._inner import walk
-from featurekit.evaluation._models import score
 from featurekit.persistence import load_metadata, load_model
 from featurekit.tables import write_csv
 
@@ -22,9 +22,7 @@ _SHOWN = 40
 def open_model(path: Path, options: InputOptions) -> tuple[Any, dict[str, Any]]:
     """A saved model, set to use this user's cache, and what was saved with it."""
     model = load_model(path)
-    for part, _ in walk(getattr(model, "estimator_", model)):
-        if type(part).__module__.startswith("featurekit.") and hasattr(part, "memory"):
-            part.memory = _context.memory(options)
+    set_memory(model, _context.memory(options))
     return model, load_metadata(path)
 
 

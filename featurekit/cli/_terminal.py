@@ -7,7 +7,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from featurekit.classifiers import KERNELS
 from featurekit.evaluation import Evaluation
 
 
@@ -34,57 +33,49 @@ def _cell(value: Any) -> str:
     return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def with_interval(result: dict[str, Any], metric: str, sign: str = "") -> str:
+def with_interval(result: Any, metric: str, sign: str = "") -> str:
     low, high = result["intervals"][metric]
     return f"{result[metric]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
     """Print the tables, and last, where the eye falls, what they are worth."""
-    summary = evaluation.summary
-    results = {result["model"]: result for result in summary["results"]}
-    grid = [s for s in ("shannon", "fuzzy") if all(f"{s}/{k}" in results for k in KERNELS)]
-    if grid:
-        metrics = {"accuracy": "accuracy", "balanced_accuracy": "balanced"}
+    headline = evaluation.headline
+    grid: dict[str, dict[str, Any]] = evaluation.grid
+    in_grid: list[Any] = [result for row in grid.values() for result in row.values()]
+    if len(in_grid) > 1:
         rows = [
-            [f"{selector}, {name}", *(results[f"{selector}/{k}"][metric] for k in KERNELS)]
-            for metric, name in metrics.items()
-            for selector in grid
+            [f"{selector}, {name}", *(result[metric] for result in row.values())]
+            for metric, name in {"accuracy": "accuracy", "balanced_accuracy": "balanced"}.items()
+            for selector, row in grid.items()
         ]
-        show_table("Selectors and kernels", ["", *(k.replace("_", "\n") for k in KERNELS)], rows)
+        kernels = [kernel.replace("_", "\n") for kernel in next(iter(grid.values()))]
+        show_table("Selectors and kernels", ["", *kernels], rows)
 
     listed = [
-        [model, r["accuracy"], with_interval(r, "balanced_accuracy"), r["macro_f1"], r["auc"]]
-        for model, r in results.items()
-        if model == summary["headline"] or model.split("/")[0] not in grid
+        [r["model"], r["accuracy"], with_interval(r, "balanced_accuracy"), r["macro_f1"], r["auc"]]
+        for r in evaluation.models
+        if r is headline or r not in in_grid
     ]
-    listed += [
-        [model, None, "not measured", None, None] for model in summary.get("not_measured", {})
-    ]
+    listed += [[m, None, "not measured", None, None] for m in evaluation.experiment.not_measured]
     show_table("Models", ["", "accuracy", "balanced (95%)", "macro-F1", "AUC"], listed)
 
-    headline = evaluation.headline
     classes = [
         [name, with_interval(c, "sensitivity"), c["specificity"], c["auc"]]
         for name, c in headline["per_class"].items()
     ]
     for name, r in (("overall", headline), ("overall, by group", headline["per_group"])):
         classes.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
-    show_table(summary["headline"], ["", "sensitivity (95%)", "specificity", "AUC"], classes)
+    show_table(headline["model"], ["", "sensitivity (95%)", "specificity", "AUC"], classes)
 
-    published = summary.get("published", {})
-    if beside := [[m, results[m]["accuracy"], a] for m, a in published.items() if m in results]:
+    published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]
+    if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)
     print()
-    show_words(evaluation)
-
-
-def show_words(evaluation: Evaluation) -> None:
-    """Print the sentences that head the report."""
-    out = console()
-    for sentence in evaluation.summary["sentences"]:
+    out, summary = console(), evaluation.summary
+    for sentence in summary["sentences"]:
         out.print(sentence, style="bold", soft_wrap=True)
-    for warning in evaluation.warnings:
+    for warning in summary["warnings"]:
         out.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
-    for note in evaluation.summary["notes"]:
+    for note in summary["notes"]:
         out.print(f"Note: {note}", soft_wrap=True)

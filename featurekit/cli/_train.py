@@ -2,10 +2,10 @@
 
 import logging
 
-from featurekit.cli import _context, _terminal, recipes
+from featurekit.cli import _context, _terminal
 from featurekit.cli._options import TrainOptions
 from featurekit.evaluation import CalibratedModel, evaluate
-from featurekit.evaluation._provenance import plain
+from featurekit.experiments import entropy_svm
 from featurekit.persistence import save_model
 
 log = logging.getLogger("featurekit")
@@ -25,7 +25,7 @@ _SAVED = (
 
 def run(options: TrainOptions) -> None:
     _context.check_writable(options.out, options.data)
-    sweep = recipes.sweep(options).headline_only()
+    sweep = entropy_svm.sweep(options).headline_only()
     data = _context.load(options.data, options)
     if data.splits is not None and "test" in data.splits:
         log.warning("The %d slices marked as test are left out.", (data.splits == "test").sum())
@@ -45,6 +45,6 @@ def run(options: TrainOptions) -> None:
     summary = evaluation.summary
     metadata = {key: summary[key] for key in _SAVED}
     metadata |= {"window": _context.window(options), "cross_validated": summary["results"]}
-    save_model(model, options.out, metadata=plain(metadata), embed_weights=options.embed_weights)
+    save_model(model, options.out, metadata=metadata, embed_weights=options.embed_weights)
     _terminal.show_evaluation(evaluation)
     print(f"\nWrote {options.out}, which labels slices as calibrated/{summary['headline']} does.")

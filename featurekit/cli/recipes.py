@@ -1,30 +1,22 @@
-"""From options to models: the parts that experiments share, and the entropy paper's recipe."""
+"""From options to the parts that every experiment needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from featurekit._core.estimators import learns_from_labels
 from featurekit.cli._context import memory
-from featurekit.cli._options import EvaluateOptions, ModelOptions, SelectionOptions
-from featurekit.evaluation import EntropySweep, Evaluation
-from featurekit.preprocessing import Augmenter, Enhancer, LungSegmenter
-from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
-
-PAPER_COPIES = 4000
-PUBLISHED = {
-    "shannon/quadratic": 0.9592,
-    "shannon/fine_gaussian": 0.8854,
-    "fuzzy/quadratic": 0.9445,
-}
+from featurekit.cli._options import EvaluateOptions, ModelOptions
+from featurekit.evaluation import Evaluation
+from featurekit.preprocessing import Augmenter
 
 
 @dataclass
 class Recipe:
     """What an experiment evaluates.
 
-    ``models`` is whatever ``evaluate`` takes. ``published`` maps a model to its paper's accuracy,
-    and ``not_measured`` to the reason why it is absent. ``departures`` say how the run differs
-    from the paper's. ``after`` may write more files.
+    ``models`` and ``augmenter`` are as for ``evaluate``, and the next three as in ``Experiment``.
+    ``after`` may write more files.
     """
 
     models: Any
@@ -42,7 +34,7 @@ def backbone(name: str, options: ModelOptions, **settings: Any) -> Any:
     if name not in BACKBONES:
         raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(BACKBONES)}")
     kind: Any = BACKBONES[name]
-    if not kind.learns:
+    if not learns_from_labels(kind()):
         return kind(memory=memory(options), **settings)
     settings |= {"memory": memory(options), "random_state": options.seed}
     settings |= {} if options.epochs is None else {"epochs": options.epochs}
@@ -52,20 +44,6 @@ def backbone(name: str, options: ModelOptions, **settings: Any) -> Any:
 def backbone_names(options: ModelOptions, default: str) -> list[str]:
     """The names in ``--backbones``, each once."""
     return list(dict.fromkeys(n.strip().lower() for n in (options.backbones or default).split(",")))
-
-
-def preprocessing(options: ModelOptions) -> dict[str, Any]:
-    """The entropy recipe's ``segmenter`` and ``enhancer``."""
-    paper = options.recipe == "paper"
-    segmenter = LungSegmenter(options.roi, size=256 if paper else None, memory=memory(options))
-    return {"segmenter": segmenter, "enhancer": Enhancer() if paper else None}
-
-
-def selectors(options: SelectionOptions) -> dict[str, Any]:
-    """Both selectors, the headline's first."""
-    kinds = {"shannon": ShannonEntropySelector, "fuzzy": FuzzyEntropySelector}
-    names = sorted(kinds, key=lambda name: name != options.selector)
-    return {name: kinds[name](k=options.k, rule=options.rule) for name in names}
 
 
 def augmenter(options: EvaluateOptions, default: int = 0) -> Augmenter | None:
@@ -79,28 +57,3 @@ def fewer_epochs(options: ModelOptions, published: int) -> list[str]:
     if options.recipe == "paper" and options.epochs is not None and options.epochs < published:
         return [f"Scaled down: {options.epochs} epochs where the paper has {published}."]
     return []
-
-
-def sweep(options: SelectionOptions) -> EntropySweep:
-    """Segment, extract, select by both entropies, fuse, and classify with five kernels."""
-    return EntropySweep.of_extractors(
-        [backbone(name, options) for name in backbone_names(options, "lungcfex24,vgg16")],
-        selectors(options),
-        headline_kernel=options.kernel,
-        seed=options.seed,
-        **preprocessing(options),
-    )
-
-
-def entropy_svm(options: EvaluateOptions) -> Recipe:
-    """The recipe of ``featurekit evaluate``, after Ishtiaq et al. (2025)."""
-    if options.recipe != "paper":
-        return Recipe(sweep(options), augmenter(options))
-    departures = fewer_epochs(options, 50)
-    if options.copies is not None and options.copies < PAPER_COPIES:
-        departures.append(
-            f"Scaled down: {options.copies:,} slices a class where the paper has {PAPER_COPIES:,}."
-        )
-    return Recipe(
-        sweep(options), augmenter(options, PAPER_COPIES), PUBLISHED, departures=departures
-    )

@@ -1,5 +1,6 @@
 """Reading slices, collections of them and feature tables."""
 
+from featurekit._core.images import Images
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._features.read import read_features
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
@@ -9,7 +10,7 @@ from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._phantoms import make_phantoms
-from featurekit.datasets._similarity.duplicates import near_duplicates
+from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "Dataset",
     "FeatureBlock",
     "FeatureTable",
+    "Fingerprints",
+    "Images",
     "as_images",
     "fetch_iq_oth_nccd",
     "infer_groups",

@@ -1,63 +1,101 @@
 """What the loaders return."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from featurekit._core.images import Images
+from featurekit._core.rows import RowTable, make_rows
+from featurekit.datasets._formats.slices import as_images
 
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """Images and what is known about them. Every array has one entry for each image.
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Dataset(RowTable):
+    """Images, and a table of what is known about each.
+
+    The arrays below are read from ``rows``. To change one, or the masks, pass it by name to
+    ``dataclasses.replace``.
 
     Attributes
     ----------
     images : Images
         The slices, read from disk when they are used.
-    labels : ndarray of str, or None
-        The classes. None for unlabelled data.
-    groups : ndarray of str, or None
-        Which slices share a patient or scan. None where the source does not say.
-    paths : ndarray of str
-        The file that each slice came from.
-    slice_numbers : ndarray of int
-        The slice's index within its file: 0 unless the file is a volume.
+    rows : DataFrame
+        ``path`` and ``slice``; where known ``label``, ``group``, ``fold`` and ``split``; and a
+        manifest's other columns, which reach no output.
+    labels, groups : ndarray of str, or None
+        The classes, and which slices share a patient or scan. None where the source does not say.
+    paths, slice_numbers : ndarray
+        Each slice's file, and its index within it: 0 unless the file is a volume.
     folds, splits : ndarray of str, or None
         The user's own folds, and their own ``train``, ``valid`` or ``test`` split.
     masks : Images or None
-        The user's own regions, or a phantom's true lungs. Non-zero inside.
+        The user's own regions, non-zero inside. They travel with ``images``.
     spacings : ndarray of shape (n, 3), or None
         Millimetres between slices, rows and columns. NaN where a file does not say.
-    group_source : str or None
-        Where ``groups`` came from: ``manifest``, ``folders``, ``dicom``, ``volume``, ``phantom``,
-        or ``inferred`` where only some files carry an id.
-    skipped : dict
-        The unreadable files that were left out, each with the reason.
     links : ndarray of shape (n, 3), or None
         Tokens that are equal where two datasets, loaded in one process, name the same group,
         patient or study. They reveal no id, and are never written out.
+    group_source : str or None
+        Where ``groups`` came from: ``manifest``, ``folders``, ``dicom``, ``volume``, ``phantom``,
+        or ``inferred`` where only some files carry an id.
+    skipped, settings : dict
+        The unreadable files that were left out, each with the reason; and how the rest were read.
     """
 
     images: Images
-    labels: np.ndarray | None
-    groups: np.ndarray | None
-    paths: np.ndarray
-    slice_numbers: np.ndarray
-    folds: np.ndarray | None = None
-    splits: np.ndarray | None = None
-    masks: Images | None = None
-    spacings: np.ndarray | None = None
-    group_source: str | None = None
-    skipped: dict[str, str] = field(default_factory=dict)
-    links: np.ndarray | None = field(default=None, repr=False)
+    rows: pd.DataFrame
+    group_source: str | None
+    skipped: dict[str, str]
+    settings: dict[str, Any]
 
-    def __len__(self) -> int:
-        return len(self.images)
+    def __init__(
+        self,
+        images: Any,
+        labels: Any = ...,
+        groups: Any = ...,
+        paths: Any = ...,
+        slice_numbers: Any = ...,
+        *,
+        rows: pd.DataFrame | None = None,
+        masks: Any = ...,
+        group_source: str | None = None,
+        skipped: dict[str, str] | None = None,
+        settings: dict[str, Any] | None = None,
+        **columns: Any,
+    ) -> None:
+        images = images if isinstance(images, Images) else as_images(images)
+        columns |= {"paths": paths, "slice_numbers": slice_numbers}
+        vars(self).update(
+            images=images if masks is ... else _with_masks(images, masks),
+            rows=make_rows(len(images), rows, labels=labels, groups=groups, **columns),
+            group_source=group_source,
+            skipped=skipped or {},
+            settings=settings or {},
+        )
 
-    def subset(self, rows: np.ndarray) -> Dataset:
+    @property
+    def masks(self) -> Images | None:
+        masks = [item.mask for item in self.images.slices if item.mask is not None]
+        return Images(masks) if len(masks) == len(self) else None
+
+    def subset(self, rows: Any) -> Self:
         """Return the given rows, by index or boolean mask."""
-        columns = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray | Images)}
-        return replace(self, **{name: column[rows] for name, column in columns.items()})  # type: ignore[arg-type]
+        chosen = np.arange(len(self))[rows]
+        images: Any = {name: v[chosen] for name, v in vars(self).items() if isinstance(v, Images)}
+        return replace(self, rows=self.rows.iloc[chosen], **images)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._counts()}>"
+
+
+def _with_masks(images: Images, masks: Any) -> Images:
+    if masks is None:
+        return Images(item.with_mask(None) for item in images.slices)
+    if not isinstance(masks, Images):
+        masks = as_images([(m != 0) * np.uint8(255) if np.ndim(m) else m for m in masks])
+    if len(masks) != len(images):
+        raise ValueError(f"there are {len(images)} images, but {len(masks)} masks")
+    return Images(a.with_mask(b) for a, b in zip(images.slices, masks.slices, strict=True))

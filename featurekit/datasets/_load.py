@@ -1,7 +1,5 @@
 """From a tree, a manifest or a file to a checked dataset."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Mapping
@@ -9,17 +7,19 @@ from numbers import Integral
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from featurekit._core.images import Images
 from featurekit._core.progress import progress
-from featurekit.datasets._columns import listing, report
+from featurekit._core.rows import COLUMNS
+from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import Header
 from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
 from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
 from featurekit.datasets._sources.fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
-from featurekit.datasets._sources.finder import Entry, Finder, map_classes
+from featurekit.datasets._sources.finder import Finder, Found, map_classes
 from featurekit.datasets._sources.manifest import read_manifest
 from featurekit.datasets._sources.patients import arrange_series, find_groups, find_links
 from featurekit.datasets._sources.tree import LAYOUTS, read_tree
@@ -77,28 +77,43 @@ def load_images(
 
     finder, given_by = Finder(), "folders"
     if path.is_dir():
-        entries = read_tree(path, finder, class_map, labelled)
+        files = read_tree(path, finder, class_map, labelled)
     elif path.suffix.lower() in TABLE_SUFFIXES:
-        entries, given_by = read_manifest(path, finder, class_map, labelled, skip_bad), "manifest"
+        files, given_by = read_manifest(path, finder, class_map, labelled, skip_bad), "manifest"
     else:
-        entries = finder.file(path)
+        files = pd.DataFrame({"_file": finder.file(path)})
     finder.log()
-    scans = {entry.header.series if entry.header.is_dicom else entry.path for entry in entries}
-    if labelled and len(scans) > 1 and not all(entry.label for entry in entries):
+    scans = {file.header.series if file.header.is_dicom else file.path for file in files["_file"]}
+    if labelled and len(scans) > 1 and not all(files["label"]):
         raise ValueError(f"{path} has no class folders. {LAYOUTS}")
 
-    rows = _checked(arrange_series(entries, every), window, every, finder)
+    rows, images = _decode(arrange_series(files, every), window, every, finder)
     if finder.bad:
         lines = [f"{name}: {reason}" for name, reason in finder.bad.items()]
-        message = report(f"{len(lines)} file{'s' * (len(lines) > 1)} cannot be used", lines)
-        if not rows:
+        message = indented_list(f"{counted(len(lines), 'file')} cannot be used", lines)
+        if not images:
             raise ValueError(message)
         if not skip_bad:
             raise ValueError(f"{message}\nTo go on without them: --skip-bad (skip_bad=True)")
         logger.warning("Going on, though %s", message)
-    if not rows:
+    if not images:
         raise ValueError(f"{path} holds no picture, DICOM or NIfTI file")
-    return _dataset(rows, every, given_by, finder.bad)
+
+    found = rows.pop("_file").tolist()
+    if others := {file.header.modality for file in found} - {"", "CT", "OT", "SC"}:
+        logger.warning("Some DICOM files are not CT, but %s", listing(sorted(others)))
+    given = np.array(rows.get("group", [""] * len(rows)), str)
+    groups, group_source = find_groups(found, given, images, given_by)
+    blank = [name for name in rows.filter(["label", "split"]) if not all(rows[name])]
+    return Dataset(
+        images,
+        rows=rows.drop(columns=blank),
+        groups=groups,
+        links=find_links(found, given),
+        group_source=group_source,
+        skipped=finder.bad,
+        settings={"window": window, "every": every},
+    )
 
 
 def fetch_iq_oth_nccd() -> Dataset:
@@ -111,33 +126,39 @@ def fetch_iq_oth_nccd() -> Dataset:
     return load_images(download_iq_oth_nccd(), class_map=CLASSES)
 
 
-def _checked(
-    entries: list[Entry], window: Window, every: int, finder: Finder
-) -> list[tuple[Entry, int, FileSlice]]:
-    """Decode every slice once. That finds the bad files, and leaves each slice with its digest."""
-    rows = []
-    for entry in progress(entries, "Checking images", unit="file"):
+def _decode(
+    files: pd.DataFrame, window: Window, every: int, finder: Finder
+) -> tuple[pd.DataFrame, Images]:
+    """One row for each slice. Decoding each once finds the bad files, and gives it its digest."""
+    rows, images = [], []
+    for row in progress(files.to_dict("records"), "Checking images", unit="file"):
+        file, mask = row["_file"], row.pop("mask", None)
         try:
-            places = _places(entry, every)
-            slices = _slices(entry.path, entry.header, places, window)
-            if entry.mask:
-                _attach_masks(slices, entry, entry.mask, places)
+            places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
+            slices = _slices(file.path, file.header, places, window)
+            if mask:
+                _attach_masks(slices, file, mask, places)
         except (Unreadable, OSError) as error:
-            finder.reject(entry.path, error)
-        else:
-            numbers = [entry.header.numbers[place] for place in places]
-            rows += [(entry, *row) for row in zip(numbers, slices, strict=True)]
-    return rows
+            finder.reject(file.path, error)
+            continue
+        spacing = np.multiply(
+            file.header.spacing, [places.step if file.header.is_volume else 1, 1, 1]
+        )
+        if not np.isnan(spacing).all():
+            row |= dict(zip(COLUMNS["spacings"], spacing, strict=True))
+        rows += [row | {"path": str(file.path), "slice": file.header.numbers[p]} for p in places]
+        images += slices
+    return pd.DataFrame(rows), Images(images)
 
 
-def _places(entry: Entry, every: int) -> range:
+def _places(file: Found, number: int | None, every: int) -> range:
     """The wanted slices of a file, counted from its feet."""
-    numbers = entry.header.numbers
-    if entry.number is None or not entry.header.is_volume:
+    numbers = file.header.numbers
+    if number is None or not file.header.is_volume:
         return range(0, len(numbers), every)
-    if entry.number not in numbers:
-        raise Unreadable(entry.path, f"it has slices 0 to {len(numbers) - 1}, not {entry.number}")
-    return range(numbers.index(entry.number), numbers.index(entry.number) + 1)
+    if number not in numbers:
+        raise Unreadable(file.path, f"it has slices 0 to {len(numbers) - 1}, not {number}")
+    return range(numbers.index(number), numbers.index(number) + 1)
 
 
 def _slices(path: Path, header: Header, places: range, window: Window | None) -> list[FileSlice]:
@@ -154,11 +175,11 @@ def _slices(path: Path, header: Header, places: range, window: Window | None) ->
     return slices
 
 
-def _attach_masks(slices: list[FileSlice], entry: Entry, path: Path, places: range) -> None:
+def _attach_masks(slices: list[FileSlice], file: Found, path: Path, places: range) -> None:
     try:
         with reading(path):
             header = open_image(path).header
-            depth, expected = len(header.numbers), len(entry.header.numbers)
+            depth, expected = len(header.numbers), len(file.header.numbers)
             if depth != expected:
                 raise ValueError(f"it has {depth} slices, and the image {expected}")
         for item, mask in zip(slices, _slices(path, header, places, None), strict=True):
@@ -166,35 +187,4 @@ def _attach_masks(slices: list[FileSlice], entry: Entry, path: Path, places: ran
                 raise Unreadable(path, f"it has shape {mask.size}, and the image {item.size}")
             item.mask = mask
     except (Unreadable, OSError) as error:
-        raise Unreadable(entry.path, f"its mask {path}: {reason_for(error)}") from error
-
-
-def _dataset(
-    rows: list[tuple[Entry, int, FileSlice]], every: int, given_by: str, skipped: dict[str, str]
-) -> Dataset:
-    entries, numbers, slices = (list(column) for column in zip(*rows, strict=True))
-
-    def column(name: str) -> np.ndarray | None:
-        values = [getattr(entry, name) for entry in entries]
-        return np.array(values, str) if all(values) else None
-
-    if others := {entry.header.modality for entry in entries} - {"", "CT", "OT", "SC"}:
-        logger.warning("Some DICOM files are not CT, but %s", listing(sorted(others)))
-    spacings = np.array([entry.header.spacing for entry in entries], float)
-    spacings[[entry.header.is_volume and entry.number is None for entry in entries], 0] *= every
-    images = Images(slices)
-    groups, group_source = find_groups(entries, images, given_by)
-    return Dataset(
-        images=images,
-        labels=column("label"),
-        groups=groups,
-        paths=np.array([str(entry.path) for entry in entries]),
-        slice_numbers=np.array(numbers),
-        folds=column("fold"),
-        splits=column("split"),
-        masks=Images(item.mask for item in slices) if slices[0].mask else None,
-        spacings=None if np.isnan(spacings).all() else spacings,
-        group_source=group_source,
-        skipped=skipped,
-        links=find_links(entries),
-    )
+        raise Unreadable(file.path, f"its mask {path}: {reason_for(error)}") from error

@@ -4,9 +4,8 @@ Drawing is in coordinates that run from -1 to 1 across the slice. The class reac
 only through the lesions, which lie inside the lungs, and through the optional mark.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,11 +18,21 @@ CLASSES = ("benign", "malignant", "normal")
 _ANGLES = np.linspace(0, 2 * np.pi, 72, endpoint=False)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Phantoms(Dataset):
-    """A ``Dataset`` that also knows its lesions: ``nodules`` is non-zero on them."""
+    """A ``Dataset`` that knows the truth: its ``lungs`` and ``nodules``, which no model sees."""
 
-    nodules: Images | None = None
+    lungs: Images
+    nodules: Images
+
+    def __init__(self, *, lungs: Images, nodules: Images, **dataset: Any) -> None:
+        super().__init__(**dataset)
+        vars(self).update(lungs=lungs, nodules=nodules)
+
+    @property
+    def masks(self) -> Images:
+        """The masks that were given with ``replace``, or else the true lungs."""
+        return super().masks or self.lungs
 
 
 def make_phantoms(
@@ -83,14 +92,15 @@ def make_phantoms(
             labels.append(CLASSES[kind])
             groups.append(name)
             paths.append(f"{CLASSES[kind]}/{name}-{number:02d}.png")
-    images, masks, nodules = (Images(map(ArraySlice, part)) for part in zip(*drawn, strict=True))
+    images, true_lungs, nodules = (
+        Images(map(ArraySlice, part)) for part in zip(*drawn, strict=True)
+    )
     return Phantoms(
         images=images,
-        labels=np.array(labels),
-        groups=np.array(groups),
-        paths=np.array(paths),
-        slice_numbers=np.zeros(len(paths), int),
-        masks=masks,
+        labels=labels,
+        groups=groups,
+        paths=paths,
+        lungs=true_lungs,
         group_source="phantom",
         nodules=nodules,
     )

@@ -8,17 +8,22 @@ from featurekit.evaluation._features import extract_features
 from featurekit.evaluation._inference.calibration import CalibratedModel
 from featurekit.evaluation._inference.explain import Explanation, explain
 from featurekit.evaluation._inference.novelty import NoveltyCheck
-from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._models import CONTROL_ROLES
+from featurekit.evaluation._result import Evaluation, Experiment
+from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.compare import compare
 from featurekit.evaluation._sweep import EntropySweep
 
 __all__ = [
     "CONTROLS",
+    "CONTROL_ROLES",
     "Audit",
     "CalibratedModel",
     "EntropySweep",
     "Evaluation",
+    "Experiment",
     "Explanation",
+    "ModelResult",
     "NoveltyCheck",
     "StratifiedGroupSplit",
     "audit",

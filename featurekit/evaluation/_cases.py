@@ -1,10 +1,9 @@
 """The rows of an evaluation, whatever form they came in, and the groups that tie them."""
 
-from __future__ import annotations
-
 import os
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,51 +12,91 @@ from scipy import sparse
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
-from featurekit.datasets import Dataset, FeatureTable, as_images, infer_groups, near_duplicates
+from featurekit._core.rows import RowTable, make_rows
+from featurekit.datasets import (
+    Dataset,
+    FeatureBlock,
+    FeatureTable,
+    as_images,
+    infer_groups,
+    near_duplicates,
+)
 
-SAVED_MODEL = "saved_model"  # The name of a block that a saved model made.
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Cases(RowTable):
+    """What models see (``X``), and the rows, indexed by their place in the whole evaluation.
 
-@dataclass(frozen=True)
-class Cases:
-    """What models see (``X``) and what is known of each row. ``images`` is None for a table."""
+    ``images`` is None for a table. ``blocks`` are those of a `FeatureTable`, side by side in ``X``.
+    """
 
     X: Any
-    y: np.ndarray
-    groups: np.ndarray | None
-    group_source: str | None
-    paths: np.ndarray
-    slice_numbers: np.ndarray
-    digests: np.ndarray
+    rows: pd.DataFrame
+    group_source: str | None = None
     images: Images | None = None
-    folds: np.ndarray | None = None
-    splits: np.ndarray | None = None
-    links: np.ndarray | None = None
-    columns: list[Any] | None = None
-    label_trained: bool = False
-    from_saved_model: bool = False
+    blocks: Sequence[FeatureBlock] = ()
+    skipped: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def label_trained(self) -> bool:
+        return any(block.label_trained for block in self.blocks)
+
+    def assign(self, **columns: Any) -> Self:
+        """The same cases, with these columns of ``rows`` set."""
+        return replace(self, rows=self.rows.assign(**columns))
+
+    def subset(self, rows: np.ndarray) -> "Cases":
+        """Some rows of ``X`` and ``rows``, for a model."""
+        X = self.X.iloc[rows] if hasattr(self.X, "iloc") else self.X[rows]
+        return Cases(X, self.rows.iloc[rows])
+
+    def in_fold(self, fold: int) -> Self:
+        """With the label-trained features of the network that never saw ``fold``."""
+        return replace(self, X=_matrix(self.blocks, fold)) if self.label_trained else self
 
     def dataset(self) -> Dataset:
         """The same rows, for the audit and the report's pictures."""
-        assert self.images is not None
-        return Dataset(
-            self.images,
-            self.y,
-            self.groups,
-            self.paths,
-            self.slice_numbers,
-            folds=self.folds,
-            splits=self.splits,
-            group_source=self.group_source,
-        )
+        return Dataset(self.images, rows=self.rows, group_source=self.group_source)
 
 
-def take(X: Any, rows: np.ndarray) -> Any:
-    """Rows of an array, a data frame or ``Images``."""
-    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
+    """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
+    if isinstance(X, FeatureTable):
+        settings = {"features": X.settings}
+        cases = Cases(_matrix(X.blocks), X.rows, X.group_source, blocks=X.blocks, settings=settings)
+    elif isinstance(X, Dataset):
+        cases = Cases(X.images, X.rows, X.group_source, X.images, (), X.skipped, X.settings)
+    elif (images := _images_in(X)) is not None:
+        # A user's own first step may expect the stacked array that they passed.
+        X = X if getattr(X, "ndim", 1) == 3 else images
+        cases = Cases(X, make_rows(len(images)), images=images)
+    else:
+        if not isinstance(X, pd.DataFrame):
+            X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
+        cases = Cases(X, make_rows(X.shape[0]))
+
+    given = {name: v for name, v in {"labels": y, "groups": groups}.items() if v is not None}
+    if cases.images is not None:
+        given["digests"] = cases.images.digests
+    elif cases.digests is None:
+        given["digests"] = _row_digests(cases.X)
+    rows = make_rows(len(cases), cases.rows, **given)
+    if "label" not in rows:
+        raise ValueError("there are no labels to evaluate against")
+    for name, empty in rows.filter(["label", "group"]).isna().items():
+        if empty.any():
+            raise ValueError(
+                f"{empty.sum()} of the {name}s are missing, the first in row {empty.argmax()}"
+            )
+    return replace(cases, rows=rows, group_source=cases.group_source if groups is None else "given")
 
 
-def images_in(X: Any) -> Images | None:
+def _matrix(blocks: Sequence[FeatureBlock], fold: int = 0) -> np.ndarray:
+    return np.hstack([b.values[fold] if b.label_trained else b.values for b in blocks])
+
+
+def _images_in(X: Any) -> Images | None:
     """``X`` as images, or None if it is a table."""
     if isinstance(X, Images):
         return X
@@ -65,57 +104,6 @@ def images_in(X: Any) -> Images | None:
         return None
     first = next(iter(X))
     return as_images(X) if isinstance(first, str | os.PathLike) or np.ndim(first) == 2 else None
-
-
-def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
-    """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
-    known = X if isinstance(X, Dataset | FeatureTable) else None
-    source = "given" if groups is not None else known.group_source if known else None
-    if known is not None:
-        y = known.labels if y is None else y
-        groups = known.groups if groups is None else groups
-    blocks = X.blocks if isinstance(X, FeatureTable) else []
-    columns = list(X) if isinstance(X, pd.DataFrame) else [c for b in blocks for c in b.columns]
-    if isinstance(X, FeatureTable):
-        images, digests = None, X.digests
-        X = np.hstack([b.values[0] if b.label_trained else b.values for b in X.blocks])
-    else:
-        X = X.images if isinstance(X, Dataset) else X
-        images = images_in(X)
-        digests = None if images is None else np.array(images.digests)
-        if images is not None:
-            # A user's own first step may expect the stacked array that they passed.
-            X = X if getattr(X, "ndim", 1) == 3 else images
-        elif not isinstance(X, pd.DataFrame):
-            X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
-    if y is None:
-        raise ValueError("there are no labels to evaluate against")
-    n = X.shape[0]
-    return Cases(
-        X,
-        _column(y, "labels", n),
-        None if groups is None else _column(groups, "groups", n),
-        source,
-        known.paths if known else np.arange(n).astype(str),
-        known.slice_numbers if known else np.zeros(n, int),
-        _row_digests(X) if digests is None else digests,
-        images,
-        known.folds if known else None,
-        known.splits if known else None,
-        links=getattr(known, "links", None),
-        columns=columns or None,
-        label_trained=any(block.label_trained for block in blocks),
-        from_saved_model=any(block.name.startswith(SAVED_MODEL) for block in blocks),
-    )
-
-
-def _column(values: Any, name: str, n: int) -> np.ndarray:
-    column = np.asarray(values)
-    if column.shape != (n,):
-        raise ValueError(f"there are {n} rows, but the {name} have shape {column.shape}")
-    if (empty := np.flatnonzero(pd.isna(column))).size:
-        raise ValueError(f"{len(empty)} of the {name} are missing, the first in row {empty[0]}")
-    return column
 
 
 def _row_digests(X: Any) -> np.ndarray:
@@ -131,14 +119,13 @@ def _row_digests(X: Any) -> np.ndarray:
     return digests
 
 
-def one_against_rest(cases: Cases, positive: Any) -> Cases:
+def one_against_rest(cases: Cases, positive: str) -> Cases:
     """Keep the class ``positive`` and pool the others as ``not <positive>``."""
-    labels, name = cases.y.astype(str), str(positive)
-    if name not in labels:
-        raise ValueError(
-            f"there is no class {name!r}; the classes are {np.unique(labels).tolist()}"
-        )
-    return replace(cases, y=np.where(labels == name, name, f"not {name}"))
+    labels = cases.labels.astype(str)
+    if positive not in labels:
+        classes = np.unique(labels).tolist()
+        raise ValueError(f"there is no class {positive!r}; the classes are {classes}")
+    return cases.assign(label=np.where(labels == positive, positive, f"not {positive}"))
 
 
 def with_groups(cases: Cases, memory: Memory) -> Cases:
@@ -148,8 +135,8 @@ def with_groups(cases: Cases, memory: Memory) -> Cases:
         inferred = infer_groups(cases.images, memory=memory)
         groups, source = np.char.mod("inferred-%03d", inferred), "inferred"
     elif groups is None:
-        groups = np.char.mod("row-%d", np.arange(len(cases.y)))
+        groups = np.char.mod("row-%d", np.arange(len(cases)))
     links = [groups, cases.digests]
     if cases.images is not None and source != "inferred":
         links.append(near_duplicates(cases.images, memory=memory))
-    return replace(cases, groups=joined(*links).astype(str), group_source=source)
+    return replace(cases.assign(group=joined(*links).astype(str)), group_source=source)

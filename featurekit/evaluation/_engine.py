@@ -1,36 +1,28 @@
 """The one evaluation engine, behind the command line, the experiments and users' own models."""
 
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from featurekit._core.cache import Memory
+from featurekit._core.estimators import walk
 from featurekit.evaluation._audit.audit import audit
-from featurekit.evaluation._audit.controls import (
-    CONTROLS,
-    control_views,
-    frozen_backbone,
-    run_controls,
-)
-from featurekit.evaluation._cases import (
-    Cases,
-    as_cases,
-    one_against_rest,
-    with_groups,
-)
-from featurekit.evaluation._findings import design_warnings, headline_sentences, score_findings
-from featurekit.evaluation._folds import Runner, prediction_frame
+from featurekit.evaluation._audit.controls import CONTROLS, frozen_backbone, run_controls
+from featurekit.evaluation._cases import Cases, as_cases, one_against_rest, with_groups
 from featurekit.evaluation._holdout import with_test_set
 from featurekit.evaluation._inference.calibration import cross_calibrated
-from featurekit.evaluation._models import FoldResult, Models, Rows, as_models
-from featurekit.evaluation._plan import Plan, Protocol, augmented, make_plan
-from featurekit.evaluation._provenance import plain, provenance
-from featurekit.evaluation._result import FORMAT, Evaluation
-from featurekit.evaluation._statistics.bootstrap import summarise
+from featurekit.evaluation._models import Models, as_models
+from featurekit.evaluation._paper import PaperTrial
+from featurekit.evaluation._plan import Protocol
+from featurekit.evaluation._provenance import json_ready, provenance
+from featurekit.evaluation._result import Evaluation, Experiment
+from featurekit.evaluation._statistics.bootstrap import N_RESAMPLES, summarise
 from featurekit.evaluation._statistics.permutation import permutation_test
+from featurekit.evaluation._trial import Trial
 from featurekit.preprocessing import LungSegmenter
 
 log = logging.getLogger("featurekit")
@@ -42,6 +34,7 @@ def evaluate(
     y: Any = None,
     *,
     groups: Any = None,
+    cv: Any = None,
     split: str = "grouped",
     n_folds: int = 5,
     test_size: float | None = None,
@@ -58,6 +51,7 @@ def evaluate(
     memory: Memory = None,
     n_jobs: int | None = None,
     seed: int = 0,
+    experiment: Experiment | None = None,
 ) -> Evaluation:
     """Cross-validate by patient, and say what the figures are worth.
 
@@ -69,6 +63,8 @@ def evaluate(
     X : Dataset, FeatureTable, images or table
     y, groups : array-like of shape (n,), optional
         Taken from ``X`` where it has them. Images without groups get inferred ones.
+    cv : splitter or list of (training rows, test rows), optional
+        Your own splits, in place of the next four options. One that divides a group is refused.
     split : {"grouped", "slice", "given", "augment-first"}
         Who is tested: unseen groups (on the data's own folds, if it has them); random slices,
         which is optimistic; the data's own ``test`` rows; or the paper's leaky protocol.
@@ -95,6 +91,8 @@ def evaluate(
     n_jobs : int, optional
         Folds to run at once, through joblib.
     seed : int
+    experiment : Experiment, optional
+        The published figures to show beside these, and how this run departs from the paper's.
 
     Examples
     --------
@@ -105,132 +103,106 @@ def evaluate(
     >>> float(result.results.loc["control/majority", "balanced_accuracy"].round(2))
     0.33
     """
+    if test is not None and split not in ("grouped", "given"):
+        raise ValueError(f"a test set cannot be combined with split={split!r}")
+    if isinstance(cv, int):
+        cv, n_folds = None, cv
+    protocol = Protocol(
+        split=split if test is None else "given",
+        n_folds=n_folds,
+        test_size=test_size,
+        repeats=repeats,
+        seed=seed,
+        cv=list(cv) if isinstance(cv, Iterable) else cv,
+        positive=None if positive is None else str(positive),
+        specificity=specificity,
+        nested=nested,
+    )
     models = as_models(estimator) if controls else as_models(estimator).without_controls()
-    protocol = Protocol("given" if test is not None else split, n_folds, test_size, repeats, seed)
-    parts = models.parts()
+    parts = list(walk(models.settings()))
     segmenter = next((part for part in parts if isinstance(part, LungSegmenter)), None)
-    if memory is None:
-        memory = next((part.memory for part in parts if getattr(part, "memory", None)), None)
+    memory = memory or next((part.memory for part in parts if getattr(part, "memory", None)), None)
 
-    cases = as_cases(X, y, groups)
+    cases = _gather(as_cases(X, y, groups), test, protocol.positive, unseen, memory)
+    models = models.for_data(cases)
+    _check_request(models, cases, protocol, augmenter, permutations)
+    grouped = with_groups(cases, memory)
+    log.info(
+        "%d slices in %d groups (%s)", len(cases), len(set(grouped.groups)), grouped.group_source
+    )
+    kind = PaperTrial if split == "augment-first" else Trial
+    trial = kind.prepare(models, grouped, protocol, augmenter, n_jobs)
+
+    audited = backbone = None
+    if controls and cases.images is not None:
+        audited = audit(cases.dataset(), memory=memory)
+        backbone = frozen_backbone(parts, memory) if control_backbone is None else control_backbone
+    log.info("Fitting and testing: %s", trial.plan.description)
+    folds = trial.run(keep=True)
+    frames = [trial.predictions(folds)]
+    frames += cross_calibrated(frames[0].query("role == 'headline'"), trial.cases.labels)
+    if controls:
+        log.info("Running the controls")
+        frames += run_controls(trial, cases.images, segmenter, backbone, memory)
+    predictions = _with_row_facts(pd.concat(frames), trial.cases)
+
+    results, differences = summarise(predictions, np.unique(cases.labels).tolist(), protocol)
+    settings = vars(protocol) | models.settings() | {"resamples": N_RESAMPLES}
+    settings |= {"augmenter": augmenter, "control_backbone": backbone, **cases.settings}
+    return Evaluation(
+        models=results,
+        differences=differences,
+        predictions=predictions.drop(columns="role"),
+        folds=folds,
+        cases=replace(trial.cases, X=None, blocks=()),
+        plan=trial.plan,
+        protocol=protocol,
+        experiment=experiment or Experiment(),
+        settings=json_ready(settings | {"cv": "a list" if isinstance(cv, Iterable) else cv}),
+        provenance=provenance(settings),
+        segmenter=segmenter,
+        no_lungs_found=_count_without_lungs(segmenter, cases),
+        audit=audited,
+        permutation_test=permutation_test(trial, folds, permutations) if permutations else None,
+    )
+
+
+def _gather(cases: Cases, test: Any, positive: str | None, unseen: bool, memory: Memory) -> Cases:
+    """The training and any test rows as one set, with the labels that models will be given."""
+    blocks = list(cases.blocks)
     if test is not None:
-        if split not in ("grouped", "given"):
-            raise ValueError(f"a test set cannot be combined with split={split!r}")
         held_out = as_cases(*test) if isinstance(test, tuple | list) else as_cases(test)
-        cases = with_test_set(cases, held_out, memory)
-    if positive is not None:
-        cases, positive = one_against_rest(cases, positive), str(positive)
-    if cases.from_saved_model and not unseen:
+        if cases.label_trained or held_out.label_trained:
+            raise ValueError(
+                "label-trained features hold only under their own folds: drop the test set"
+            )
+        cases, blocks = with_test_set(cases, held_out, memory), [*blocks, *held_out.blocks]
+    if not unseen and any(block.from_saved_model for block in blocks):
         raise ValueError(
             "these features come from a saved model, which was trained on labels. On its own "
             "training patients they would leak. If it never saw these patients, add --unseen "
             "(unseen=True)."
         )
-    _check_request(models, cases, protocol, augmenter, nested, permutations, specificity)
-    original, cases = cases, with_groups(cases, memory)
-    inputs = models.inputs(cases.X)
-    fold_augmenter = augmenter
-    if split == "augment-first":
-        (cases, inputs), fold_augmenter = augmented(cases, inputs, augmenter), None
-    plan = make_plan(cases, protocol)
-    tested = np.unique(np.concatenate([split.test for split in plan.splits]))
-    if positive is not None and len(set(cases.y[tested])) < 2:
-        raise ValueError(f"the test rows must hold both {positive!r} and another class")
-    n_groups = len(np.unique(cases.groups))  # type: ignore[arg-type]
-    log.info("%d slices in %d groups (%s)", len(cases.y), n_groups, cases.group_source)
-
-    views = backbone = checked = None
-    if controls and original.images is not None:
-        checked = audit(original.dataset(), memory=memory)
-        backbone = frozen_backbone(models, memory) if control_backbone is None else control_backbone
-        views = control_views(original.images, segmenter, memory)
-        if split == "augment-first":
-            views = {k: augmenter.fit_resample(view, original.y)[0] for k, view in views.items()}
-
-    rows = Rows(inputs, cases.y, plan.units, np.arange(len(cases.y)))
-    if fold_augmenter is None:
-        models = models.prepared(inputs, rows[plan.holdout[0].train] if plan.holdout else None)
-    runner = Runner(models, fold_augmenter, nested, seed, n_jobs)
-    log.info("Fitting and testing: %s", plan.description)
-    folds = runner.run(rows, plan.splits, keep=True)
-    frames = _model_predictions(runner, rows, plan, folds)
-    if controls:
-        log.info("Running the controls")
-        frames.append(run_controls(cases, views, backbone, plan, protocol, memory))
-    predictions = _labelled(pd.concat(frames), cases)
-
-    classes = np.unique(cases.y).tolist()
-    results, differences = summarise(
-        predictions, classes, runner.headline, seed=seed, positive=positive, specificity=specificity
-    )
-    settings = asdict(protocol) | {
-        "positive": positive,
-        "specificity": specificity,
-        "nested": nested,
-    }
-    settings |= {
-        "estimators": models.estimators(),
-        "augmenter": augmenter,
-        "control_backbone": backbone,
-    }
-    summary: dict[str, Any] = {
-        "format": FORMAT,
-        "recipe": "custom",
-        "split": protocol.split,
-        "group_source": cases.group_source,
-        "n_images": len(cases.y),
-        "n_groups": n_groups,
-        "n_tested": len(tested),
-        "classes": [str(name) for name in classes],
-        "headline": runner.headline,
-        "results": results,
-        "differences": differences,
-        "no_lungs_found": _fallbacks(segmenter, original),
-        "skipped": getattr(X, "skipped", {}) | getattr(test, "skipped", {}),
-        "audit": checked and checked.to_dict(),
-        "settings": plain(settings),
-        **provenance(models, backbone),
-    }
-    data = None if cases.images is None else cases.dataset()
-    evaluation = Evaluation(summary, predictions, folds, data, segmenter, checked)
-    if nested:
-        summary["nested_choices"] = [fold.choice for fold in folds]
-    if permutations:
-        observed = evaluation.headline["balanced_accuracy"]
-        summary["permutation_test"] = permutation_test(
-            runner, rows, cases, protocol, observed, permutations
-        )
-    _add_words(evaluation, cases, plan)
-    return evaluation
+    return cases if positive is None else one_against_rest(cases, positive)
 
 
 def _check_request(
-    models: Models,
-    cases: Cases,
-    protocol: Protocol,
-    augmenter: Any,
-    nested: bool,
-    permutations: int,
-    specificity: float,
+    models: Models, cases: Cases, protocol: Protocol, augmenter: Any, permutations: int
 ) -> None:
-    if not 0 < specificity < 1:
-        raise ValueError(f"specificity must lie between 0 and 1, not {specificity}")
+    refits = protocol.nested or permutations
     if augmenter is not None and cases.images is None:
         raise ValueError("only images can be augmented, not a table of features")
-    if protocol.split == "augment-first" and augmenter is None:
-        raise ValueError("--split augment-first needs copies: add --recipe paper or --copies N")
-    if protocol.split == "augment-first" and (nested or permutations):
+    if protocol.split == "augment-first" and refits:
         raise ValueError(
-            "--split augment-first leaks by design, so it has no nested or shuffled form"
+            "--split augment-first leaks by design, and has no nested or shuffled form"
         )
-    if nested and len(models.names) < 2:
+    if protocol.nested and len(models.names) < 2:
         raise ValueError("nested selection needs several models to choose from")
-    if cases.label_trained and not models.label_trained:
+    if taken := set(models.names) & {*CONTROLS, "nested", f"calibrated/{models.names[0]}"}:
         raise ValueError(
-            "label-trained features have one matrix for each fold, which an ordinary estimator "
-            "cannot follow: evaluate EntropySweep.of_table(...), or the images"
+            f"evaluate gives the name {taken.pop()!r} to a model of its own: rename yours"
         )
-    if models.label_trained and (protocol.split != "grouped" or nested or permutations):
+    if cases.label_trained and (protocol.split != "grouped" or protocol.cv is not None or refits):
         raise ValueError(
             "these features come from networks trained on the labels, one for each of their own "
             "folds. Any other split would test rows that a network has seen: drop --split, "
@@ -238,62 +210,18 @@ def _check_request(
         )
 
 
-def _model_predictions(
-    runner: Runner, rows: Rows, plan: Plan, folds: list[FoldResult]
-) -> list[pd.DataFrame]:
-    """The folds' predictions, the calibrated headline, and the paper's 30% where there is one."""
-    classes = np.unique(rows.y)
-    frame = prediction_frame(classes, plan.splits, folds)
-    frames = [frame]
-    if folds[0].predictions[runner.headline].probabilities is None:
-        calibrated = cross_calibrated(frame[frame["model"] == runner.headline], rows.y)
-        frames += [] if calibrated is None else [calibrated]
-    if plan.holdout:
-        runner = replace(runner, models=runner.models.headline_only())
-        held_out = prediction_frame(classes, plan.holdout, runner.run(rows, plan.holdout))
-        frames.append(held_out.assign(model="holdout/" + held_out["model"]))
-    return frames
-
-
-def _labelled(frame: pd.DataFrame, cases: Cases) -> pd.DataFrame:
-    """Add what is known of each row, and put the controls last."""
-    assert cases.groups is not None
-    order = {name: i + 1 for i, name in enumerate(CONTROLS)}
-    frame = frame.sort_values("model", key=lambda m: m.map(order).fillna(0), kind="stable")
-    known = {
-        "path": cases.paths,
-        "slice": cases.slice_numbers,
-        "group": cases.groups,
-        "label": cases.y,
-    }
-    frame = frame.assign(**{name: column[frame.index] for name, column in known.items()})
+def _with_row_facts(frame: pd.DataFrame, cases: Cases) -> pd.DataFrame:
+    """Add each row's path, slice, group and label, and nothing else. The controls go last."""
+    order = {name: at for at, name in enumerate(CONTROLS, 1)}
+    places = frame["model"].map(order).fillna(0), frame["role"] == "holdout"
+    frame = frame.iloc[np.lexsort(places[::-1])]
+    facts = cases.rows[["path", "slice", "group", "label"]].iloc[frame.index]
+    frame = frame.assign(**{name: column.to_numpy() for name, column in facts.items()})
     first = ["path", "slice", "group", "repeat", "fold", "label", "model", "predicted"]
     return frame[first + [name for name in frame if name not in first]].rename_axis("row")
 
 
-def _fallbacks(segmenter: LungSegmenter | None, cases: Cases) -> int | None:
+def _count_without_lungs(segmenter: LungSegmenter | None, cases: Cases) -> int | None:
     if segmenter is None or segmenter.roi == "none":
         return None
     return int((~segmenter.found(cases.images)).sum())
-
-
-def _add_words(evaluation: Evaluation, cases: Cases, plan: Plan) -> None:
-    summary = evaluation.summary
-    warnings, notes = score_findings(summary)
-    if summary["no_lungs_found"]:
-        notes.append(
-            f"No lungs were found in {summary['no_lungs_found']} slices, which were kept whole."
-        )
-    if cases.splits is not None and summary["split"] != "given" and "test" in cases.splits:
-        notes.append("The data come with a test split; --split given scores it as a hold-out.")
-    lines = evaluation.predictions[evaluation.predictions["model"] == summary["headline"]]
-    groups = lines.groupby("label")["group"].nunique()
-    if groups.min() < 5:
-        warnings.append(
-            f"The class '{groups.idxmin()}' is tested on only {groups.min()} "
-            f"group{'s' * int(groups.min() > 1)}, too few for the intervals to be trusted."
-        )
-    audited = evaluation.audit.warnings if evaluation.audit else []
-    summary["sentences"] = headline_sentences(summary, plan)
-    summary["warnings"] = design_warnings(summary, plan) + warnings + audited
-    summary["notes"] = notes

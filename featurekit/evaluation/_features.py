@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.format import open_memmap
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
 
 from featurekit import __version__
 from featurekit._core.cache import Memory
+from featurekit._core.estimators import is_stateless, learns_from_labels, walk
+from featurekit._core.fitting import fit_grouped
 from featurekit._core.images import Images
 from featurekit.datasets import Dataset, FeatureBlock, FeatureTable
 from featurekit.evaluation._cases import as_cases, with_groups
-from featurekit.evaluation._inner import fit_grouped
 from featurekit.evaluation._plan import Protocol, make_plan
-from featurekit.evaluation._provenance import plain, weight_digests
+from featurekit.evaluation._provenance import json_ready, weight_digests
 
 _CHUNK = 1024
 
@@ -32,60 +35,84 @@ def extract_features(
 ) -> FeatureTable:
     """Run each extractor over ``data``, for ``write_features``.
 
-    An extractor that learns from labels is trained once for each grouped fold, without that fold's
-    rows, and gives one matrix a fold. Groups are settled now, while the pixels are at hand. With a
-    ``scratch`` folder, the matrices are memory-mapped files in it.
+    Unless its tags say that it learns nothing, an extractor is fitted anew for each grouped fold,
+    without that fold's rows, and gives one matrix a fold. Wrap a fitted one in ``FrozenEstimator``
+    to use it as it is: if it learnt from labels, its block is marked as a saved model's. Groups are
+    settled now, while the pixels are at hand. With a ``scratch`` folder, the matrices are
+    memory-mapped files in it.
     """
-    learners = [name for name, e in extractors.items() if getattr(e, "learns", False)]
-    if learners and data.labels is None:
-        raise ValueError(
-            f"{learners[0]} learns from labels, and these slices have none. Choose a frozen "
-            "backbone such as vgg16, or pass a trained model with --model."
-        )
     labels = np.zeros(len(data)) if data.labels is None else data.labels
     cases = with_groups(as_cases(data, labels), memory)
-    plan = make_plan(cases, Protocol(n_folds=n_folds, seed=seed)) if learners else None
-    images = data.images if preprocessing is None else preprocessing.transform(data.images)
-
     blocks: list[FeatureBlock] = []
-    for name, extractor in extractors.items():
-        per_fold = plan is not None and name in learners
-        fitted = [extractor]
-        if plan is not None and per_fold:
-            fitted = [
-                fit_grouped(extractor, images[s.train], labels[s.train], plan.units[s.train])
-                for s in plan.splits
-            ]
-        columns = list(fitted[0].get_feature_names_out())
-        shape = (len(fitted), len(images), len(columns))
-        values = (
-            np.empty(shape, np.float32)
-            if scratch is None
-            else open_memmap(Path(scratch) / f"{len(blocks)}.npy", "w+", np.float32, shape)
-        )
-        for matrix, transformer in zip(values, fitted, strict=True):
-            _fill(matrix, transformer, images)
-        blocks.append(FeatureBlock(name, columns, values if per_fold else values[0]))
-
     folds = data.folds
-    if plan is not None and folds is None:
-        folds = np.empty(len(data), object)
-        for split in plan.splits:
-            folds[split.test] = str(split.fold).zfill(len(str(n_folds - 1)))
+    for name, extractor in extractors.items():
+        images = data.images
+        if preprocessing is not None and is_stateless(preprocessing):
+            images = preprocessing.transform(images)
+        elif preprocessing is not None:
+            extractor = make_pipeline(preprocessing, extractor)
+        frozen = [part for part in walk(extractor) if isinstance(part, FrozenEstimator)]
+        if learns_from_labels(frozen) and not name.startswith("saved_model"):
+            name = f"saved_model-{name}"
+
+        fitted, is_supervised = [extractor], learns_from_labels(extractor)
+        if not isinstance(extractor, FrozenEstimator) and not is_stateless(extractor):
+            if data.labels is not None:
+                plan = make_plan(cases, Protocol(n_folds=n_folds, seed=seed))
+                training = (split.train for split in plan.splits)
+                fitted = [
+                    fit_grouped(extractor, images[t], labels[t], plan.units[t]) for t in training
+                ]
+            elif is_supervised:
+                raise ValueError(
+                    f"{name} learns from labels, and these slices have none. Choose a frozen "
+                    "backbone such as vgg16, or pass a trained model with --model."
+                )
+        path = None if scratch is None else Path(scratch) / f"{len(blocks)}.npy"
+        columns, values = _extract(name, fitted, images, path)
+        # A transformer without tags may turn out to have learnt nothing.
+        if len(fitted) == 1 or (not is_supervised and (values == values[0]).all()):
+            values = values[0]
+        elif folds is None:
+            folds = np.empty(len(data), object)
+            for split in plan.splits:
+                folds[split.test] = str(split.fold).zfill(len(str(n_folds - 1)))
+        blocks.append(FeatureBlock(name, columns, values))
+
     settings = {"featurekit": __version__, "preprocessing": preprocessing, "extractors": extractors}
-    settings |= {"weights": weight_digests(list(extractors.values())), "skipped": data.skipped}
+    settings |= {"weights": weight_digests(extractors), "skipped": data.skipped, **data.settings}
     return FeatureTable(
-        blocks=blocks,
-        paths=data.paths,
-        slice_numbers=data.slice_numbers,
+        blocks,
+        rows=cases.rows,
         labels=data.labels,
-        groups=cases.groups,
-        group_source=cases.group_source,
-        digests=cases.digests,
         folds=None if folds is None else folds.astype(str),
-        splits=data.splits,
-        settings=plain(settings),
+        group_source=cases.group_source,
+        settings=json_ready(settings),
     )
+
+
+def _extract(
+    name: str, fitted: list[Any], images: Images, path: Path | None
+) -> tuple[list[str], np.ndarray]:
+    """The columns' names, and one matrix for each of ``fitted``."""
+    try:
+        names = {tuple(transformer.get_feature_names_out()) for transformer in fitted}
+    except AttributeError:
+        names = {
+            tuple(f"{name}_{i}" for i in range(t.transform(images[:1]).shape[1])) for t in fitted
+        }
+    if len(widths := set(map(len, names))) > 1:
+        raise ValueError(f"{name} gives another number of features in each fold: select afterwards")
+    shape = len(fitted), len(images), widths.pop()
+    values = (
+        np.empty(shape, np.float32) if path is None else open_memmap(path, "w+", np.float32, shape)
+    )
+    for matrix, transformer in zip(values, fitted, strict=True):
+        _fill(matrix, transformer, images)
+    # A selector keeps other columns in each fold, so no one fold's names would be true.
+    return list(names.pop()) if len(names) == 1 else [
+        f"{name}_{i}" for i in range(shape[2])
+    ], values
 
 
 def _fill(matrix: np.ndarray, transformer: Any, images: Images) -> None:

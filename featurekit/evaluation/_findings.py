@@ -1,9 +1,16 @@
 """What the figures mean, in the plain sentences that head the report and the terminal's output."""
 
-from typing import Any
+from __future__ import annotations
 
-from featurekit.evaluation._plan import Plan
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
+from featurekit._core.text import counted
+
+if TYPE_CHECKING:
+    from featurekit.evaluation._result import Evaluation
+
+_LARGE_GAIN = 0.1
 _GROUPS = {
     "inferred": "groups inferred from the pixels, as no patient ids cover them",
     "manifest": "groups given by the manifest",
@@ -16,121 +23,138 @@ _GROUPS = {
 }
 
 
-def with_interval(result: dict[str, Any], metric: str = "balanced_accuracy") -> str:
-    """A figure as ``71.2% (95% interval 64.0% to 78.1%)``."""
-    low, high = result["intervals"][metric]
-    return f"{result[metric]:.1%} (95% interval {low:.1%} to {high:.1%})"
-
-
-def _chance(result: dict[str, Any]) -> float:
-    tested = [c for c in result["per_class"].values() if c["sensitivity"] == c["sensitivity"]]
-    return 1 / max(2, len(tested))
-
-
-def _beats_chance(result: dict[str, Any]) -> bool:
-    return result["intervals"]["balanced_accuracy"][0] > _chance(result)
-
-
-def headline_sentences(summary: dict[str, Any], plan: Plan) -> list[str]:
+def sentences(result: Evaluation) -> list[str]:
     """The headline with its interval, and what it was tested on."""
-    headline = next(r for r in summary["results"] if r["model"] == summary["headline"])
-    groups = _GROUPS.get(summary["group_source"], "given groups")
-    sentences = [
-        f"{headline['model']} reaches a balanced accuracy of {with_interval(headline)}, where "
-        f"chance is {_chance(headline):.1%}. Its accuracy is {headline['accuracy']:.1%}.",
-        f"It was tested by {plan.description}, on {summary['n_tested']:,} of "
-        f"{summary['n_images']:,} slices from {summary['n_groups']:,} {groups}.",
+    headline, cases, protocol = result.headline, result.cases, result.protocol
+    n_tested, groups = len(result.plan.tested), _GROUPS.get(str(cases.group_source), "given groups")
+    some = "" if n_tested == len(cases) else f"{n_tested:,} of "
+    text = [
+        f"{headline['model']} reaches a balanced accuracy of {_with_interval(headline)}, where "
+        f"chance is {headline['chance']:.1%}. Its accuracy is {headline['accuracy']:.1%}.",
+        f"It was tested by {result.plan.description}, on {some}{len(cases):,} slices from "
+        f"{cases.rows['group'].nunique():,} {groups}.",
     ]
-    if summary["n_tested"] == summary["n_images"]:
-        sentences[1] = sentences[1].replace(f"{summary['n_tested']:,} of ", "", 1)
-    if positive := summary["settings"]["positive"]:
-        sentences.append(
-            f"At a specificity of {summary['settings']['specificity']:.0%}, its ROC curve for "
-            f"{positive} gives a sensitivity of "
-            f"{with_interval(headline, 'sensitivity_at_specificity')}."
+    if protocol.positive:
+        text.append(
+            f"At a specificity of {protocol.specificity:.0%}, its ROC curve for "
+            f"{protocol.positive} gives a sensitivity of "
+            f"{_with_interval(headline, 'sensitivity_at_specificity')}."
         )
-    if test := summary.get("permutation_test"):
-        sentences.append(
-            f"Against {len(test['null'])} shuffles of the labels between groups, "
-            f"p = {test['p_value']:.3g}."
-        )
-    return sentences
+    if test := result.permutation_test:
+        shuffles, p_value = len(test["null"]), test["p_value"]
+        text.append(f"Against {shuffles} shuffles of the labels between groups, p = {p_value:.3g}.")
+    return text
 
 
-def design_warnings(summary: dict[str, Any], plan: Plan) -> list[str]:
-    """What the data or the split should make a reader doubt, whatever the scores."""
-    warnings = []
-    if summary["group_source"] == "phantom":
-        warnings.append(
+def warnings(result: Evaluation) -> list[str]:
+    """What should make a reader doubt the headline."""
+    audited = result.audit.warnings if result.audit else []
+    return [
+        *_design_warnings(result),
+        *_score_warnings(result),
+        *audited,
+        *result.experiment.departures,
+    ]
+
+
+def notes(result: Evaluation) -> list[str]:
+    """What is worth knowing, but casts no doubt."""
+    gain, comparison = _random_split_gain(result)
+    text = [comparison] if comparison and gain <= _LARGE_GAIN else []
+    if _fails_to_beat(result, "control/random_features"):
+        text.append("Selection is not clearly better than keeping as many features at random.")
+    if result.no_lungs_found:
+        text.append(
+            f"No lungs were found in {result.no_lungs_found} slices, which were kept whole."
+        )
+    splits = result.cases.splits
+    if splits is not None and result.protocol.split != "given" and "test" in splits:
+        text.append("The data come with a test split; --split given scores it as a hold-out.")
+    return text
+
+
+def _design_warnings(result: Evaluation) -> Iterator[str]:
+    if result.cases.group_source == "phantom":
+        yield (
             "These slices are synthetic phantoms. The figures show that the software works, and "
             "say nothing about real scans."
         )
-    if summary["split"] == "slice":
-        warnings.append(
+    if result.protocol.split == "slice":
+        yield (
             "This split is optimistic: slices of one patient lie on both sides, so the figures "
             "reward remembering patients."
         )
-    if summary["split"] == "augment-first":
-        warnings.append(
+    if result.protocol.split == "augment-first":
+        yield (
             "This split is leaky by design: copies of one slice lie on both sides, and networks "
             "are trained on rows that the folds then test. It says nothing about new patients."
         )
-    if summary["group_source"] == "rows":
-        warnings.append(
+    if result.cases.group_source == "rows":
+        yield (
             "No groups were given, so each row counts as its own patient. If patients have "
             "several rows, the figures are optimistic: name the column with --group."
         )
-    if plan.purged:
-        warnings.append(
-            f"The given split overlaps: {plan.purged} training slices share a group or a picture "
-            "with the test slices. They were left out of training."
+    if result.plan.purged:
+        yield (
+            f"The given split overlaps: {result.plan.purged} training slices share a group or a "
+            "picture with the test slices. They were left out of training."
         )
-    if summary["skipped"]:
-        warnings.append(f"{len(summary['skipped'])} unreadable files were left out.")
-    return warnings
+    if result.cases.skipped:
+        yield f"{len(result.cases.skipped)} unreadable files were left out."
 
 
-def score_findings(summary: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """Warnings and notes that follow from the scores of the headline and its controls."""
-    results = {result["model"]: result for result in summary["results"]}
-    leads = {
-        lead["control"]: lead["intervals"]["balanced_accuracy"][0] > 0
-        for lead in summary["differences"]
-    }
-    headline = results[summary["headline"]]
-    warnings: list[str] = []
-    notes: list[str] = []
-    if (blanked := results.get("control/lungs_blanked")) and _beats_chance(blanked):
-        warnings.append(
+def _score_warnings(result: Evaluation) -> Iterator[str]:
+    headline, controls = result.headline, {model["model"]: model for model in result.models}
+    if (blanked := controls.get("control/lungs_blanked")) and _beats_chance(blanked):
+        yield (
             "In this dataset the class can be predicted from outside the lungs: with lungs and "
-            f"mediastinum blanked, balanced accuracy is {with_interval(blanked)}. A model may "
+            f"mediastinum blanked, balanced accuracy is {_with_interval(blanked)}. A model may "
             "be reading the scanner or the patient's build, not the disease."
         )
     if not _beats_chance(headline):
-        warnings.append("The headline is not clearly better than chance.")
-    elif not leads.get("control/thumbnail", True):
-        warnings.append(
+        yield "The headline is not clearly better than chance."
+    elif _fails_to_beat(result, "control/thumbnail"):
+        yield (
             "The headline is not clearly better than a 16×16 thumbnail, which reaches "
-            f"{results['control/thumbnail']['balanced_accuracy']:.1%}."
+            f"{controls['control/thumbnail']['balanced_accuracy']:.1%}."
         )
     for name, figures in headline["per_class"].items():
-        if figures["sensitivity"] < _chance(headline):
-            warnings.append(
-                f"Only {figures['sensitivity']:.1%} of the class '{name}' is recognised."
-            )
+        if figures["sensitivity"] < headline["chance"]:
+            yield f"Only {figures['sensitivity']:.1%} of the class '{name}' is recognised."
+    gain, comparison = _random_split_gain(result)
+    if gain > _LARGE_GAIN:
+        yield comparison
+    groups = result.lines().groupby("label")["group"].nunique()
+    if groups.min() < 5:
+        yield (
+            f"The class '{groups.idxmin()}' is tested on only {counted(groups.min(), 'group')}, "
+            "too few for the intervals to be trusted."
+        )
 
-    if "control/slice_split" in results and summary["split"] in ("grouped", "given"):
-        accuracy = {name.removeprefix("control/"): r["accuracy"] for name, r in results.items()}
-        gain = max(
-            accuracy["slice_split"] - accuracy["frozen"],
-            accuracy["thumbnail_slice_split"] - accuracy["thumbnail"],
-        )
-        (warnings if gain > 0.1 else notes).append(
-            f"Split at random by slice, a 16×16 thumbnail would reach an accuracy of "
-            f"{accuracy['thumbnail_slice_split']:.1%} (here {accuracy['thumbnail']:.1%}) and the "
-            f"frozen backbone {accuracy['slice_split']:.1%} (here {accuracy['frozen']:.1%}). "
-            "Figures from such a split cannot be compared with these."
-        )
-    if not leads.get("control/random_features", True):
-        notes.append("Selection is not clearly better than keeping as many features at random.")
-    return warnings, notes
+
+def _random_split_gain(result: Evaluation) -> tuple[float, str]:
+    """The accuracy that a random split adds to a control, and a sentence about it."""
+    accuracy = result.results["accuracy"]
+    if "control/slice_split" not in accuracy or result.protocol.split not in ("grouped", "given"):
+        return 0, ""
+    frozen, leaky_frozen = accuracy[["control/frozen", "control/slice_split"]]
+    small, leaky_small = accuracy[["control/thumbnail", "control/thumbnail_slice_split"]]
+    return max(leaky_frozen - frozen, leaky_small - small), (
+        f"Split at random by slice, a 16×16 thumbnail would reach an accuracy of {leaky_small:.1%} "
+        f"(here {small:.1%}) and the frozen backbone {leaky_frozen:.1%} (here {frozen:.1%}). "
+        "Figures from such a split cannot be compared with these."
+    )
+
+
+def _with_interval(figures: Any, metric: str = "balanced_accuracy") -> str:
+    low, high = figures["intervals"][metric]
+    return f"{figures[metric]:.1%} (95% interval {low:.1%} to {high:.1%})"
+
+
+def _beats_chance(figures: Any) -> bool:
+    return figures["intervals"]["balanced_accuracy"][0] > figures["chance"]
+
+
+def _fails_to_beat(result: Evaluation, control: str) -> bool:
+    leads = (lead for lead in result.differences if lead["control"] == control)
+    return any(not lead["intervals"]["balanced_accuracy"][0] > 0 for lead in leads)

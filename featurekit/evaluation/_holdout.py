@@ -10,6 +10,7 @@ from scipy import sparse
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
+from featurekit._core.rows import make_rows
 from featurekit.datasets import infer_groups
 from featurekit.evaluation._cases import Cases
 
@@ -19,10 +20,10 @@ _NAMED_BY_USER = {"given", "manifest", "folders", "table"}
 
 def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
     """Stack two sets of cases, marked ``train`` and ``test``, with groups that span both."""
-    if unseen := set(test.y.tolist()) - set(train.y.tolist()):
+    if unseen := set(test.labels.tolist()) - set(train.labels.tolist()):
         raise ValueError(
             f"the test set has classes {sorted(unseen)} that the training set lacks; it has "
-            f"{np.unique(train.y).tolist()}. Rename them with --map-class OLD=NEW."
+            f"{np.unique(train.labels).tolist()}. Rename them with --map-class OLD=NEW."
         )
     if (train.images is None) != (test.images is None):
         raise ValueError("the training and test sets must both be images or both be tables")
@@ -31,30 +32,27 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         images = Images(train.images.slices + test.images.slices)
     lazy = isinstance(train.X, Images) or isinstance(test.X, Images)
     groups, source = _groups(train, test, images, memory)
-    columns: dict[str, Any] = {
-        name: np.concatenate([getattr(train, name), getattr(test, name)])
-        for name in ("y", "paths", "slice_numbers", "digests")
-    }
+    rows = pd.concat([train.rows.assign(split="train"), test.rows.assign(split="test")])
     return replace(
         train,
         X=images if lazy else _stacked(train, test),
+        rows=make_rows(len(rows), rows, groups=groups, folds=None, links=None),
         images=images,
-        groups=groups,
         group_source=source,
-        folds=None,
-        splits=np.repeat(["train", "test"], [len(train.y), len(test.y)]),
-        links=None,
-        label_trained=train.label_trained or test.label_trained,
-        from_saved_model=train.from_saved_model or test.from_saved_model,
-        **columns,
+        skipped=train.skipped | test.skipped,
     )
+
+
+def _columns(cases: Cases) -> list[Any]:
+    if isinstance(cases.X, pd.DataFrame):
+        return list(cases.X)
+    return [column for block in cases.blocks for column in block.columns]
 
 
 def _stacked(train: Cases, test: Cases) -> Any:
     """Both matrices, with named columns matched by name."""
-    X = test.X
-    if train.columns != test.columns:
-        ours, theirs = train.columns or [], test.columns or []
+    X, ours, theirs = test.X, _columns(train), _columns(test)
+    if ours != theirs:
         if odd := set(ours) ^ set(theirs) or {name for name in ours if ours.count(name) > 1}:
             raise ValueError(
                 "the training and test sets must have the same columns, each once; these are "
@@ -75,7 +73,7 @@ def _groups(
         [
             np.char.add(
                 "" if shared_ids else f"{side}-",
-                (np.arange(len(part.y)) if part.groups is None else part.groups).astype(str),
+                (np.arange(len(part)) if part.groups is None else part.groups).astype(str),
             )
             for side, part in {"train": train, "test": test}.items()
         ]

@@ -1,73 +1,152 @@
 """The outcome of an evaluation, and its files."""
 
-from __future__ import annotations
-
 import json
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from featurekit._core.files import atomic_path
 from featurekit.datasets import Dataset
+from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
+from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._models import FoldResult
-from featurekit.evaluation._provenance import plain
+from featurekit.evaluation._plan import Plan, Protocol
+from featurekit.evaluation._provenance import json_ready
+from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.metrics import METRICS
+from featurekit.preprocessing import LungSegmenter
 from featurekit.tables import write_csv
 
 FORMAT = 1
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True)
+class Experiment:
+    """How a run relates to a paper.
+
+    ``published`` maps a model to the paper's accuracy, and ``not_measured`` to the reason why it
+    is absent. ``departures`` say how the run differs from the paper's, and join the warnings.
+    """
+
+    recipe: str = "custom"
+    published: Mapping[str, float] = field(default_factory=dict)
+    not_measured: Mapping[str, str] = field(default_factory=dict)
+    departures: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """What :func:`evaluate` found. Printing it gives the headline and any warnings.
 
     Attributes
     ----------
-    summary : dict
-        The contents of results.json.
+    models, differences : list of dict
+        Each model's ``role`` and figures, and the headline's paired lead over each control.
     predictions : DataFrame
         The contents of predictions.csv, indexed by the row of the data.
     folds : list of FoldResult
         Each fold's training curves and selections. The first holds its fitted headline model.
-    data : Dataset or None
-        The slices, with the groups that were used. None for a table.
-    segmenter : LungSegmenter or None
-    audit : Audit or None
+    cases, plan, protocol, experiment
+        The rows with the groups that were used, their splits, and what was asked for.
+    settings, provenance : dict
+        Every estimator's parameters; and the versions, the device and the weights' digests.
     """
 
-    summary: dict[str, Any]
+    models: list[ModelResult]
+    differences: list[dict[str, Any]]
     predictions: pd.DataFrame
     folds: list[FoldResult]
-    data: Dataset | None = None
-    segmenter: Any = None
-    audit: Audit | None = None
+    cases: Cases
+    plan: Plan
+    protocol: Protocol
+    experiment: Experiment
+    settings: dict[str, Any]
+    provenance: dict[str, Any]
+    segmenter: LungSegmenter | None
+    no_lungs_found: int | None
+    audit: Audit | None
+    permutation_test: dict[str, Any] | None
+
+    @cached_property
+    def data(self) -> Dataset | None:
+        """The slices, with the groups that were used. None for a table."""
+        return None if self.cases.images is None else self.cases.dataset()
+
+    @property
+    def classes(self) -> list[str]:
+        return [str(name) for name in np.unique(self.cases.labels)]
 
     @property
     def results(self) -> pd.DataFrame:
         """The main figures, one row for each model and control."""
-        return pd.DataFrame(self.summary["results"]).set_index("model")[list(METRICS)]
+        return pd.DataFrame(self.models).set_index("model")[list(METRICS)]
 
     @property
-    def headline(self) -> dict[str, Any]:
+    def headline(self) -> ModelResult:
         """All the figures of the model that was fixed in advance."""
-        return self.result(self.summary["headline"])
+        return next(result for result in self.models if result["role"] == "headline")
+
+    @property
+    def grid(self) -> dict[str, dict[str, ModelResult]]:
+        """A sweep's results by selector and kernel. Empty for other models."""
+        names = self.settings.get("sweep", {}).get("grid", {})
+        return {s: {k: self.result(name) for k, name in row.items()} for s, row in names.items()}
 
     @property
     def warnings(self) -> list[str]:
         """The reasons to doubt the headline."""
-        return self.summary["warnings"]
+        return _findings.warnings(self)
 
-    def result(self, model: str) -> dict[str, Any]:
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The contents of results.json, made anew on each use."""
+        summary = {
+            "format": FORMAT,
+            "recipe": self.experiment.recipe,
+            "split": self.protocol.split,
+            "group_source": self.cases.group_source,
+            "n_images": len(self.cases),
+            "n_groups": self.cases.rows["group"].nunique(),
+            "n_tested": len(self.plan.tested),
+            "classes": self.classes,
+            "headline": self.headline["model"],
+            "results": self.models,
+            "differences": self.differences,
+            "no_lungs_found": self.no_lungs_found,
+            "skipped": self.cases.skipped,
+            "audit": self.audit and self.audit.to_dict(),
+            "settings": self.settings,
+            **self.provenance,
+            "sentences": _findings.sentences(self),
+            "warnings": self.warnings,
+            "notes": _findings.notes(self),
+            "published": dict(self.experiment.published),
+            "not_measured": dict(self.experiment.not_measured),
+        }
+        if self.protocol.nested:
+            summary["nested_choices"] = [fold.choice for fold in self.folds]
+        if self.permutation_test:
+            summary["permutation_test"] = self.permutation_test
+        return json_ready(summary)
+
+    def result(self, model: str) -> ModelResult:
         """All the figures of one model, with intervals, per class and per group."""
-        return {result["model"]: result for result in self.summary["results"]}[model]
+        return {result["model"]: result for result in self.models}[model]
+
+    def lines(self, model: str | None = None) -> pd.DataFrame:
+        """One model's rows of ``predictions``: by default the headline's."""
+        return self.predictions[self.predictions["model"] == (model or self.headline["model"])]
 
     def __repr__(self) -> str:
-        return "\n".join([*self.summary["sentences"], *(f"Warning: {w}" for w in self.warnings)])
+        return "\n".join([*_findings.sentences(self), *(f"Warning: {w}" for w in self.warnings)])
 
     def to_html(self, path: str | os.PathLike[str] | None = None, *, images: bool = True) -> str:
         """Return the report as one offline page, and write it to ``path`` if that is given.
@@ -93,7 +172,7 @@ class Evaluation:
                 stack.enter_context(atomic_path(Path(out) / name))
                 for name in ("results.json", "predictions.csv", "report.html")
             )
-            text = json.dumps(plain(self.summary), indent=2, ensure_ascii=False)
+            text = json.dumps(self.summary, indent=2, ensure_ascii=False)
             results.write_text(text + "\n", encoding="utf-8")
             write_csv(self.predictions, predictions)
             report.write_text(page, encoding="utf-8")

@@ -1,42 +1,48 @@
 """The entropy paper's table: each selector with each kernel, on features extracted once a fold."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
+from featurekit._core.checks import check_choice
+from featurekit._core.estimators import is_stateless, learns_from_labels
+from featurekit._core.fitting import Scored, fit_grouped
 from featurekit.classifiers import KERNELS, KernelSVM, predict_kernels
-from featurekit.datasets import FeatureTable
-from featurekit.evaluation._inner import fit_grouped
-from featurekit.evaluation._models import FoldResult, Models, Rows, Scored, Unlabelled
+from featurekit.datasets import FeatureBlock, FeatureTable
+from featurekit.evaluation._cases import Cases
+from featurekit.evaluation._models import FoldResult, Models
 from featurekit.selection import make_master_vector
 
-
-@dataclass(frozen=True)
-class _Block:
-    """One backbone's features: ``values`` if they are known ahead, else made in each fold."""
-
-    name: str
-    extractor: Any = None
-    values: np.ndarray | None = None
+Pair = tuple[np.ndarray, np.ndarray]  # The features of the training rows, and of the test rows.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class EntropySweep(Models):
     """Every selector with every kernel, as models for :func:`evaluate`.
 
-    Each backbone's features are selected on their own and then joined. The headline is the first
-    selector with the kernel ``headline_kernel``. Beside the ``selector/kernel`` models come
-    ``alone/<backbone>``, and the controls that keep random columns or all of them.
-    Build one with :meth:`of_extractors` or :meth:`of_table`.
+    Each model gives what its :meth:`pipeline` would, but all share each fold's features, and a
+    selector's kernels share one Gram matrix. Beside the ``selector/kernel`` models come
+    ``alone/<block>``, and the controls that keep random columns or all of them.
+
+    Parameters
+    ----------
+    blocks : dict of transformers
+        Each turns ``X`` into a matrix, which is selected from on its own. With none, the blocks
+        are those of the feature table that is evaluated.
+    selectors : dict of transformers
+        The first is the headline's. A value may itself be a dict, with a selector for each block.
+    segmenter, enhancer : transformer or None
+        Steps that learn nothing: one before any augmentation, and one after.
+    headline_kernel, kernels
+        The headline has the first of ``kernels`` if they lack the quadratic one.
     """
 
-    blocks: tuple[_Block, ...]
+    blocks: Mapping[str, Any]
     selectors: Mapping[str, Any]
     segmenter: Any = None
     enhancer: Any = None
@@ -45,145 +51,172 @@ class EntropySweep(Models):
     alone: bool = True
     controls: bool = True
     seed: int = 0
+    #: Whether ``blocks`` only pick columns of ``X``, and give way to a feature table's own.
+    _stored: bool = False
+    #: For the blocks that no fold refits: the fitted transformer, and its features of every row.
+    _shared: Mapping[str, tuple[Any, np.ndarray]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("headline_kernel", self.headline_kernel, {*self.kernels, "quadratic"})
+        if learns_from_labels(self._preprocessing()):
+            raise ValueError("a step that learns from labels must be in a block, to be refitted")
 
     @classmethod
     def of_extractors(
         cls, extractors: Sequence[Any], selectors: Mapping[str, Any], **settings: Any
-    ) -> EntropySweep:
-        """Sweep over images. ``segmenter`` runs before any augmentation and ``enhancer`` after."""
+    ) -> Self:
+        """Sweep over images, with a block for each extractor, under its own name."""
         names = [getattr(e, "name", type(e).__name__.lower()) for e in extractors]
         if len(set(names)) < len(names):
             raise ValueError(f"a backbone is named twice in {names}")
-        return cls(tuple(map(_Block, names, extractors)), selectors, **settings)
+        return cls(dict(zip(names, extractors, strict=True)), selectors, **settings)
 
     @classmethod
-    def of_table(
-        cls, table: FeatureTable, selectors: Mapping[str, Any], **settings: Any
-    ) -> EntropySweep:
-        """Sweep over the blocks of a feature file."""
-        blocks = tuple(_Block(block.name, values=block.values) for block in table.blocks)
-        return cls(blocks, selectors, **settings)
-
-    @property
-    def label_trained(self) -> bool:  # type: ignore[override]
-        return any(block.values is not None and block.values.ndim == 3 for block in self.blocks)
+    def of_table(cls, table: FeatureTable, selectors: Mapping[str, Any], **settings: Any) -> Self:
+        """Sweep over stored features. ``table`` says only which columns of a matrix form blocks."""
+        return cls(_column_blocks(table.blocks), selectors, _stored=True, **settings)
 
     @property
     def names(self) -> list[str]:
-        kernels = sorted(self.kernels, key=lambda kernel: kernel != self.headline_kernel)
+        kernels = sorted(self.kernels, key=lambda kernel: kernel != self._svm().kernel)
         return [f"{selector}/{kernel}" for selector in self.selectors for kernel in kernels]
 
-    def estimators(self) -> list[Any]:
-        extractors = [block.extractor for block in self.blocks]
-        parts = [self.segmenter, self.enhancer, *extractors, *self.selectors.values(), self._svm()]
-        return [part for part in parts if part is not None]
+    def __repr__(self) -> str:
+        return f"<EntropySweep: {self.names[0]} of {len(self.names)} models on {list(self.blocks)}>"
 
     def pipeline(self) -> Pipeline:
         """The headline as an ordinary, unfitted pipeline."""
-        extractors = [block.extractor for block in self.blocks]
-        union = make_master_vector(extractors, next(iter(self.selectors.values())))
-        return clone(self._around(union, self._svm()))
+        union = make_master_vector(self.blocks, next(iter(self.selectors.values())))
+        return clone(make_pipeline(*self._preprocessing(), union, self._svm()))
 
-    def headline_only(self) -> EntropySweep:
-        first = dict([next(iter(self.selectors.items()))])
-        kernels = (self.headline_kernel,)
+    def settings(self) -> dict[str, Any]:
+        parts = {
+            "preprocessing": self._preprocessing(),
+            "blocks": {} if self._stored else self.blocks,
+        }
+        parts |= {"selectors": self.selectors, "classifier": self._svm()}
+        grid = {s: {kernel: f"{s}/{kernel}" for kernel in self.kernels} for s in self.selectors}
+        return {"sweep": parts | {"grid": grid}}
+
+    def headline_only(self) -> Self:
+        first, kernels = dict(list(self.selectors.items())[:1]), (self._svm().kernel,)
         return replace(self, selectors=first, kernels=kernels, alone=False, controls=False)
 
-    def without_controls(self) -> EntropySweep:
+    def without_controls(self) -> Self:
         return replace(self, controls=False)
+
+    def for_data(self, cases: Cases) -> Self:
+        if self.blocks and not self._stored:
+            return self
+        if cases.blocks:
+            return replace(self, blocks=_column_blocks(cases.blocks), _stored=True)
+        width = max((block.transformers[0][2].stop for block in self.blocks.values()), default=0)
+        if cases.X.shape[1:] != (width,):
+            raise ValueError(f"this sweep takes a feature table, or a matrix of {width} columns")
+        return self
 
     def inputs(self, X: Any) -> Any:
         return X if self.segmenter is None else self.segmenter.transform(X)
 
-    def enhanced(self, X: Any) -> Any:
-        """What the extractors see of :meth:`inputs`."""
-        return X if self.enhancer is None else self.enhancer.transform(X)
-
-    def prepared(self, X: Any, fit_once: Rows | None = None) -> EntropySweep:
+    def prepared(self, X: Any, fit_once: Cases | None = None) -> Self:
         """Extract the frozen features. With ``fit_once``, train the networks on those rows too."""
-        blocks = []
-        for block in self.blocks:
-            if block.values is not None and block.values.shape[-2] != X.shape[0]:
-                raise ValueError(
-                    f"the block {block.name!r} has {block.values.shape[-2]} rows, and the data "
-                    f"{X.shape[0]}. For a hold-out, mark its rows in the table's split column."
+        shared, X = {}, self._enhanced(X)
+        for name, block in self.blocks.items():
+            if is_stateless(block) or fit_once is not None:
+                fitted = (
+                    clone(block).fit(X, None) if fit_once is None else self._fit(block, fit_once)
                 )
-            extractor = block.extractor
-            learns = getattr(extractor, "learns", True)
-            if block.values is None and learns and fit_once is not None:
-                extractor = self._fit(extractor, fit_once)
-            if block.values is None and (not learns or fit_once is not None):
-                block = _Block(block.name, extractor, extractor.transform(self.enhanced(X)))
-            blocks.append(block)
-        return replace(self, blocks=tuple(blocks))
+                shared[name] = fitted, np.asarray(fitted.transform(X))
+        return replace(self, _shared=shared)
 
-    def fit_predict(self, train: Rows, test: Unlabelled, *, keep: bool = False) -> FoldResult:
-        result = FoldResult()
+    def fit_predict(self, train: Cases, test: Cases, fold: int, keep: bool) -> FoldResult:
+        result, y, groups = FoldResult(), train.labels, train.groups
         extractors, features = {}, {}
         for block in self.blocks:
-            extractors[block.name], features[block.name] = self._features(block, train, test)
-            if history := getattr(extractors[block.name], "history_", None):
-                result.history[block.name] = history
+            extractors[block], features[block] = self._features(block, train, test)
+            result.record_training(block, extractors[block])
 
-        def joined(columns: Mapping[str, Any]) -> list[np.ndarray]:
-            return [
-                np.hstack([features[b][side][:, c] for b, c in columns.items()]) for side in (0, 1)
-            ]
-
-        def classify(columns: Mapping[str, Any], kernels: Sequence[str]) -> dict[str, Scored]:
-            X_train, X_test = joined(columns)
-            found = predict_kernels(
-                X_train, train.y, X_test, kernels=kernels, class_weight="balanced"
-            )
-            return {kernel: Scored(*found[kernel]) for kernel in kernels}
-
-        fitted = {
-            name: {
-                b: fit_grouped(selector, f[0], train.y, train.groups) for b, f in features.items()
-            }
-            for name, selector in self.selectors.items()
-        }
-        for name, selectors in fitted.items():
-            result.selection[name] = {b: (s.scores_, s.get_support()) for b, s in selectors.items()}
-            kept = {b: s.get_support() for b, s in selectors.items()}
-            for kernel, scored in classify(kept, self.kernels).items():
+        for name, selector in self.selectors.items():
+            own = selector if isinstance(selector, Mapping) else dict.fromkeys(features, selector)
+            fitted = {b: fit_grouped(own[b], pair[0], y, groups) for b, pair in features.items()}
+            kept = {block: _transformed(fitted[block], *pair) for block, pair in features.items()}
+            for kernel, scored in _classify(kept, y, self.kernels).items():
                 result.predictions[f"{name}/{kernel}"] = scored
+            masks = {b: s.get_support() for b, s in fitted.items() if hasattr(s, "get_support")}
+            if masks:
+                result.selection[name] = {
+                    b: (getattr(fitted[b], "scores_", None), m) for b, m in masks.items()
+                }
+            if name == next(iter(self.selectors)):
+                selectors, selected = fitted, kept
 
-        selectors = next(iter(fitted.values()))
-        kept = {b: s.get_support() for b, s in selectors.items()}
-        extras: dict[str, dict[str, Any]] = {}
-        if self.alone and len(kept) > 1:
-            extras |= {f"alone/{b}": {b: columns} for b, columns in kept.items()}
-        if self.controls:
-            rng = np.random.default_rng([self.seed, test.fold])
-            extras["control/random_features"] = {b: rng.permutation(c) for b, c in kept.items()}
-            extras["control/all_features"] = dict.fromkeys(kept, slice(None))
-        for name, columns in extras.items():
-            result.predictions[name] = classify(columns, [self.headline_kernel])[
-                self.headline_kernel
-            ]
-
-        if keep and all(extractor is not None for extractor in extractors.values()):
-            union = FeatureUnion([(b, make_pipeline(extractors[b], selectors[b])) for b in kept])
-            result.model = self._around(union, self._svm().fit(joined(kept)[0], train.y))
+        kernel = self._svm().kernel
+        for name, (role, columns) in self._comparisons(features, selectors, selected, fold).items():
+            result.predictions[name] = _classify(columns, y, [kernel])[kernel]
+            result.roles[name] = role
+        if keep:
+            steps = {b: [("extract", extractors[b]), ("select", selectors[b])] for b in features}
+            union = FeatureUnion([(block, Pipeline(pair)) for block, pair in steps.items()])
+            svm = self._svm().fit(np.hstack([pair[0] for pair in selected.values()]), y)
+            result.model = make_pipeline(*self._preprocessing(), union, svm)
         return result
 
-    def _features(
-        self, block: _Block, train: Rows, test: Unlabelled
-    ) -> tuple[Any, list[np.ndarray]]:
-        """The block's fitted extractor, and its features of the training and the test rows."""
-        if block.values is None:
-            extractor = self._fit(block.extractor, train)
-            return extractor, [extractor.transform(self.enhanced(X)) for X in (train.X, test.X)]
-        values = block.values[test.fold] if block.values.ndim == 3 else block.values
-        return block.extractor, [values[train.index], values[test.index]]
+    def _comparisons(
+        self,
+        features: dict[str, Pair],
+        selectors: dict[str, Any],
+        selected: dict[str, Pair],
+        fold: int,
+    ) -> dict[str, tuple[Any, dict[str, Pair]]]:
+        """The role and the features of each model that the headline is compared with."""
+        models: dict[str, tuple[Any, dict[str, Pair]]] = {}
+        if self.alone and len(selected) > 1:
+            models |= {f"alone/{b}": ("ablation", {b: pair}) for b, pair in selected.items()}
+        if self.controls:
+            rng, at_random = np.random.default_rng([self.seed, fold]), {}
+            for block, (X_train, X_test) in features.items():
+                mask = np.arange(X_train.shape[1]) < selected[block][0].shape[1]
+                mask = rng.permutation(getattr(selectors[block], "support_", mask))
+                at_random[block] = X_train[:, mask], X_test[:, mask]
+            models["control/random_features"] = "control", at_random
+            models["control/all_features"] = "control", features
+        return models
 
-    def _fit(self, extractor: Any, rows: Rows) -> Any:
-        return fit_grouped(extractor, self.enhanced(rows.X), rows.y, rows.groups)
+    def _features(self, block: str, train: Cases, test: Cases) -> tuple[Any, Pair]:
+        if block in self._shared:
+            fitted, values = self._shared[block]
+            return fitted, (values[train.rows.index], values[test.rows.index])
+        fitted = self._fit(self.blocks[block], train)
+        return fitted, _transformed(fitted, self._enhanced(train.X), self._enhanced(test.X))
+
+    def _fit(self, block: Any, train: Cases) -> Any:
+        return fit_grouped(block, self._enhanced(train.X), train.labels, train.groups)
+
+    def _enhanced(self, X: Any) -> Any:
+        return X if self.enhancer is None else self.enhancer.transform(X)
+
+    def _preprocessing(self) -> list[Any]:
+        return [step for step in (self.segmenter, self.enhancer) if step is not None]
 
     def _svm(self) -> KernelSVM:
-        return KernelSVM(self.headline_kernel, class_weight="balanced")
+        kernel = self.headline_kernel if self.headline_kernel in self.kernels else self.kernels[0]
+        return KernelSVM(kernel, class_weight="balanced")
 
-    def _around(self, union: FeatureUnion, svm: KernelSVM) -> Pipeline:
-        steps = [step for step in (self.segmenter, self.enhancer) if step is not None]
-        return make_pipeline(*steps, union, svm)
+
+def _column_blocks(blocks: Sequence[FeatureBlock]) -> dict[str, ColumnTransformer]:
+    """For each block, what picks its columns from all of them side by side."""
+    ends = np.cumsum([0, *(len(block.columns) for block in blocks)]).tolist()
+    return {
+        block.name: ColumnTransformer([("stored", "passthrough", slice(*ends[at : at + 2]))])
+        for at, block in enumerate(blocks)
+    }
+
+
+def _transformed(fitted: Any, X_train: Any, X_test: Any) -> Pair:
+    return np.asarray(fitted.transform(X_train)), np.asarray(fitted.transform(X_test))
+
+
+def _classify(blocks: dict[str, Pair], y: np.ndarray, kernels: Sequence[str]) -> dict[str, Scored]:
+    X_train, X_test = map(np.hstack, zip(*blocks.values(), strict=True))
+    found = predict_kernels(X_train, y, X_test, kernels=kernels, class_weight="balanced")
+    return {kernel: Scored(*found[kernel]) for kernel in kernels}

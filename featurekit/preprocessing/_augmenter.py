@@ -1,8 +1,6 @@
 """Balancing classes with warped copies."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import cv2
@@ -14,6 +12,7 @@ from featurekit._core.images import DerivedSlice, Images, Slice
 from featurekit.datasets import as_images
 
 
+@dataclass(eq=False, repr=False)
 class Augmenter(BaseEstimator):
     """Fill each class up with rotated, flipped, scaled and zoomed copies of its slices.
 
@@ -46,22 +45,13 @@ class Augmenter(BaseEstimator):
     (['a', 'a', 'b', 'b'], [0, 1, 2, 2])
     """
 
-    def __init__(
-        self,
-        n_per_class: int | None = None,
-        *,
-        rotation: float = 20,
-        flips: bool = True,
-        scale: float = 0.1,
-        zoom: float = 0.1,
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_per_class = n_per_class
-        self.rotation = rotation
-        self.flips = flips
-        self.scale = scale
-        self.zoom = zoom
-        self.random_state = random_state
+    n_per_class: int | None = None
+    _: KW_ONLY
+    rotation: float = 20
+    flips: bool = True
+    scale: float = 0.1
+    zoom: float = 0.1
+    random_state: int | None = 0
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Images, np.ndarray]:
         """Return the originals, in order, followed by lazy copies; and the labels of both."""

@@ -1,7 +1,5 @@
 """What the image-to-image transformers share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, Self
 

@@ -1,5 +1,6 @@
 """The DCNN paper's noise removal, which it does not specify."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import cv2
@@ -10,6 +11,7 @@ from featurekit._core.images import Images, Slice
 from featurekit.preprocessing._base import ImageTransformer
 
 
+@dataclass(eq=False, repr=False)
 class Denoiser(ImageTransformer):
     """Replace each pixel with the median of the square that reaches ``radius`` pixels around it.
 
@@ -18,8 +20,7 @@ class Denoiser(ImageTransformer):
     [[9, 9, 9], [9, 9, 9], [9, 9, 9]]
     """
 
-    def __init__(self, radius: int = 1) -> None:
-        self.radius = radius
+    radius: int = 1
 
     def _check(self) -> None:
         check_count("radius", self.radius)

@@ -1,5 +1,6 @@
 """The entropy paper's enhancement."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import cv2
@@ -10,6 +11,7 @@ from featurekit._core.images import Images, Slice
 from featurekit.preprocessing._base import ImageTransformer
 
 
+@dataclass(eq=False, repr=False)
 class Enhancer(ImageTransformer):
     """Take the negative, then threshold each pixel against its neighbourhood.
 
@@ -34,18 +36,11 @@ class Enhancer(ImageTransformer):
     [[255, 255, 0, 255, 255]]
     """
 
-    def __init__(
-        self,
-        negative: bool = True,
-        adaptive_threshold: bool = True,
-        *,
-        block_size: int = 31,
-        offset: float = 5,
-    ) -> None:
-        self.negative = negative
-        self.adaptive_threshold = adaptive_threshold
-        self.block_size = block_size
-        self.offset = offset
+    negative: bool = True
+    adaptive_threshold: bool = True
+    _: KW_ONLY
+    block_size: int = 31
+    offset: float = 5
 
     def _check(self) -> None:
         check_choice("negative", self.negative, (True, False))

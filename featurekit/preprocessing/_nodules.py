@@ -1,5 +1,6 @@
 """The hybrid paper's nodule extraction."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
 import cv2
@@ -13,6 +14,7 @@ from featurekit.preprocessing._lungs import lung_mask
 from featurekit.preprocessing._nine_step import SIDE, largest_regions
 
 
+@dataclass(eq=False, repr=False)
 class NoduleExtractor(ImageTransformer):
     """Keep the dense structures inside the lungs, at their own grey levels, on black.
 
@@ -42,18 +44,11 @@ class NoduleExtractor(ImageTransformer):
     (True, False)
     """
 
-    def __init__(
-        self,
-        vessel_filter: str | None = None,
-        *,
-        threshold: float = 140,
-        radius: int = 3,
-        within: str = "lungs",
-    ) -> None:
-        self.vessel_filter = vessel_filter
-        self.threshold = threshold
-        self.radius = radius
-        self.within = within
+    vessel_filter: str | None = None
+    _: KW_ONLY
+    threshold: float = 140
+    radius: int = 3
+    within: str = "lungs"
 
     def _check(self) -> None:
         check_choice("vessel_filter", self.vessel_filter, (None, "largest", "opening"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ _LUNGS, _REGION, _CHEST = range(3)
 _kept_whole: set[str] = set()
 
 
+@dataclass(eq=False, repr=False)
 class LungSegmenter(ImageTransformer):
     """Find the lungs, and keep them, crop to them or blank them.
 
@@ -56,24 +57,14 @@ class LungSegmenter(ImageTransformer):
     ((64, 64), 0)
     """
 
-    def __init__(
-        self,
-        roi: str = "mask",
-        method: str = "body",
-        size: int | None = None,
-        memory: Memory = None,
-        *,
-        threshold: float = 140,
-        crop: float = 0.12,
-        radii: tuple[int, int, int] = (2, 2, 10),
-    ) -> None:
-        self.roi = roi
-        self.method = method
-        self.size = size
-        self.memory = memory
-        self.threshold = threshold
-        self.crop = crop
-        self.radii = radii
+    roi: str = "mask"
+    method: str = "body"
+    size: int | None = None
+    memory: Memory = None
+    _: KW_ONLY
+    threshold: float = 140
+    crop: float = 0.12
+    radii: tuple[int, int, int] = (2, 2, 10)
 
     def regions(self, X: Any) -> Images:
         """The region of each slice, 255 inside, at the slice's own size, whatever ``roi`` is."""
@@ -152,24 +143,20 @@ class _Finder:
         entry = self.cache.load(key)
         if entry is not None:
             return np.unpackbits(entry["bits"], axis=-1, count=int(entry["width"]))
-        masks = self._compute(item.load() if pixels is None else pixels, item.mask)
+        pixels = item.load() if pixels is None else pixels
+        masks = self._compute(pixels, item.region(pixels.shape))
         self.cache.save(key, {"bits": np.packbits(masks, axis=-1), "width": masks.shape[-1]})
         return masks
 
     def picture(self, which: int, item: Slice) -> np.ndarray:
         return self.masks(item)[which] * 255
 
-    def _compute(self, pixels: np.ndarray, given: Slice | None) -> np.ndarray:
+    def _compute(self, pixels: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         lungs, body = find_lungs(pixels)
         region = with_masses(lungs, body)
         chest = restore(chest_box(region, body), pixels.shape)
         if given is not None:
-            lungs = region = given.load() > 0
-            if region.shape != pixels.shape:
-                raise ValueError(
-                    f"a mask of shape {region.shape} does not fit its slice of shape "
-                    f"{pixels.shape}: save each mask at the size of its slice"
-                )
+            lungs = region = given
         else:
             if self.nine_step:
                 lungs = region = nine_step_mask(pixels, *self.nine_step)

@@ -1,7 +1,5 @@
 """Charts. Those in the page are SVG with no user's text in them: the page draws their legends."""
 
-from __future__ import annotations
-
 import base64
 import io
 import os
@@ -19,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
 from featurekit._core.files import atomic_path
-from featurekit.evaluation import Evaluation
+from featurekit.evaluation import CONTROL_ROLES, Evaluation, ModelResult
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -37,7 +35,7 @@ class Chart:
     caption: str
 
 
-def roc_chart(lines: pd.DataFrame, result: dict[str, Any]) -> Chart | None:
+def roc_chart(lines: pd.DataFrame, result: ModelResult) -> Chart | None:
     """Each class against the rest, for the predictions ``lines`` of one model."""
     axes, legend = _square("1 − specificity", "Sensitivity"), []
     for colour, (name, figures) in zip(cycle(COLOURS), result["per_class"].items()):
@@ -59,7 +57,7 @@ def reliability(truth: pd.Series, probability: pd.Series) -> pd.DataFrame:
     return bins.mean().assign(count=bins.size())
 
 
-def calibration_chart(lines: pd.DataFrame, result: dict[str, Any]) -> Chart:
+def calibration_chart(lines: pd.DataFrame, result: ModelResult) -> Chart:
     """Stated against observed probability, for a model that has probabilities."""
     axes, legend = _square("Stated probability", "Observed share"), []
     for colour, name in zip(cycle(COLOURS), result["per_class"]):
@@ -93,7 +91,16 @@ def training_charts(name: str, histories: Sequence[dict[str, list[float]]]) -> l
     return charts
 
 
-def entropy_chart(selector: str, blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> Chart:
+def entropy_charts(selection: dict[str, dict[str, tuple[Any, np.ndarray]]]) -> list[Chart]:
+    """One chart for each selector that scores its features."""
+    return [
+        _entropy_chart(selector, blocks)
+        for selector, blocks in selection.items()
+        if all(scores is not None for scores, _ in blocks.values())
+    ]
+
+
+def _entropy_chart(selector: str, blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> Chart:
     """Each backbone's scores from best to worst, shaded under those that were kept."""
     axes, legend = _axes("Features, best first", "Score", height=2.7), []
     floor = min(0, *(np.nanmin(scores) for scores, _ in blocks.values()))
@@ -111,7 +118,7 @@ def entropy_chart(selector: str, blocks: dict[str, tuple[np.ndarray, np.ndarray]
 
 def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
     """Write a PNG of every model but the controls: accuracy, AUC, recall and log loss."""
-    results = [r for r in evaluation.summary["results"] if not r["model"].startswith("control/")]
+    results: list[Any] = [r for r in evaluation.models if r["role"] not in CONTROL_ROLES]
     figure = Figure((11, 1.4 + 0.36 * len(results)), layout="constrained")
     panels = figure.subplots(1, len(_COMPARED), sharey=True, gridspec_kw={"wspace": 0.08})
     for axes, (metric, title) in zip(panels, _COMPARED.items(), strict=True):
@@ -134,9 +141,9 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
             axes.xaxis.set_major_formatter(PercentFormatter(1))
     panels[0].set_yticks(range(len(results)), [r["model"] for r in results], parse_math=False)
     panels[0].set_ylim(len(results) - 0.5, -0.5)
-    positive = evaluation.summary["settings"]["positive"]
+    positive = evaluation.protocol.positive
     figure.supxlabel(
-        f"Test slices, {evaluation.summary['split']} split. Lines are 95% intervals. Recall is "
+        f"Test slices, {evaluation.protocol.split} split. Lines are 95% intervals. Recall is "
         + (f"that of {positive}" if positive else "the mean over classes")
         + ". Loss is the cross-entropy in nats: lower is better.",
         fontsize=9,

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from featurekit.evaluation import CONTROLS, Evaluation
-from featurekit.evaluation._statistics.bootstrap import N_RESAMPLES
-from featurekit.report._tables import sweep_grid
 
 _REGIONS = {
     "mask": "masking to the lung region",
@@ -30,12 +28,12 @@ def methods(evaluation: Evaluation) -> str:
     """What was run and how it was measured, ready to paste into a paper."""
     summary = evaluation.summary
     settings, versions = summary["settings"], dict(summary["versions"])
-    names = [result["model"] for result in summary["results"]]
-    folded = len(evaluation.folds) > settings["repeats"]
+    names = [result["model"] for result in evaluation.models]
+    folded = any(split.fold for split in evaluation.plan.splits)
     text = [
         f"We classified {'slices' if evaluation.data else 'rows of precomputed features'} as "
         f"{_listed(summary['classes'], 'or')} with featurekit {versions.pop('featurekit')}.",
-        *_models(evaluation, names),
+        *_models(settings),
         *_augmentation(summary),
     ]
     if (settings.get("every") or 1) > 1:
@@ -48,7 +46,7 @@ def methods(evaluation: Evaluation) -> str:
     else:
         text.append(f"The primary model was {summary['headline']}.")
     text.append(summary["sentences"][1])
-    if f"calibrated/{summary['headline']}" in names:
+    if any(result["role"] == "calibrated" for result in evaluation.models):
         text.append(
             "Probabilities for each fold came from a logistic regression on the decision scores "
             "of the other folds."
@@ -59,8 +57,8 @@ def methods(evaluation: Evaluation) -> str:
             if settings["positive"]
             else "Sensitivity, specificity and AUC are means of each class against the rest. "
         )
-        + f"The 95% intervals come from {N_RESAMPLES:,} bootstrap resamples of whole groups within "
-        "classes, widened for the number of groups"
+        + f"The 95% intervals come from {settings['resamples']:,} bootstrap resamples of whole "
+        "groups within classes, widened for the number of groups"
         + (" and, by √2, for cross-validation." if folded else ".")
     )
     if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
@@ -74,16 +72,11 @@ def methods(evaluation: Evaluation) -> str:
     return " ".join(text)
 
 
-def _models(evaluation: Evaluation, names: list[str]) -> list[str]:
-    parts = evaluation.summary["settings"]["estimators"]
-    if not (grid := sweep_grid(evaluation)):
-        own = [name for name in names if name != "nested"]
-        return [f"The estimator “{n}” was {_phrase(p)}." for n, p in zip(own, parts, strict=False)]
-    # A sweep lists its preprocessing, its extractors if it has any, its selectors and one SVM.
-    *before, svm = parts
-    before, selectors = before[: -len(grid)], before[-len(grid) :]
-    n_extractors = len(next(iter(evaluation.folds[0].selection.values()))) if evaluation.data else 0
-    steps, extractors = before[: len(before) - n_extractors], before[len(before) - n_extractors :]
+def _models(settings: dict[str, Any]) -> list[str]:
+    if not (sweep := settings.get("sweep")):
+        return [f"The estimator “{n}” was {_phrase(p)}." for n, p in settings["estimators"].items()]
+    steps, extractors, svm = sweep["preprocessing"], sweep["blocks"].values(), sweep["classifier"]
+    selectors, grid = sweep["selectors"].values(), sweep["grid"]
     kernels = [kernel.replace("_gaussian", " Gaussian") for kernel in next(iter(grid.values()))]
     text = [f"Preprocessing was {', then '.join(map(_phrase, steps))}."] if steps else []
     text += [f"Features came from {_listed(map(_phrase, extractors))}."] if extractors else []
@@ -110,7 +103,7 @@ def _augmentation(summary: dict[str, Any]) -> list[str]:
 
 
 def _phrase(part: Any) -> str:
-    """An estimator, as ``plain`` recorded it, in words."""
+    """An estimator, as the settings record it, in words."""
     match part:
         case {"class": "Pipeline", "steps": steps}:
             return ", then ".join(_phrase(step) for _, step in steps if isinstance(step, dict))
@@ -149,6 +142,8 @@ def _phrase(part: Any) -> str:
                 value for value in part.values() if isinstance(value, dict) and "class" in value
             ]
             return name + (f" with {_listed(map(_phrase, inner))}" if inner else "")
+        case dict():
+            return _listed(f"{_phrase(selector)} ({block})" for block, selector in part.items())
     return str(part)
 
 

@@ -1,17 +1,13 @@
 """report.html: gathering what the template shows."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
-from featurekit.evaluation import Evaluation
-from featurekit.evaluation._findings import _chance
+from featurekit.evaluation import CONTROL_ROLES, Evaluation
 from featurekit.report import _charts, _pictures, _tables
 from featurekit.report._methods import methods
 
@@ -28,50 +24,41 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
     True
     """
     summary, headline = evaluation.summary, evaluation.headline
-    lines, classes = _lines(evaluation, summary["headline"]), summary["classes"]
+    lines, classes = evaluation.lines(), evaluation.classes
     data = evaluation.data if images else None
     mistakes = [
         {**line, "source": data and _pictures.picture_source(data.images[row])}
         for row, line in _tables.worst_mistakes(lines, classes).iterrows()
     ]
-    models = [r for r in summary["results"] if not r["model"].startswith("control/")]
+    models = [result for result in evaluation.models if result["role"] not in CONTROL_ROLES]
     return _template().render(
         summary=summary,
         unit="slice" if evaluation.data else "row",
         headline=headline,
-        chance=_chance(headline),
+        chance=headline["chance"],
         models=sorted(models, key=lambda result: result is not headline),
-        grid=_tables.sweep_grid(evaluation),
+        grid=evaluation.grid,
         controls=_tables.control_rows(evaluation),
         confusion=_tables.confusion(lines, classes),
         repeats=lines["repeat"].nunique(),
         curves=_curves(evaluation, lines),
         training=_training(evaluation),
         selection=_tables.selection_rows(evaluation),
-        entropy=[_charts.entropy_chart(*item) for item in evaluation.folds[0].selection.items()],
+        entropy=_charts.entropy_charts(evaluation.folds[0].selection),
         segmentations=_pictures.segmentations(evaluation, lines) if images else [],
         heat_maps=_pictures.heat_maps(evaluation, lines) if images else [],
-        masked=_starts_by_masking(evaluation.folds[0].model),
+        masked=evaluation.segmenter is not None and evaluation.segmenter.roi == "mask",
         mistakes=mistakes,
         methods=methods(evaluation),
-        settings=json.dumps(summary["settings"], indent=2, ensure_ascii=False, default=str),
+        settings=json.dumps(summary["settings"], indent=2, ensure_ascii=False),
     )
 
 
-def _lines(evaluation: Evaluation, model: str) -> pd.DataFrame:
-    return evaluation.predictions[evaluation.predictions["model"] == model]
-
-
-def _starts_by_masking(model: Any) -> bool:
-    return isinstance(model, Pipeline) and getattr(model[0], "roi", None) == "mask"
-
-
 def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
-    name = evaluation.summary["headline"]
     charts = [_charts.roc_chart(lines, evaluation.headline)]
-    for result in evaluation.summary["results"]:
-        if result["model"] in (name, f"calibrated/{name}") and result["log_loss"] is not None:
-            charts.append(_charts.calibration_chart(_lines(evaluation, result["model"]), result))
+    for result in evaluation.models:
+        if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
+            charts.append(_charts.calibration_chart(evaluation.lines(result["model"]), result))
     return [chart for chart in charts if chart]
 
 

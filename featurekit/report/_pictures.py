@@ -1,7 +1,5 @@
 """Pictures of patients: segmentations, mistakes and heat maps."""
 
-from __future__ import annotations
-
 import base64
 import logging
 import os

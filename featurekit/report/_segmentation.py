@@ -1,7 +1,5 @@
 """Pictures of segmentations: overlays, the stages of a method, and a scan in three dimensions."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path, PurePath

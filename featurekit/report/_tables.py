@@ -1,7 +1,5 @@
 """The report's tables, as plain values for the template."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -12,16 +10,6 @@ import pandas as pd
 from featurekit.evaluation import CONTROLS, Evaluation
 
 
-def sweep_grid(evaluation: Evaluation) -> dict[str, dict[str, dict[str, Any]]]:
-    """The results by selector and kernel. Empty unless a sweep was evaluated."""
-    grid: dict[str, dict[str, dict[str, Any]]] = {}
-    for result in evaluation.summary["results"]:
-        selector, _, kernel = result["model"].rpartition("/")
-        if selector in evaluation.folds[0].selection:
-            grid.setdefault(selector, {})[kernel] = result
-    return grid
-
-
 def control_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Each control's result, with what it is and the headline's paired lead over it."""
     return [
@@ -30,9 +18,9 @@ def control_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
             "meaning": CONTROLS.get(lead["control"], ""),
             "result": evaluation.result(lead["control"]),
             "lead": lead,
-            "leaky": lead["control"].endswith("slice_split"),
+            "leaky": evaluation.result(lead["control"])["role"] == "leaky control",
         }
-        for lead in evaluation.summary["differences"]
+        for lead in evaluation.differences
     ]
 
 
@@ -81,6 +69,8 @@ def selection_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
 
 def _top_shares(blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     scores, masks = zip(*blocks.values(), strict=True)
+    if any(block is None for block in scores):
+        return np.full(len(scores), np.nan)
     owner = np.repeat(np.arange(len(scores)), [len(block) for block in scores])
     best = np.argsort(-np.concatenate(scores), kind="stable")[: sum(mask.sum() for mask in masks)]
     return np.bincount(owner[best], minlength=len(scores)) / len(best)

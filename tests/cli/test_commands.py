@@ -164,3 +164,18 @@ def test_train_leaves_the_test_split_out(run, scans):
     frame.assign(split=["test"] * 2 + ["train"] * 16).to_csv("m.csv", index=False)
     run("train m.csv --backbones texture --folds 2 --no-controls")
     assert load_metadata("model.fk")["n_images"] == 16
+
+
+def test_a_manifests_other_columns_reach_no_file(run, scans):
+    data = load_images(scans)
+    data.rows[["path", "label", "group"]].assign(born="Zzyzx").to_csv("m.csv", index=False)
+    cheap = "m.csv --backbones texture --folds 2"
+    printed = run("evaluate", cheap, "--no-controls") + run("train", cheap, "--no-controls")
+    printed += run("extract", cheap, "--out f.csv") + run("predict model.fk m.csv")
+    printed += run("audit m.csv --out audit.json")
+    with zipfile.ZipFile("model.fk") as archive:
+        contents = [archive.read(name) for name in archive.namelist()]
+    contents += [p.read_bytes() for p in Path().rglob("*.*") if p.name != "m.csv"]
+    assert len(contents) > 9
+    for content in (printed.encode(), *contents):
+        assert b"Zzyzx" not in content and "Zzyzx".encode("utf-32-le") not in content

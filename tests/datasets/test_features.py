@@ -34,9 +34,8 @@ def example():
 
 
 def assert_same(found, expected):
-    for name, value in vars(expected).items():
-        if name != "blocks":
-            np.testing.assert_equal(getattr(found, name), value, err_msg=name)
+    pd.testing.assert_frame_equal(found.rows, expected.rows, check_like=True)
+    assert (found.group_source, found.settings) == (expected.group_source, expected.settings)
     for ours, theirs in zip(found.blocks, expected.blocks, strict=True):
         assert (ours.name, ours.columns) == (theirs.name, theirs.columns)
         np.testing.assert_array_equal(ours.values, theirs.values, strict=True)
@@ -267,9 +266,8 @@ def test_ours_fuses_with_a_table_whose_paths_start_elsewhere(save):
 
 def test_label_trained_files_fuse_in_any_row_order(save):
     table = example()
-    arrays = {k: v[::-1] for k, v in vars(table).items() if isinstance(v, np.ndarray)}
     block = replace(table.blocks[0], values=table.blocks[0].values[:, ::-1])
-    other = replace(table, blocks=[block], **arrays)
+    other = replace(table, blocks=[block], rows=table.rows[::-1])
     fused = read_features([save("a.npz", table), save("b.csv", other)])
     assert [block.name for block in fused.blocks] == ["net", "frozen", "net+"]
     np.testing.assert_array_equal(fused.blocks[2].values, table.blocks[0].values)
@@ -300,3 +298,15 @@ def test_label_trained_files_must_agree(save, change, message):
 def test_rows_that_cannot_be_matched(save, second, message):
     with pytest.raises(ValueError, match=message):
         read_features([save("a.csv", "path,label,f\na/1,x,1\na/2,y,2"), save("b.csv", second)])
+
+
+@pytest.mark.parametrize("names", ["a,b", "0,1"])
+def test_files_joined_end_to_end_lose_only_their_second_header(save, names):
+    table = read_features(save("t.csv", f"y,{names}\ny,1.5,2\n\ny,{names}\nn,3,4\n"))
+    assert table.labels.tolist() == ["y", "n"]
+    assert table.blocks[0].values.tolist() == [[1.5, 2], [3, 4]]
+
+
+def test_a_thousands_point_beside_decimal_commas_is_refused(save):
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        read_features(save("t.csv", "label;a;b\nx;1.000;0,5\ny;2.000;1,5"))

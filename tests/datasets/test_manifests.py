@@ -108,7 +108,7 @@ def test_all_faults_come_in_one_message_with_their_rows(load):
         ("a.png,x\nb.png,z\n", "no path column"),
         ("path,kind\na.png,x\n", "no label column.*'kind'"),
         ("path,label\na.png,x,y\nb.png,x\n", "row 2: 3 cells"),
-        ('path,label\na.png,"x\nb.png,y\n', "quote is never closed"),
+        ('path,label\na.png,"x\nb.png,y\n', "cut off.*EOF inside string"),
         ("path,class,diagnosis\na.png,0,x\nb.png,0,y\n", "could both be the label"),
         ("path,label\na.png,bös\n".encode("cp1252"), "CSV UTF-8"),
         ("path,label\na.png,x\n".encode("utf-16"), "CSV UTF-8"),

@@ -1,4 +1,5 @@
 import json
+from dataclasses import FrozenInstanceError
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
@@ -19,7 +20,7 @@ from sklearn.preprocessing import TargetEncoder
 from featurekit import load_model, save_model
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import FeatureBlock, FeatureTable, read_features
-from featurekit.evaluation import CalibratedModel, compare, evaluate
+from featurekit.evaluation import CalibratedModel, StratifiedGroupSplit, compare, evaluate
 from featurekit.tables import read_csv
 
 GROUPS = np.arange(120) // 4
@@ -256,6 +257,10 @@ def test_a_failed_save_leaves_the_earlier_results(tmp_path, monkeypatch):
         ({"groups": np.where(GROUPS == 3, np.nan, GROUPS)}, "4 of the groups are missing"),
         ({"test_size": 30}, "between 0 and 1"),
         ({"nested": True}, "several models"),
+        ({"cv": KFold(3, shuffle=True, random_state=0)}, "groups on both sides"),
+        ({"cv": [(np.arange(61), np.arange(61, 120))]}, "1 groups on both sides"),
+        ({"cv": [(np.flatnonzero(Y != "a"), np.flatnonzero(Y == "a"))]}, "no training rows"),
+        ({"cv": GroupKFold(3), "repeats": 2}, "cv sets the splits"),
         ({"test": (table()[:1], ["z"])}, "that the training set lacks"),
     ],
 )
@@ -324,3 +329,54 @@ def test_results_of_format_1_still_open():
     stored = json.loads((folder / "results.json").read_text())["results"]
     assert found["first"]["auc"] == pytest.approx(stored[0]["auc"])
     assert found["second"]["balanced_accuracy"] == 0.5
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_your_own_splitter_gives_what_scikit_learn_gives(as_list):
+    cv, model = GroupKFold(4), LogisticRegression()
+    given = cv.split(table(), Y, GROUPS.astype(str)) if as_list else cv
+    result = evaluate(model, table(), Y, groups=GROUPS, cv=given, permutations=2)
+    expected = cross_val_predict(model, table(), Y, groups=GROUPS.astype(str), cv=cv)
+    assert result.lines().sort_index().predicted.tolist() == expected.tolist()
+    assert result.lines().fold.nunique() == 4
+
+
+def test_a_repeated_splitter_is_counted_in_repeats():
+    cv = StratifiedGroupSplit(3, n_repeats=2)
+    ours = evaluate(KernelSVM(), table(), Y, groups=GROUPS, cv=cv)
+    same = evaluate(KernelSVM(), table(), Y, groups=GROUPS, n_folds=3, repeats=2)
+    assert ours.predictions.equals(same.predictions)
+
+
+def test_a_role_is_not_read_from_a_name():
+    models = {"control/mine": KernelSVM(), "calibrated/other": KernelSVM("linear")}
+    result = evaluate(models, table(), Y, groups=GROUPS)
+    roles = ["headline", "candidate", "calibrated", "control"]
+    assert [model["role"] for model in result.models] == roles
+    assert [lead["control"] for lead in result.differences] == ["control/majority"]
+
+
+def test_a_result_cannot_be_patched():
+    result = evaluate(KernelSVM(), table(), Y)
+    result.summary["warnings"].clear()
+    assert "No groups were given" in result.summary["warnings"][0]
+    with pytest.raises(FrozenInstanceError):
+        result.models = []
+
+
+def test_results_and_their_folders_compare_alike(tmp_path):
+    first, second = (evaluate(KernelSVM(), table(s), GROUPS % 3, groups=GROUPS) for s in (1, 0))
+    first.save(tmp_path / "first")
+    second.save(tmp_path / "second")
+    expected = compare(tmp_path / "first", tmp_path / "second")
+    assert compare(first, second) == compare(tmp_path / "first", second) == expected
+
+
+def test_a_subclass_keeps_its_own_folds_and_a_column_may_have_any_name():
+    class Mine(CalibratedModel):
+        pass
+
+    X = pd.DataFrame(table(2), columns=["skipped", "links", "rows", "blocks", "images", "label"])
+    result = evaluate(Mine(KernelSVM(), cv=2), X, Y, groups=GROUPS)
+    assert result.headline["accuracy"] > 0.8
+    assert result.folds[0].model.cv == 2

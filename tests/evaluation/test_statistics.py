@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
+from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._statistics.bootstrap import GroupBootstrap, summarise
 from featurekit.evaluation._statistics.metrics import by_group, log_loss, measure
 
@@ -14,7 +15,16 @@ def frame(labels, groups, scores, model="m"):
     classes = np.array(CLASSES[: scores.shape[1]])
     columns = {f"score_{c}": scores[:, i] for i, c in enumerate(classes)}
     columns |= {"label": classes[labels], "predicted": classes[scores.argmax(1)]}
-    return pd.DataFrame({"group": groups, "repeat": 0, "fold": 0, "model": model, **columns})
+    return pd.DataFrame(
+        {
+            "group": groups,
+            "repeat": 0,
+            "fold": 0,
+            "model": model,
+            "role": "headline" if model == "m" else "control",
+            **columns,
+        }
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -87,7 +97,9 @@ def test_resampling_slices_would_not():
 
 def test_a_perfect_score_gets_the_exact_binomial_bound():
     labels = np.arange(12) % 2
-    (result,), _ = summarise(frame(labels, np.arange(12), np.eye(2)[labels]), CLASSES[:2], "m")
+    (result,), _ = summarise(
+        frame(labels, np.arange(12), np.eye(2)[labels]), CLASSES[:2], Protocol()
+    )
     assert result["intervals"]["accuracy"] == pytest.approx(stats.binomtest(12, 12).proportion_ci())
 
 
@@ -95,14 +107,16 @@ def test_differences_are_paired():
     labels = np.arange(60) % 2
     scores = np.random.default_rng(0).normal(size=(60, 2))
     twins = pd.concat(frame(labels, np.arange(60), scores, model) for model in ("m", "control/x"))
-    results, (difference,) = summarise(twins, CLASSES[:2], "m")
+    results, (difference,) = summarise(twins, CLASSES[:2], Protocol())
     assert np.ptp(results[0]["intervals"]["accuracy"]) > 0.1
     assert difference["intervals"]["accuracy"] == [0, 0]
 
 
 def test_a_perfect_score_is_no_surer_than_its_rare_class():
     labels = (np.arange(100) < 5).astype(int)
-    (result,), _ = summarise(frame(labels, np.arange(100), np.eye(2)[labels]), CLASSES[:2], "m")
+    (result,), _ = summarise(
+        frame(labels, np.arange(100), np.eye(2)[labels]), CLASSES[:2], Protocol()
+    )
     bounds = [stats.binomtest(n, n).proportion_ci().low for n in (5, 95)]
     assert result["intervals"]["balanced_accuracy"][0] == pytest.approx(np.mean(bounds))
 
@@ -112,7 +126,11 @@ def test_cross_validation_doubles_the_variance():
         np.arange(200) % 2, np.arange(200), np.random.default_rng(0).normal(size=(200, 2))
     )
     held_out, folded = (
-        np.ptp(summarise(lines.assign(fold=fold), CLASSES[:2], "m")[0][0]["intervals"]["accuracy"])
+        np.ptp(
+            summarise(lines.assign(fold=fold), CLASSES[:2], Protocol())[0][0]["intervals"][
+                "accuracy"
+            ]
+        )
         for fold in (0, np.arange(200) % 5)
     )
     assert held_out == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 200), rel=0.1)

@@ -3,23 +3,36 @@
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
 import pydicom
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
+from featurekit._core.fitting import score
 from featurekit.classifiers import KERNELS, KernelSVM
-from featurekit.datasets import as_images, load_images, make_phantoms
-from featurekit.evaluation import CONTROLS, EntropySweep, evaluate, extract_features
+from featurekit.datasets import FeatureBlock, FeatureTable, as_images, load_images, make_phantoms
+from featurekit.evaluation import (
+    CONTROLS,
+    CalibratedModel,
+    EntropySweep,
+    evaluate,
+    extract_features,
+)
 from featurekit.evaluation._statistics.permutation import shuffle_between_groups
 from featurekit.preprocessing import Augmenter, LungSegmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
 
 class Pixels(TransformerMixin, BaseEstimator):
-    name, learns = "pixels", False
+    name = "pixels"
 
     def __init__(self, size=12):
         self.size = size
@@ -41,6 +54,9 @@ class Noise(Pixels):
 
     name = "noise"
 
+    def get_feature_names_out(self, input_features=None):
+        return [f"noise_{i}" for i in range(4000)]
+
     def transform(self, X):
         seeds = [int(digest, 16) for digest in as_images(X).digests]
         return np.array([np.random.default_rng(seed).normal(size=4000) for seed in seeds])
@@ -49,7 +65,7 @@ class Noise(Pixels):
 class Memoriser(Pixels):
     """A network at its worst: it knows its training images' labels by heart, and nothing else."""
 
-    name, learns = "memoriser", True
+    name = "memoriser"
     __metadata_request__fit: ClassVar = {"groups": True}
     fits: ClassVar = []
 
@@ -209,3 +225,80 @@ def test_one_dicom_patient_in_two_loads_is_one_group(tmp_path, phantoms):
     result = evaluate(sweep(Pixels()), train, test=test, controls=False)
     assert "2 training slices share a group" in str(result)
     assert "secret" not in result.predictions.to_csv() + str(result.summary)
+
+
+def feature_table(signal, name="t", width=12, seed=0):
+    y, X = np.arange(80) // 2 % 2, np.random.default_rng(seed).normal(size=(80, width))
+    X[:, 0] += signal * y
+    block = FeatureBlock(name, [f"f{i}" for i in range(width)], X)
+    return FeatureTable([block], labels=y, groups=np.arange(80) // 2, group_source="given")
+
+
+@pytest.mark.parametrize("other", [{}, {"name": "other", "width": 7}])
+def test_stored_features_are_those_of_the_table_that_is_evaluated(other):
+    strong, noise, selectors = feature_table(8), feature_table(0, **other), sweep(k=3).selectors
+    models = EntropySweep.of_table(strong, selectors)
+    assert evaluate(models, strong).headline["accuracy"] > 0.95
+    expected = evaluate(EntropySweep.of_table(noise, selectors), noise)
+    assert evaluate(models, noise).predictions.equals(expected.predictions)
+    assert expected.headline["accuracy"] < 0.7
+
+
+def test_a_sweep_of_a_table_takes_a_hold_out_and_equals_its_pipeline():
+    train, test = feature_table(2), replace(feature_table(1, seed=1), groups=np.arange(80) + 100)
+    models = EntropySweep.of_table(train, sweep(k=3).selectors)
+    fitted = models.pipeline().fit(train.blocks[0].values, train.labels)
+    found = evaluate(models, train, test=test).lines()
+    np.testing.assert_allclose(found.score_1, fitted.decision_function(test.blocks[0].values))
+
+
+def test_the_only_kernel_is_the_one_kept_permuted_and_controlled():
+    table, selectors = feature_table(2), sweep(k=3).selectors
+    only, chosen = (
+        evaluate(EntropySweep.of_table(table, selectors, **settings), table, permutations=3)
+        for settings in ({"kernels": ("linear",)}, {"headline_kernel": "linear"})
+    )
+    assert only.headline["model"] == "shannon/linear"
+    assert only.folds[0].model[-1].kernel == "linear"
+    assert only.permutation_test == chosen.permutation_test
+    assert only.lines("control/all_features").equals(chosen.lines("control/all_features"))
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [RFE(LogisticRegression(), n_features_to_select=3), PCA(3), {"t": ShannonEntropySelector(3)}],
+    ids=["no scores", "no mask", "by block"],
+)
+def test_any_transformer_can_select(selector):
+    table = feature_table(8)
+    models = EntropySweep.of_table(table, {"mine": selector})
+    swept, plain = evaluate(models, table), evaluate(models.pipeline(), table)
+    np.testing.assert_allclose(swept.lines().score_1, plain.lines().score_1, atol=1e-6)
+    assert "mine/quadratic" in swept.to_html()
+
+
+def test_a_fitted_supervised_pipeline_is_refitted_or_marked(phantoms):
+    y = shuffle_between_groups(phantoms.labels, phantoms.groups, np.random.default_rng(0))
+    data = replace(phantoms, labels=y)
+    fitted = make_pipeline(Noise(), ShannonEntropySelector(100)).fit(data.images, y)
+
+    def accuracy(table, **options):
+        models = EntropySweep.of_table(table, sweep(k=100).selectors)
+        return evaluate(models, table, controls=False, **options).headline["balanced_accuracy"]
+
+    refitted = extract_features(data, {"mine": fitted})
+    assert refitted.label_trained and accuracy(refitted) < 0.5
+    frozen = extract_features(data, {"mine": FrozenEstimator(fitted)})
+    with pytest.raises(ValueError, match="--unseen"):
+        accuracy(frozen)
+    assert accuracy(frozen, unseen=True) > 0.6
+
+
+def test_a_prediction_extracts_once(phantoms, monkeypatch):
+    model = CalibratedModel(make_pipeline(Pixels(), KernelSVM()), cv=2)
+    model.fit(phantoms.images, phantoms.labels, phantoms.groups)
+    expected = model.predict(phantoms.images)
+    transform = Mock(side_effect=Pixels().transform)
+    monkeypatch.setattr(Pixels, "transform", transform)
+    assert (score(model, phantoms.images).labels == expected).all()
+    transform.assert_called_once()

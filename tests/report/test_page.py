@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms, read_features
-from featurekit.evaluation import EntropySweep, Explanation, evaluate
+from featurekit.evaluation import EntropySweep, Experiment, Explanation, evaluate
 from featurekit.preprocessing import Augmenter, LungSegmenter
 from featurekit.report import _pictures, render, write_comparison_plot, write_explanations
 from featurekit.report._charts import reliability
@@ -214,9 +214,8 @@ def test_a_hold_out_that_lacks_classes(stop, tmp_path):
 
 def test_published_and_unmeasured_models_and_their_plot(tmp_path):
     models = {"$x^$": LogisticRegression(max_iter=500), "svm": KernelSVM()}
-    evaluation = evaluate(models, X, y, groups=GROUPS)
-    evaluation.summary["published"] = {"svm": 0.9827, "xception": 0.9524}
-    evaluation.summary["not_measured"] = {"xception": "no <weights>"}
+    paper = Experiment("paper", {"svm": 0.9827, "xception": 0.9524}, {"xception": "no <weights>"})
+    evaluation = evaluate(models, X, y, groups=GROUPS, experiment=paper)
     first, second, absent = page_of(evaluation).table("models")
     assert (first[2], second[2]) == ("–", "98.27%")
     assert absent[2:] == ["95.24%", "Not measured: no <weights>"]

@@ -1,31 +1,30 @@
 """Reading feature files: which columns are features, and what the others say."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from featurekit._core.grouping import same_partition
+from featurekit._core.text import indented_list, listing
 from featurekit.datasets._columns import (
     by_role,
     faults,
-    listing,
-    plain,
-    report,
+    name_key,
     role_of,
-    same_partition,
+    row_numbers,
     tidy,
+    with_other_columns,
 )
-from featurekit.datasets._features.formats import Contents, read_contents
+from featurekit.datasets._features.formats import Description, read_file
 from featurekit.datasets._features.fuse import FeatureFile, fuse
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix
+from featurekit.tables import as_numbers, as_text
 
 logger = logging.getLogger("featurekit")
 
@@ -38,6 +37,7 @@ _BOOKKEEPING = re.compile(
 )
 # As in site_id and SiteID, but not centroid, nor pyradiomics' inverse difference, glcm_Id.
 _ID = re.compile(r"(?i:^(?!.*glcm).*[\W_]u?id)$|[a-z]U?I[Dd]$")
+_MISSING = {"", "na", "nan", "null", "none"}
 
 
 def read_features(
@@ -67,14 +67,14 @@ def read_features(
     files = [_read(Path(path).expanduser(), named) for path in paths]
     headers = [name for file in files for name in file.header if name.strip()]
     for role, name in named.items():
-        if plain(name) not in map(plain, headers):
+        if name_key(name) not in map(name_key, headers):
             raise ValueError(
                 f"there is no column {name!r} (--{role}) in {listing(f.path for f in files)}. "
                 f"The columns are: {listing(headers, 20)}"
             )
     table = fuse(files, named)
     # A label under a name that we do not know would pass for a feature.
-    if table.labels is None and not all(file.is_ours for file in files):
+    if table.labels is None and not all(file.description for file in files):
         raise ValueError(
             f"found no column of labels in {listing(f.path for f in files)}: name it with --label "
             f"(label= in Python). The columns are: {listing(headers, 20)}"
@@ -83,154 +83,123 @@ def read_features(
 
 
 def _read(path: Path, named: dict[str, str]) -> FeatureFile:
-    wanted = {plain(name) for name in named.values()} | {DESCRIPTION}
+    wanted = {name_key(name) for name in named.values()} | {DESCRIPTION}
 
     def has_role(name: str) -> bool:
-        return plain(name) in wanted or role_of(name) is not None
+        return name_key(name) in wanted or role_of(name) is not None
 
     def is_about(name: str) -> bool:
         if ":" in name.removeprefix("Unnamed:").rstrip(": "):  # As in every feature of ours.
-            return plain(name) in wanted
+            return name_key(name) in wanted
         return bool(
-            has_role(name) or _BOOKKEEPING.fullmatch(plain(name)) or _ID.search(name.strip())
+            has_role(name) or _BOOKKEEPING.fullmatch(name_key(name)) or _ID.search(name.strip())
         )
 
-    contents = read_contents(path, is_about, has_role)
-    description = contents.description or {}
+    table, description = read_file(path, has_role, is_about)
+    about = table.columns.map(is_about).to_numpy(bool)
+    text, cells = table.loc[:, about].astype(object).map(as_text), table.loc[:, ~about]
     try:
         if description:
-            columns, blocks = _own(contents, description, named)
+            rows, blocks, lines = _read_own(text, cells, description, named)
         else:
-            columns, blocks = _foreign(contents, path, named)
-        if lines := faults(columns, contents.rows, spelling=not description) + list(
-            _bad_cells(blocks, contents)
-        ):
-            raise ValueError(report("it needs mending", lines))
+            text = text.rename(columns=str.strip).map(tidy)
+            rows, blocks, lines = _read_foreign(text, cells.rename(columns=str.strip), path, named)
+        if lines := faults(rows, spelling=not description) + lines:
+            raise ValueError(indented_list("it needs mending", lines))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    own_groups = description and any(
-        cells is columns.get("group")
-        for name, cells in contents.about
-        if name in ("group", "groups")
-    )
-    return FeatureFile(
-        path=path,
-        header=[name for name, _ in contents.about] + contents.names,
-        rows=contents.rows,
-        columns=columns,
-        blocks=blocks,
-        is_ours=bool(description),
-        group_source=description["group_source"] if own_groups else "table",
-        settings=description.get("settings", {}),
-    )
+    is_regrouped = name_key(named.get("group", "")) in set(map(name_key, text)) - {
+        "",
+        "group",
+        "groups",
+    }
+    has_own_groups = description and {"group", "groups"} & set(text) and not is_regrouped
+    source = description["group_source"] if has_own_groups else "table"
+    return FeatureFile(path, list(table), rows, blocks, source, description)
 
 
-def _own(
-    contents: Contents, description: dict[str, Any], named: dict[str, str]
-) -> tuple[dict[str, np.ndarray], list[FeatureBlock]]:
-    own, columns = by_role(contents.about, {}), by_role(contents.about, named)
-    blocks = _own_blocks(description, contents, own.get("fold"))
-    if any(block.label_trained for block in blocks) and columns.get("label") is not own.get(
-        "label"
-    ):
-        raise ValueError("its features were trained on its own labels, so it takes no --label")
-    return columns, blocks
+def _read_own(
+    text: pd.DataFrame, cells: pd.DataFrame, description: Description, named: dict[str, str]
+) -> tuple[pd.DataFrame, list[FeatureBlock], list[str]]:
+    own, rows = by_role(text, {}), by_role(text, named)
+    if any(block["label_trained"] for block in description["blocks"]):
+        if set(own.get("fold", ())) != set(description["folds"]):
+            raise ValueError("its folds are no longer those that its features were trained under")
+        if not rows.filter(["label"]).equals(own.filter(["label"])):
+            raise ValueError("its features were trained on its own labels, so it takes no --label")
+    blocks, lines = [], []
+    for block in description["blocks"]:
+        name, width, matrices = block["name"], block["width"], []
+        # Folds come back as text, in which 10 sorts before 2.
+        for fold in sorted(description["folds"]) if block["label_trained"] else [None]:
+            prefix = column_prefix(name, fold)
+            part = cells.loc[:, cells.columns.str.startswith(prefix)]
+            if part.shape[1] != width:
+                raise ValueError(f"the block {name!r} has {part.shape[1]} of its {width} columns")
+            numbers = as_numbers(part)
+            lines += _bad_cells(part, numbers)
+            matrices.append(numbers.to_numpy(block["dtype"]))
+        values = np.stack(matrices) if block["label_trained"] else np.array(matrices[0], order="C")
+        blocks.append(FeatureBlock(name, [column.removeprefix(prefix) for column in part], values))
+    return rows, blocks, lines
 
 
-def _foreign(
-    contents: Contents, path: Path, named: dict[str, str]
-) -> tuple[dict[str, np.ndarray], list[FeatureBlock]]:
-    about = [(name.strip(), tidy(cells)) for name, cells in contents.about]
-    # An index without a name is an id, unless it merely counts.
-    indexes = [
-        ("name", cells)
-        for name, cells in about
-        if _INDEX.fullmatch(plain(name)) and not np.char.isdecimal(cells).all()
+def _read_foreign(
+    text: pd.DataFrame, cells: pd.DataFrame, path: Path, named: dict[str, str]
+) -> tuple[pd.DataFrame, list[FeatureBlock], list[str]]:
+    if any(name.startswith(f"{TRAINED}[") for name in cells):
+        raise ValueError("it holds label-trained features, but has lost their description")
+    if repeated := listing(map(repr, cells.columns[cells.columns.duplicated()].unique())):
+        raise ValueError(f"several columns are named {repeated}: rename them")
+    rows = by_role(text, named).drop(columns="mask", errors="ignore")
+    for name, index in text.items():  # An index without a name is an id, unless it merely counts.
+        if (
+            "id" not in rows
+            and _INDEX.fullmatch(name_key(name))
+            and not index.str.isdecimal().all()
+        ):
+            rows["id"] = index
+    for key in rows.filter(["id", "path"]):
+        if "group" not in rows and rows[key][rows[key] != ""].duplicated().any():
+            rows["group"] = rows[key]
+
+    numbers = as_numbers(cells)
+    # Text that starts as a number is a feature gone wrong, and is reported. Other text is a note.
+    left_out = [
+        name
+        for name in numbers.columns[numbers.isna().all()]
+        if not re.fullmatch(r"|[-+(<>~]?\d[\d.,\s]*\D*", _first_text(cells[name]))
     ]
-    columns = by_role(about, named)
-    columns = by_role(indexes[:1], {}) | columns if "id" not in columns else columns
-    if "path" in columns and len(set(columns["path"])) < len(contents.rows):
-        columns.setdefault("group", columns["path"])
+    if len(numbers) >= 10:  # Row numbers, under whatever name.
+        counters = numbers.loc[:, numbers.iloc[0].isin([0, 1])].diff().iloc[1:].eq(1).all()
+        left_out += counters.index[counters].tolist()
     unused = [
         name
-        for name, cells in about
-        if any(cells)
-        and not any(same_partition(cells, used) for used in columns.values())
-        and not plain(name).startswith("diagnostics")
+        for name, column in text.items()
+        if any(column)
+        and not any(same_partition(column, used) for _, used in rows.items())
+        and not name_key(name).startswith("diagnostics")
     ]
-    block, left_out = _foreign_block(path.stem.replace(":", "_"), contents)
-    if unused or left_out:
-        hint = "" if "group" in columns else ". If one names the patient, pass it as --group"
-        names = listing(map(repr, unused + left_out))
+    if names := listing(map(repr, unused + left_out)):
+        hint = "" if "group" in rows else ". If one names the patient, pass it as --group"
         logger.warning("%s: these columns are not taken as features: %s%s", path, names, hint)
-    columns.pop("mask", None)
-    return columns, [block]
+    rows = with_other_columns(rows, pd.concat([text, cells[left_out].map(as_text)], axis=1))
+    cells, numbers = cells.drop(columns=left_out), numbers.drop(columns=left_out)
+    block = FeatureBlock(path.stem.replace(":", "_"), list(numbers), np.array(numbers, order="C"))
+    return rows, [block], _bad_cells(cells, numbers)
 
 
-def _own_blocks(
-    description: dict[str, Any], contents: Contents, folds: np.ndarray | None
-) -> list[FeatureBlock]:
-    # Folds come back as text, in which 10 sorts before 2.
-    order = np.argsort(description["folds"])
-    starts: Counter[bool] = Counter()
-    blocks = []
-    for block in description["blocks"]:
-        name, width, trained = block["name"], block["width"], block["label_trained"]
-        if trained and (folds is None or set(folds) != set(description["folds"])):
-            raise ValueError("its folds are no longer those that its features were trained under")
-        if contents.stacks:
-            columns, values = contents.stacks[trained]
-            part = slice(starts[trained], starts[trained] + width)
-            starts[trained] += width
-            columns, values = columns[part], values[..., part]
-        else:
-            parts = [_part(contents, name, f) for f in description["folds"] if trained]
-            parts = parts or [_part(contents, name, None)]
-            columns = min((names for names, _ in parts), key=len)
-            values = np.stack([matrix[:, : len(columns)] for _, matrix in parts])
-            values = values if trained else values[0]
-        if len(columns) != width:
-            raise ValueError(f"the block {name!r} has {len(columns)} of its {width} columns")
-        if trained and (order != np.arange(len(order))).any():
-            values = values[order]
-        blocks.append(FeatureBlock(name, columns, values.astype(block["dtype"], copy=False)))
-    return blocks
+def _first_text(cells: pd.Series) -> str:
+    """The first cell that is not a word for a missing value."""
+    return next((t.strip() for t in map(as_text, cells) if name_key(t) not in _MISSING), "")
 
 
-def _part(contents: Contents, block: str, fold: str | None) -> tuple[list[str], np.ndarray]:
-    prefix = column_prefix(block, fold)
-    at = [at for at, name in enumerate(contents.names) if name.startswith(prefix)]
-    return [contents.names[n].removeprefix(prefix) for n in at], contents.values.take(at, axis=1)
-
-
-def _foreign_block(name: str, contents: Contents) -> tuple[FeatureBlock, list[str]]:
-    """The block, and the names of the columns whose cells show that they are no features."""
-    names, values = contents.names, contents.values
-    if any(column.startswith(f"{TRAINED}[") for column in names):
-        raise ValueError("it holds label-trained features, but has lost their description")
-    if repeated := [column for column, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"several columns are named {listing(map(repr, repeated))}: rename them")
-    # Notes and the like. Text that starts as a number is a feature gone wrong, and is reported.
-    left_out = {
-        at
-        for at, (_, text) in contents.texts.items()
-        if np.isnan(values[:, at]).all() and not re.fullmatch(r"[-+(<>~]?\d[\d.,\s]*\D*", text)
-    }
-    if len(values) >= 10:  # Row numbers, under whatever name.
-        counts = np.flatnonzero(np.isin(values[0], (0, 1)) & (values[1] == values[0] + 1))
-        left_out |= {at for at in counts.tolist() if (np.diff(values[:, at]) == 1).all()}
-    kept = [at for at in range(len(names)) if at not in left_out]
-    block = FeatureBlock(name, [names[at] for at in kept], values[:, kept] if left_out else values)
-    return block, [names[at] for at in sorted(left_out)]
-
-
-def _bad_cells(blocks: list[FeatureBlock], contents: Contents) -> Iterator[str]:
-    texts = {contents.names[at]: text for at, text in contents.texts.items()}
-    for block in blocks:
-        bad = ~np.isfinite(block.values)
-        bad = bad.any(axis=0) if block.label_trained else bad
-        for at in np.flatnonzero(bad.any(axis=0)).tolist():
-            column, rows = block.columns[at], contents.rows[bad[:, at]]
-            what = "infinite" if np.isinf(block.values[..., at]).any() else "empty or NaN"
-            what = f"text, such as {texts[column][1]!r}" if column in texts else what
-            yield f"column {column!r}, row{'s' * (len(rows) > 1)} {listing(rows)}: {what}"
+def _bad_cells(cells: pd.DataFrame, numbers: pd.DataFrame) -> list[str]:
+    bad, lines = ~np.isfinite(numbers), []
+    for at in np.flatnonzero(bad.any()):
+        column = numbers.iloc[:, at]
+        what = "infinite" if np.isinf(column).any() else "empty or NaN"
+        if text := _first_text(cells.iloc[:, at][column.isna()]):
+            what = f"text, such as {text!r}"
+        lines.append(f"column {column.name!r}, {row_numbers(bad.iloc[:, at], 10)}: {what}")
+    return lines

@@ -1,15 +1,17 @@
 """Feature matrices with all that is needed to evaluate them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+
+from featurekit._core.rows import RowTable, make_rows
+from featurekit._core.text import listing
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FeatureBlock:
     """The features from one backbone or one table.
 
@@ -31,42 +33,69 @@ class FeatureBlock:
         """Whether these features are valid only under the table's own folds."""
         return self.values.ndim == 3
 
+    @property
+    def from_saved_model(self) -> bool:
+        """Whether a model that was trained beforehand, on rows unknown, made these features."""
+        return self.name.startswith("saved_model")
 
-@dataclass(frozen=True, eq=False)
-class FeatureTable:
-    """Blocks of features over the same rows. Every array has one entry for each row.
+    def __repr__(self) -> str:
+        return f"<FeatureBlock {self.name!r}: shape {self.values.shape}>"
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class FeatureTable(RowTable):
+    """Blocks of features over the same rows.
 
     Attributes
     ----------
     blocks : list of FeatureBlock
+    rows, slice_numbers, labels, groups, folds, splits
+        As in `Dataset`.
     paths : ndarray of str
         Each row's file. In a table that names none, its id, or else ``row 2``, ``row 3``...
-    slice_numbers : ndarray of int
-    labels, groups : ndarray of str, or None
-    group_source : str or None
-        Where ``groups`` came from: as in `Dataset`, or ``table`` for a column of a foreign table.
     digests : ndarray of str, or None
         Hashes of the pixels, so that exact duplicates can share a fold.
-    folds, splits : ndarray of str, or None
+    group_source : str or None
+        Where ``groups`` came from: as in `Dataset`, or ``table`` for a column of a foreign table.
     settings : dict
         What made the features, as JSON values. For fused files, ``{"files": {path: settings}}``.
     """
 
     blocks: list[FeatureBlock]
-    paths: np.ndarray
-    slice_numbers: np.ndarray
-    labels: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    group_source: str | None = None
-    digests: np.ndarray | None = None
-    folds: np.ndarray | None = None
-    splits: np.ndarray | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    rows: pd.DataFrame
+    group_source: str | None
+    settings: dict[str, Any]
 
-    def __len__(self) -> int:
-        return len(self.paths)
+    def __init__(
+        self,
+        blocks: list[FeatureBlock],
+        paths: Any = ...,
+        slice_numbers: Any = ...,
+        labels: Any = ...,
+        groups: Any = ...,
+        group_source: str | None = None,
+        *,
+        rows: pd.DataFrame | None = None,
+        settings: dict[str, Any] | None = None,
+        **columns: Any,
+    ) -> None:
+        if not blocks:
+            raise ValueError("a feature table needs at least one block")
+        columns |= {"paths": paths, "slice_numbers": slice_numbers}
+        vars(self).update(
+            blocks=blocks,
+            rows=make_rows(
+                blocks[0].values.shape[-2], rows, labels=labels, groups=groups, **columns
+            ),
+            group_source=group_source,
+            settings=settings or {},
+        )
 
     @property
     def label_trained(self) -> bool:
         """Whether any block is valid only under ``folds``."""
         return any(block.label_trained for block in self.blocks)
+
+    def __repr__(self) -> str:
+        blocks = listing((f"{block.name} ({len(block.columns):,})" for block in self.blocks), 4)
+        return f"<FeatureTable: {self._counts()}; features: {blocks}>"

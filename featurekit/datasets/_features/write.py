@@ -1,7 +1,5 @@
 """Writing feature files. docs/inputs.md describes the format."""
 
-from __future__ import annotations
-
 import json
 import os
 import zipfile
@@ -13,22 +11,16 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.files import atomic_path
+from featurekit._core.rows import COLUMNS
+from featurekit._core.text import json_value
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.tables import write_csv
 
 FORMAT = 1
 DESCRIPTION = "featurekit"  # The array, metadata key or column that holds the description.
 TRAINED = "label-trained"
-# Each array's name in a FeatureTable and an .npz file, and its column's name in a table.
-ROW_ARRAYS = {
-    "paths": "path",
-    "slice_numbers": "slice",
-    "labels": "label",
-    "groups": "group",
-    "digests": "digest",
-    "folds": "fold",
-    "splits": "split",
-}
+# The attributes that are written. An .npz file has them by these names, and a table as in `rows`.
+_WRITTEN = ("paths", "slice_numbers", "labels", "groups", "digests", "folds", "splits")
 _PIECE = 2**24  # Values held in memory at once.
 
 
@@ -64,7 +56,7 @@ def write_features(table: FeatureTable, path: str | os.PathLike[str]) -> None:
         "group_source": table.group_source,
         "settings": table.settings,
     }
-    writers[path.suffix.lower()](table, json.dumps(description, default=_plain), path)
+    writers[path.suffix.lower()](table, json.dumps(description, default=_json_setting), path)
 
 
 def column_prefix(block: str, fold: str | None) -> str:
@@ -74,10 +66,10 @@ def column_prefix(block: str, fold: str | None) -> str:
 
 def _check(table: FeatureTable) -> None:
     names = [block.name for block in table.blocks]
-    if not names or len(set(names)) < len(names) or any(":" in name for name in names):
+    if len(set(names)) < len(names) or any(":" in name for name in names):
         raise ValueError(f"expected blocks with distinct names that hold no colon, got {names}")
-    if not len(table) or {len(array) for array in _row_arrays(table).values()} != {len(table)}:
-        raise ValueError("expected at least one row, and one entry a row in each of the arrays")
+    if not len(table):
+        raise ValueError("expected at least one row")
     if table.label_trained and (table.folds is None or table.labels is None):
         raise ValueError("label-trained features need the folds and labels that made them")
     for block in table.blocks:
@@ -90,8 +82,8 @@ def _folds(table: FeatureTable) -> list[str]:
     return [] if table.folds is None else np.unique(table.folds).astype(str).tolist()
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
+def _json_setting(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else json_value(value)
 
 
 def _dtype(blocks: list[FeatureBlock]) -> np.dtype:
@@ -99,11 +91,10 @@ def _dtype(blocks: list[FeatureBlock]) -> np.dtype:
 
 
 def _row_arrays(table: FeatureTable) -> dict[str, np.ndarray]:
-    arrays = {name: getattr(table, name) for name in ROW_ARRAYS}
     return {
-        name: np.asarray(array).astype(int if name == "slice_numbers" else str)
-        for name, array in arrays.items()
-        if array is not None
+        name: getattr(table, name).astype(int if name == "slice_numbers" else str)
+        for name in _WRITTEN
+        if COLUMNS[name][0] in table.rows
     }
 
 
@@ -138,7 +129,7 @@ def _write_npz(table: FeatureTable, description: str, path: Path) -> None:
 
 
 def _frames(table: FeatureTable) -> Iterator[pd.DataFrame]:
-    about = pd.DataFrame({ROW_ARRAYS[name]: array for name, array in _row_arrays(table).items()})
+    about = pd.DataFrame({COLUMNS[name][0]: array for name, array in _row_arrays(table).items()})
     matrices = [
         (matrix, _dtype([block]), [f"{column_prefix(block.name, fold)}{c}" for c in block.columns])
         for block in table.blocks

@@ -1,7 +1,5 @@
 """DICOM files of one frame or many."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """From whatever a file stores to 256 grey levels."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 

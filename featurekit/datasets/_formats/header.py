@@ -1,7 +1,5 @@
 """What every image format tells us before a pixel is decoded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import nan

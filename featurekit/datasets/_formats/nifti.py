@@ -1,7 +1,5 @@
 """NIfTI volumes, cut into axial slices as DICOM shows them."""
 
-from __future__ import annotations
-
 import gzip
 from collections.abc import Iterator, Sequence
 from pathlib import Path

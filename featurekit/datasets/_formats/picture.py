@@ -1,7 +1,5 @@
 """PNG, JPEG, TIFF and other ordinary pictures."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterator, Sequence

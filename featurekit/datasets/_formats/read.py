@@ -1,7 +1,5 @@
 """One file to one grey image, whatever its format."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Slices that live in files, and the one way in which estimators take images."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import tempfile

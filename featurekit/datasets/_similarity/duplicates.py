@@ -48,9 +48,7 @@ def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
     >>> bool(ids[0] == ids[2]), bool(ids[0] == ids[1])
     (True, False)
     """
-    prints = Fingerprints.of(as_images(images), memory)
-    pairs, differences = prints.lookalikes()
-    return prints.ids(pairs[differences <= COPY])
+    return Fingerprints.of(as_images(images), memory).lookalikes()[1]
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Fingerprints:
         return connected_components(graph, directed=False)[1].astype(int)[self.index]
 
     def lookalikes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of records (k, 2) that differ by ``LOOKALIKE`` at most, and by how much."""
+        """The pairs of records (k, 2) that look alike, and image ids that copies share."""
         fine = np.empty((len(self.records), 64, 64), np.float32)
         for row, pixels in enumerate(self.records["pixels"]):
             soft = cv2.GaussianBlur(resize(pixels.astype(np.float32), 64), (0, 0), 0.6)
@@ -92,7 +90,8 @@ class Fingerprints:
             difference = np.abs(first - second).max(axis=(1, 2))
             pairs.append(candidates[difference <= LOOKALIKE])
             differences.append(difference[difference <= LOOKALIKE])
-        return np.concatenate(pairs), np.concatenate(differences)
+        alike = np.concatenate(pairs)
+        return alike, self.ids(alike[np.concatenate(differences) <= COPY])
 
 
 def unit(picture: np.ndarray) -> np.ndarray:

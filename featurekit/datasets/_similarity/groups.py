@@ -1,7 +1,5 @@
 """Recovering, from pixels alone, which slices come from one scan."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import Any
 

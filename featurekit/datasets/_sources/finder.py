@@ -1,7 +1,5 @@
 """Finding the image files that a tree or a manifest names."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -15,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from featurekit._core.progress import progress
-from featurekit.datasets._columns import listing
+from featurekit._core.text import listing
 from featurekit.datasets._formats.header import Header, NotASlice
 from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
 
@@ -26,17 +24,11 @@ _MASK_FOLDERS = {"mask", "masks", "segmentations"}
 
 
 @dataclass(frozen=True)
-class Entry:
-    """An image file and what its source says of it. Empty text stands for nothing said."""
+class Found:
+    """An image file. Until it is decoded, it stands in the column ``_file`` of the rows."""
 
     path: Path
     header: Header
-    label: str = ""
-    group: str = ""
-    fold: str = ""
-    split: str = ""
-    mask: Path | None = None
-    number: int | None = None  # The one slice wanted from a volume.
     in_folder: bool = False  # Found by a scan, so that its place in a series is ours to set.
 
 
@@ -48,8 +40,8 @@ class Finder:
     _passed: Counter[str] = field(default_factory=Counter)
     _headers: dict[Path, Header] = field(default_factory=dict)
 
-    def file(self, path: Path, *, in_folder: bool = False) -> list[Entry]:
-        """The file's entry, or none."""
+    def file(self, path: Path, *, in_folder: bool = False) -> list[Found]:
+        """The file, or nothing if it is no image."""
         try:
             with reading(path):
                 # A manifest may name a volume once for each of its slices.
@@ -66,9 +58,9 @@ class Finder:
         if in_folder and header.is_scout:
             self._passed["scout views"] += 1
             return []
-        return [Entry(path, header, in_folder=in_folder)]
+        return [Found(path, header, in_folder=in_folder)]
 
-    def folder(self, root: Path) -> list[Entry]:
+    def folder(self, root: Path) -> list[Found]:
         """Every image below ``root``, in an order that does not depend on the file system."""
         paths = progress(list(self._walk(root, ())), "Finding images", unit="file")
         return [entry for path in paths for entry in self.file(path, in_folder=True)]

@@ -1,100 +1,72 @@
 """Manifests: tables with one row for each image, volume or series."""
 
-from __future__ import annotations
-
 import logging
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
 from featurekit._core.progress import progress
-from featurekit.datasets._columns import by_role, faults, listing, report, role_of, tidy
-from featurekit.datasets._sources.finder import Entry, Finder, map_classes
-from featurekit.tables import open_table
+from featurekit._core.text import indented_list, listing
+from featurekit.datasets._columns import by_role, faults, role_of, tidy, with_other_columns
+from featurekit.datasets._sources.finder import Finder, map_classes
+from featurekit.tables import read_table
 
 logger = logging.getLogger("featurekit")
 
 
 def read_manifest(
     manifest: Path, finder: Finder, class_map: Mapping[str, str], labelled: bool, skip_bad: bool
-) -> list[Entry]:
-    """Check every row, report all faults together, and only then open the files."""
-    columns, rows = _columns(manifest, labelled)
-    if not labelled and "" in columns.get("label", ()):
-        logger.warning("Reading %s without labels: some rows have none", manifest)
-        del columns["label"]
-    if "label" in columns:
-        columns["label"] = map_classes(columns["label"], class_map)
-    files = {
-        role: [_locate(manifest.parent, cell) for cell in columns[role].tolist()]
-        for role in ("path", "mask")
-        if role in columns
-    }
-    lines = faults(columns, rows) + _contradictions(columns, files["path"], rows)
-    if not skip_bad:
-        lines += [
-            f"row {row}: there is no file {path}"
-            for paths in files.values()
-            for row, path in zip(rows, paths, strict=True)
-            if not path.exists()
-        ]
+) -> pd.DataFrame:
+    """One row for each file. All faults are reported together, before any file is opened."""
+    table = read_table(manifest, lambda name: role_of(name) is not None)
+    table = table.rename(columns=tidy).map(tidy)
+    rows = _roles(table, manifest, labelled)
+    if "label" in rows:
+        rows["label"] = map_classes(rows["label"].to_numpy(str), class_map)
+    lines = faults(rows)
+    files = rows.filter(["path", "mask"]).map(lambda cell: _locate(manifest.parent, cell))
+    lines += _contradictions(rows.assign(path=files["path"])[rows["path"] != ""])
+    for (row, _), path in files.stack().items():
+        if not skip_bad and not path.exists():
+            lines.append(f"row {row}: there is no file {path}")
+    if "mask" in files:
+        for row, path in files["path"][files["path"].map(Path.is_dir)].items():
+            lines.append(f"row {row}: a mask belongs to one file, not to the folder {path}")
     if lines:
-        raise ValueError(report(f"{manifest} needs mending", lines))
+        raise ValueError(indented_list(f"{manifest} needs mending", lines))
 
-    entries = []
-    for at, path in enumerate(progress(files["path"], "Finding images", unit="file")):
-        known = {role: str(cells[at]) for role, cells in columns.items()}
-        found = finder.folder(path) if path.is_dir() else finder.file(path)
-        if path.is_dir() and not found:
+    found = []
+    for path in progress(files["path"], "Finding images", unit="file"):
+        found.append(finder.folder(path) if path.is_dir() else finder.file(path))
+        if path.is_dir() and not found[-1]:
             finder.bad[str(path)] = "it is a folder without a readable image"
-        if path.is_dir() and "mask" in files:
-            raise ValueError(
-                f"{manifest}, row {rows[at]}: a mask belongs to one file, not to the folder {path}"
-            )
-        entries += [
-            replace(
-                entry,
-                label=known.get("label", ""),
-                group=known.get("group", ""),
-                fold=known.get("fold", ""),
-                split=known.get("split", ""),
-                mask=files["mask"][at] if "mask" in files else None,
-                number=int(known["slice"]) if known.get("slice") else None,
-            )
-            for entry in found
-        ]
-    return entries
+    rows = with_other_columns(rows.assign(**files), table).assign(_file=found)
+    return rows.explode("_file").dropna(subset="_file")
 
 
-def _columns(manifest: Path, labelled: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    table = open_table(manifest, lambda name: role_of(name) is not None)
-    rows = list(table.rows)
-    names = tidy(table.header).tolist()
-    cells = [(name, tidy(row[at] for _, row in rows)) for at, name in enumerate(names)]
+def _roles(table: pd.DataFrame, manifest: Path, labelled: bool) -> pd.DataFrame:
     try:
-        columns = by_role(cells, {})
+        rows = by_role(table, {}).drop(columns="digest", errors="ignore")
     except ValueError as error:
         raise ValueError(f"{manifest}: {error}") from None
     for role in ("path", "label") if labelled else ("path",):
-        if role not in columns:
+        if role not in rows:
             raise ValueError(
                 f"{manifest} has no {role} column, or an empty one: name one {role!r}. "
-                f"Its header reads: {listing(map(repr, names))}"
+                f"Its header reads: {listing(map(repr, table))}"
             )
-    if "group" not in columns:
-        for name in names:
-            if role_of(name) == "group":
-                logger.warning("%s: the column %r is empty, so it gives no groups", manifest, name)
-        if unused := [name for name in names if name and role_of(name) in (None, "id")]:
-            logger.warning(
-                "%s has no column named group or patient, and these go unused: %s",
-                manifest,
-                listing(unused),
-            )
-    return columns, np.array([number for number, _ in rows])
+    if "group" not in rows:
+        for name in (name for name in table if role_of(name) == "group"):
+            logger.warning("%s: the column %r is empty, so it gives no groups", manifest, name)
+        if unused := listing(name for name in table if name and role_of(name) in (None, "id")):
+            message = "%s has no column named group or patient, and these go unused: %s"
+            logger.warning(message, manifest, unused)
+    if not labelled and "label" in rows and (rows["label"] == "").any():
+        logger.warning("Reading %s without labels: some rows have none", manifest)
+        del rows["label"]
+    return rows
 
 
 def _locate(folder: Path, cell: str) -> Path:
@@ -106,19 +78,10 @@ def _locate(folder: Path, cell: str) -> Path:
     return decomposed if not name.isascii() and decomposed.exists() else folder / name
 
 
-def _contradictions(
-    columns: dict[str, np.ndarray], paths: list[Path], rows: np.ndarray
-) -> list[str]:
+def _contradictions(rows: pd.DataFrame) -> Iterator[str]:
     """Rows that list one slice twice and say different things of it."""
-    first: dict[tuple[Path, str], int] = {}
-    lines = []
-    for at, path in enumerate(paths):
-        before = first.setdefault((path, columns["slice"][at] if "slice" in columns else ""), at)
-        lines += [
-            f"rows {rows[before]} and {rows[at]} give {path} a different {role}"
-            for role in ("label", "group")
-            if role in columns
-            and columns["path"][at]
-            and columns[role][at] != columns[role][before]
-        ]
-    return lines
+    key = rows.filter(["path", "slice"]).astype(str)
+    first = rows.index.to_series().groupby([key[name] for name in key]).transform("first")
+    for role, cells in rows.filter(["label", "group"]).items():
+        for row, before in first[cells != cells[first].to_numpy()].items():
+            yield f"rows {before} and {row} give {rows['path'][row]} a different {role}"

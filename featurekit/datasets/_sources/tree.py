@@ -1,19 +1,18 @@
 """What the folders of a tree say: split, class and patient."""
 
-from __future__ import annotations
-
 import logging
 import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from featurekit.datasets._columns import SPLITS, listing, lookalikes, plain, report, tidy
-from featurekit.datasets._sources.finder import Entry, Finder, map_classes
+from featurekit._core.text import indented_list, listing
+from featurekit.datasets._columns import SPLITS, lookalikes, name_key, tidy
+from featurekit.datasets._sources.finder import Finder, Found, map_classes
 
 logger = logging.getLogger("featurekit")
 
@@ -29,14 +28,12 @@ class _Unclear(ValueError):
 
 def read_tree(
     root: Path, finder: Finder, class_map: Mapping[str, str], labelled: bool
-) -> list[Entry]:
+) -> pd.DataFrame:
     """Find the images below ``root``. Unless ``labelled``, unclear classes are left empty."""
     entries = finder.folder(root)
     if not entries:
-        return []
-    folders = _unwrapped(
-        [tuple(tidy(e.path.relative_to(root).parts[:-1]).tolist()) for e in entries]
-    )
+        return pd.DataFrame({"_file": []})
+    folders = _unwrapped([tuple(map(tidy, e.path.relative_to(root).parts[:-1])) for e in entries])
     if labelled and any(folders):
         # An image beside the class folders has no class, and must not hide a wrapper.
         while strays := _strays(folders):
@@ -62,10 +59,7 @@ def read_tree(
                 raise ValueError(f"{root}: {error}") from None
             logger.warning("Reading %s without labels: %s", root, error)
             labels = np.full(len(entries), "")
-    return [
-        replace(entry, label=label, group=group, split=split)
-        for entry, label, group, split in zip(entries, labels, groups, splits, strict=True)
-    ]
+    return pd.DataFrame({"_file": entries, "label": labels, "group": groups, "split": splits})
 
 
 def _unwrapped(folders: Folders) -> Folders:
@@ -84,24 +78,26 @@ def _unwrapped_below(folders: Folders) -> Folders:
 
 
 def _strays(folders: Folders) -> set[int]:
-    rows = {row for row, above in enumerate(folders) if all(plain(f) in SPLITS for f in above)}
+    rows = {row for row, above in enumerate(folders) if all(name_key(f) in SPLITS for f in above)}
     return rows if len(rows) < len(folders) else set()
 
 
 def _take_splits(folders: Folders) -> tuple[np.ndarray, Folders]:
     """Split folders lie above the classes, or just below them."""
     for at in (0, 1):
-        splits = np.array([SPLITS.get(plain("".join(above[at : at + 1])), "") for above in folders])
+        splits = np.array(
+            [SPLITS.get(name_key("".join(above[at : at + 1])), "") for above in folders]
+        )
         if all(splits):
             return splits, _unwrapped([above[:at] + above[at + 1 :] for above in folders])
     return np.full(len(folders), ""), folders
 
 
 def _are_patients(names: np.ndarray) -> bool:
-    return all(_PATIENT.fullmatch(plain(name)) for name in set(names))
+    return all(_PATIENT.fullmatch(name_key(name)) for name in set(names))
 
 
-def _are_classes(labels: np.ndarray, groups: np.ndarray, entries: list[Entry]) -> bool:
+def _are_classes(labels: np.ndarray, groups: np.ndarray, entries: list[Found]) -> bool:
     """Whether the folders are clearly classes, rather than patients or series."""
     if not all(labels) or len(set(labels)) < 2 or _are_patients(labels):
         return False
@@ -116,16 +112,16 @@ def _are_classes(labels: np.ndarray, groups: np.ndarray, entries: list[Entry]) -
 
 
 def _check(
-    labels: np.ndarray, groups: np.ndarray, splits: np.ndarray, entries: list[Entry]
+    labels: np.ndarray, groups: np.ndarray, splits: np.ndarray, entries: list[Found]
 ) -> None:
     names = np.unique(labels).tolist()
-    if any(plain(name) in SPLITS or re.fullmatch(r"fold\d+", plain(name)) for name in names):
+    if any(name_key(name) in SPLITS or re.fullmatch(r"fold\d+", name_key(name)) for name in names):
         raise _Unclear(f"the folders {listing(names)} are not all classes. {LAYOUTS}")
     within = {split: set(labels[splits == split].tolist()) for split in np.unique(splits).tolist()}
     if set(names) != within.get("train", max(within.values(), key=len)):
         lines = [f"{split}: {listing(sorted(classes))}" for split, classes in within.items()]
         raise _Unclear(
-            f"{report('the splits name their classes differently', lines)}\n{_fix(names)}"
+            f"{indented_list('the splits name their classes differently', lines)}\n{_fix(names)}"
         )
     for spellings in lookalikes(labels):
         raise _Unclear(

@@ -1,7 +1,5 @@
 """Looking through a dataset for whatever would make a score too good to be true."""
 
-from __future__ import annotations
-
 import textwrap
 from dataclasses import asdict, dataclass
 from pathlib import PurePath
@@ -12,8 +10,7 @@ import pandas as pd
 
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
-from featurekit.datasets import Dataset, as_images, infer_groups
-from featurekit.datasets._similarity.duplicates import COPY, Fingerprints
+from featurekit.datasets import Dataset, Fingerprints, as_images, infer_groups
 from featurekit.evaluation._audit.checks import Finding, Survey, findings
 from featurekit.evaluation._audit.shortcuts import shortcut_score
 from featurekit.preprocessing import LungSegmenter
@@ -114,8 +111,7 @@ def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
         raise ValueError(f"groups has no value in row {pd.isna(groups).argmax()}: give one each")
 
     prints = Fingerprints.of(images, memory)
-    pairs, differences = prints.lookalikes()
-    copies = prints.ids(pairs[differences <= COPY])
+    pairs, copies = prints.lookalikes()
     groups = pd.factorize(groups)[0]
     survey = Survey(
         data=data,

@@ -1,7 +1,5 @@
 """The audit's checks, each of which puts what it finds into plain sentences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -10,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from featurekit._core.text import counted
 from featurekit.datasets import Dataset
 from featurekit.evaluation._audit.shortcuts import telltale
 
@@ -56,7 +55,7 @@ def findings(survey: Survey, shortcuts: dict[str, dict[str, Any]]) -> list[Findi
         found += [*_labels(survey, labels), *_shortcuts(survey, labels, shortcuts)]
         found += _class_sizes(labels, survey.groups)
     if skipped := survey.data.skipped:
-        message = f"{_count(len(skipped), 'unreadable file')} had to be left out."
+        message = f"{counted(len(skipped), 'unreadable file')} had to be left out."
         found.append(Finding("skipped_files", "note", message, []))
     return sorted(found, key=lambda finding: finding.level != "warning")
 
@@ -65,7 +64,7 @@ def _duplicates(survey: Survey) -> Iterator[Finding]:
     total, distinct = len(survey.pictures), len(np.unique(survey.pictures))
     if distinct < total:
         message = (
-            f"The {total:,} slices include {_count(total - distinct, 'exact duplicate')}, "
+            f"The {total:,} slices include {counted(total - distinct, 'exact duplicate')}, "
             "which a random split would put on both sides."
         )
         if (labels := survey.data.labels) is not None:
@@ -74,12 +73,12 @@ def _duplicates(survey: Survey) -> Iterator[Finding]:
             size, kept = sizes.loc[name]
             if kept < size:
                 message += (
-                    f" The {size:,} of class '{name}' hold {_count(kept, 'distinct picture')}."
+                    f" The {size:,} of class '{name}' hold {counted(kept, 'distinct picture')}."
                 )
         repeated = _spanning(survey.pictures, np.arange(total))
         yield Finding("exact_duplicates", "warning", message, _rows(repeated))
     if (altered := _spanning(survey.copies, survey.pictures)).any():
-        count = _count(distinct - len(np.unique(survey.copies)), "near duplicate")
+        count = counted(distinct - len(np.unique(survey.copies)), "near duplicate")
         message = (
             f"The slices include {count}: resized, compressed again or mirrored, such as "
             f"{_example(survey, altered, survey.copies, survey.pictures)}."
@@ -90,7 +89,7 @@ def _duplicates(survey: Survey) -> Iterator[Finding]:
 
 def _copies_across(survey: Survey, values: Any, what: str, advice: str) -> Iterator[Finding]:
     if (rows := _spanning(survey.copies, values)).any():
-        count = _count(len(np.unique(survey.copies[rows])), "picture")
+        count = counted(len(np.unique(survey.copies[rows])), "picture")
         message = (
             f"More than one {what} holds copies of {count}, such as "
             f"{_example(survey, rows, survey.copies, values)}. {advice}"
@@ -107,7 +106,7 @@ def _splits(survey: Survey) -> Iterator[Finding]:
         if (rows := _spanning(survey.groups, parts)).any():
             message = (
                 f"More than one {what} holds slices of "
-                f"{_count(len(np.unique(survey.groups[rows])), survey.group_noun)} "
+                f"{counted(len(np.unique(survey.groups[rows])), survey.group_noun)} "
                 f"({rows.sum():,} slices in all). {advice}"
             )
             yield Finding(f"groups_across_{what}s", "warning", message, _rows(rows))
@@ -140,7 +139,7 @@ def _labels(survey: Survey, labels: np.ndarray) -> Iterator[Finding]:
     if len(pairs := np.unique(np.sort(pairs[differ]), axis=0)):
         examples = "; ".join(f"{survey.name(a)} and {survey.name(b)}" for a, b in pairs[:3])
         message = (
-            f"In {_count(len(pairs), 'pair')} of slices, all but the same picture has two labels"
+            f"In {counted(len(pairs), 'pair')} of slices, all but the same picture has two labels"
             f"{', such as' if len(pairs) > 3 else ':'} {examples}."
         )
         rows = np.isin(survey.pictures, survey.pictures[pairs])
@@ -148,7 +147,7 @@ def _labels(survey: Survey, labels: np.ndarray) -> Iterator[Finding]:
     if (mixed := _spanning(survey.groups, labels)).any():
         message = (
             f"There is more than one label in {len(np.unique(survey.groups[mixed])):,} of the "
-            f"{_count(survey.groups.max() + 1, survey.group_noun)}: slices are labelled singly, "
+            f"{counted(survey.groups.max() + 1, survey.group_noun)}: slices are labelled singly, "
             "a label is wrong, or a group holds several patients."
         )
         yield Finding("mixed_groups", "note", message, _rows(mixed))
@@ -235,10 +234,6 @@ def _example(survey: Survey, rows: np.ndarray, sets: np.ndarray, values: np.ndar
 
 def _rows(chosen: np.ndarray) -> list[int]:
     return np.flatnonzero(chosen).tolist()
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _quoted(names: Any) -> str:

@@ -1,8 +1,6 @@
 """Controls: what the same folds give to models that should not be able to do the job."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +9,14 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 
 from featurekit._core.cache import Cache, Memory
+from featurekit._core.estimators import learns_from_labels
 from featurekit._core.images import Images
 from featurekit._core.pixels import resize
-from featurekit.classifiers import predict_kernels
+from featurekit.classifiers import KernelSVM
 from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._folds import Runner, prediction_frame
-from featurekit.evaluation._models import Estimators, FoldResult, Models, Rows, Scored, Unlabelled
-from featurekit.evaluation._plan import Plan, Protocol, Split, grouped_folds
+from featurekit.evaluation._models import Estimators, Role
+from featurekit.evaluation._plan import Protocol, Split, draw_splits
+from featurekit.evaluation._trial import Trial
 from featurekit.preprocessing import LungSegmenter
 
 #: What each control is, in words that fit after its name.
@@ -33,93 +32,66 @@ CONTROLS = {
 }
 
 
-@dataclass(frozen=True)
-class _Probes(Estimators):
-    """A class-weighted quadratic SVM on each of some fixed matrices."""
-
-    models: dict[str, np.ndarray]
-
-    def fit_predict(self, train: Rows, test: Unlabelled, *, keep: bool = False) -> FoldResult:
-        result = FoldResult()
-        for name, X in self.models.items():
-            found = predict_kernels(
-                X[train.index],
-                train.y,
-                X[test.index],
-                kernels=["quadratic"],
-                class_weight="balanced",
-            )
-            result.predictions[name] = Scored(*found["quadratic"])
-        return result
-
-
-def frozen_backbone(models: Models, memory: Memory) -> Any:
-    """The first pretrained, frozen network among the models, or else VGG16."""
-    for part in models.parts():
-        if hasattr(part, "weights_digest") and not part.learns:
+def frozen_backbone(parts: list[Any], memory: Memory) -> Any:
+    """The first pretrained, frozen network among the models' parts, or else VGG16."""
+    for part in parts:
+        if hasattr(part, "weights_digest") and not learns_from_labels(part):
             return part
     from featurekit.extractors import VGG16Extractor
 
     return VGG16Extractor(memory=memory)
 
 
-def control_views(
-    images: Images, segmenter: LungSegmenter | None, memory: Memory
-) -> dict[str, Images]:
-    """The whole slices, the chosen region, and the slices with their lungs blanked."""
-    size = None if segmenter is None else segmenter.size
-    return {
-        "whole": images,
-        "region": images if segmenter is None else segmenter.transform(images),
-        "blanked": LungSegmenter(roi="blank", size=size, memory=memory).transform(images),
-    }
-
-
 def run_controls(
-    cases: Cases,
-    views: dict[str, Images] | None,
+    trial: Trial,
+    images: Images | None,
+    segmenter: LungSegmenter | None,
     backbone: Any,
-    plan: Plan,
-    protocol: Protocol,
     memory: Memory,
-) -> pd.DataFrame:
-    """Predict the plan's test rows with each control. A table has no ``views`` to look at."""
-    index = np.arange(len(cases.y))
-    rows = Rows(index[:, None], cases.y, plan.units, index)
+) -> list[pd.DataFrame]:
+    """Predict the trial's test rows with each control. A table has no ``images`` to look at."""
 
-    def predictions(models: Models, splits: list[Split]) -> pd.DataFrame:
-        return prediction_frame(
-            np.unique(cases.y), splits, Runner(models, n_jobs=1).run(rows, splits)
-        )
+    def control(name: str, model: Any, X: Any, role: Role = "control") -> pd.DataFrame:
+        cases, models = Cases(X, trial.cases.rows), Estimators({f"control/{name}": model})
+        run = Trial(models, cases, trial.plan, Protocol(), n_jobs=1)
+        run = run if role == "control" else run.on_splits(_random_splits(trial))
+        return run.predictions(run.run()).assign(role=role).filter(regex="^(?!probability_)")
 
-    majority = Estimators({"control/majority": DummyClassifier(strategy="most_frequent")})
-    frames = [predictions(majority, plan.splits).filter(regex="^(?!probability_)")]
-    if views is not None:
-        small = thumbnails(views["whole"], memory)
-        frozen = clone(backbone).fit_transform(views["region"])
-        blanked = clone(backbone).fit_transform(views["blanked"])
-        probes = {
-            "control/thumbnail": small,
-            "control/frozen": frozen,
-            "control/lungs_blanked": blanked,
-        }
-        frames.append(predictions(_Probes(probes), plan.splits))
-        leaky = {"control/slice_split": frozen, "control/thumbnail_slice_split": small}
-        frames.append(predictions(_Probes(leaky), _at_random(cases, plan, protocol)))
-    return pd.concat(frames)
+    frames = [
+        control("majority", DummyClassifier(strategy="most_frequent"), np.zeros(len(trial.cases)))
+    ]
+    if images is None:
+        return frames
+    svm = KernelSVM("quadratic", class_weight="balanced")
+    blank = LungSegmenter("blank", size=segmenter and segmenter.size, memory=memory)
+    small = thumbnails(trial.for_rows(images), memory)
+    frozen, blanked = (
+        clone(backbone).fit_transform(trial.for_rows(view))
+        for view in (segmenter.transform(images) if segmenter else images, blank.transform(images))
+    )
+    return [
+        *frames,
+        control("thumbnail", svm, small),
+        control("frozen", svm, frozen),
+        control("lungs_blanked", svm, blanked),
+        control("slice_split", svm, frozen, "leaky control"),
+        control("thumbnail_slice_split", svm, small, "leaky control"),
+    ]
 
 
-def _at_random(cases: Cases, plan: Plan, protocol: Protocol) -> list[Split]:
-    """Random folds, cut down to the rows that the plan tests, so that comparisons stay paired."""
+def _random_splits(trial: Trial) -> list[Split]:
+    """Random folds, cut down to the rows that the trial tests, so that comparisons stay paired."""
+    own, protocol, cases = trial.plan.splits, trial.protocol, trial.cases
     if protocol.split in ("slice", "augment-first"):
-        return plan.splits
-    scarcest = pd.Series(cases.digests).groupby(cases.y).nunique().min()
-    n_folds = max(2, min(protocol.n_folds, scarcest))
+        return own
+    n_folds = max(2, min(protocol.n_folds, cases.rows.groupby("label")["digest"].nunique().min()))
     splits = []
-    for split in grouped_folds(cases.y, cases.digests, n_folds, protocol.seed, protocol.repeats):
-        tested = np.concatenate([s.test for s in plan.splits if s.repeat == split.repeat])
+    for split in draw_splits(
+        cases.labels, cases.digests, n_folds, protocol.seed, None, own[-1].repeat + 1
+    ):
+        tested = np.concatenate([s.test for s in own if s.repeat == split.repeat])
         if (test := np.intersect1d(split.test, tested)).size:
-            splits.append(Split(split.train, test, split.fold, split.repeat))
+            splits.append(replace(split, test=test))
     return splits
 
 

@@ -1,7 +1,5 @@
 """How well a trait that says nothing about disease, such as a slice's size, tells the class."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,21 +1,19 @@
 """Probabilities from decision scores, learnt only on groups that the scoring model never saw."""
 
-from __future__ import annotations
-
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit.evaluation._cases import as_cases, images_in, take, with_groups
+from featurekit._core.fitting import MostProbableMixin, fit_grouped, score
+from featurekit.evaluation._cases import Cases, as_cases, with_groups
 from featurekit.evaluation._inference.novelty import NoveltyCheck
-from featurekit.evaluation._inner import fit_grouped
-from featurekit.evaluation._models import score
-from featurekit.evaluation._plan import grouped_folds
+from featurekit.evaluation._plan import draw_splits
 from featurekit.evaluation._result import Evaluation
 
 
@@ -30,8 +28,8 @@ def _calibration(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(weights[0] * scores + weights[1:], axis=1)
         errors = np.exp(logs) - truth
-        slopes = np.r_[(errors * scores).sum() + 0.1 * weights[0], errors.sum(axis=0)]
-        return 0.05 * weights[0] ** 2 - logs[truth].sum(), slopes
+        gradient = np.r_[(errors * scores).sum() + 0.1 * weights[0], errors.sum(axis=0)]
+        return 0.05 * weights[0] ** 2 - logs[truth].sum(), gradient
 
     bounds = [(0, None), *[(None, None)] * truth.shape[1]]
     return minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x
@@ -41,7 +39,8 @@ def _probabilities(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
     return softmax(calibration[0] * scores + calibration[1:], axis=1)
 
 
-class CalibratedModel(ClassifierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class CalibratedModel(MostProbableMixin, BaseEstimator):
     """Give any classifier or pipeline probabilities. Its label is its most probable class.
 
     ``fit`` refits the whole of ``estimator`` in ``cv`` grouped folds, learns a logistic regression
@@ -67,41 +66,37 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    def __init__(self, estimator: Any, *, cv: int = 5, random_state: int = 0) -> None:
-        self.estimator = estimator
-        self.cv = cv
-        self.random_state = random_state
+    estimator: Any
+    _: KW_ONLY
+    cv: int = 5
+    random_state: int = 0
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> CalibratedModel:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Calibrate on out-of-fold scores, and fit on everything."""
         cases = with_groups(as_cases(X, y, groups), None)
         if cases.label_trained:
             raise ValueError("label-trained features cannot be split anew: fit on the images")
-        assert cases.groups is not None
-        X, y, groups = cases.X, cases.y, cases.groups
+        y, groups = cases.labels, cases.groups
         scores = np.empty((len(y), len(np.unique(y))))
-        for split in grouped_folds(y, groups, self.cv, self.random_state):
-            train = split.train
-            model = fit_grouped(self.estimator, take(X, train), y[train], groups[train])
-            scores[split.test] = score(model, take(X, split.test)).scores
-        self.calibration_ = _calibration(scores, y)
-        return self._fit_all(X, y, groups)
+        for split in draw_splits(y, groups, self.cv, self.random_state):
+            train = cases.subset(split.train)
+            model = fit_grouped(self.estimator, train.X, train.labels, train.groups)
+            scores[split.test] = score(model, cases.subset(split.test).X).scores
+        return self._fit_all(cases, scores, y)
 
-    def fit_from(self, evaluation: Evaluation) -> CalibratedModel:
+    def fit_from(self, evaluation: Evaluation) -> Self:
         """Like ``fit``, on the slices and scores of a grouped evaluation of ``estimator``."""
-        data, summary = evaluation.data, evaluation.summary
-        if data is None or summary["split"] != "grouped":
+        if evaluation.data is None or evaluation.protocol.split != "grouped":
             raise ValueError("calibration needs a grouped evaluation of images")
-        lines = evaluation.predictions[evaluation.predictions["model"] == summary["headline"]]
-        scores = lines[[f"score_{name}" for name in summary["classes"]]]
-        self.calibration_ = _calibration(scores.to_numpy(), lines["label"].to_numpy())
-        return self._fit_all(data.images, data.labels, data.groups)
+        lines = evaluation.lines()
+        scores = lines[[f"score_{name}" for name in evaluation.classes]].to_numpy()
+        return self._fit_all(as_cases(evaluation.data), scores, lines["label"].to_numpy())
 
-    def _fit_all(self, X: Any, y: Any, groups: Any) -> CalibratedModel:
-        self.estimator_ = fit_grouped(self.estimator, X, y, groups)
+    def _fit_all(self, cases: Cases, scores: np.ndarray, truth: np.ndarray) -> Self:
+        self.calibration_ = _calibration(scores, truth)
+        self.estimator_ = fit_grouped(self.estimator, cases.X, cases.labels, cases.groups)
         self.classes_ = self.estimator_.classes_
-        images = images_in(X)
-        self.novelty_ = None if images is None else NoveltyCheck().fit(images)
+        self.novelty_ = None if cases.images is None else NoveltyCheck().fit(cases.images)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -109,30 +104,30 @@ class CalibratedModel(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return _probabilities(score(self.estimator_, X).scores, self.calibration_)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class."""
-        most_probable = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[most_probable]
 
-
-def cross_calibrated(lines: pd.DataFrame, y: np.ndarray) -> pd.DataFrame | None:
+def cross_calibrated(lines: pd.DataFrame, y: np.ndarray) -> list[pd.DataFrame]:
     """Calibrate each fold of one model's predictions on the other folds' out-of-fold scores.
 
-    Returns None where the other folds lack a class, as they do for a single hold-out.
+    Returns nothing for a model that has probabilities, or where the other folds lack a class, as
+    they do for a single hold-out.
     """
     classes = np.unique(y)
     columns = [f"score_{c}" for c in classes]
+    if lines.filter(regex="^probability_").notna().any(axis=None):
+        return []
     frames = []
     for (repeat, fold), own in lines.groupby(["repeat", "fold"]):
         others = lines[(lines["repeat"] == repeat) & (lines["fold"] != fold)]
         if len(np.unique(y[others.index])) < len(classes):
-            return None
+            return []
         calibration = _calibration(others[columns].to_numpy(), y[others.index])
         probabilities = _probabilities(own[columns].to_numpy(), calibration)
         own = own.assign(
-            model="calibrated/" + own["model"], predicted=classes[probabilities.argmax(1)]
+            model="calibrated/" + own["model"],
+            role="calibrated",
+            predicted=classes[probabilities.argmax(1)],
         )
         own[columns] = probabilities
         own[[f"probability_{c}" for c in classes]] = probabilities
         frames.append(own)
-    return pd.concat(frames)
+    return frames

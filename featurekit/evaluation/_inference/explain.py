@@ -1,7 +1,5 @@
 """Heat maps by occlusion: wipe part of a slice, and see how far the decision moves."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,13 +10,13 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 from sklearn.pipeline import Pipeline
 
+from featurekit._core.estimators import walk
+from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
 from featurekit._core.pixels import bounds, disk
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
 from featurekit.evaluation._inference.calibration import CalibratedModel
-from featurekit.evaluation._inner import walk
-from featurekit.evaluation._models import score
 from featurekit.preprocessing import LungSegmenter
 
 Cell: TypeAlias = tuple[slice, slice]
@@ -83,17 +81,17 @@ def explain(model: Any, images: Any) -> list[Explanation]:
 
 def _explain_slice(model: Any, item: Slice, label: Any, stacked: bool) -> Explanation:
     stages = LungSegmenter().stages(item)
-    pixels, plain, lungs = stages["slice"], _wiped(stages), _with_dents(stages["lungs"] > 0)
-    scores, seen = _held_still(model, item, stacked)
+    pixels, wiped, lungs = stages["slice"], _wiped(stages), _with_dents(stages["lungs"] > 0)
+    scores, seen = _scorer_with_fixed_masks(model, item, stacked)
     column = np.asarray(model.classes_).tolist().index(label)
 
     def margins(cells: list[Cell]) -> np.ndarray:
         copies = [pixels.copy() for _ in cells]
         for copy, cell in zip(copies, cells, strict=True):
-            copy[cell] = plain[cell]
+            copy[cell] = wiped[cell]
         return _margins(scores(copies))[:, column]
 
-    heat = _occlusion_map(margins, cv2.absdiff(pixels, plain) * seen, bounds(seen))
+    heat = _occlusion_map(margins, cv2.absdiff(pixels, wiped) * seen, bounds(seen))
     heat = cv2.GaussianBlur(heat, (0, 0), max(pixels.shape) / 64) * seen
     size = np.abs(heat)
     share = size[lungs].sum() / size.sum() if size.any() and lungs.any() else np.nan
@@ -131,12 +129,12 @@ def _margins(scores: np.ndarray) -> np.ndarray:
     return scores - scores.mean(axis=1, keepdims=True)
 
 
-def _held_still(
+def _scorer_with_fixed_masks(
     model: Any, item: Slice, stacked: bool
 ) -> tuple[Callable[[list[np.ndarray]], np.ndarray], np.ndarray]:
     """A scorer of altered copies that keeps the masks of ``item``, and the pixels it can see."""
     intact = Images([item])
-    segmenter = next((part for part, _ in walk(model) if isinstance(part, LungSegmenter)), None)
+    segmenter = next((part for part in walk(model) if isinstance(part, LungSegmenter)), None)
     mask = (LungSegmenter().lungs(intact) if segmenter is None else segmenter.regions(intact))[0]
     first = isinstance(model, Pipeline) and model[0] is segmenter
     seen = np.ones(mask.shape, bool)
@@ -162,11 +160,11 @@ def _wiped(stages: dict[str, np.ndarray]) -> np.ndarray:
     """The slice in three plain greys. The whole region turns to lung, so that any mass goes."""
     pixels, lungs, body = stages["slice"], stages["lungs"] > 0, stages["body"] > 0
     chest = lungs | (cv2.erode(stages["region"], disk(max(pixels.shape) / 50)) > 0)
-    plain = pixels.copy()
+    wiped = pixels.copy()
     for zone, typical in ((~body, ~body), (body, body & ~chest), (chest, lungs)):
         if typical.any():
-            plain[zone] = np.median(pixels[typical])
-    return plain
+            wiped[zone] = np.median(pixels[typical])
+    return wiped
 
 
 def _with_dents(lungs: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Noticing slices that a model was not trained for."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import cv2

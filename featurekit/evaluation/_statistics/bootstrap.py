@@ -1,15 +1,40 @@
 """Intervals and paired differences that resample patients, not slices."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from featurekit.evaluation._models import CONTROL_ROLES, Role
+from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._statistics.metrics import by_group, log_loss, measure
 
 N_RESAMPLES = 1000
+
+
+class Figures(TypedDict):
+    """Metrics over all classes, with ``[low, high]`` intervals, and the same for each class."""
+
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    sensitivity: float
+    specificity: float
+    auc: float
+    intervals: dict[str, list[float]]
+    per_class: dict[str, dict[str, Any]]
+
+
+class ModelResult(Figures):
+    """One model's figures by row. ``chance`` is the balanced accuracy of a guess."""
+
+    model: str
+    role: Role
+    chance: float
+    log_loss: float | None
+    per_group: Figures
 
 
 class GroupBootstrap:
@@ -79,31 +104,28 @@ class GroupBootstrap:
 
 
 def summarise(
-    predictions: pd.DataFrame,
-    classes: Sequence[Any],
-    headline: str,
-    *,
-    seed: int = 0,
-    positive: str | None = None,
-    specificity: float = 0.9,
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol
+) -> tuple[list[ModelResult], list[dict[str, Any]]]:
     """Return each model's figures, and the headline's lead over each control."""
-    tested = predictions[predictions["model"] == headline]
-    shared = GroupBootstrap(tested, seed)
-    results, measured = [], {}
-    for model, lines in predictions.groupby("model", sort=False):
+    tested = predictions[predictions["role"] == "headline"]
+    shared = GroupBootstrap(tested, protocol.seed)
+    results: list[Any] = []
+    controls = {}
+    for (model, role), lines in predictions.groupby(["model", "role"], sort=False):
         same = set(lines["group"]) == set(tested["group"])
-        bootstrap = shared if same else GroupBootstrap(lines, seed)
-        measured[model], grouped = (
-            measure(level, classes, bootstrap.weights, positive, specificity)
+        bootstrap = shared if same else GroupBootstrap(lines, protocol.seed)
+        by_row, grouped = (
+            measure(level, classes, bootstrap.weights, protocol.positive, protocol.specificity)
             for level in (lines, by_group(lines, classes))
         )
-        result = {"model": model, **bootstrap.describe(measured[model])}
-        result |= {"log_loss": log_loss(lines, classes), "per_group": bootstrap.describe(grouped)}
-        results.append(result)
-    differences = [
-        {"control": model, **shared.difference(measured[headline], figures)}
-        for model, figures in measured.items()
-        if model.startswith("control/")
-    ]
-    return results, differences
+        result = {"model": model, "role": role, **bootstrap.describe(by_row)}
+        result |= {
+            "chance": 1 / max(2, lines["label"].nunique()),
+            "log_loss": log_loss(lines, classes),
+        }
+        results.append(result | {"per_group": bootstrap.describe(grouped)})
+        if role == "headline":
+            headline = by_row
+        elif role in CONTROL_ROLES:
+            controls[model] = by_row
+    return results, [{"control": m, **shared.difference(headline, c)} for m, c in controls.items()]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import joined
-from featurekit.evaluation._result import FORMAT
+from featurekit.evaluation._result import FORMAT, Evaluation
 from featurekit.evaluation._statistics.bootstrap import GroupBootstrap
 from featurekit.evaluation._statistics.metrics import measure
 from featurekit.tables import read_csv
@@ -18,20 +18,20 @@ _KEY = ["path", "slice", "copy"]
 
 
 def compare(
-    first: str | os.PathLike[str],
-    second: str | os.PathLike[str],
+    first: Evaluation | str | os.PathLike[str],
+    second: Evaluation | str | os.PathLike[str],
     *,
     first_model: str | None = None,
     second_model: str | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Compare the headlines, or the named models, of two result folders.
+    """Compare the headlines, or the named models, of two results or their folders.
 
     Returns both models' figures, the differences (first less second) with 95% intervals from
     resampling groups, and a two-sided ``p_value`` for balanced accuracy from swapping the two
     models' answers group by group.
     """
-    (a, run_a), (b, run_b) = _read(Path(first), first_model), _read(Path(second), second_model)
+    (a, run_a), (b, run_b) = _lines(first, first_model), _lines(second, second_model)
     rows = pd.merge(
         *(x.drop_duplicates(_KEY) for x in (a, b)), on=_KEY, how="outer", indicator=True
     )
@@ -80,17 +80,26 @@ def _credit(lines: pd.DataFrame) -> pd.Series:
     return (worth * (lines["label"] == lines["predicted"])).groupby(lines["group"]).sum()
 
 
-def _read(folder: Path, model: str | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     if not (folder / "results.json").is_file():
         raise FileNotFoundError(f"{folder} holds no results.json; name the --out of an evaluation")
     run = json.loads((folder / "results.json").read_text(encoding="utf-8"))
     if run.get("format") != FORMAT:
         raise ValueError(f"{folder} has result format {run.get('format')!r}, not {FORMAT}")
-    predictions = read_csv(folder / "predictions.csv")
+    return read_csv(folder / "predictions.csv"), run
+
+
+def _lines(source: Any, model: str | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """One model's predictions, and the summary of its run."""
+    if isinstance(source, Evaluation):
+        text = dict.fromkeys(["path", "slice", "group", "label", "predicted"], str)
+        predictions, run = source.predictions.astype(text), source.summary
+    else:
+        predictions, run = _read(Path(source))
     lines = predictions[predictions["model"] == (model or run["headline"])]
     if lines.empty:
         known = ", ".join(predictions["model"].unique())
-        raise ValueError(f"{folder} has no model {model!r}; it has {known}")
+        raise ValueError(f"there is no model {model!r} among {known}")
     lines = lines.astype({f"score_{name}": float for name in run["classes"]})
     # The two runs may have reached the same files from different folders.
     shared = os.path.commonpath([Path(path).absolute() for path in lines["path"].unique()])

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.progress import progress
-from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._folds import Runner, balanced_accuracy
-from featurekit.evaluation._models import Rows
-from featurekit.evaluation._plan import Protocol, make_plan
+from featurekit.evaluation._models import FoldResult
+from featurekit.evaluation._plan import make_plan
+from featurekit.evaluation._trial import Trial
 
 
 def shuffle_between_groups(
     y: np.ndarray, groups: np.ndarray, rng: np.random.Generator, within: np.ndarray | None = None
 ) -> np.ndarray:
-    """Deal the groups' labels out anew. A group with several labels moves once for each.
+    """Shuffle the labels of whole groups. A group with several labels moves once for each.
 
     With ``within``, labels move only among groups that share a value of it, such as a given fold.
     """
@@ -31,20 +30,21 @@ def shuffle_between_groups(
     return labels[unit]
 
 
-def permutation_test(
-    runner: Runner, rows: Rows, cases: Cases, protocol: Protocol, observed: float, n: int
-) -> dict[str, Any]:
+def permutation_test(trial: Trial, folds: list[FoldResult], n: int) -> dict[str, Any]:
     """Refit the headline, networks included, on ``n`` shuffles of the labels."""
-    assert cases.groups is not None
-    if not runner.nested:
-        runner = replace(runner, models=runner.models.headline_only())
-    given = cases.splits if protocol.split == "given" else cases.folds
-    rng = np.random.default_rng(protocol.seed)
-    null = []
+    cases, observed = trial.cases, trial.balanced_accuracy(folds, trial.headline)
+    if not trial.protocol.nested:
+        trial = replace(trial, models=trial.models.headline_only())
+    strata = np.full(len(cases), -1)
+    for split in trial.plan.splits:
+        if trial.plan.is_fixed and split.repeat == 0:
+            strata[split.test] = split.fold
+    rng, null = np.random.default_rng(trial.protocol.seed), []
     for _ in progress(range(n), "Permutations", unit="shuffle"):
-        y = shuffle_between_groups(cases.y, cases.groups, rng, given)
-        splits = make_plan(replace(cases, y=y), protocol).splits
-        results = runner.run(replace(rows, y=y), splits)
-        null.append(float(balanced_accuracy(y, splits, results, runner.headline)))
+        shuffled = cases.assign(
+            label=shuffle_between_groups(cases.labels, cases.groups, rng, strata)
+        )
+        again = replace(trial, cases=shuffled, plan=make_plan(shuffled, trial.protocol))
+        null.append(again.balanced_accuracy(again.run(), trial.headline))
     p_value = (1 + sum(value >= observed - 1e-12 for value in null)) / (n + 1)
     return {"metric": "balanced_accuracy", "null": null, "p_value": p_value}

@@ -1,0 +1,54 @@
+"""What an estimator is made of, and what its parts declare that they do."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils import get_tags
+
+from featurekit._core.cache import Memory
+
+
+def walk(value: Any, descend: Callable[[Any], bool] = lambda _: True) -> Iterator[Any]:
+    """Yield each estimator in ``value`` once, outermost first: parameters and fitted parts alike.
+
+    What an estimator holds is passed over unless ``descend(estimator)``.
+    """
+    stack, seen = [value], set()
+    while stack:
+        if id(item := stack.pop()) in seen:
+            continue
+        seen.add(id(item))
+        if hasattr(item, "get_params") and not isinstance(item, type):
+            yield item
+            children = list(vars(item).values()) if descend(item) else []
+        elif isinstance(item, dict):
+            children = list(item.values())
+        elif isinstance(item, list | tuple):
+            children = list(item)
+        elif isinstance(item, np.ndarray):
+            children = np.asarray(item).ravel().tolist() if item.dtype == object else []
+        else:
+            children = [] if callable(item) else list(getattr(item, "__dict__", {}).values())
+        stack += reversed(children)
+
+
+def learns_from_labels(estimator: Any) -> bool:
+    """Whether the tags of any part say that it needs ``y``."""
+    parts = (part for part in walk(estimator) if hasattr(part, "__sklearn_tags__"))
+    return any(get_tags(part).target_tags.required for part in parts)
+
+
+def is_stateless(estimator: Any) -> bool:
+    """Whether the tags of every step say that ``fit`` learns nothing, with or without labels."""
+    steps = (part for part in walk(estimator) if not isinstance(part, Pipeline | FeatureUnion))
+    declared = (hasattr(s, "__sklearn_tags__") and not get_tags(s).requires_fit for s in steps)
+    return all(declared) and not learns_from_labels(estimator)
+
+
+def set_memory(estimator: Any, memory: Memory) -> None:
+    """Give a cache to each part that takes images. A ``Pipeline``'s own cache can go stale."""
+    for part in walk(estimator):
+        if "memory" in vars(part) and get_tags(part).input_tags.three_d_array:
+            part.memory = memory

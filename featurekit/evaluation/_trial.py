@@ -1,0 +1,109 @@
+"""Running models on splits. This is the only place where training and test rows meet."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.metrics import recall_score
+from sklearn.utils.parallel import Parallel, delayed
+
+from featurekit._core.fitting import Scored
+from featurekit._core.images import Images
+from featurekit._core.progress import progress
+from featurekit.evaluation._cases import Cases
+from featurekit.evaluation._models import FoldResult, Models
+from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits, make_plan
+
+_INNER_FOLDS = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Trial:
+    """Models, ready to run on the splits of ``cases``, whose ``X`` has been through ``inputs``."""
+
+    models: Models
+    cases: Cases
+    plan: Plan
+    protocol: Protocol
+    augmenter: Any = None
+    n_jobs: int | None = None
+
+    @classmethod
+    def prepare(
+        cls, models: Models, cases: Cases, protocol: Protocol, augmenter: Any, n_jobs: int | None
+    ) -> Self:
+        """Plan the splits, and do the work that all folds share."""
+        plan, cases = make_plan(cases, protocol), replace(cases, X=models.inputs(cases.X))
+        if protocol.positive is not None and len(set(cases.labels[plan.tested])) < 2:
+            raise ValueError(
+                f"the test rows must hold both {protocol.positive!r} and another class"
+            )
+        models = models.prepared(cases.X) if augmenter is None else models
+        return cls(models, cases, plan, protocol, augmenter, n_jobs)
+
+    @property
+    def headline(self) -> str:
+        return "nested" if self.protocol.nested else self.models.names[0]
+
+    def on_splits(self, splits: list[Split]) -> Self:
+        return replace(self, plan=replace(self.plan, splits=splits))
+
+    def for_rows(self, images: Images) -> Images:
+        """One picture for each row of ``cases``, given one for each row of the data."""
+        return images
+
+    def run(self, *, keep: bool = False) -> list[FoldResult]:
+        """Run every split. With ``keep``, the first also returns its fitted headline."""
+        splits = self.plan.splits
+        results = Parallel(n_jobs=self.n_jobs, return_as="generator")(
+            delayed(self._fold)(split, keep and i == 0) for i, split in enumerate(splits)
+        )
+        return list(progress(results, "Folds", total=len(splits), unit="fold"))
+
+    def predictions(self, folds: list[FoldResult]) -> pd.DataFrame:
+        """One line for each model and test row, indexed by the row."""
+        classes, roles = np.unique(self.cases.labels), {self.headline: "headline"} | folds[0].roles
+
+        def lines(split: Split, model: str, scored: Scored) -> pd.DataFrame:
+            columns = {"repeat": split.repeat, "fold": split.fold, "model": model}
+            columns |= {"role": roles.get(model, "candidate"), "predicted": scored.labels}
+            for kind, values in (("score", scored.scores), ("probability", scored.probabilities)):
+                for i, name in enumerate([] if values is None else classes):
+                    columns[f"{kind}_{name}"] = np.asarray(values, float)[:, i]
+            return pd.DataFrame(columns, index=split.test)
+
+        return pd.concat(
+            lines(split, model, fold.predictions[model])
+            for model in folds[0].predictions
+            for split, fold in zip(self.plan.splits, folds, strict=True)
+        )
+
+    def balanced_accuracy(self, folds: list[FoldResult], model: str) -> float:
+        """One model's balanced accuracy over all test rows."""
+        truth = self.cases.labels[np.concatenate([split.test for split in self.plan.splits])]
+        predicted = np.concatenate([fold.predictions[model].labels for fold in folds])
+        return float(recall_score(truth, predicted, labels=np.unique(truth), average="macro"))
+
+    def _fold(self, split: Split, keep: bool) -> FoldResult:
+        cases = self.cases.in_fold(split.fold).assign(group=self.plan.units)
+        train, test = cases.subset(split.train), cases.subset(split.test)
+        choice = self._choose(train) if self.protocol.nested else None
+        if self.augmenter is not None:
+            augmenter = clone(self.augmenter)
+            X, _ = augmenter.fit_resample(train.X, train.labels)
+            train = Cases(X, train.rows.iloc[augmenter.sample_indices_])
+        result = self.models.fit_predict(train, Cases(test.X, test.rows[[]]), split.fold, keep)
+        if choice is not None:
+            result.choice = choice
+            result.predictions = {"nested": result.predictions[choice], **result.predictions}
+        return result
+
+    def _choose(self, train: Cases) -> str:
+        """The model with the best balanced accuracy in grouped folds of the training rows."""
+        splits = draw_splits(train.labels, train.groups, _INNER_FOLDS, self.protocol.seed)
+        plan = Plan(splits, train.groups, "inner folds")
+        inner = Trial(self.models.without_controls(), train, plan, Protocol(), self.augmenter, 1)
+        folds = inner.run()
+        return max(self.models.names, key=lambda name: inner.balanced_accuracy(folds, name))
