@@ -83,6 +83,9 @@ class SelectionOptions(ModelOptions):
         Literal["linear", "quadratic", "fine_gaussian", "medium_gaussian", "coarse_gaussian"],
         _in("Model", "The headline's kernel. Choose it before you see the table.", metavar="NAME"),
     ] = "quadratic"
+    positive: Annotated[
+        str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
+    ] = None
 
 
 @dataclass(kw_only=True)
@@ -136,9 +139,6 @@ class EvaluateOptions(SelectionOptions):
         None
     )
     repeats: Annotated[int, _in("Testing", "Draw the folds this many times.", min=1)] = 1
-    positive: Annotated[
-        str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
-    ] = None
     specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
     nested: Annotated[
         bool, _in("Testing", "Choose the model by inner grouped folds.", "--nested")

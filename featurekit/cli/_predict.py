@@ -9,6 +9,7 @@ import pandas as pd
 from featurekit._core.estimators import set_memory
 from featurekit._core.fitting import score
 from featurekit._core.images import Images
+from featurekit._core.pooling import pool
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import InputOptions, PredictOptions
 from featurekit.datasets import Dataset
@@ -36,7 +37,10 @@ def run(options: PredictOptions) -> None:
         for source in options.scans
     ]
     images = Images(item for part in parts for item in part.images.slices)
-    slices = pd.concat([_identify(p, i if len(parts) > 1 else 0) for i, p in enumerate(parts, 1)])
+    slices = pd.concat(
+        [_identify(p, i if len(parts) > 1 else 0) for i, p in enumerate(parts, 1)],
+        ignore_index=True,
+    )
 
     scored = score(model, images)
     kind = "score" if scored.probabilities is None else "probability"
@@ -45,7 +49,7 @@ def run(options: PredictOptions) -> None:
     slices[columns] = scored.scores if scored.probabilities is None else scored.probabilities
     novelty = getattr(model, "novelty_", None)
     slices["flag"] = "" if novelty is None else novelty.flags(images)
-    groups = _by_group(slices, columns, model.classes_)
+    groups = _by_group(slices, columns, model.classes_, metadata.get("pool_by_highest"))
     if options.explain:
         from featurekit.report import write_explanations
 
@@ -77,18 +81,16 @@ def _identify(data: Dataset, source: int) -> pd.DataFrame:
     return pd.DataFrame({"path": data.paths, "slice": data.slice_numbers, "group": groups})
 
 
-def _by_group(slices: pd.DataFrame, columns: list[str], classes: np.ndarray) -> pd.DataFrame:
-    """Average each group's familiar slices. A group that has none is flagged as a whole."""
-    rows = []
-    for group, own in slices.groupby("group", sort=False):
-        familiar = own[own["flag"] == ""]
-        mean = (familiar if len(familiar) else own)[columns].mean()
-        counts = {"slices": len(own), "flagged": len(own) - len(familiar)}
-        flag = "" if len(familiar) else own["flag"].mode()[0]
-        rows.append(
-            {"group": group, **counts, "predicted": classes[mean.argmax()], **mean, "flag": flag}
-        )
-    return pd.DataFrame(rows)
+def _by_group(
+    slices: pd.DataFrame, columns: list[str], classes: np.ndarray, highest: str | None
+) -> pd.DataFrame:
+    """Pool each group's familiar slices. A group that has none is flagged as a whole."""
+    by_group = slices.assign(flagged=slices["flag"] != "").groupby("group", sort=False)
+    groups = by_group.agg(slices=("flag", "size"), flagged=("flagged", "sum"))
+    used = slices[(slices["flag"] == "") | by_group["flagged"].transform("all")]
+    pooled = pool(used[columns], used["group"], classes.tolist(), highest)
+    flags = used.groupby("group")["flag"].agg(lambda flags: flags.mode()[0])
+    return groups.join([pooled[["predicted", *columns]], flags]).reset_index(names="group")
 
 
 def _show(title: str, frame: pd.DataFrame) -> None:

@@ -65,7 +65,8 @@ def show_evaluation(evaluation: Evaluation) -> None:
         for name, c in headline["per_class"].items()
     ]
     for name, r in (("overall", headline), ("overall, by group", headline["per_group"])):
-        classes.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
+        if r is not None:
+            classes.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
     show_table(headline["model"], ["", "sensitivity (95%)", "specificity", "AUC"], classes)
 
     published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]

@@ -35,6 +35,7 @@ def run(options: TrainOptions) -> None:
             sweep,
             data,
             n_folds=options.folds,
+            positive=options.positive,
             controls=options.controls,
             memory=_context.memory(options),
             seed=options.seed,
@@ -45,6 +46,7 @@ def run(options: TrainOptions) -> None:
     summary = evaluation.summary
     metadata = {key: summary[key] for key in _SAVED}
     metadata |= {"window": _context.window(options), "cross_validated": summary["results"]}
+    metadata["pool_by_highest"] = evaluation.settings["pool_by_highest"]
     save_model(model, options.out, metadata=metadata, embed_weights=options.embed_weights)
     _terminal.show_evaluation(evaluation)
     print(f"\nWrote {options.out}, which labels slices as calibrated/{summary['headline']} does.")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import walk
+from featurekit._core.pooling import count_mixed
 from featurekit.evaluation._audit.audit import audit
 from featurekit.evaluation._audit.controls import CONTROLS, frozen_backbone, run_controls
 from featurekit.evaluation._cases import Cases, as_cases, one_against_rest, with_groups
@@ -146,8 +147,10 @@ def evaluate(
         frames += run_controls(trial, cases.images, segmenter, backbone, memory)
     predictions = _with_row_facts(pd.concat(frames), trial.cases)
 
-    results, differences = summarise(predictions, np.unique(cases.labels).tolist(), protocol)
+    classes, is_mixed = np.unique(cases.labels).tolist(), count_mixed(grouped.rows) > 0
+    results, differences = summarise(predictions, classes, protocol, is_mixed)
     settings = vars(protocol) | models.settings() | {"resamples": N_RESAMPLES}
+    settings |= {"pool_by_highest": protocol.positive if is_mixed else None}
     settings |= {"augmenter": augmenter, "control_backbone": backbone, **cases.settings}
     return Evaluation(
         models=results,

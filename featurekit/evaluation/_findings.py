@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from featurekit._core.pooling import count_mixed
 from featurekit._core.text import counted
 
 if TYPE_CHECKING:
@@ -66,6 +67,14 @@ def notes(result: Evaluation) -> list[str]:
     if result.no_lungs_found:
         text.append(
             f"No lungs were found in {result.no_lungs_found} slices, which were kept whole."
+        )
+    if mixed := count_mixed(result.cases.rows):
+        text.append(
+            f"There is more than one label in {counted(mixed, 'group')}. So a group counts as "
+            f"{positive} if any of its rows is, and is scored by its highest row."
+            if (positive := result.protocol.positive)
+            else f"There are no figures by group, since more than one label is found in "
+            f"{counted(mixed, 'group')}. Name the class that decides with --positive."
         )
     splits = result.cases.splits
     if splits is not None and result.protocol.split != "given" and "test" in splits:

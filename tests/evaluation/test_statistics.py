@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._statistics.bootstrap import GroupBootstrap, summarise
-from featurekit.evaluation._statistics.metrics import by_group, log_loss, measure
+from featurekit.evaluation._statistics.metrics import log_loss, measure
 
 CLASSES = ["a", "b", "c"]
 
@@ -56,16 +56,6 @@ def test_log_loss_equals_scikit_learns():
     assert log_loss(lines, CLASSES) is None
     lines[[f"probability_{c}" for c in CLASSES]] = p
     assert log_loss(lines, CLASSES) == pytest.approx(metrics.log_loss(lines["label"], p))
-
-
-def test_a_group_with_two_labels_counts_once_for_each():
-    scores = np.array([[1.0, 0], [0, 3], [0, 1], [2, 0]])
-    groups = by_group(frame([0, 0, 1, 0], [7, 7, 7, 8], scores), CLASSES[:2])
-    assert groups[["group", "label", "predicted"]].to_numpy().tolist() == [
-        [7, "a", "b"],
-        [7, "b", "b"],
-        [8, "a", "a"],
-    ]
 
 
 def coverage(groups_per_class, runs, resample_slices=False):

@@ -34,7 +34,7 @@ class ModelResult(Figures):
     role: Role
     chance: float
     log_loss: float | None
-    per_group: Figures
+    per_group: Figures | None
 
 
 class GroupBootstrap:
@@ -104,9 +104,14 @@ class GroupBootstrap:
 
 
 def summarise(
-    predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol
+    predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol, is_mixed: bool = False
 ) -> tuple[list[ModelResult], list[dict[str, Any]]]:
-    """Return each model's figures, and the headline's lead over each control."""
+    """Return each model's figures, and the headline's lead over each control.
+
+    Where some group ``is_mixed``, holding several labels, every group is scored by its highest row
+    for the positive class. With none named, there are no figures by group.
+    """
+    highest = protocol.positive if is_mixed else None
     tested = predictions[predictions["role"] == "headline"]
     shared = GroupBootstrap(tested, protocol.seed)
     results: list[Any] = []
@@ -114,16 +119,16 @@ def summarise(
     for (model, role), lines in predictions.groupby(["model", "role"], sort=False):
         same = set(lines["group"]) == set(tested["group"])
         bootstrap = shared if same else GroupBootstrap(lines, protocol.seed)
-        by_row, grouped = (
-            measure(level, classes, bootstrap.weights, protocol.positive, protocol.specificity)
-            for level in (lines, by_group(lines, classes))
-        )
+        options = classes, bootstrap.weights, protocol.positive, protocol.specificity
+        by_row, per_group = measure(lines, *options), None
+        if highest or not is_mixed:
+            per_group = bootstrap.describe(measure(by_group(lines, classes, highest), *options))
         result = {"model": model, "role": role, **bootstrap.describe(by_row)}
         result |= {
             "chance": 1 / max(2, lines["label"].nunique()),
             "log_loss": log_loss(lines, classes),
         }
-        results.append(result | {"per_group": bootstrap.describe(grouped)})
+        results.append(result | {"per_group": per_group})
         if role == "headline":
             headline = by_row
         elif role in CONTROL_ROLES:

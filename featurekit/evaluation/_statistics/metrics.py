@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from featurekit._core.pooling import pool
+
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity", "auc")
 
 
@@ -83,11 +85,15 @@ def _figures(
     return figures
 
 
-def by_group(lines: pd.DataFrame, classes: Sequence[Any]) -> pd.DataFrame:
-    """One line for each group and label: its mean scores, and the class with the highest."""
-    columns = [f"score_{c}" for c in classes]
-    groups = lines.groupby(["repeat", "group", "label"])[columns].mean().reset_index()
-    return groups.assign(predicted=np.asarray(classes)[groups[columns].to_numpy().argmax(axis=1)])
+def by_group(lines: pd.DataFrame, classes: Sequence[Any], highest: str | None) -> pd.DataFrame:
+    """One line for each group and repeat, with the label ``highest`` if any of its rows has it."""
+    frames = []
+    for repeat, own in lines.groupby("repeat"):
+        pooled = pool(own[[f"score_{c}" for c in classes]], own["group"], classes, highest)
+        ranked = own.sort_values("label", key=lambda labels: labels != highest)
+        labels = ranked.groupby("group")["label"].first()
+        frames.append(pooled.assign(repeat=repeat, group=pooled.index, label=labels))
+    return pd.concat(frames, ignore_index=True)
 
 
 def log_loss(lines: pd.DataFrame, classes: Sequence[Any]) -> float | None:
