@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import fft
@@ -12,7 +12,9 @@ from skimage.filters import gabor_kernel
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images, Slice
+from featurekit._core.masks import have_masks, require_masks
 from featurekit._core.pixels import resize_longer_side
+from featurekit.datasets import as_images
 from featurekit.extractors._base import Extractor
 from featurekit.preprocessing import find_lungs
 
@@ -113,6 +115,12 @@ class TextureExtractor(Extractor):
     memory: Memory = None
     n_jobs: int | None = None
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters, and note whether masks were given. Nothing is learnt."""
+        if self.region == "lungs":
+            self.masks_given_ = have_masks(as_images(X))
+        return super().fit(X, y)
+
     def _n_features(self) -> int:
         return (len(PROPERTIES) * len(DISTANCES) + 2 * len(FREQUENCIES)) * len(ANGLES)
 
@@ -122,6 +130,7 @@ class TextureExtractor(Extractor):
         return {}
 
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
+        require_masks(self, images)
         # Entries are keyed on the masked pixels, so a slice with another mask has another entry.
         return super()._vectors(images.map(_lungs_alone if self.region == "lungs" else _whole))
 

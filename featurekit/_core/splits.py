@@ -16,6 +16,10 @@ logger = logging.getLogger("featurekit")
 Indices = tuple[np.ndarray, np.ndarray]
 
 
+class TooFewGroups(ValueError):
+    """There are not enough groups for the folds."""
+
+
 @dataclass(eq=False, repr=False)
 class StratifiedGroupSplit(BaseCrossValidator):
     """Stratified folds, or a hold-out, of whole groups. Use it as any scikit-learn splitter.
@@ -92,7 +96,7 @@ class StratifiedGroupSplit(BaseCrossValidator):
         if not self.every_class and filled.any(axis=1).all():
             return fold_of[codes]
         found = ", ".join(f"{name}: {n}" for name, n in zip(classes, groups_per_class, strict=True))
-        raise ValueError(
+        raise TooFewGroups(
             f"too few groups to put every class in each of {len(shares)} folds. There are "
             f"{len(counts)} groups; by class, {found}. Add patients, or ask for fewer folds."
         )

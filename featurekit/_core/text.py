@@ -1,6 +1,6 @@
 """Values as text: lists and counts for messages, and arrays for JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,13 @@ def indented_list(heading: str, lines: Iterable[str]) -> str:
 def counted(number: int, noun: str) -> str:
     """``1 file`` or ``2,000 files``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def columns_used(sources: Mapping[str, list[str]]) -> str:
+    """A sentence that names the user's columns, given those of each role. It may be empty."""
+    roles = [role for role in ("label", "group", "fold", "split") if role in sources]
+    parts = [f"{' and '.join(map(repr, sources[role]))} as the {role}" for role in roles]
+    return f"The columns used were {', '.join(parts)}." if parts else ""
 
 
 def json_value(value: Any) -> Any:

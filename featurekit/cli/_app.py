@@ -12,6 +12,7 @@ import typer
 
 import featurekit
 from featurekit.cli import _options
+from featurekit.cli._output import PrintableFormatter, printable, spell_out_what_cannot_be_encoded
 
 if TYPE_CHECKING:
     from featurekit.cli.recipes import Recipe
@@ -79,12 +80,14 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
 
     def command(**values: Any) -> None:
         log, handler = logging.getLogger("featurekit"), logging.StreamHandler()
+        spell_out_what_cannot_be_encoded()
+        handler.setFormatter(PrintableFormatter())
         log.setLevel(logging.INFO)
         log.handlers, log.propagate = [handler], False
         try:
             pkgutil.resolve_name(f"featurekit.cli.{target}")(options(**values), *extra)
         except (ValueError, OSError) as error:
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(printable(f"Error: {error}"), err=True)
             raise typer.Exit(1) from error
         except KeyboardInterrupt:
             typer.echo("Stopped. The same command goes on from what is cached.", err=True)

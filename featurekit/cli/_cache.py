@@ -6,6 +6,7 @@ from rich.filesize import decimal
 
 from featurekit._core.cache import cache_root, default_location
 from featurekit.cli._options import CacheCommandOptions
+from featurekit.cli._output import say
 
 
 def run(options: CacheCommandOptions) -> None:
@@ -15,4 +16,4 @@ def run(options: CacheCommandOptions) -> None:
     if options.clear and root.exists():
         shutil.rmtree(root)
     verb = "Cleared" if options.clear else "Holds"
-    print(f"{root}\n{verb} {len(sizes):,} entries, {decimal(sum(sizes))}")
+    say(f"{root}\n{verb} {len(sizes):,} entries, {decimal(sum(sizes))}")

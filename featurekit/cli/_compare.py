@@ -1,6 +1,7 @@
 """``featurekit compare``."""
 
 from featurekit.cli._options import CompareOptions
+from featurekit.cli._output import say
 from featurekit.cli._terminal import show_table, with_interval
 from featurekit.evaluation import compare
 
@@ -20,9 +21,9 @@ def run(options: CompareOptions) -> None:
     title = f"{found['n_images']:,} slices from {found['n_groups']:,} groups"
     names = [f"{options.first}\n{first['model']}", f"{options.second}\n{second['model']}"]
     show_table(title, ["", *names, "difference (95%)"], rows)
-    print(f"\nPaired test of balanced accuracy, swapping whole groups: p = {found['p_value']:.3g}")
+    say(f"\nPaired test of balanced accuracy, swapping whole groups: p = {found['p_value']:.3g}")
     if first["split"] != second["split"]:
-        print(
+        say(
             f"Warning: the runs use different splits ({first['split']} and {second['split']}), "
             "so the difference is not the models' alone."
         )

@@ -1,6 +1,6 @@
 """What the options mean for every command: the data, the cache, the workers and the output."""
 
-import tempfile
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +9,8 @@ from typing import Any
 import joblib
 
 from featurekit._core.cache import default_location
+from featurekit._core.files import partial_path, remove_abandoned, writing
+from featurekit._core.text import columns_used
 from featurekit.cli._options import InputOptions, ModelOptions
 from featurekit.datasets import LUNG_WINDOW, Dataset, load_images
 
@@ -43,14 +45,19 @@ def load(
         if not old or not new:
             raise ValueError(f"--map-class takes OLD=NEW, not {pair!r}")
         class_map[old] = new
-    return load_images(
+    data = load_images(
         source,
         window=window(options, default_window),
         every=options.every,
         class_map=class_map or None,
         skip_bad=options.skip_bad,
         labelled=labelled,
+        label=options.label,
+        group=options.group,
     )
+    if columns := columns_used(data.settings.get("columns", {})):
+        logging.getLogger("featurekit").info(columns)
+    return data
 
 
 def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False) -> None:
@@ -60,10 +67,9 @@ def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False)
     if path.exists() and path.is_dir() != folder:
         raise OSError(f"--out {path} must be a {'folder' if folder else 'file'}, and is not")
     nearest = next(parent for parent in (path, *path.absolute().parents) if parent.is_dir())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise OSError(f"cannot write to {path}: {error.strerror}") from error
+    remove_abandoned(nearest)
+    with writing(path), partial_path(nearest) as probe:
+        probe.write_bytes(b"\0")  # An empty file fits on a full disk.
 
 
 def refuse_options(options: Any, names: str, reason: str) -> None:

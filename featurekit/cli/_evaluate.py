@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import EvaluateOptions
+from featurekit.cli._output import say
 from featurekit.cli.recipes import Recipe
 from featurekit.datasets import Dataset, FeatureTable, make_phantoms, read_features
 from featurekit.evaluation import EntropySweep, Experiment, evaluate
@@ -21,7 +22,7 @@ def run(
         for_images = "test backbones copies epochs recipe roi map_class window every skip_bad"
         _context.refuse_options(options, for_images, "on --features")
     else:
-        _context.refuse_options(options, "label group id unseen", "without --features")
+        _context.refuse_options(options, "id unseen", "without --features")
     recipe = make_recipe(options)
     if not isinstance(recipe.models, EntropySweep):
         _context.refuse_options(options, "features k rule selector kernel", "in this experiment")
@@ -48,12 +49,12 @@ def run(
                 options.recipe, recipe.published, recipe.not_measured, recipe.departures
             ),
         )
-    _terminal.show_evaluation(evaluation)
     log.info("Writing the report")
     evaluation.save(options.out, images=options.images)
     if recipe.after is not None:
         recipe.after(evaluation)
-    print(f"\nWrote results.json, predictions.csv and report.html to {options.out}")
+    _terminal.show_evaluation(evaluation)
+    say(f"\nWrote results.json, predictions.csv and report.html to {options.out}")
 
 
 def _load(options: EvaluateOptions) -> Dataset | FeatureTable:
@@ -66,5 +67,6 @@ def _load(options: EvaluateOptions) -> Dataset | FeatureTable:
         )
     if sources:
         return _context.load(sources[0], options)
+    _context.refuse_options(options, "label group", "on phantoms")
     log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
     return make_phantoms()

@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurekit.cli import _context, recipes
 from featurekit.cli._options import ExtractOptions
+from featurekit.cli._output import say
 from featurekit.cli._predict import open_model
 from featurekit.datasets import write_features
 from featurekit.evaluation import extract_features
@@ -54,7 +55,7 @@ def run(options: ExtractOptions) -> None:
         )
         write_features(table, options.out)
         columns = sum(len(block.columns) for block in table.blocks)
-        print(f"Wrote {len(data):,} × {columns:,} features to {options.out}")
+        say(f"Wrote {len(data):,} × {columns:,} features to {options.out}")
         for block in table.blocks:
             if block.label_trained:
-                print(f"{block.name} is label-trained, so it has one matrix for each fold.")
+                say(f"{block.name} is label-trained, so it has one matrix for each fold.")

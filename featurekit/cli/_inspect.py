@@ -8,6 +8,7 @@ import numpy as np
 from featurekit._core.files import atomic_path
 from featurekit.cli import _context
 from featurekit.cli._options import AuditOptions, SegmentOptions
+from featurekit.cli._output import say
 from featurekit.evaluation import audit
 from featurekit.preprocessing import LungSegmenter
 
@@ -17,11 +18,15 @@ def audit_data(options: AuditOptions) -> None:
         _context.check_writable(options.out, options.data)
     data = _context.load(options.data, options, labelled=False)
     found = audit(data, memory=_context.memory(options))
-    print(found)
     if options.out is not None:
         with atomic_path(options.out) as path:
-            text = json.dumps(found.to_dict() | {"paths": data.paths.tolist()}, indent=2)
+            text = json.dumps(
+                found.to_dict()
+                | {"paths": data.paths.tolist(), "columns": data.settings.get("columns", {})},
+                indent=2,
+            )
             path.write_text(text + "\n", encoding="utf-8")
+    say(found)
 
 
 def segment(options: SegmentOptions) -> None:
@@ -38,14 +43,14 @@ def segment(options: SegmentOptions) -> None:
         raise ValueError("--view3d needs a series, a volume or data with groups")
     segmenter = LungSegmenter(method=options.method, memory=_context.memory(options))
     missed = write_segmentations(data, options.out, segmenter, stages=options.stages)
-    print(
+    say(
         f"Wrote {len(data):,} masks and overlays to {options.out}; no lungs were found in {missed}."
     )
     if options.view3d and data.groups is not None:
         for number, group in enumerate(np.unique(data.groups), 1):
             if (rows := data.groups == group).sum() < 2:
-                print(f"{group} has a single slice, so it has no volume.")
+                say(f"{group} has a single slice, so it has no volume.")
                 continue
             path = options.out / f"view3d-{number}.html"
             write_view3d(data.subset(rows), path, segmenter)
-            print(f"Wrote {group} to {path}")
+            say(f"Wrote {group} to {path}")

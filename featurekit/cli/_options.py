@@ -39,6 +39,10 @@ class InputOptions(CacheOptions):
         list[str] | None,
         _in("Input", "Rename a class; OLD may hold *. Repeatable.", metavar="OLD=NEW"),
     ] = None
+    label: Annotated[str | None, _in("Input", "The table's column of classes.")] = None
+    group: Annotated[
+        str | None, _in("Input", "The table's column of patients, or none if rows are independent.")
+    ] = None
     skip_bad: Annotated[bool, _in("Input", "Go on without unreadable files.", "--skip-bad")] = False
 
 
@@ -90,7 +94,7 @@ class SelectionOptions(ModelOptions):
 
 @dataclass(kw_only=True)
 class EvaluateOptions(SelectionOptions):
-    """Cross-validate by patient, with controls, and write results, predictions and a report.
+    """Cross-validate by group, with controls, and write results, predictions and a report.
 
     \b
     featurekit evaluate --data scans/ --out out/
@@ -104,8 +108,6 @@ class EvaluateOptions(SelectionOptions):
         list[Path] | None,
         _in("Input", "A feature file or table in place of images. Repeat to fuse."),
     ] = None
-    label: Annotated[str | None, _in("Input", "The label column of --features.")] = None
-    group: Annotated[str | None, _in("Input", "The patient column of --features.")] = None
     id: Annotated[
         str | None, _in("Input", "The column that matches rows of several --features.")
     ] = None

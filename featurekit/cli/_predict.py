@@ -8,10 +8,12 @@ import pandas as pd
 
 from featurekit._core.estimators import set_memory
 from featurekit._core.fitting import score
+from featurekit._core.grouping import holds_names, numbered
 from featurekit._core.images import Images
 from featurekit._core.pooling import pool
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import InputOptions, PredictOptions
+from featurekit.cli._output import say
 from featurekit.datasets import Dataset
 from featurekit.evaluation import explain
 from featurekit.persistence import load_metadata, load_model
@@ -57,7 +59,7 @@ def run(options: PredictOptions) -> None:
         slices["lung_share"] = [explanation.lung_share for explanation in explanations]
         folder = options.out.with_name(f"{options.out.stem}-explained")
         write_explanations(images, explanations, slices["path"].tolist(), folder)
-        print(f"Wrote heat maps to {folder}")
+        say(f"Wrote heat maps to {folder}")
 
     groups_path = options.out.with_stem(f"{options.out.stem}-groups")
     write_csv(slices, options.out)
@@ -66,16 +68,18 @@ def run(options: PredictOptions) -> None:
     if len(groups) < len(slices):
         _show("Groups", groups)
     if flagged := (slices["flag"] != "").sum():
-        print(
+        say(
             f"\nWarning: {flagged} of {len(slices)} slices are unlike the training data."
             " Trust no label on them."
         )
-    print(f"\nWrote {options.out} and {groups_path}. For research only: this is not a diagnosis.")
+    say(f"\nWrote {options.out} and {groups_path}. For research only: this is not a diagnosis.")
 
 
 def _identify(data: Dataset, source: int) -> pd.DataFrame:
     """Paths and groups. Each source numbers its groups afresh, so several get their own prefix."""
     groups = data.paths if data.groups is None else data.groups
+    if holds_names(data.settings.get("columns", {})):
+        groups = numbered(groups)
     if source and data.groups is not None:
         groups = np.char.add(f"{source}:", groups.astype(str))
     return pd.DataFrame({"path": data.paths, "slice": data.slice_numbers, "group": groups})

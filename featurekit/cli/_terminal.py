@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from featurekit.cli._output import printable, say
 from featurekit.evaluation import Evaluation
 
 
@@ -20,17 +21,17 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]])
     """Print a table whose floats are fractions."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=False)
     for name in header:
-        table.add_column(name, overflow="fold")
+        table.add_column(printable(name), overflow="fold")
     for row in rows:
         table.add_row(*(_cell(value) for value in row))
-    print(f"\n{title}")
+    say(f"\n{title}")
     console().print(table)
 
 
 def _cell(value: Any) -> str:
     if value is None or value != value:
         return "–"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return f"{value:.3f}" if isinstance(value, float) else printable(value).replace("\n", " ")
 
 
 def with_interval(result: Any, metric: str, sign: str = "") -> str:
@@ -72,11 +73,11 @@ def show_evaluation(evaluation: Evaluation) -> None:
     published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]
     if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)
-    print()
+    say()
     out, summary = console(), evaluation.summary
     for sentence in summary["sentences"]:
-        out.print(sentence, style="bold", soft_wrap=True)
+        out.print(printable(sentence), style="bold", soft_wrap=True)
     for warning in summary["warnings"]:
-        out.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+        out.print(printable(f"Warning: {warning}"), style="yellow", soft_wrap=True)
     for note in summary["notes"]:
-        out.print(f"Note: {note}", soft_wrap=True)
+        out.print(printable(f"Note: {note}"), soft_wrap=True)

@@ -4,6 +4,7 @@ import logging
 
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import TrainOptions
+from featurekit.cli._output import say
 from featurekit.evaluation import CalibratedModel, evaluate
 from featurekit.experiments import entropy_svm
 from featurekit.persistence import save_model
@@ -13,6 +14,7 @@ log = logging.getLogger("featurekit")
 # The rest of a summary can name files and groups, which must not travel with a model.
 _SAVED = (
     "classes",
+    "class_frequencies",
     "n_images",
     "n_groups",
     "group_source",
@@ -49,4 +51,9 @@ def run(options: TrainOptions) -> None:
     metadata["pool_by_highest"] = evaluation.settings["pool_by_highest"]
     save_model(model, options.out, metadata=metadata, embed_weights=options.embed_weights)
     _terminal.show_evaluation(evaluation)
-    print(f"\nWrote {options.out}, which labels slices as calibrated/{summary['headline']} does.")
+    shares = zip(model.classes_, model.class_frequencies_, strict=True)
+    frequencies = ", ".join(f"{name} {share:.0%}" for name, share in shares)
+    say(
+        f"\nWrote {options.out}, which labels slices as {summary['headline']} does. "
+        f"Its probabilities assume these class frequencies: {frequencies}."
+    )

@@ -5,14 +5,17 @@ import os
 from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from featurekit._core.images import Images
+from featurekit._core.masks import have_empty_masks
 from featurekit._core.progress import progress
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import counted, indented_list, listing
+from featurekit.datasets._columns.patient import INDEPENDENT
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import Header
@@ -36,6 +39,8 @@ def load_images(
     class_map: Mapping[str, str] | None = None,
     skip_bad: bool = False,
     labelled: bool = True,
+    label: str | None = None,
+    group: str | None = None,
 ) -> Dataset:
     """Find and check a collection of slices. Their pixels stay on disk.
 
@@ -54,6 +59,9 @@ def load_images(
     labelled : bool
         If True, a collection without classes is refused; a single file or scan, which cannot have
         any, loads with ``labels=None``. If False, anything loads, with labels where they are clear.
+    label, group : str, optional
+        A manifest's columns for the class and the patient, where the usual names do not find them.
+        ``group="none"`` states that every file is another patient's.
 
     Examples
     --------
@@ -75,11 +83,21 @@ def load_images(
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {os.fspath(source)!r}")
 
-    finder, given_by = Finder(), "folders"
+    named = {role: name for role, name in {"label": label, "group": group}.items() if name}
+    is_manifest = not path.is_dir() and path.suffix.lower() in TABLE_SUFFIXES
+    if named and not is_manifest:
+        raise ValueError(
+            f"--label and --group name a manifest's columns, and {path} is no manifest"
+        )
+
+    finder = Finder()
+    settings: dict[str, Any] = {"window": window, "every": every}
     if path.is_dir():
         files = read_tree(path, finder, class_map, labelled)
-    elif path.suffix.lower() in TABLE_SUFFIXES:
-        files, given_by = read_manifest(path, finder, class_map, labelled, skip_bad), "manifest"
+    elif is_manifest:
+        files, settings["columns"] = read_manifest(
+            path, finder, named, class_map, labelled, skip_bad
+        )
     else:
         files = pd.DataFrame({"_file": finder.file(path)})
     finder.log()
@@ -99,20 +117,25 @@ def load_images(
     if not images:
         raise ValueError(f"{path} holds no picture, DICOM or NIfTI file")
 
+    if "mask" in files:
+        rows, images, settings["empty_masks"] = _without_empty_masks(rows, images, path)
+
     found = rows.pop("_file").tolist()
     if others := {file.header.modality for file in found} - {"", "CT", "OT", "SC"}:
         logger.warning("Some DICOM files are not CT, but %s", listing(sorted(others)))
     given = np.array(rows.get("group", [""] * len(rows)), str)
-    groups, group_source = find_groups(found, given, images, given_by)
+    groups, group_source = find_groups(
+        found, given, images, "manifest" if is_manifest else "folders"
+    )
     blank = [name for name in rows.filter(["label", "split"]) if not all(rows[name])]
     return Dataset(
         images,
         rows=rows.drop(columns=blank),
         groups=groups,
         links=find_links(found, given),
-        group_source=group_source,
+        group_source="independent" if group == INDEPENDENT else group_source,
         skipped=finder.bad,
-        settings={"window": window, "every": every},
+        settings=settings,
     )
 
 
@@ -149,6 +172,23 @@ def _decode(
         rows += [row | {"path": str(file.path), "slice": file.header.numbers[p]} for p in places]
         images += slices
     return pd.DataFrame(rows), Images(images)
+
+
+def _without_empty_masks(
+    rows: pd.DataFrame, images: Images, source: Path
+) -> tuple[pd.DataFrame, Images, int]:
+    """A slice whose mask marks nothing does not show what its label is about."""
+    empty = have_empty_masks(images)
+    if empty.all():
+        raise ValueError(f"every mask in {source} is empty")
+    if empty.any():
+        lost = listing(sorted(set(rows["path"]) - set(rows["path"][~empty])))
+        logger.warning(
+            "Left out, since their masks are empty: %s%s",
+            counted(int(empty.sum()), "slice"),
+            lost and f". Nothing is left of {lost}",
+        )
+    return rows[~empty], images[~empty], int(empty.sum())
 
 
 def _places(file: Found, number: int | None, every: int) -> range:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from featurekit._core.cache import Memory
-from featurekit._core.grouping import joined
+from featurekit._core.grouping import holds_names, joined, numbered
 from featurekit._core.images import Images
 from featurekit._core.rows import RowTable, make_rows
 from featurekit.datasets import (
@@ -63,7 +63,7 @@ class Cases(RowTable):
 def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
     if isinstance(X, FeatureTable):
-        settings = {"features": X.settings}
+        settings = {"features": X.settings, "columns": X.settings.get("columns", {})}
         cases = Cases(_matrix(X.blocks), X.rows, X.group_source, blocks=X.blocks, settings=settings)
     elif isinstance(X, Dataset):
         cases = Cases(X.images, X.rows, X.group_source, X.images, (), X.skipped, X.settings)
@@ -89,7 +89,13 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
             raise ValueError(
                 f"{empty.sum()} of the {name}s are missing, the first in row {empty.argmax()}"
             )
-    return replace(cases, rows=rows, group_source=cases.group_source if groups is None else "given")
+    columns = {
+        r: names for r, names in cases.settings.get("columns", {}).items() if f"{r}s" not in given
+    }
+    source = cases.group_source if groups is None else "given"
+    return replace(
+        cases, rows=rows, group_source=source, settings=cases.settings | {"columns": columns}
+    )
 
 
 def _matrix(blocks: Sequence[FeatureBlock], fold: int = 0) -> np.ndarray:
@@ -136,6 +142,8 @@ def with_groups(cases: Cases, memory: Memory) -> Cases:
         groups, source = np.char.mod("inferred-%03d", inferred), "inferred"
     elif groups is None:
         groups = np.char.mod("row-%d", np.arange(len(cases)))
+    elif holds_names(cases.settings["columns"]):
+        groups = numbered(groups)
     links = [groups, cases.digests]
     if cases.images is not None and source != "inferred":
         links.append(near_duplicates(cases.images, memory=memory))

@@ -10,12 +10,14 @@ import pandas as pd
 
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import walk
+from featurekit._core.images import Images
+from featurekit._core.masks import have_empty_masks, have_masks
 from featurekit._core.pooling import count_mixed
-from featurekit.evaluation._audit.audit import audit
+from featurekit._core.splits import TooFewGroups
+from featurekit.evaluation._audit.audit import audit, audit_table
 from featurekit.evaluation._audit.controls import CONTROLS, frozen_backbone, run_controls
 from featurekit.evaluation._cases import Cases, as_cases, one_against_rest, with_groups
 from featurekit.evaluation._holdout import with_test_set
-from featurekit.evaluation._inference.calibration import cross_calibrated
 from featurekit.evaluation._models import Models, as_models
 from featurekit.evaluation._paper import PaperTrial
 from featurekit.evaluation._plan import Protocol
@@ -23,6 +25,7 @@ from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._statistics.bootstrap import N_RESAMPLES, summarise
 from featurekit.evaluation._statistics.permutation import permutation_test
+from featurekit.evaluation._statistics.probabilities import cross_calibrated
 from featurekit.evaluation._trial import Trial
 from featurekit.preprocessing import LungSegmenter
 
@@ -132,12 +135,19 @@ def evaluate(
         "%d slices in %d groups (%s)", len(cases), len(set(grouped.groups)), grouped.group_source
     )
     kind = PaperTrial if split == "augment-first" else Trial
-    trial = kind.prepare(models, grouped, protocol, augmenter, n_jobs)
+    try:
+        trial = kind.prepare(models, grouped, protocol, augmenter, n_jobs)
+    except TooFewGroups as error:
+        if not (names := cases.settings["columns"].get("group")):
+            raise
+        raise TooFewGroups(f"{error} If {names[0]!r} is not the patient, use --group.") from None
 
     audited = backbone = None
     if controls and cases.images is not None:
         audited = audit(cases.dataset(), memory=memory)
         backbone = frozen_backbone(parts, memory) if control_backbone is None else control_backbone
+    elif controls:
+        audited = audit_table(grouped)
     log.info("Fitting and testing: %s", trial.plan.description)
     folds = trial.run(keep=True)
     frames = [trial.predictions(folds)]
@@ -185,6 +195,12 @@ def _gather(cases: Cases, test: Any, positive: str | None, unseen: bool, memory:
             "these features come from a saved model, which was trained on labels. On its own "
             "training patients they would leak. If it never saw these patients, add --unseen "
             "(unseen=True)."
+        )
+    masked = cases.images if cases.images is not None and have_masks(cases.images) else Images([])
+    if (empty := np.flatnonzero(have_empty_masks(masked))).size:
+        raise ValueError(
+            f"the masks of {len(empty)} slices are empty, the first in row {empty[0]}. Such a "
+            "slice would be measured whole: leave them out with data.subset(rows)"
         )
     return cases if positive is None else one_against_rest(cases, positive)
 

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from featurekit._core.pooling import count_mixed
-from featurekit._core.text import counted
+from featurekit._core.text import columns_used, counted, listing
 
 if TYPE_CHECKING:
     from featurekit.evaluation._result import Evaluation
 
 _LARGE_GAIN = 0.1
 _GROUPS = {
-    "inferred": "groups inferred from the pixels, as no patient ids cover them",
+    "inferred": "groups of similar slices, inferred from the pixels and file names",
     "manifest": "groups given by the manifest",
     "folders": "groups given by the patient folders",
     "dicom": "groups given by the DICOM headers",
     "volume": "groups, one for each volume",
     "phantom": "synthetic patients",
     "table": "groups given by the table",
+    "independent": "groups, with rows stated to be independent",
     "rows": "groups of identical rows",
 }
 
@@ -29,12 +31,15 @@ def sentences(result: Evaluation) -> list[str]:
     headline, cases, protocol = result.headline, result.cases, result.protocol
     n_tested, groups = len(result.plan.tested), _GROUPS.get(str(cases.group_source), "given groups")
     some = "" if n_tested == len(cases) else f"{n_tested:,} of "
+    doubt = "" if _has_ids(result) else ", but without real ids the figure may be optimistic"
     text = [
         f"{headline['model']} reaches a balanced accuracy of {_with_interval(headline)}, where "
-        f"chance is {headline['chance']:.1%}. Its accuracy is {headline['accuracy']:.1%}.",
+        f"chance is {headline['chance']:.1%}{doubt}. Its accuracy is {headline['accuracy']:.1%}.",
         f"It was tested by {result.plan.description}, on {some}{len(cases):,} slices from "
         f"{cases.rows['group'].nunique():,} {groups}.",
     ]
+    if columns := columns_used(cases.settings["columns"]):
+        text[1] += f" {columns}"
     if protocol.positive:
         text.append(
             f"At a specificity of {protocol.specificity:.0%}, its ROC curve for "
@@ -76,10 +81,16 @@ def notes(result: Evaluation) -> list[str]:
             else f"There are no figures by group, since more than one label is found in "
             f"{counted(mixed, 'group')}. Name the class that decides with --positive."
         )
+    if empty := result.settings.get("empty_masks"):
+        text.append(f"Left out, since their masks are empty: {counted(empty, 'slice')}.")
     splits = result.cases.splits
     if splits is not None and result.protocol.split != "given" and "test" in splits:
         text.append("The data come with a test split; --split given scores it as a hold-out.")
     return text
+
+
+def _has_ids(result: Evaluation) -> bool:
+    return result.cases.group_source not in ("inferred", "rows")
 
 
 def _design_warnings(result: Evaluation) -> Iterator[str]:
@@ -90,18 +101,29 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
         )
     if result.protocol.split == "slice":
         yield (
-            "This split is optimistic: slices of one patient lie on both sides, so the figures "
-            "reward remembering patients."
+            "This split is optimistic: slices of one scan lie on both sides, so the figures "
+            "reward remembering scans."
         )
     if result.protocol.split == "augment-first":
         yield (
             "This split is leaky by design: copies of one slice lie on both sides, and networks "
-            "are trained on rows that the folds then test. It says nothing about new patients."
+            "are trained on rows that the folds then test. It says nothing about new scans."
         )
     if result.cases.group_source == "rows":
         yield (
             "No groups were given, so each row counts as its own patient. If patients have "
             "several rows, the figures are optimistic: name the column with --group."
+        )
+    names = result.cases.settings["columns"].get("group", [])
+    if names and re.search("scan|series|study|lesion|nodule|roi|accession", names[0], re.I):
+        yield (
+            f"By its name, the column {names[0]!r} tells scans or lesions apart. If a patient has "
+            "several, the figures are optimistic: name the patient's column with --group."
+        )
+    if dropped := result.settings.get("features", {}).get("label_columns"):
+        yield (
+            "These columns are the label under another name, and were not used as features: "
+            f"{listing(map(repr, dropped))}."
         )
     if result.plan.purged:
         yield (
@@ -118,7 +140,7 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
         yield (
             "In this dataset the class can be predicted from outside the lungs: with lungs and "
             f"mediastinum blanked, balanced accuracy is {_with_interval(blanked)}. A model may "
-            "be reading the scanner or the patient's build, not the disease."
+            "be reading the scanner or the body's build, not the disease."
         )
     if not _beats_chance(headline):
         yield "The headline is not clearly better than chance."

@@ -22,6 +22,7 @@ from featurekit.evaluation._plan import Plan, Protocol
 from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.metrics import METRICS
+from featurekit.evaluation._statistics.probabilities import fit_slope, scores_of
 from featurekit.preprocessing import LungSegmenter
 from featurekit.tables import write_csv
 
@@ -100,6 +101,15 @@ class Evaluation:
         names = self.settings.get("sweep", {}).get("grid", {})
         return {s: {k: self.result(name) for k, name in row.items()} for s, row in names.items()}
 
+    @cached_property
+    def class_frequencies(self) -> dict[str, float] | None:
+        """The frequencies at which the ``calibrated`` model's probabilities hold, if it was run."""
+        if not any(result["role"] == "calibrated" for result in self.models):
+            return None
+        lines, classes = self.lines(), np.unique(self.cases.labels).tolist()
+        _, shares = fit_slope(scores_of(lines, classes), lines["label"].to_numpy())
+        return dict(zip(self.classes, shares.tolist(), strict=True))
+
     @property
     def warnings(self) -> list[str]:
         """The reasons to doubt the headline."""
@@ -120,6 +130,7 @@ class Evaluation:
             "headline": self.headline["model"],
             "results": self.models,
             "differences": self.differences,
+            "class_frequencies": self.class_frequencies,
             "no_lungs_found": self.no_lungs_found,
             "skipped": self.cases.skipped,
             "audit": self.audit and self.audit.to_dict(),

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, TransformerTags
 
 from featurekit._core.images import Images
+from featurekit._core.masks import have_masks, require_masks
 from featurekit.datasets import as_images
 
 
@@ -20,20 +21,26 @@ class ImageTransformer(BaseEstimator, ABC):
     @abstractmethod
     def _apply(self, images: Images) -> Images: ...
 
+    def _reads_masks(self) -> bool:
+        return False
+
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters and the input. Nothing is learnt."""
+        """Check the parameters, and note whether masks were given. Nothing is learnt."""
         self._check()
-        as_images(X)
+        images = as_images(X)
+        if self._reads_masks():
+            self.masks_given_ = have_masks(images)
         return self
 
     def transform(self, X: Any) -> Images:
         """Return one image for each in ``X``, computed when its pixels are asked for."""
         self._check()
-        return self._apply(as_images(X))
+        require_masks(self, images := as_images(X))
+        return self._apply(images)
 
     def fit_transform(self, X: Any, y: Any = None) -> Images:
-        """The same as ``transform``."""
-        return self.transform(X)
+        """``fit``, and then ``transform``."""
+        return self.fit(images := as_images(X)).transform(images)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Do nothing: images stay images in a Pipeline that returns data frames."""

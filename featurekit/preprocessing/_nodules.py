@@ -56,6 +56,9 @@ class NoduleExtractor(ImageTransformer):
         check_count("radius", self.radius)
         check_choice("within", self.within, ("lungs", "all"))
 
+    def _reads_masks(self) -> bool:
+        return self.within == "lungs"
+
     def _apply(self, images: Images) -> Images:
         extract = partial(_nodules, self.vessel_filter, self.threshold, self.radius, self.within)
         return images.map(extract, keep_mask=True)

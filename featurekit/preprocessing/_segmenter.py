@@ -109,6 +109,9 @@ class LungSegmenter(ImageTransformer):
         for radius in self.radii:
             check_count("each of radii", radius, 0)
 
+    def _reads_masks(self) -> bool:
+        return self.roi != "none"
+
     def _finder(self) -> _Finder:
         self._check()
         steps = (self.threshold, self.crop, tuple(self.radii))

@@ -50,26 +50,38 @@ def roc_chart(lines: pd.DataFrame, result: ModelResult) -> Chart | None:
     return Chart("ROC curves", _svg(axes), legend, caption) if legend else None
 
 
-def reliability(truth: pd.Series, probability: pd.Series) -> pd.DataFrame:
-    """The mean probability, the observed rate and the count in each fifth of 0 to 1."""
+def reliability(truth: pd.Series, probability: pd.Series, weights: Any = 1) -> pd.DataFrame:
+    """The weighted mean probability and observed rate, and the count, in each fifth of 0 to 1."""
     frame = pd.DataFrame({"stated": probability.to_numpy(), "observed": truth.to_numpy(float)})
-    bins = frame.groupby(np.minimum(frame["stated"] * 5, 4).astype(int))
-    return bins.mean().assign(count=bins.size())
+    fifths = np.minimum(frame["stated"] * 5, 4).astype(int)
+    bins = frame.assign(weight=1).mul(weights, axis=0).groupby(fifths)
+    sums = bins.sum()
+    return sums.div(sums.pop("weight"), axis=0).assign(count=bins.size())
 
 
-def calibration_chart(lines: pd.DataFrame, result: ModelResult) -> Chart:
-    """Stated against observed probability, for a model that has probabilities."""
+def calibration_chart(
+    lines: pd.DataFrame, result: ModelResult, frequencies: dict[str, float] | None
+) -> Chart:
+    """Stated against observed probability, with classes weighted to any ``frequencies``."""
     axes, legend = _square("Stated probability", "Observed share"), []
+    labels = lines["label"].astype(str)
+    weights = (
+        (labels.map(frequencies) / labels.map(labels.value_counts())).to_numpy()
+        if frequencies
+        else 1
+    )
     for colour, name in zip(cycle(COLOURS), result["per_class"]):
-        bins = reliability(lines["label"].astype(str) == name, lines[f"probability_{name}"])
+        bins = reliability(labels == name, lines[f"probability_{name}"], weights)
         axes.plot(bins["stated"], bins["observed"], color=colour, linewidth=1.2)
         sizes = 6 + 120 * bins["count"] / len(lines)
         axes.scatter(bins["stated"], bins["observed"], sizes, colour, clip_on=False, zorder=3)
-        legend.append((colour, name))
+        legend.append((colour, f"{name}, {frequencies[name]:.0%}" if frequencies else name))
     caption = (
         f"{result['model']}, log loss {result['log_loss']:.3f}. True probabilities lie on the "
         "diagonal. Larger dots hold more predictions."
     )
+    if frequencies:
+        caption += " Classes are weighted to the frequencies shown, which the probabilities assume."
     return Chart("Calibration", _svg(axes), legend, caption)
 
 

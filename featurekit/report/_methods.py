@@ -49,7 +49,7 @@ def methods(evaluation: Evaluation) -> str:
     if any(result["role"] == "calibrated" for result in evaluation.models):
         text.append(
             "Probabilities for each fold came from a logistic regression on the decision scores "
-            "of the other folds."
+            "of the other folds, without offsets, so that they changed no label."
         )
     text.append(
         (

@@ -58,7 +58,8 @@ def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
     charts = [_charts.roc_chart(lines, evaluation.headline)]
     for result in evaluation.models:
         if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
-            charts.append(_charts.calibration_chart(evaluation.lines(result["model"]), result))
+            own = evaluation.lines(result["model"])
+            charts.append(_charts.calibration_chart(own, result, evaluation.class_frequencies))
     return [chart for chart in charts if chart]
 
 

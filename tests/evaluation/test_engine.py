@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn import get_config, metrics
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -197,9 +198,37 @@ def test_a_fold_is_calibrated_on_the_other_folds_alone():
     )
     own = calibrated[calibrated.fold == 0]
     np.testing.assert_allclose(
-        own.filter(like="probability_"), expected.predict_proba(margin[raw.fold == 0]), atol=1e-3
+        own.probability_True, expit(margin[raw.fold == 0] @ expected.coef_[0]), atol=1e-3
     )
-    assert (own.predicted == expected.predict(margin[raw.fold == 0])).all()
+    assert calibrated.predicted.equals(raw.predicted)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", None])
+def test_probabilities_change_no_label_and_hold_at_the_stated_frequencies(class_weight):
+    rng = np.random.default_rng(0)
+
+    def draw(n, share):
+        y = (rng.random(n) < share).astype(int)
+        return rng.normal(size=(n, 2)) + 1.2 * y[:, None], y
+
+    model = CalibratedModel(LogisticRegression(class_weight=class_weight)).fit(*draw(2000, 0.05))
+    share = model.class_frequencies_[1]
+    assert share == pytest.approx(0.5 if class_weight else 0.05, rel=0.25)
+    X, y = draw(40_000, share)
+    assert (model.predict(X) == model.estimator_.predict(X)).all()
+    stated = model.predict_proba(X)[:, 1]
+    for low in (0.1, 0.4, 0.7):
+        rows = (low < stated) & (stated < low + 0.2)
+        assert y[rows].mean() == pytest.approx(stated[rows].mean(), abs=0.06)
+
+
+def test_a_tie_of_votes_goes_as_in_the_svm():
+    rng = np.random.default_rng(0)
+    model = CalibratedModel(KernelSVM("linear")).fit(rng.normal(size=(120, 6)), Y)
+    X = rng.normal(size=(2000, 6))
+    labels = model.estimator_.predict(X)
+    assert (labels != model.classes_[model.estimator_.decision_function(X).argmax(axis=1)]).any()
+    assert (model.classes_[model.predict_proba(X).argmax(axis=1)] == labels).all()
 
 
 def test_calibration_cannot_turn_wrong_answers_into_right_ones():

@@ -174,7 +174,8 @@ def test_groups_are_inferred_where_none_are_given_and_the_seed_decides(phantoms)
         evaluate(sweep(Pixels()), data, controls=False, seed=s) for s in (0, 0, 1)
     )
     assert first.summary["group_source"] == "inferred"
-    assert "inferred from the pixels" in str(first)
+    assert "groups of similar slices" in str(first) and "patient" not in str(first)
+    assert "may be optimistic" in first.summary["sentences"][0]
     assert first.summary["n_groups"] <= 33
     assert first.predictions.equals(again.predictions)
     assert not first.predictions.equals(other.predictions)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from featurekit._core.files import decoding
 from featurekit._core.text import listing
-from featurekit.datasets._columns import name_key
+from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._features.write import DESCRIPTION, FORMAT, column_prefix
 from featurekit.tables import TABLE_SUFFIXES, NameTest, as_text, read_table
 

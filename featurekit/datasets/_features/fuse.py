@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit._core.grouping import joined, same_partition
+from featurekit._core.grouping import holds_names, joined, same_partition
 from featurekit._core.text import listing
-from featurekit.datasets._columns import tidy
+from featurekit.datasets._columns.names import tidy
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 
 _KEYS = ["path", "id", "group"]
@@ -25,6 +25,7 @@ class FeatureFile:
     path: Path
     header: list[str]
     rows: pd.DataFrame
+    sources: dict[str, list[str]]
     blocks: list[FeatureBlock]
     group_source: str | None
     description: dict[str, Any]
@@ -45,23 +46,39 @@ def fuse(files: list[FeatureFile], named: Mapping[str, str]) -> FeatureTable:
 
     rows = pd.concat([file.rows for file in files], axis=1)
     rows = rows.loc[:, ~rows.columns.duplicated()]
-    paths = next((rows[key] for key in _KEYS if key in rows), "row " + rows.index.astype(str))
+    keys = ["path", "id"] if holds_names(_columns_used(files)) else _KEYS
+    paths = next((rows[key] for key in keys if key in rows), "row " + rows.index.astype(str))
     for role in ("label", "fold", "split"):
         _check_agreement([file for file in files if role in file.rows], role, np.array(paths))
     grouped = [file for file in files if "group" in file.rows]
     grouped.sort(key=lambda file: file.group_source == "inferred")
     settings = {str(file.path): file.description.get("settings", {}) for file in files}
+    settings = {"files": settings} if files[1:] else settings[str(first.path)]
+    if columns := _columns_used(files):
+        settings = settings | {"columns": columns}
     table = FeatureTable(
         list(blocks.values()),
         rows=rows.assign(path=paths, slice=_slice_numbers(rows)),
         # Rows that any file puts together stay together.
         groups=joined(*(file.rows["group"] for file in grouped)) if grouped else None,
         group_source=grouped[0].group_source if grouped else None,
-        settings={"files": settings} if files[1:] else settings[str(first.path)],
+        settings=settings,
     )
     for file in files:
         _check_folds(file, table.groups)
     return table
+
+
+def _columns_used(files: list[FeatureFile]) -> dict[str, list[str]]:
+    """The user's columns for each role: in a file of ours, those that its data were read by."""
+    used: dict[str, list[str]] = {}
+    for file in files:
+        own = file.description.get("settings", {}).get("columns", {})
+        for role, names in file.sources.items():
+            names = own.get(role, []) if file.description and names[0].startswith(role) else names
+            if names:
+                used[role] = list(dict.fromkeys([*used.get(role, []), *names]))
+    return used
 
 
 def _slice_numbers(rows: pd.DataFrame) -> Any:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,13 @@ import pandas as pd
 
 from featurekit._core.grouping import same_partition
 from featurekit._core.text import indented_list, listing
-from featurekit.datasets._columns import (
-    by_role,
-    faults,
-    name_key,
-    role_of,
-    row_numbers,
-    tidy,
-    with_other_columns,
-)
+from featurekit.datasets._columns.cells import faults, row_numbers
+from featurekit.datasets._columns.names import name_key, role_of, tidy
+from featurekit.datasets._columns.patient import INDEPENDENT
+from featurekit.datasets._columns.roles import Sources, by_role, check_named, with_other_columns
 from featurekit.datasets._features.formats import Description, read_file
 from featurekit.datasets._features.fuse import FeatureFile, fuse
+from featurekit.datasets._features.leaks import check_groups, without_label_columns
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix
 from featurekit.tables import as_numbers, as_text
@@ -51,7 +48,7 @@ def read_features(
 
     A file is one that `write_features` wrote, anyone's table (.csv, .xlsx, .parquet), or an .npz
     file with ``X`` and ``y``. ``label``, ``group`` and ``id`` name those columns, where the usual
-    names do not find them.
+    names do not find them. ``group="none"`` states that every row is another patient's.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -65,21 +62,28 @@ def read_features(
         raise ValueError("expected at least one feature file, got none")
     named = {role: name for role, name in (("label", label), ("group", group), ("id", id)) if name}
     files = [_read(Path(path).expanduser(), named) for path in paths]
-    headers = [name for file in files for name in file.header if name.strip()]
-    for role, name in named.items():
-        if name_key(name) not in map(name_key, headers):
-            raise ValueError(
-                f"there is no column {name!r} (--{role}) in {listing(f.path for f in files)}. "
-                f"The columns are: {listing(headers, 20)}"
-            )
+    headers, source = [name for file in files for name in file.header], listing(paths)
+    check_named(named, headers, source)
     table = fuse(files, named)
-    # A label under a name that we do not know would pass for a feature.
-    if table.labels is None and not all(file.description for file in files):
-        raise ValueError(
-            f"found no column of labels in {listing(f.path for f in files)}: name it with --label "
-            f"(label= in Python). The columns are: {listing(headers, 20)}"
+    if group == INDEPENDENT:
+        table = replace(
+            table,
+            rows=table.rows.drop(columns="group", errors="ignore"),
+            group_source="independent",
         )
-    return table
+    if all(file.description for file in files):
+        return table
+    # A label under a name that we do not know would pass for a feature.
+    if table.labels is None:
+        raise ValueError(
+            f"found no column of labels in {source}: name it with --label (label= in Python). "
+            f"The columns are: {listing(filter(None, headers), 20)}"
+        )
+    try:
+        check_groups(table, files, is_named=bool(group))
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+    return without_label_columns(table)
 
 
 def _read(path: Path, named: dict[str, str]) -> FeatureFile:
@@ -100,28 +104,25 @@ def _read(path: Path, named: dict[str, str]) -> FeatureFile:
     text, cells = table.loc[:, about].astype(object).map(as_text), table.loc[:, ~about]
     try:
         if description:
-            rows, blocks, lines = _read_own(text, cells, description, named)
+            rows, sources, blocks, lines = _read_own(text, cells, description, named)
         else:
             text = text.rename(columns=str.strip).map(tidy)
-            rows, blocks, lines = _read_foreign(text, cells.rename(columns=str.strip), path, named)
+            rows, sources, blocks, lines = _read_foreign(
+                text, cells.rename(columns=str.strip), path, named
+            )
         if lines := faults(rows, spelling=not description) + lines:
             raise ValueError(indented_list("it needs mending", lines))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    is_regrouped = name_key(named.get("group", "")) in set(map(name_key, text)) - {
-        "",
-        "group",
-        "groups",
-    }
-    has_own_groups = description and {"group", "groups"} & set(text) and not is_regrouped
+    has_own_groups = description and sources.get("group") in (["group"], ["groups"])
     source = description["group_source"] if has_own_groups else "table"
-    return FeatureFile(path, list(table), rows, blocks, source, description)
+    return FeatureFile(path, list(table), rows, sources, blocks, source, description)
 
 
 def _read_own(
     text: pd.DataFrame, cells: pd.DataFrame, description: Description, named: dict[str, str]
-) -> tuple[pd.DataFrame, list[FeatureBlock], list[str]]:
-    own, rows = by_role(text, {}), by_role(text, named)
+) -> tuple[pd.DataFrame, Sources, list[FeatureBlock], list[str]]:
+    (own, _), (rows, sources) = by_role(text, {}), by_role(text, named)
     if any(block["label_trained"] for block in description["blocks"]):
         if set(own.get("fold", ())) != set(description["folds"]):
             raise ValueError("its folds are no longer those that its features were trained under")
@@ -141,27 +142,28 @@ def _read_own(
             matrices.append(numbers.to_numpy(block["dtype"]))
         values = np.stack(matrices) if block["label_trained"] else np.array(matrices[0], order="C")
         blocks.append(FeatureBlock(name, [column.removeprefix(prefix) for column in part], values))
-    return rows, blocks, lines
+    return rows, sources, blocks, lines
 
 
 def _read_foreign(
     text: pd.DataFrame, cells: pd.DataFrame, path: Path, named: dict[str, str]
-) -> tuple[pd.DataFrame, list[FeatureBlock], list[str]]:
+) -> tuple[pd.DataFrame, Sources, list[FeatureBlock], list[str]]:
     if any(name.startswith(f"{TRAINED}[") for name in cells):
         raise ValueError("it holds label-trained features, but has lost their description")
     if repeated := listing(map(repr, cells.columns[cells.columns.duplicated()].unique())):
         raise ValueError(f"several columns are named {repeated}: rename them")
-    rows = by_role(text, named).drop(columns="mask", errors="ignore")
+    rows, sources = by_role(text, named)
+    rows = rows.drop(columns="mask", errors="ignore")
     for name, index in text.items():  # An index without a name is an id, unless it merely counts.
         if (
             "id" not in rows
             and _INDEX.fullmatch(name_key(name))
             and not index.str.isdecimal().all()
         ):
-            rows["id"] = index
+            rows["id"], sources["id"] = index, [name]
     for key in rows.filter(["id", "path"]):
         if "group" not in rows and rows[key][rows[key] != ""].duplicated().any():
-            rows["group"] = rows[key]
+            rows["group"], sources["group"] = rows[key], sources[key]
 
     numbers = as_numbers(cells)
     # Text that starts as a number is a feature gone wrong, and is reported. Other text is a note.
@@ -183,10 +185,12 @@ def _read_foreign(
     if names := listing(map(repr, unused + left_out)):
         hint = "" if "group" in rows else ". If one names the patient, pass it as --group"
         logger.warning("%s: these columns are not taken as features: %s%s", path, names, hint)
-    rows = with_other_columns(rows, pd.concat([text, cells[left_out].map(as_text)], axis=1))
+    rows = with_other_columns(
+        rows, pd.concat([text, cells[left_out].map(as_text)], axis=1), sources
+    )
     cells, numbers = cells.drop(columns=left_out), numbers.drop(columns=left_out)
     block = FeatureBlock(path.stem.replace(":", "_"), list(numbers), np.array(numbers, order="C"))
-    return rows, [block], _bad_cells(cells, numbers)
+    return rows, sources, [block], _bad_cells(cells, numbers)
 
 
 def _first_text(cells: pd.Series) -> str:

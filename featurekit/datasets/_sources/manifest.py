@@ -9,7 +9,10 @@ import pandas as pd
 
 from featurekit._core.progress import progress
 from featurekit._core.text import indented_list, listing
-from featurekit.datasets._columns import by_role, faults, role_of, tidy, with_other_columns
+from featurekit.datasets._columns.cells import faults
+from featurekit.datasets._columns.names import name_key, role_of, tidy
+from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
+from featurekit.datasets._columns.roles import Sources, by_role, check_named, with_other_columns
 from featurekit.datasets._sources.finder import Finder, map_classes
 from featurekit.tables import read_table
 
@@ -17,12 +20,22 @@ logger = logging.getLogger("featurekit")
 
 
 def read_manifest(
-    manifest: Path, finder: Finder, class_map: Mapping[str, str], labelled: bool, skip_bad: bool
-) -> pd.DataFrame:
+    manifest: Path,
+    finder: Finder,
+    named: Mapping[str, str],
+    class_map: Mapping[str, str],
+    labelled: bool,
+    skip_bad: bool,
+) -> tuple[pd.DataFrame, Sources]:
     """One row for each file. All faults are reported together, before any file is opened."""
-    table = read_table(manifest, lambda name: role_of(name) is not None)
+    wanted = set(map(name_key, named.values()))
+    table = read_table(manifest, lambda name: bool(role_of(name)) or name_key(name) in wanted)
     table = table.rename(columns=tidy).map(tidy)
-    rows = _roles(table, manifest, labelled)
+    check_named(named, table, manifest)
+    try:
+        rows, sources = _roles(table, named, labelled)
+    except ValueError as error:
+        raise ValueError(f"{manifest}: {error}") from None
     if "label" in rows:
         rows["label"] = map_classes(rows["label"].to_numpy(str), class_map)
     lines = faults(rows)
@@ -42,31 +55,34 @@ def read_manifest(
         found.append(finder.folder(path) if path.is_dir() else finder.file(path))
         if path.is_dir() and not found[-1]:
             finder.bad[str(path)] = "it is a folder without a readable image"
-    rows = with_other_columns(rows.assign(**files), table).assign(_file=found)
-    return rows.explode("_file").dropna(subset="_file")
+    rows = with_other_columns(rows.assign(**files), table, sources).assign(_file=found)
+    return rows.explode("_file").dropna(subset="_file"), sources
 
 
-def _roles(table: pd.DataFrame, manifest: Path, labelled: bool) -> pd.DataFrame:
-    try:
-        rows = by_role(table, {}).drop(columns="digest", errors="ignore")
-    except ValueError as error:
-        raise ValueError(f"{manifest}: {error}") from None
+def _roles(
+    table: pd.DataFrame, named: Mapping[str, str], labelled: bool
+) -> tuple[pd.DataFrame, Sources]:
+    rows, sources = by_role(table, named)
+    rows = rows.drop(columns="digest", errors="ignore")
     for role in ("path", "label") if labelled else ("path",):
         if role not in rows:
+            option = ", or choose one with --label" if role == "label" else ""
             raise ValueError(
-                f"{manifest} has no {role} column, or an empty one: name one {role!r}. "
+                f"it has no {role} column, or an empty one: name one {role!r}{option}. "
                 f"Its header reads: {listing(map(repr, table))}"
             )
-    if "group" not in rows:
-        for name in (name for name in table if role_of(name) == "group"):
-            logger.warning("%s: the column %r is empty, so it gives no groups", manifest, name)
-        if unused := listing(name for name in table if name and role_of(name) in (None, "id")):
-            message = "%s has no column named group or patient, and these go unused: %s"
-            logger.warning(message, manifest, unused)
     if not labelled and "label" in rows and (rows["label"] == "").any():
-        logger.warning("Reading %s without labels: some rows have none", manifest)
-        del rows["label"]
-    return rows
+        logger.warning("The manifest is read without labels, since some rows have none")
+        del rows["label"], sources["label"]
+    used = {name for role, names in sources.items() if role != "id" for name in names}
+    others = table.loc[:, ~table.columns.isin(used)]
+    if named.get("group") == INDEPENDENT:
+        rows["group"] = rows["path"]
+    elif "group" not in named and not any(map(names_patients, sources.get("group", ()))):
+        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), others.items())
+    if "group" not in rows and (unused := listing(name for name in others if name)):
+        logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)
+    return rows, sources
 
 
 def _locate(folder: Path, cell: str) -> Path:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.text import indented_list, listing
-from featurekit.datasets._columns import SPLITS, lookalikes, name_key, tidy
+from featurekit.datasets._columns.cells import lookalikes
+from featurekit.datasets._columns.names import SPLITS, name_key, tidy
 from featurekit.datasets._sources.finder import Finder, Found, map_classes
 
 logger = logging.getLogger("featurekit")

@@ -1,7 +1,7 @@
 """Looking through a dataset for whatever would make a score too good to be true."""
 
 import textwrap
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import PurePath
 from typing import Any
 
@@ -10,15 +10,17 @@ import pandas as pd
 
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
-from featurekit.datasets import Dataset, Fingerprints, as_images, infer_groups
+from featurekit.datasets import Dataset, FeatureTable, Fingerprints, as_images, infer_groups
 from featurekit.evaluation._audit.checks import Finding, Survey, findings
+from featurekit.evaluation._audit.columns import column_findings
 from featurekit.evaluation._audit.shortcuts import shortcut_score
+from featurekit.evaluation._cases import Cases, as_cases, with_groups
 from featurekit.preprocessing import LungSegmenter
 
 
 @dataclass(frozen=True)
 class Audit:
-    """What ``audit`` found. Print it, or take ``to_dict``.
+    """What ``audit`` found. Print it, or take ``to_dict``. A table has no counts of pictures.
 
     Attributes
     ----------
@@ -42,12 +44,12 @@ class Audit:
     n_images: int
     n_groups: int
     group_source: str
-    exact_duplicates: int
-    near_duplicates: int
-    no_lungs: int
-    classes: dict[str, dict[str, int]]
-    shortcuts: dict[str, dict[str, Any]]
-    findings: list[Finding]
+    exact_duplicates: int | None = None
+    near_duplicates: int | None = None
+    no_lungs: int | None = None
+    classes: dict[str, dict[str, int]] = field(default_factory=dict)
+    shortcuts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
@@ -59,7 +61,8 @@ class Audit:
         return asdict(self)
 
     def __str__(self) -> str:
-        parts = [f"{self.n_images:,} slices in {self.n_groups:,} groups ({self.group_source})"]
+        unit = "rows" if self.no_lungs is None else "slices"
+        parts = [f"{self.n_images:,} {unit} in {self.n_groups:,} groups ({self.group_source})"]
         if self.classes:
             table = pd.DataFrame.from_dict(self.classes, orient="index")
             parts.append(table.rename(columns={"no_lungs": "no lungs"}).to_string())
@@ -74,13 +77,14 @@ class Audit:
         return "\n\n".join([*parts, "\n".join(wrapped) or "Nothing to report."])
 
 
-def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
+def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = None) -> Audit:
     """Check a dataset for duplicates, leaks across its split, failed segmentations and shortcuts.
 
     Parameters
     ----------
-    data : Dataset
-        From ``load_images``. Without labels, the checks that need them are left out.
+    data : Dataset or FeatureTable
+        Without labels, the checks that need them are left out. A table is checked for single
+        columns that give the class away.
     groups : array of shape (n,), optional
         The patient or scan of each slice. By default ``data.groups``, or else ``infer_groups``.
     memory : path, joblib.Memory or None
@@ -95,6 +99,8 @@ def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
     >>> audit(data.subset([0, 0, 1])).exact_duplicates
     1
     """
+    if isinstance(data, FeatureTable):
+        return audit_table(with_groups(as_cases(data, groups=groups), memory))
     if not isinstance(data, Dataset):
         raise ValueError(f"expected a Dataset, got {type(data).__name__}: pass load_images(path)")
     images = as_images(data.images)
@@ -154,6 +160,13 @@ def audit(data: Dataset, *, groups: Any = None, memory: Memory = None) -> Audit:
         classes=classes,
         shortcuts=shortcuts,
         findings=findings(survey, shortcuts),
+    )
+
+
+def audit_table(cases: Cases) -> Audit:
+    """The audit of a table of features, whose groups are settled."""
+    return Audit(
+        len(cases), len(set(cases.groups)), str(cases.group_source), findings=column_findings(cases)
     )
 
 

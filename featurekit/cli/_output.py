@@ -1,0 +1,31 @@
+"""Writing to a terminal. Whatever a user's file holds is shown as text, on any console."""
+
+import io
+import logging
+import re
+import sys
+from typing import Any
+
+# Control characters but the line feed, and those that reverse the direction of writing.
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: Any) -> str:
+    """``text`` with its control characters spelled out, as in ``\\x1b``."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(text: Any = "") -> None:
+    print(printable(text))
+
+
+class PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def spell_out_what_cannot_be_encoded() -> None:
+    """Let a console with a small character set show any label."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

@@ -1,0 +1,56 @@
+"""The usual names of columns and splits."""
+
+import re
+import unicodedata
+
+PATIENT = re.compile(
+    r"(patient|subject|participant)s?(u?id|no|nr|num|number|name|code)?s?|(pid|patid|mrn)s?"
+)
+# For each role, the names of its column, best first, without case, spaces or punctuation.
+_SYNONYMS = {
+    "path": "path filepath imagepath imgpath filename fname file imagefile imagename image img",
+    "slice": "slice slicenumber sliceno sliceindex sliceidx",
+    "id": "id sampleid imageid lesionid noduleid roiid uid sample name",
+    "label": "label class classname classlabel diagnosis target y outcome category",
+    "group": "group groupid caseid case studyid studyinstanceuid studyuid study scanid scan "
+    "seriesid seriesinstanceuid seriesuid series",
+    "fold": "fold foldid cvfold kfold",
+    "split": "split set subset partition",
+    "mask": "mask maskpath maskfile maskfilename segmentation",
+    "digest": "digest",
+}
+_ROLES = {
+    name + plural: (role, rank)
+    for role, names in _SYNONYMS.items()
+    for rank, name in enumerate(names.split())
+    for plural in ("", "es" if name.endswith("s") else "s")
+}
+SPLITS = {
+    name: names[0]
+    for names in (
+        ("train", "training"),
+        ("valid", "val", "validation", "dev"),
+        ("test", "testing", "holdout"),
+    )
+    for name in names
+}
+
+
+def name_key(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def role_of(name: str) -> str | None:
+    """Which of path, label, group and so on a column of this name holds."""
+    return "group" if PATIENT.fullmatch(name_key(name)) else _ROLES.get(name_key(name), (None,))[0]
+
+
+def rank_of(name: str) -> int:
+    """Of two columns that could have one role, the one with the lower rank has the better name."""
+    return _ROLES.get(name_key(name), (None, 0))[1]
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces, and with accents in one form."""
+    return unicodedata.normalize("NFC", text.strip())

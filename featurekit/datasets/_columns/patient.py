@@ -1,0 +1,107 @@
+"""Which column is the patient. A wrong guess leaks, so where in doubt the user is asked."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.grouping import same_partition
+from featurekit._core.text import listing
+from featurekit.datasets._columns.names import PATIENT, name_key, rank_of, role_of
+
+#: As the group column's name, the user's word that every row is another patient's.
+INDEPENDENT = "none"
+_FEWEST_PATIENTS = 5
+_ASK = (
+    "Name the patient's column with --group NAME, or state that every row is another patient's "
+    f"with --group {INDEPENDENT} (group= in Python)"
+)
+
+
+def names_patients(name: str) -> bool:
+    """Whether a column is by its name the patient, or the user's own groups."""
+    key = name_key(name)
+    return bool(PATIENT.fullmatch(key)) or key.removesuffix("s") in ("group", "groupid")
+
+
+def group_columns(candidates: list[pd.Series], labels: pd.Series | None) -> list[pd.Series]:
+    """The columns that say which rows belong together. The first gives the groups their names."""
+    # An id that does not repeat names a row. One value on every row is an anonymiser's.
+    candidates = [c for c in candidates if role_of(c.name) == "group" or _repeats(c)]
+    candidates = [c for c in candidates if c.nunique() > 1] or candidates
+    patients = [c for c in candidates if PATIENT.fullmatch(name_key(c.name))]
+    patients.sort(key=lambda cells: "name" in name_key(cells.name))
+    own = [
+        c for c in candidates if names_patients(c.name) and not PATIENT.fullmatch(name_key(c.name))
+    ]
+    if own and patients and own[0].nunique() < min(_FEWEST_PATIENTS, patients[0].nunique()):
+        if labels is not None and same_partition(own[0], labels):
+            return patients  # It is the arm of the study.
+        raise ValueError(
+            f"the column {own[0].name!r} has fewer values than {patients[0].name!r}, and may be "
+            "the arm of the study. Name the one that no split may divide with --group"
+        )
+
+    def preference(cells: pd.Series) -> tuple[bool, bool, bool, int]:
+        could_be_patient = name_key(cells.name).startswith(("case", "id"))
+        return (
+            not _repeats(cells),
+            not could_be_patient,
+            role_of(cells.name) == "id",
+            rank_of(cells.name),
+        )
+
+    return own + patients or sorted(candidates, key=preference)[:1]
+
+
+def check_for_patient_ids(rows: pd.DataFrame, others: Iterable[tuple[str, pd.Series]]) -> None:
+    """Stop if one of ``others`` ties rows of different groups as a patient's id would."""
+    if "label" not in rows:
+        return
+    known = rows.filter(["label"]).assign(group=rows.get("group", rows.index))
+    suspects = []
+    for name, cells in others:
+        units = known.assign(value=cells.to_numpy()).dropna().drop_duplicates(["group", "value"])
+        units = units[units["value"] != ""]
+        if _repeats_like_ids(units["value"], units["label"]):
+            suspects.append(f"{name!r} ({cells.nunique():,} values)")
+    if suspects:
+        raise ValueError(
+            f"no column is plainly the patient, but in these {len(rows):,} rows "
+            f"{listing(suspects, 5)} could be. {_ASK}"
+        )
+
+
+def _repeats(cells: pd.Series) -> bool:
+    return bool(cells[cells != ""].duplicated().any())
+
+
+def _repeats_like_ids(values: pd.Series, labels: pd.Series) -> bool:
+    """Tell ids from categories, which have few values, and from measurements such as an age."""
+    count, distinct = len(values), values.nunique()
+    repeats, has_many = count - distinct, distinct**2 >= count
+    if distinct < _FEWEST_PATIENTS or not repeats:
+        return False
+    numbers = pd.to_numeric(values, errors="coerce")
+    if numbers.notna().all():
+        if (numbers % 1).any():
+            return False
+        values = numbers
+    elif not values.str.match(r"\d{1,4}[-./]\d{1,2}[-./]\d{2,4}\b(?![.\d])").all():  # Dates.
+        are_codes = distinct >= 8 and values.str.contains(r"\d").all()
+        if (has_many or are_codes) and repeats >= max(2, count / 50):
+            return True
+    is_listed_together = (values != values.shift()).sum() == distinct
+    if is_listed_together and has_many and repeats >= max(3, count / 10):
+        return True
+
+    # In order of value, does a row share its label with the next: of an equal value, or another?
+    shuffled = np.random.default_rng(0).permutation(count)
+    order = shuffled[np.argsort(values.to_numpy()[shuffled], kind="stable")]
+    equal, agree = (x[1:] == x[:-1] for x in (values.to_numpy()[order], labels.to_numpy()[order]))
+    chance = (labels.value_counts(normalize=True) ** 2).sum()
+    if agree[equal].all() and distinct >= 8 and chance**repeats < 1e-4:
+        return True
+    # Close measurements have like labels. Close ids do not.
+    error = np.sqrt(agree.var() * (1 / repeats + 1 / (distinct - 1)))
+    return bool(agree[equal].mean() - agree[~equal].mean() > max(0.1, 4.5 * error))

@@ -1,0 +1,68 @@
+"""Columns of anyone's table that would leak: a patient's id that went unnoticed, or the label."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.rows import COLUMNS
+from featurekit._core.text import listing
+from featurekit.datasets._columns.patient import check_for_patient_ids, names_patients
+from featurekit.datasets._features.fuse import FeatureFile
+from featurekit.datasets._features.table import FeatureBlock, FeatureTable
+
+logger = logging.getLogger("featurekit")
+
+_OWN_COLUMNS = {name for names in COLUMNS.values() for name in names}
+
+
+def check_groups(table: FeatureTable, files: list[FeatureFile], is_named: bool) -> None:
+    """Unless some column is plainly the patient, stop if another could be."""
+    groups = [name for file in files for name in file.sources.get("group", ())]
+    if not is_named and not any(map(names_patients, groups)):
+        check_for_patient_ids(table.rows, _unexplained_columns(table, files))
+
+
+def _unexplained_columns(
+    table: FeatureTable, files: list[FeatureFile]
+) -> Iterator[tuple[str, pd.Series]]:
+    """The columns without a role, and the features that are whole numbers."""
+    used = {
+        name
+        for file in files
+        for role, names in file.sources.items()
+        if role != "id"
+        for name in names
+    }
+    for name, cells in table.rows.items():
+        if name not in used and name not in _OWN_COLUMNS and not name.startswith("diagnostics"):
+            yield name, cells
+    for block in (block for block in table.blocks if not block.label_trained):
+        for at in np.flatnonzero((block.values == block.values.round()).all(axis=0)).tolist():
+            yield block.columns[at], pd.Series(block.values[:, at])
+
+
+def without_label_columns(table: FeatureTable) -> FeatureTable:
+    """Drop the features that are the label under another name: constant within each class."""
+    _, first, codes = np.unique(table.labels, return_index=True, return_inverse=True)
+    if len(table) < max(10, 2 * len(first)):
+        return table  # In so few rows, a real feature can be that by chance.
+    blocks, dropped = [], []
+    for block in table.blocks:
+        values, columns = block.values, np.array(block.columns)
+        if not block.label_trained:
+            is_label = (values == values[first[codes]]).all(axis=0) & (np.ptp(values, axis=0) > 0)
+            if is_label.any():
+                dropped += columns[is_label].tolist()
+                block = FeatureBlock(block.name, columns[~is_label].tolist(), values[:, ~is_label])
+        blocks += [block] if len(block.columns) else []
+    if not dropped:
+        return table
+    if not blocks:
+        raise ValueError(
+            f"every column of numbers is the label under another name: {listing(dropped)}"
+        )
+    logger.warning("These columns repeat the label, and are no features: %s", listing(dropped))
+    return replace(table, blocks=blocks, settings=table.settings | {"label_columns": dropped})
