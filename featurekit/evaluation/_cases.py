@@ -144,7 +144,13 @@ def with_groups(cases: Cases, memory: Memory) -> Cases:
         groups = np.char.mod("row-%d", np.arange(len(cases)))
     elif holds_names(cases.settings["columns"]):
         groups = numbered(groups)
-    links = [groups, cases.digests]
+    if cases.images is not None:
+        from featurekit.datasets import Fingerprints
+
+        # Marked in the digests, so that a feature file knows its blank slices too.
+        prints = Fingerprints.of(cases.images, memory)
+        cases = cases.assign(digest=np.where(prints.blank[prints.index], "blank", cases.digests))
+    links = [groups, np.where(cases.digests == "blank", "", cases.digests)]
     if cases.images is not None and source != "inferred":
         links.append(near_duplicates(cases.images, memory=memory))
     return replace(cases.assign(group=joined(*links).astype(str)), group_source=source)

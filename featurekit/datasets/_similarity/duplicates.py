@@ -16,6 +16,7 @@ from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets._formats.slices import as_images
+from featurekit.datasets._similarity.blanks import are_blank
 
 BLOCK = 512
 # The largest local difference between two pictures, in standard deviations of their grey levels.
@@ -28,7 +29,8 @@ def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
     """Give copies of one picture the same id.
 
     Copies may be exact, resized, compressed again, mirrored or linearly brightened. Neighbouring
-    slices of a scan are not copies: ``infer_groups`` joins those.
+    slices of a scan are not copies: ``infer_groups`` joins those. A blank picture is a copy of
+    nothing.
 
     Parameters
     ----------
@@ -56,11 +58,13 @@ class Fingerprints:
     """The distinct pictures of a collection, in an order that depends on their pixels alone.
 
     ``records`` holds each one's ``pixels`` at 128×128, ``shape`` and ``mean``. ``index`` gives the
-    record of each image.
+    record of each image. ``blank`` marks the records with no content: those are not shared, since
+    one patient's padding is the same as another's.
     """
 
     records: np.ndarray
     index: np.ndarray
+    blank: np.ndarray
 
     @classmethod
     def of(cls, images: Images, memory: Memory) -> Fingerprints:
@@ -71,19 +75,23 @@ class Fingerprints:
         entries = cache.per_image(images[first], lambda missing: map(_record, missing))
         for row, record in progress(entries, "Fingerprinting", total=len(first)):
             records[row] = record
-        return cls(records, index)
+        blank = are_blank(records["pixels"])
+        own = np.where(blank[index], np.arange(len(index)), 0)
+        kept, index = np.unique(np.column_stack([index, own]), axis=0, return_inverse=True)
+        return cls(records[kept[:, 0]], index.ravel(), blank[kept[:, 0]])
 
-    def ids(self, pairs: np.ndarray) -> np.ndarray:
-        """One id for each image, equal where a chain of ``pairs`` of records joins them."""
+    def components(self, pairs: np.ndarray) -> np.ndarray:
+        """One id for each record, equal where a chain of ``pairs`` joins them."""
         graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(self.records),) * 2)
-        return connected_components(graph, directed=False)[1].astype(int)[self.index]
+        return connected_components(graph, directed=False)[1].astype(int)
 
     def lookalikes(self) -> tuple[np.ndarray, np.ndarray]:
         """The pairs of records (k, 2) that look alike, and image ids that copies share."""
-        fine = np.empty((len(self.records), 64, 64), np.float32)
-        for row, pixels in enumerate(self.records["pixels"]):
-            soft = cv2.GaussianBlur(resize(pixels.astype(np.float32), 64), (0, 0), 0.6)
-            fine[row] = 64 * unit(soft - soft.mean()).reshape(64, 64) if np.ptp(pixels) else 0
+        fine = np.zeros((len(self.records), 64, 64), np.float32)
+        for row in np.flatnonzero(~self.blank):
+            pixels = self.records["pixels"][row].astype(np.float32)
+            soft = cv2.GaussianBlur(resize(pixels, 64), (0, 0), 0.6)
+            fine[row] = 64 * unit(soft - soft.mean()).reshape(64, 64)
         pairs, differences = [np.empty((0, 2), int)], [np.empty(0)]
         for flip, candidates in _candidates(fine):
             first, second = fine[candidates[:, 0]], np.flip(fine[candidates[:, 1]], flip)
@@ -91,7 +99,7 @@ class Fingerprints:
             pairs.append(candidates[difference <= LOOKALIKE])
             differences.append(difference[difference <= LOOKALIKE])
         alike = np.concatenate(pairs)
-        return alike, self.ids(alike[np.concatenate(differences) <= COPY])
+        return alike, self.components(alike[np.concatenate(differences) <= COPY])[self.index]
 
 
 def unit(picture: np.ndarray) -> np.ndarray:

@@ -1,30 +1,34 @@
-"""Recovering, from pixels alone, which slices come from one scan."""
+"""Recovering, from pixels and the names of files, which slices come from one scan."""
 
 import hashlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
+import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
-from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import minimum_spanning_tree
 
 from featurekit._core.cache import Cache, Memory
-from featurekit._core.pixels import body_hull, disk, otsu, resize
+from featurekit._core.grouping import joined
+from featurekit._core.images import DerivedSlice, Images, Slice
 from featurekit._core.progress import progress
-from featurekit.datasets._formats.slices import as_images
-from featurekit.datasets._similarity.duplicates import BLOCK, Fingerprints, unit
-
-# A link's cost is _DOUBTFUL less its margin over the threshold, or _CERTAIN.
-_CERTAIN, _DOUBTFUL = 1.0, 3.0
+from featurekit.datasets._formats.slices import FileSlice, as_images
+from featurekit.datasets._similarity.duplicates import Fingerprints
+from featurekit.datasets._similarity.likeness import CERTAIN, STRONG, Cues
+from featurekit.datasets._similarity.names import read_names
 
 
 def infer_groups(images: Any, *, memory: Memory = None) -> np.ndarray:
     """Give the slices of one scan, and all copies of them, the same id.
 
     Two slices are linked if they are copies, show the same anatomy, or lie on the same scanner
-    table in the same place. In doubt they are linked: a missed link leaks, while a false one only
-    makes the groups coarser. The order of the images does not matter.
+    table in the same place. Slices from files are also linked if their names hold the same id, as
+    ``P012-0034.png`` and ``P012-0051.png`` do, or if they are alike and numbered one after the
+    other. The pixels of a blank picture link nothing.
+
+    In doubt slices are linked: a missed link leaks, while a false one only makes the groups
+    coarser. The order of the images does not matter.
 
     Parameters
     ----------
@@ -44,89 +48,93 @@ def infer_groups(images: Any, *, memory: Memory = None) -> np.ndarray:
     [4, 4, 4]
     """
     images = as_images(images)
-    digests = [item.digest for item in progress(images.slices, "Reading slices")]
-    distinct, first, index = np.unique(digests, return_index=True, return_inverse=True)
-    key = hashlib.sha256("".join(distinct).encode()).hexdigest()
-    cache = Cache.open(memory, "groups", version=2)
-    return cache.get(key, lambda: _group(Fingerprints.of(images[first], memory)))[index]
+    rows = [(item.digest, _path(item)) for item in progress(images.slices, "Reading slices")]
+    order = sorted(range(len(rows)), key=rows.__getitem__)
+    key = hashlib.sha256(repr(sorted(rows)).encode()).hexdigest()
+    cache = Cache.open(memory, "groups", version=3)
+    return cache.get(key, lambda: _group(images[order], memory))[np.argsort(order)]
 
 
-def _group(prints: Fingerprints) -> np.ndarray:
+def _path(item: Slice) -> str:
+    """The file that a slice comes from, or "" for an array."""
+    if isinstance(item, DerivedSlice):
+        return _path(item.source)
+    path = str(item.path) if isinstance(item, FileSlice) else ""
+    return path.encode(errors="backslashreplace").decode()  # pandas holds only valid Unicode.
+
+
+def _group(images: Images, memory: Memory) -> np.ndarray:
     """Follow the links from the surest down.
 
     Among thousands of patients, chance likenesses would chain everyone together. So a doubtful
     link may not make a group of more than a tenth of the slices, or 150 if that is more.
     """
+    prints = Fingerprints.of(images, memory)
+    sure = [prints.lookalikes()[0]]
+    cues = Cues.of(prints)
+    links, costs = cues.links()
+    sure.append(links[costs == CERTAIN])
+    doubtful = [links[costs != CERTAIN]]
+
+    slices = pd.DataFrame({"path": list(map(_path, images.slices)), "record": prints.index})
+    slices = slices[slices["path"] != ""]
+    if len(slices):
+        files = slices.drop_duplicates("path").reset_index(drop=True)
+        files = read_names(list(map(Path, files["path"]))).join(files)
+        clear = links[cues.likeness(links) > 0.7]
+        named = _checked(files[files["id"] != ""], clear, prints)
+        sure += [_chain(slices, "path"), _chain(named, "id")]
+        whole = named[named["whole"]]
+        loose = files[~prints.blank[files["record"]]].drop(whole.index, errors="ignore")
+        # A faint likeness does not overrule names that tell two scans apart.
+        faint = (costs > STRONG) & np.isin(links, whole["record"]).all(axis=1)
+        doubtful = [*_steps(loose, cues), links[(costs != CERTAIN) & ~faint]]
+
     count = len(prints.records)
     scans = DisjointSet(range(count))
-    taken = prints.lookalikes()[0].tolist()
+    taken = np.concatenate(sure).tolist()
     for pair in taken:
         scans.merge(*pair)
-    links = _links(prints.records)
-    for link in np.argsort(links.data, kind="stable"):
-        pair = [int(links.row[link]), int(links.col[link])]
-        size = sum(map(scans.subset_size, pair))
-        if links.data[link] == _CERTAIN or size <= max(150, count // 10):
+    for pair in np.concatenate(doubtful).tolist():
+        if sum(map(scans.subset_size, pair)) <= max(150, count // 10):
             scans.merge(*pair)
             taken.append(pair)
-    return prints.ids(np.array(taken, int).reshape(-1, 2))
+    return prints.components(np.array(taken, int).reshape(-1, 2))[prints.index]
 
 
-def _links(records: np.ndarray) -> coo_array:
-    """A spanning forest of the cheapest links, built a block of rows at a time."""
-    count = len(records)
-    cues = [np.empty((count, side * side), np.float32) for side in (32, 64, 64, 64)]
-    extent = np.empty(count)
-    for row, pixels in enumerate(progress(records["pixels"], "Describing slices")):
-        vectors, extent[row] = _describe(pixels)
-        for cue, vector in zip(cues, vectors, strict=True):
-            cue[row] = vector
-    aspect = np.log(records["shape"][:, 0] / records["shape"][:, 1]).astype(np.float32)
-    tight, roomy = extent > 0.6, extent < 0.7
+def _checked(files: pd.DataFrame, clear: np.ndarray, prints: Fingerprints) -> pd.DataFrame:
+    """The files whose ids the ``clear`` links bear out, judged a pattern of names at a time.
 
-    forest = csr_array((count, count))
-    for start in progress(range(0, count, BLOCK), "Linking slices", unit="block"):
-        these, later = slice(start, start + BLOCK), slice(start, None)
-        outline, detail, aligned, table = (cue[these] @ cue[later].T for cue in cues)
-        same_frame = np.abs(aspect[these, None] - aspect[later]) < 0.004
-        by_table = np.minimum(table - 0.72, table + outline / 2 - 1.08)
-        by_table *= same_frame & roomy[these, None] & roomy[later]
-        by_body = aligned - np.where(same_frame, np.float32(0.58), np.float32(0.52))
-        by_body *= tight[these, None] | tight[later]
-        margin = np.maximum(detail - 0.8, np.maximum(by_table, by_body))
-        rows, columns = np.nonzero(np.triu(margin > 0, 1))
-        costs = np.where(detail[rows, columns] > 0.88, _CERTAIN, _DOUBTFUL - margin[rows, columns])
-        block = csr_array((costs, (start + rows, start + columns)), shape=forest.shape)
-        forest = minimum_spanning_tree(forest + block)
-    return forest.tocoo()
-
-
-def _describe(pixels: np.ndarray) -> tuple[list[np.ndarray], float]:
-    """Four unit vectors of a 128×128 slice, and the share of it that the body's box takes up.
-
-    They are its thumbnail; its fine anatomy in place; the same within the body's box, which
-    survives cropping; and the thin structures outside the body, such as the table and sheets.
+    Ids that cut across the scans and chain them together are something else, such as slice
+    numbers. Ids that repeat, and that links seldom cross, are marked as those of ``whole`` scans.
+    The rest may each stand for a part of one.
     """
-    body = body_hull(otsu(pixels)[1])
-    if not body.any():
-        body[:] = 1
-    grey = pixels.astype(np.float32)
-    thumbnail = resize(grey, 32)
-    detail = _fine(resize(grey, 64), 2) * resize(body, 64)
-
-    left, top, width, height = cv2.boundingRect(body)
-    box = np.s_[top : top + height, left : left + width]
-    interior = cv2.erode(resize(body[box], 64), disk(2), borderValue=(0,))
-    aligned = _fine(resize(grey[box], 64), 2) * interior
-
-    outside = 1 - cv2.dilate(body, disk(3))
-    ridges = cv2.morphologyEx(grey, cv2.MORPH_TOPHAT, np.ones((5, 5), np.uint8))
-    noise = np.median(ridges[outside > 0]) if outside.any() else 0
-    ridges = np.sqrt(np.maximum(ridges - noise, 0)) * outside
-    table = _fine(resize(ridges, 64), 1.5) * resize(outside, 64)
-    cues = thumbnail - thumbnail.mean(), detail, aligned, table
-    return [unit(cue) for cue in cues], width * height / pixels.size
+    scans = prints.components(clear)
+    kept = [files[:0].assign(whole=False)]
+    for _, alike in files.groupby("pattern"):
+        ids, records = alike["id"].to_numpy(), alike["record"].to_numpy()
+        pieces = len(set(zip(ids, scans[records], strict=True)))
+        crossing = (pieces - len(set(scans[records]))) / len(alike)
+        chained = pd.Series(joined(ids, scans[records])).value_counts().max() / len(alike)
+        if crossing < 1 / 4 or chained <= 1 / 3:
+            repeating = alike["id"].duplicated(keep=False).mean()
+            kept.append(alike.assign(whole=crossing < 0.05 and repeating >= 0.5))
+    return pd.concat(kept)
 
 
-def _fine(picture: np.ndarray, sigma: float) -> np.ndarray:
-    return picture - cv2.GaussianBlur(picture, (0, 0), sigma)
+def _chain(files: pd.DataFrame, column: str) -> np.ndarray:
+    """Pairs (k, 2) of each file's record and that of the next with the same ``column``."""
+    following = files.groupby(column)["record"].shift(-1)
+    return np.column_stack([files["record"], following])[following.notna()].astype(int)
+
+
+def _steps(files: pd.DataFrame, cues: Cues) -> Iterator[np.ndarray]:
+    """The pairs of records that are numbered one after the other, and look as if they follow.
+
+    A few strangers do so by chance, so a step counts only with another within two places.
+    """
+    for _, run in files.groupby(["folder", "pattern"])["record"]:
+        if len(run) > 2:
+            pairs = np.column_stack([run.to_numpy()[:-1], run.to_numpy()[1:]])
+            follows = cues.could_follow(pairs)
+            yield pairs[follows & (np.convolve(follows, np.ones(5))[2:-2] > 1)]
