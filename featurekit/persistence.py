@@ -20,8 +20,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit import __version__
 from featurekit._core.estimators import walk
-from featurekit._core.files import atomic_path
+from featurekit._core.expansion import MARKUP, TooLarge, check_expansion, limit, unpacked_size
+from featurekit._core.files import atomic_path, decoding
 from featurekit._core.text import json_value
+from featurekit._trees import check_trees
 from featurekit._trusted import FORMAT_1_MODULES, TRUSTED
 
 __all__ = ["load_metadata", "load_model", "save_model"]
@@ -63,7 +65,10 @@ def save_model(
             "metadata": dict(metadata or {}),
         }
         text = json.dumps(header, indent=1, default=json_value)
-        data = _with_modules_renamed(skops.io.dumps(portable), _public_module, zipfile.ZIP_DEFLATED)
+        data = skops.io.dumps(portable)
+        # A large model that compressed well would be refused for how far it expands.
+        compression = zipfile.ZIP_DEFLATED if len(data) < MARKUP else zipfile.ZIP_STORED
+        data = _with_modules_renamed(data, _public_module, compression)
     except (TypeError, RecursionError) as error:
         raise ValueError(f"Cannot save this model: {error}") from error
     if unknown := _untrusted(data):
@@ -96,6 +101,8 @@ def load_model(path: str | os.PathLike[str]) -> Any:
             f"{path} holds {unknown}, which featurekit {__version__} does not trust, so it was not "
             f"loaded. It claims to come from featurekit {header['version']}."
         )
+    with decoding(path, "as featurekit wrote it"):
+        check_trees(model)
     _make_portable(model)  # a file must not choose where this machine reads and writes
     for part in _with_weights(model):
         if part.weights is None and [part.name, part.weights_digest()] not in header["weights"]:
@@ -115,14 +122,18 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
+                check_expansion(unpacked_size(archive, ".json"), limit(path, MARKUP))
                 header = json.loads(archive.read(_HEADER))
-            if header["format"] <= FORMAT:
-                return {
-                    "format": header["format"],
-                    "version": header["version"],
-                    "weights": list(header["weights"]),
-                    "metadata": dict(header["metadata"]),
-                }
+                if header["format"] <= FORMAT:
+                    _check_arrays(archive, limit(path))
+                    return {
+                        "format": header["format"],
+                        "version": header["version"],
+                        "weights": list(header["weights"]),
+                        "metadata": dict(header["metadata"]),
+                    }
+        except TooLarge as error:
+            raise ValueError(f"cannot read {path}: {error}") from None
         except Exception as error:
             raise ValueError(
                 f"{path} is not a featurekit model, or is cut off or damaged: give a whole file "
@@ -132,6 +143,25 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
         f"{path} has format {header['format']}, newer than the format {FORMAT} that featurekit "
         f"{__version__} reads: upgrade featurekit."
     )
+
+
+def _check_arrays(archive: zipfile.ZipFile, most: int) -> None:
+    """Count a member once for each object that is built from it, and an archive by its contents."""
+    check_expansion(unpacked_size(archive), most)
+    members = {}
+
+    def note(node: dict[str, Any]) -> None:
+        if isinstance(name := node.get("file"), str) and "__loader__" in node:
+            members[node.get("__id__") or object(), name] = node["__loader__"]
+
+    json.loads(archive.read("schema.json"), object_hook=note)
+    size = 0
+    for (_, name), loader in members.items():
+        size += archive.getinfo(name).file_size
+        check_expansion(size, most)
+        if loader == "SparseMatrixNode":
+            size += unpacked_size(zipfile.ZipFile(archive.open(name)))
+    check_expansion(size, most)
 
 
 def _untrusted(data: bytes) -> list[str]:

@@ -4,7 +4,9 @@ import csv
 import os
 import re
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 
+from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 NameTest = Callable[[str], bool]
 
 _HEAD = 50  # The header is among this many rows.
+_CELL = 16  # The bytes that a cell takes in memory, filled or not.
 # Text that a spreadsheet would evaluate gets an apostrophe. So does text that looks as if it had
 # been given one, which makes the escape reversible.
 _FORMULA = re.compile(r"'*[\s=+\-@]")
@@ -153,7 +157,9 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
             decoding(path, "a table in 'CSV UTF-8'"),
             warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
         ):
-            width = max(len(header), *(line.count(separator) + 1 for line in (*lines, *file)))
+            widths = [line.count(separator) + 1 for line in (*lines, *file)]
+            width = max(len(header), *widths)
+            check_expansion(_CELL * width * len(widths), limit(path))
             file.seek(0)
             body = pd.read_csv(
                 file,
@@ -171,11 +177,40 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
 
 
 def _read_workbook(path: Path, is_name: NameTest) -> tuple[list[str], pd.DataFrame]:
-    with path.open("rb") as file, decoding(path, "an .xlsx workbook"):
-        book = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
-    sheets = {
-        name: dict(enumerate(sheet.map(as_text).to_numpy().tolist(), 1))
-        for name, sheet in book.items()
-    }
+    with decoding(path, "an .xlsx workbook"):
+        sheets = _read_sheets(path)
     name, row, header = _find_header(sheets, is_name, path)
     return header, pd.DataFrame.from_dict(sheets[name], orient="index").loc[row + 1 :]
+
+
+def _read_sheets(path: Path) -> dict[str, dict[int, list[str]]]:
+    """Each sheet's rows by their numbers, as text, without blank rows and columns."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        check_expansion(unpacked_size(archive), limit(path, MARKUP))
+    sheets, size, most = {}, 0, limit(path)
+    options = {"read_only": True, "data_only": True, "keep_links": False}
+    with closing(openpyxl.load_workbook(path, **options)) as book:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # Or every row is as wide as the sheet claims to be.
+            rows = {}
+            for number, cells in enumerate(sheet.rows, 1):
+                if filled := {
+                    at: text
+                    for at, cell in enumerate(cells)
+                    if cell.value is not None
+                    and cell.data_type != "e"  # An error, such as #DIV/0!
+                    and (text := as_text(cell.value)).strip()
+                }:
+                    rows[number] = filled
+                # The file holds no gap between cells, and a repeated text only once.
+                size += _CELL * max(len(cells), 4) + sum(map(len, filled.values()))
+                check_expansion(size, most)
+            columns = sorted(set().union(*rows.values()))
+            size += _CELL * len(rows) * len(columns)
+            check_expansion(size, most)
+            sheets[sheet.title] = {
+                number: [filled.get(at, "") for at in columns] for number, filled in rows.items()
+            }
+    return sheets

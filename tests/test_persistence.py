@@ -1,5 +1,6 @@
 import importlib
 import inspect
+import io
 import json
 import pickle
 import re
@@ -17,7 +18,13 @@ from safetensors.numpy import save_file
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    IsolationForest,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
@@ -25,6 +32,7 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeClassifier
 
 from featurekit import load_metadata, load_model, save_model
 from featurekit.classifiers import KernelSVM
@@ -231,6 +239,55 @@ def test_a_flipped_byte_is_noticed_or_harmless(saved):
             assert "damaged" in str(error)
             noticed += 1
     assert noticed > 20
+
+
+def forge(path, field, value):
+    """Set ``field`` of the first node of each tree in the file."""
+    changes = {}
+    for name, content in members(path).items():
+        array = np.load(io.BytesIO(content)) if name.endswith(".npy") else np.empty(0)
+        if field in (array.dtype.names or ()) and array.size:
+            array[field][0] = value
+            np.save(buffer := io.BytesIO(), array)
+            changes[name] = buffer.getvalue()
+    assert changes
+    rewrite(path, changes)
+
+
+HISTOGRAM = HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=2)
+
+
+@pytest.mark.parametrize(
+    ("model", "field", "value"),
+    [
+        (RandomForestClassifier(2, random_state=0), "left_child", 10**6),
+        (RandomForestClassifier(2, random_state=0), "right_child", 0),
+        (RandomForestClassifier(2, random_state=0), "feature", -5),
+        (DecisionTreeClassifier(max_leaf_nodes=6, ccp_alpha=0.01), "feature", 6),
+        (GradientBoostingClassifier(n_estimators=2), "right_child", -1),
+        (IsolationForest(n_estimators=2, max_features=3, random_state=0), "feature", 3),
+        (HISTOGRAM, "left", 0),
+        (HISTOGRAM, "feature_idx", 6),
+        (HISTOGRAM, "is_categorical", 1),
+        (KNeighborsClassifier(algorithm="kd_tree"), "idx_end", 61),
+        (KNeighborsClassifier(algorithm="ball_tree"), "is_leaf", 0),
+    ],
+)
+def test_a_tree_with_impossible_indices_is_refused(model, field, value, path):
+    model = make_pipeline(SimpleImputer(), model).fit(X, Y)
+    save_model(model, path)
+    assert_array_equal(load_model(path).predict(X), model.predict(X))
+    forge(path, field, value)
+    with pytest.raises(ValueError, match=r"model\.fk.*impossible indices"):
+        load_model(path)
+
+
+def test_a_tree_that_is_wider_than_its_ensemble_is_refused(path):
+    model = GradientBoostingClassifier(n_estimators=2).fit(X[:, :2], Y)
+    model.estimators_[1, 0] = GradientBoostingClassifier(n_estimators=1).fit(X, Y).estimators_[0, 0]
+    save_model(model, path)
+    with pytest.raises(ValueError, match="impossible indices"):
+        load_model(path)
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):

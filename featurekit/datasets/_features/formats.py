@@ -1,12 +1,15 @@
 """Each kind of feature file, ours or anyone's, as one DataFrame and perhaps a description."""
 
 import json
+import math
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from featurekit._core.expansion import check_expansion, limit, unpacked_size
 from featurekit._core.files import decoding
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
@@ -14,6 +17,7 @@ from featurekit.datasets._features.write import DESCRIPTION, FORMAT, column_pref
 from featurekit.tables import TABLE_SUFFIXES, NameTest, as_text, read_table
 
 Description = dict[str, Any]  # Empty for a file that is not ours.
+_ROW, _COLUMN = 100, 1000  # The bytes that each takes in a table, beside its values.
 
 
 def read_file(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[pd.DataFrame, Description]:
@@ -51,7 +55,9 @@ def _read_parquet(path: Path) -> tuple[pd.DataFrame, Description]:
     import pyarrow.parquet as pq
 
     with path.open("rb") as file, decoding(path, "a Parquet file"):
-        table = pq.ParquetFile(file, page_checksum_verification=True).read()
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+        _check_parquet(parquet, limit(path))
+        table = parquet.read()
     if nested := [field.name for field in table.schema if pa.types.is_nested(field.type)]:
         raise ValueError(f"{path}: the column {nested[0]!r} holds lists: give each value a column")
     text = (table.schema.metadata or {}).get(DESCRIPTION.encode())
@@ -59,10 +65,43 @@ def _read_parquet(path: Path) -> tuple[pd.DataFrame, Description]:
     return frame, {} if text is None else _description(text, path)
 
 
+def _check_parquet(parquet: Any, most: int) -> None:
+    """Parquet stores a repeated value once, so count the values as well as the bytes."""
+    groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    check_expansion(sum(chunk.total_uncompressed_size for chunk in chunks), most)
+    size = _ROW * sum(group.num_rows for group in groups)
+    size += sum(c.num_values * (4 if c.physical_type == "FLOAT" else 8) for c in chunks)
+    check_expansion(size, most)
+    # The length of text is not declared.
+    if text := [c.path for c in parquet.schema if c.physical_type.endswith("BYTE_ARRAY")]:
+        for batch in parquet.iter_batches(1024, columns=text, use_threads=False):
+            for cells in batch.columns:
+                size += (cells.dictionary_decode() if hasattr(cells, "indices") else cells).nbytes
+                check_expansion(size, most)
+
+
+def _check_npz(archive: zipfile.ZipFile, most: int) -> None:
+    """Count each array as its header declares it, and as at least float32, which it becomes."""
+    check_expansion(unpacked_size(archive), most)
+    npy, size = np.lib.format, 0
+    for member in archive.infolist():
+        with archive.open(member) as file:
+            if file.peek().startswith(npy.MAGIC_PREFIX):
+                is_first = npy.read_magic(file) == (1, 0)
+                read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+                shape, _, dtype = read(file)
+                size += math.prod(shape) * max(dtype.itemsize, 4)
+                size += _ROW * sum(shape[:1]) + _COLUMN * sum(shape[1:])
+                check_expansion(size, most)
+
+
 def _read_npz(path: Path, is_text: NameTest) -> tuple[pd.DataFrame, Description]:
     kind = "an .npz file without pickled objects, which are unsafe: save text with .astype(str)"
     with path.open("rb") as file, decoding(path, kind):
-        arrays = {name: np.asarray(a) for name, a in np.lib.npyio.NpzFile(file).items()}
+        npz = np.lib.npyio.NpzFile(file)
+        _check_npz(npz.zip, limit(path))
+        arrays = {name: np.asarray(array) for name, array in npz.items()}
     description = _description(str(arrays.pop(DESCRIPTION)), path) if DESCRIPTION in arrays else {}
     if description:
         with decoding(path, "as featurekit wrote it"):

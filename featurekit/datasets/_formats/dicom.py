@@ -1,6 +1,7 @@
 """DICOM files of one frame or many."""
 
 import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from math import nan
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import uid
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 
+from featurekit._core.expansion import check_expansion, limit
 from featurekit.datasets._formats.grey import Window, apply_window, guess_window, luminance, to_mask
 from featurekit.datasets._formats.header import Header, NotASlice, check_size
 
@@ -34,11 +37,24 @@ def _quietly() -> AbstractContextManager:
     return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
+def _check_deflated(path: Path) -> None:
+    """pydicom inflates such a file whole, and it declares no size beforehand."""
+    with path.open("rb") as file:
+        read_preamble(file, force=True)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            stream, size, most = zlib.decompressobj(-zlib.MAX_WBITS), 0, limit(path)
+            while not stream.eof and (piece := file.read(2**14)):
+                size += len(stream.decompress(piece))
+                check_expansion(size, most)
+
+
 class Dicom:
     """A DICOM file, whose pixel data stay on disk until they are asked for."""
 
     def __init__(self, path: Path) -> None:
         with _quietly():
+            _check_deflated(path)
             self._data = data = pydicom.dcmread(path, force=True, defer_size="64 KB")
             if not any(tag in data for tag in _PIXEL_TAGS):
                 kind = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from featurekit._core.expansion import TooLarge
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import ImageFile, NotASlice
 from featurekit.datasets._formats.picture import SIGNATURE, Picture
@@ -83,10 +84,12 @@ def reading(path: Path) -> Iterator[None]:
     """Turn whatever a decoder raises into an error that names the file."""
     try:
         yield
+    except MemoryError:
+        raise Unreadable(path, "there is not enough memory") from None
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        plain = isinstance(error, ValueError) and type(error) in (ValueError, NotASlice)
+        plain = type(error) in (ValueError, NotASlice, TooLarge)
         detail = str(error).strip().partition("\n")[0]
         reason = detail if plain else f"it is cut off or damaged ({detail})"
         raise Unreadable(path, reason) from error
