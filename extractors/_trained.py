@@ -170,6 +170,7 @@ class TrainedExtractor(NetworkExtractor):
     def _train(
         self, images: Images, labels: np.ndarray, held_out: np.ndarray, plan: Plan
     ) -> tuple[dict[str, np.ndarray], History]:
+        images = images.pinned()
         cache = Cache.open(
             self.memory,
             f"{self.name}-training",

@@ -1,15 +1,19 @@
 """The on-disk cache behind every ``memory=`` parameter.
 
 An entry is one ``.npz`` file of plain arrays, written atomically, so runs can share a cache and a
-killed one resumes. The zip checksum reveals a damaged entry, which then counts as missing.
+killed one resumes. The zip checksum reveals a damaged entry, which then counts as missing. What
+cannot be written is not kept, and the run goes on.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,7 +22,7 @@ import joblib
 import numpy as np
 import platformdirs
 
-from featurekit._core.files import atomic_path
+from featurekit._core.files import atomic_path, remove_abandoned
 from featurekit._core.images import Images
 from featurekit._core.text import json_value
 
@@ -57,9 +61,13 @@ class Cache:
         root = cache_root(memory)
         if root is None:
             return cls(None)
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
         text = json.dumps(settings, sort_keys=True, default=json_value)
-        return cls(root / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:24]}")
+        folder = root / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+        with _if_writable(root):
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            remove_abandoned(folder)
+            return cls(folder)
+        return cls(None)
 
     def load(self, key: str) -> dict[str, np.ndarray] | None:
         """Return the arrays saved under ``key``, or None if they are missing or damaged."""
@@ -74,16 +82,20 @@ class Cache:
     def save(self, key: str, arrays: Mapping[str, Any]) -> None:
         """Store ``arrays`` under ``key``."""
         if self.folder is not None:
-            with atomic_path(self.folder / f"{key}.npz") as path:
+            with _if_writable(self.folder.parent), atomic_path(self.folder / f"{key}.npz") as path:
                 np.savez(path, allow_pickle=False, **arrays)
 
     def discard(self, key: str) -> None:
         """Remove the entry, if there is one."""
         if self.folder is not None:
-            (self.folder / f"{key}.npz").unlink(missing_ok=True)
+            with _if_writable(self.folder.parent):
+                (self.folder / f"{key}.npz").unlink(missing_ok=True)
 
     def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """Return the array under ``key``, computing and storing it if need be."""
+        """Return the array under ``key``, computing and storing it if need be.
+
+        A key that is made of digests, and ``compute``, must both use `Images.pinned`.
+        """
         entry = self.load(key)
         if entry is None or "value" not in entry:
             entry = {"value": compute()}
@@ -101,6 +113,7 @@ class Cache:
         if self.folder is None:
             yield from enumerate(compute(images))
             return
+        images = images.pinned()
         missing: dict[str, list[int]] = {}
         for row, digest in enumerate(images.digests):
             entry = self.load(digest)
@@ -113,3 +126,18 @@ class Cache:
             for (digest, rows), value in zip(missing.items(), values, strict=True):
                 self.save(digest, {"value": value})
                 yield from ((row, value) for row in rows)
+
+
+@contextmanager
+def _if_writable(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _warn_once(root, error.strerror)
+
+
+@functools.cache
+def _warn_once(root: Path, reason: str) -> None:
+    logging.getLogger("featurekit").warning(
+        "Cannot write to the cache %s: %s. The run goes on, but may repeat work.", root, reason
+    )

@@ -52,11 +52,18 @@ class Slice(ABC):
         """A hash of the pixels: equal for exact duplicates, whatever their names or formats."""
         stamp = self.stamp()
         if self._digest is None or self._digest[0] != stamp:
-            pixels = np.ascontiguousarray(self.load())
-            digest = hashlib.sha256(repr(pixels.shape).encode())
-            digest.update(pixels.data)
-            self._digest = stamp, digest.hexdigest()[:32]
+            self._digest = stamp, _hash(self.load())
         return self._digest[1]
+
+    def pinned(self) -> Slice:
+        """This slice and its mask, held to what they first give, be it pixels or a digest.
+
+        A file can change at any time, so a cache takes its key and its pixels from a pinned slice.
+        """
+        return _PinnedSlice(self)
+
+    def __str__(self) -> str:
+        return "an image"
 
 
 class ArraySlice(Slice):
@@ -81,10 +88,40 @@ class DerivedSlice(Slice):
         self.operation = operation
 
     def load(self) -> np.ndarray:
-        return self.operation(self.source)
+        return self.operation(self.source.pinned())  # It may have a cache of its own.
 
     def stamp(self) -> Hashable:
         return self.source.stamp(), self.source.mask and self.source.mask.stamp()
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+
+class _PinnedSlice(DerivedSlice):
+    """Loading fails if the pixels are not those of the digest, here or on a worker."""
+
+    def __init__(self, source: Slice) -> None:
+        super().__init__(source, type(source).load, source.mask and source.mask.pinned())
+        self._pin = ""
+
+    def load(self) -> np.ndarray:
+        pixels = self.operation(self.source)
+        digest = _hash(pixels)
+        if self._pin not in ("", digest):
+            raise ValueError(f"{self} changed while it was in use: run again once it is at rest")
+        self._pin = digest
+        return pixels
+
+    @property
+    def digest(self) -> str:
+        self._pin = self._pin or self.source.digest
+        return self._pin
+
+
+def _hash(pixels: np.ndarray) -> str:
+    digest = hashlib.sha256(repr(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()[:32]
 
 
 class Images:
@@ -130,6 +167,10 @@ class Images:
     def digests(self) -> list[str]:
         """One hash of the pixels for each image."""
         return [item.digest for item in self.slices]
+
+    def pinned(self) -> Images:
+        """These images, each `Slice.pinned`."""
+        return Images(item.pinned() for item in self.slices)
 
     def map(self, operation: Callable[[Slice], np.ndarray], *, keep_mask: bool = False) -> Images:
         """Apply a picklable, deterministic ``operation`` to each slice, lazily.

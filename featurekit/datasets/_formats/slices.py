@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.files import writing
 from featurekit._core.images import ArraySlice, Images, Slice
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window
 from featurekit.datasets._formats.read import open_image, read_single, reading
@@ -37,7 +38,10 @@ class FileSlice(Slice):
 
     def stamp(self) -> Hashable:
         status = self.path.stat()
-        return status.st_mtime_ns, status.st_size
+        return status.st_mtime_ns, status.st_ctime_ns, status.st_size  # A copy can keep the mtime.
+
+    def __str__(self) -> str:
+        return str(self.path)
 
 
 class VolumeSlice(FileSlice):
@@ -69,7 +73,7 @@ class _Spool:
 
     def read(self, item: VolumeSlice) -> np.ndarray:
         volume = item.path, item.stamp(), item.window
-        with self._lock:
+        with self._lock, writing(tempfile.gettempdir()):
             if (volume, item.number) not in self._offsets:
                 self._file.seek(0, os.SEEK_END)
                 for number, pixels in zip(item.wanted, self._decode(item), strict=True):
