@@ -35,9 +35,10 @@ class KerasExtractor(NetworkExtractor):
         The name or index of the layer to read; None is the model's output. A map is averaged over
         its positions.
     preprocess : "auto", "unit", None, str or function
-        ``"auto"`` is an application's own ``preprocess_input``, or 0..255 for a model that holds
-        a ``Rescaling`` or ``Normalization`` layer. Any other model needs ``"unit"`` (0..1), None
-        (0..255), an application's name, or a function of a JAX array of 0..255.
+        ``"auto"`` is an application's own ``preprocess_input``, or 0..255 for a model that starts
+        with a ``Rescaling`` or ``Normalization`` layer. Any other model, and one whose name and
+        layers disagree, needs ``"unit"`` (0..1), None (0..255), an application's name, or a
+        function of a JAX array of 0..255.
     size : int or None
         The side of the input, where the model leaves it open. None is the size that an
         application was trained at, or else 224.

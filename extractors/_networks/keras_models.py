@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -153,28 +154,49 @@ def _preprocessing(model: Any, application: Any, preprocess: Any) -> Callable[[A
         return lambda x: x / 255
     if preprocess is None:
         return lambda x: x
-    if preprocess != "auto":
-        application = find_application(str(preprocess))
-    elif application is None:
-        if not _scales_input(model):
-            raise ValueError(
-                f"The model {model.name!r} has no Rescaling or Normalization layer, so the input "
-                "that it was trained on is unknown. Pass preprocess=None for 0..255, 'unit' for "
-                "0..1, the name of a Keras application, or a function."
-            )
-        return lambda x: x
-    if application is None:
+    if preprocess == "auto":
+        return _evident_preprocessing(model, application)
+    if (named := find_application(str(preprocess))) is None:
         raise ValueError(
             "preprocess must be 'auto', 'unit', None, the name of a Keras application or a "
             f"function, not {preprocess!r}"
         )
-    return application.__globals__["preprocess_input"]
+    return named.__globals__["preprocess_input"]
 
 
-def _scales_input(layer: Any) -> bool:
-    layers = import_keras().layers
-    scales = isinstance(layer, layers.Rescaling | layers.Normalization)
-    return scales or any(map(_scales_input, getattr(layer, "layers", ())))
+def _evident_preprocessing(model: Any, application: Any) -> Callable[[Any], Any]:
+    """What the model's first layers call for, if its name does not say otherwise."""
+    keras, steps = import_keras(), _steps(model)
+    if isinstance(model, keras.Sequential | keras.Function):  # Others do not show their order.
+        steps = list(itertools.takewhile(lambda step: not hasattr(step, "kernel"), steps))
+    scales = any(isinstance(s, keras.layers.Rescaling | keras.layers.Normalization) for s in steps)
+    function = application.__globals__["preprocess_input"] if application else lambda x: x
+    # An application that scales its own input has a function that changes nothing.
+    if (function(np.ones((1, 1, 1, 3), np.float32)) == 1).all():
+        if scales:
+            return function
+        doubt = "does not start with a Rescaling or Normalization layer"
+    elif scales or any(map(_is_own_arithmetic, steps)):
+        doubt = f"is named like {application.__name__} but starts with preprocessing of its own"
+    else:
+        return function
+    raise ValueError(
+        f"The model {model.name!r} {doubt}, so the input that it was trained on is unknown. Pass "
+        "preprocess=None for 0..255, 'unit' for 0..1, the name of a Keras application, or a "
+        "function."
+    )
+
+
+def _steps(model: Any) -> list[Any]:
+    """The layers and bare operations of a model, and of the models in it."""
+    parts = getattr(model, "operations", None) or getattr(model, "layers", None)
+    return [step for part in parts for step in _steps(part)] if parts else [model]
+
+
+def _is_own_arithmetic(step: Any) -> bool:
+    """Whether it is a custom layer, a Lambda or an operation such as ``x / 255``."""
+    is_stock = type(step).__module__.startswith("keras.src.layers.")
+    return not is_stock or isinstance(step, import_keras().layers.Lambda)
 
 
 def _cut(model: Any, layer: str | int) -> Any:

@@ -102,6 +102,50 @@ def test_preprocessing(model, preprocess, expected):
     np.testing.assert_allclose(features[0], expected, rtol=1e-5)
 
 
+def convolved(name, *first, last=()):
+    ones = layers.Conv2D(1, 1, kernel_initializer="ones")
+    return keras.Sequential([keras.Input((8, 8, 3)), *first, ones, *last], name=name)
+
+
+def divided(name):
+    pixels = keras.Input((8, 8, 3))
+    return keras.Model(pixels, convolved("inner")(pixels / 255), name=name)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: convolved("MobileNetV3Small"),
+        lambda: convolved("efficientnetv2-b0"),
+        lambda: convolved("convnext_tiny", last=[layers.Normalization(mean=0, variance=4)]),
+        lambda: convolved("mine", last=[layers.Rescaling(2)]),
+        lambda: convolved("vgg16", layers.Rescaling(1 / 255)),
+        lambda: convolved("resnet50", keras.Sequential([layers.Rescaling(1 / 255)])),
+        lambda: convolved("vgg16", layers.Lambda(lambda x: x / 255)),
+        lambda: divided("xception"),
+    ],
+)
+def test_a_name_that_the_layers_do_not_bear_out_is_asked_about(make):
+    model = make()
+    with pytest.raises(ValueError, match="Pass preprocess="):
+        KerasExtractor(model).fit(IMAGES)
+    expected = np.mean(model(GREY.repeat(3, 3)), (1, 2))
+    found = KerasExtractor(model, preprocess=None).transform(IMAGES)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: convolved("MobileNetV3Small", layers.Rescaling(1 / 255)), 0.6),
+        (lambda: convolved("xception", layers.RandomFlip(), last=[layers.Rescaling(2)]), -3.6),
+    ],
+)
+def test_a_name_that_the_layers_bear_out_is_enough(make, expected):
+    features = KerasExtractor(make()).transform(np.full((1, 8, 8), 51, np.uint8))
+    np.testing.assert_allclose(features, [[expected]], rtol=1e-5)
+
+
 def test_the_cache_follows_weights_and_architecture_but_not_names(tmp_path, monkeypatch):
     def check(model):
         features = KerasExtractor(model, memory=tmp_path).transform(IMAGES)
