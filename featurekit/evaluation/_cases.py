@@ -17,9 +17,9 @@ from featurekit.datasets import (
     Dataset,
     FeatureBlock,
     FeatureTable,
+    Fingerprints,
     as_images,
     infer_groups,
-    near_duplicates,
 )
 
 
@@ -144,13 +144,11 @@ def with_groups(cases: Cases, memory: Memory) -> Cases:
         groups = np.char.mod("row-%d", np.arange(len(cases)))
     elif holds_names(cases.settings["columns"]):
         groups = numbered(groups)
+    links = []
     if cases.images is not None:
-        from featurekit.datasets import Fingerprints
-
-        # Marked in the digests, so that a feature file knows its blank slices too.
         prints = Fingerprints.of(cases.images, memory)
+        links = [] if source == "inferred" else [prints.lookalikes()[1]]
+        # Marked in the digests, so that a feature file knows its blank slices too.
         cases = cases.assign(digest=np.where(prints.blank[prints.index], "blank", cases.digests))
-    links = [groups, np.where(cases.digests == "blank", "", cases.digests)]
-    if cases.images is not None and source != "inferred":
-        links.append(near_duplicates(cases.images, memory=memory))
-    return replace(cases.assign(group=joined(*links).astype(str)), group_source=source)
+    groups = joined(groups, np.where(cases.digests == "blank", "", cases.digests), *links)
+    return replace(cases.assign(group=groups.astype(str)), group_source=source)
