@@ -87,8 +87,8 @@ def _check_npz(archive: zipfile.ZipFile, most: int) -> None:
     npy, size = np.lib.format, 0
     for member in archive.infolist():
         with archive.open(member) as file:
-            if file.peek().startswith(npy.MAGIC_PREFIX):
-                is_first = npy.read_magic(file) == (1, 0)
+            if (magic := file.read(npy.MAGIC_LEN)).startswith(npy.MAGIC_PREFIX):
+                is_first = magic == npy.magic(1, 0)
                 read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
                 shape, _, dtype = read(file)
                 size += math.prod(shape) * max(dtype.itemsize, 4)
@@ -99,9 +99,8 @@ def _check_npz(archive: zipfile.ZipFile, most: int) -> None:
 def _read_npz(path: Path, is_text: NameTest) -> tuple[pd.DataFrame, Description]:
     kind = "an .npz file without pickled objects, which are unsafe: save text with .astype(str)"
     with path.open("rb") as file, decoding(path, kind):
-        npz = np.lib.npyio.NpzFile(file)
-        _check_npz(npz.zip, limit(path))
-        arrays = {name: np.asarray(array) for name, array in npz.items()}
+        _check_npz(zipfile.ZipFile(file), limit(path))
+        arrays = {name: np.asarray(a) for name, a in np.lib.npyio.NpzFile(file).items()}
     description = _description(str(arrays.pop(DESCRIPTION)), path) if DESCRIPTION in arrays else {}
     if description:
         with decoding(path, "as featurekit wrote it"):
