@@ -81,7 +81,6 @@ def test_a_value_is_stored_only_under_the_pixels_that_made_it(name, paths, tmp_p
     assert_cache_is_sound(COMPUTATIONS[name], paths, tmp_path)
 
 
-@pytest.mark.xfail(strict=True, reason="infer_groups does not pin its images")
 def test_groups_too(paths, tmp_path):
     class Replaced(DerivedSlice):
         def load(self):

@@ -1,11 +1,11 @@
 """``featurekit extract``."""
 
-import tempfile
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from featurekit._core.files import partial_path, writing
 from featurekit.cli import _context, recipes
 from featurekit.cli._options import ExtractOptions
 from featurekit.cli._output import say
@@ -42,8 +42,12 @@ def run(options: ExtractOptions) -> None:
         options.data, options, labelled=False, default_window=metadata.get("window")
     )
 
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    with _context.workers(options), tempfile.TemporaryDirectory(dir=options.out.parent) as scratch:
+    with (
+        _context.workers(options),
+        writing(options.out),
+        partial_path(options.out.parent) as scratch,
+    ):
+        scratch.mkdir()
         table = extract_features(
             data,
             extractors,

@@ -1,6 +1,9 @@
 """Feature matrices to keep, made so that they can be evaluated later without a leak."""
 
+import errno
+import math
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -104,6 +107,9 @@ def _extract(
     if len(widths := set(map(len, names))) > 1:
         raise ValueError(f"{name} gives another number of features in each fold: select afterwards")
     shape = len(fitted), len(images), widths.pop()
+    if path is not None and shutil.disk_usage(path.parent).free < 4 * math.prod(shape):
+        # Writing to a mapped file on a full disk would kill the process without a word.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), os.fspath(path))
     values = (
         np.empty(shape, np.float32) if path is None else open_memmap(path, "w+", np.float32, shape)
     )

@@ -81,7 +81,7 @@ class LungSegmenter(ImageTransformer):
     def stages(self, image: Any) -> dict[str, np.ndarray]:
         """The steps of the method on one slice, in order, as uint8 pictures by name."""
         finder = self._finder()
-        item = as_images([image]).slices[0]
+        item = as_images([image]).slices[0].pinned()
         pixels = item.load()
         if item.mask is None and finder.nine_step:
             steps = nine_steps(pixels, *finder.nine_step)

@@ -2,6 +2,7 @@ import json
 import stat
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -179,3 +180,10 @@ def test_a_manifests_other_columns_reach_no_file(run, scans):
     assert len(contents) > 9
     for content in (printed.encode(), *contents):
         assert b"Zzyzx" not in content and "Zzyzx".encode("utf-32-le") not in content
+
+
+def test_extract_names_a_full_disk_and_leaves_nothing(run, scans, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    error = run("extract --backbones texture --out f.npz", scans, status=1)
+    assert "cannot write to f.npz: No space left" in error
+    assert not list(Path().iterdir())

@@ -125,6 +125,8 @@ def _own_matrices(arrays: dict[str, np.ndarray], description: Description) -> li
         own = slice(starts[suffix], starts[suffix] + block["width"])
         starts[suffix] = own.stop
         values = arrays[f"X{suffix}"][..., own]
+        if suffix and description["folds"] == sorted(description["folds"]):
+            block["stacked"] = values  # To stack the folds again would double the memory.
         by_fold = zip(description["folds"], values, strict=True) if suffix else [(None, values)]
         for fold, matrix in by_fold:
             part = pd.DataFrame(matrix, columns=arrays[f"columns{suffix}"][own], copy=False)

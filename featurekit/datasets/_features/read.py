@@ -140,7 +140,10 @@ def _read_own(
             numbers = as_numbers(part)
             lines += _bad_cells(part, numbers)
             matrices.append(numbers.to_numpy(block["dtype"]))
-        values = np.stack(matrices) if block["label_trained"] else np.array(matrices[0], order="C")
+        if "stacked" in block:
+            values = block["stacked"].astype(block["dtype"], copy=False)
+        else:
+            values = np.stack(matrices) if block["label_trained"] else _writable(matrices[0])
         blocks.append(FeatureBlock(name, [column.removeprefix(prefix) for column in part], values))
     return rows, sources, blocks, lines
 
@@ -173,7 +176,8 @@ def _read_foreign(
         if not re.fullmatch(r"|[-+(<>~]?\d[\d.,\s]*\D*", _first_text(cells[name]))
     ]
     if len(numbers) >= 10:  # Row numbers, under whatever name.
-        counters = numbers.loc[:, numbers.iloc[0].isin([0, 1])].diff().iloc[1:].eq(1).all()
+        starts = numbers.iloc[0].isin([0, 1]) & (numbers.iloc[1] == numbers.iloc[0] + 1)
+        counters = numbers.loc[:, starts].diff().iloc[1:].eq(1).all()
         left_out += counters.index[counters].tolist()
     unused = [
         name
@@ -189,8 +193,15 @@ def _read_foreign(
         rows, pd.concat([text, cells[left_out].map(as_text)], axis=1), sources
     )
     cells, numbers = cells.drop(columns=left_out), numbers.drop(columns=left_out)
-    block = FeatureBlock(path.stem.replace(":", "_"), list(numbers), np.array(numbers, order="C"))
+    block = FeatureBlock(path.stem.replace(":", "_"), list(numbers), _writable(numbers.to_numpy()))
     return rows, sources, [block], _bad_cells(cells, numbers)
+
+
+def _writable(values: np.ndarray) -> np.ndarray:
+    """Without a copy of what may be gigabytes: pandas hands its arrays out as read-only views."""
+    values = np.ascontiguousarray(values)
+    values.flags.writeable = True
+    return values
 
 
 def _first_text(cells: pd.Series) -> str:

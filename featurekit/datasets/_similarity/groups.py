@@ -47,7 +47,7 @@ def infer_groups(images: Any, *, memory: Memory = None) -> np.ndarray:
     >>> np.bincount(infer_groups(make_phantoms(3, 4).images)).tolist()
     [4, 4, 4]
     """
-    images = as_images(images)
+    images = as_images(images).pinned()
     rows = [(item.digest, _path(item)) for item in progress(images.slices, "Reading slices")]
     order = sorted(range(len(rows)), key=rows.__getitem__)
     key = hashlib.sha256(repr(sorted(rows)).encode()).hexdigest()
