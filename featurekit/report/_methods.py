@@ -29,7 +29,7 @@ def methods(evaluation: Evaluation) -> str:
     summary = evaluation.summary
     settings, versions = summary["settings"], dict(summary["versions"])
     names = [result["model"] for result in evaluation.models]
-    folded = any(split.fold for split in evaluation.plan.splits)
+    folded = any(split.fold or split.repeat for split in evaluation.plan.splits)
     text = [
         f"We classified {'slices' if evaluation.data else 'rows of precomputed features'} as "
         f"{_listed(summary['classes'], 'or')} with featurekit {versions.pop('featurekit')}.",
@@ -57,9 +57,10 @@ def methods(evaluation: Evaluation) -> str:
             if settings["positive"]
             else "Sensitivity, specificity and AUC are means of each class against the rest. "
         )
-        + f"The 95% intervals come from {settings['resamples']:,} bootstrap resamples of whole "
-        "groups within classes, widened for the number of groups"
-        + (" and, by √2, for cross-validation." if folded else ".")
+        + f"The 95% intervals come from {settings['resamples']:,} Bayesian bootstrap resamples of "
+        "whole groups within classes, with one misclassified group added for each lower bound and "
+        "one correct group for each upper bound"
+        + (", and were widened for the variance of training." if folded else ".")
     )
     if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
         text.append(f"Controls, scored on the same rows: {'; '.join(controls)}.")

@@ -348,7 +348,8 @@ def test_repeated_holdouts_have_intervals():
 
 def test_one_test_patient_a_class_proves_nothing():
     result = evaluate(KernelSVM(), table(), Y, groups=GROUPS, test_size=0.05)
-    assert result.headline["intervals"]["balanced_accuracy"] == [0, 1]
+    low, high = result.headline["intervals"]["balanced_accuracy"]
+    assert low < 1 / 3 and high > 0.9
     assert "only 1 group," in str(result)
 
 

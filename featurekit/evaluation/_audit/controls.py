@@ -57,9 +57,8 @@ def run_controls(
         run = run if role == "control" else run.on_splits(_random_splits(trial))
         return run.predictions(run.run()).assign(role=role).filter(regex="^(?!probability_)")
 
-    frames = [
-        control("majority", DummyClassifier(strategy="most_frequent"), np.zeros(len(trial.cases)))
-    ]
+    majority = DummyClassifier(strategy="constant", constant=[_commonest_class(trial)])
+    frames = [control("majority", majority, np.zeros(len(trial.cases)))]
     if images is None:
         return frames
     svm = KernelSVM("quadratic", class_weight="balanced")
@@ -77,6 +76,16 @@ def run_controls(
         control("slice_split", svm, frozen, "leaky control"),
         control("thumbnail_slice_split", svm, small, "leaky control"),
     ]
+
+
+def _commonest_class(trial: Trial) -> Any:
+    """Of the classes that are tested, the commonest in all folds' training rows together.
+
+    Each fold's own majority would score below chance: it is the class that its test rows lack.
+    """
+    labels, plan = trial.cases.labels, trial.plan
+    trained = labels[np.concatenate([split.train for split in plan.splits])]
+    return max(np.unique(labels[plan.tested]), key=lambda name: (trained == name).sum())
 
 
 def _random_splits(trial: Trial) -> list[Split]:

@@ -10,8 +10,13 @@ import pandas as pd
 
 from featurekit._core.grouping import joined
 from featurekit.evaluation._result import FORMAT, Evaluation
-from featurekit.evaluation._statistics.bootstrap import GroupBootstrap
-from featurekit.evaluation._statistics.metrics import measure
+from featurekit.evaluation._statistics.bootstrap import describe, difference
+from featurekit.evaluation._statistics.intervals import Resampled
+from featurekit.evaluation._statistics.resampling import (
+    CROSS_VALIDATION_VARIANCE,
+    GroupBootstrap,
+    is_cross_validated,
+)
 from featurekit.tables import read_csv
 
 _KEY = ["path", "slice", "copy"]
@@ -49,25 +54,16 @@ def compare(
     rows["group"] = joined(rows["group_x"].to_numpy(), rows["group_y"].to_numpy())
     a, b = (x.drop(columns="group").merge(rows[[*_KEY, "group"]], on=_KEY) for x in (a, b))
 
-    bootstrap = GroupBootstrap(a, seed)
-    figures_a = measure(a, run_a["classes"], bootstrap.weights)
-    figures_b = measure(b, run_b["classes"], bootstrap.weights)
+    bootstrap = GroupBootstrap(a, is_cross_validated(a) or is_cross_validated(b), seed)
+    drawn_a, drawn_b = (Resampled(lines, run_a["classes"], bootstrap) for lines in (a, b))
     lead = (_credit(a) - _credit(b)).to_numpy()
     rng = np.random.default_rng(seed)
     swapped = np.array([rng.choice([-1, 1], len(lead)) @ lead for _ in range(9999)])
-    swapped *= bootstrap.widening
+    swapped *= np.sqrt(CROSS_VALIDATION_VARIANCE) if bootstrap.cross_validated else 1
     return {
-        "first": {
-            "model": a["model"].iloc[0],
-            "split": run_a["split"],
-            **bootstrap.describe(figures_a),
-        },
-        "second": {
-            "model": b["model"].iloc[0],
-            "split": run_b["split"],
-            **bootstrap.describe(figures_b),
-        },
-        "difference": bootstrap.difference(figures_a, figures_b),
+        "first": {"model": a["model"].iloc[0], "split": run_a["split"], **describe(drawn_a)},
+        "second": {"model": b["model"].iloc[0], "split": run_b["split"], **describe(drawn_b)},
+        "difference": difference(drawn_a, drawn_b),
         "p_value": float(1 + (abs(swapped) >= abs(lead.sum()) - 1e-12).sum()) / (len(swapped) + 1),
         "n_images": len(rows),
         "n_groups": len(lead),
@@ -100,6 +96,8 @@ def _lines(source: Any, model: str | None) -> tuple[pd.DataFrame, dict[str, Any]
     if lines.empty:
         known = ", ".join(predictions["model"].unique())
         raise ValueError(f"there is no model {model!r} among {known}")
+    roles = {result["model"]: result.get("role") for result in run["results"]}
+    lines = lines.assign(role=lines["model"].map(roles))
     lines = lines.astype({f"score_{name}": float for name in run["classes"]})
     # The two runs may have reached the same files from different folders.
     shared = os.path.commonpath([Path(path).absolute() for path in lines["path"].unique()])

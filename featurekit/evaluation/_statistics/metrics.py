@@ -1,7 +1,7 @@
 """Figures of merit, computed for many weightings of the groups at once."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,79 +10,125 @@ from scipy import sparse
 from featurekit._core.pooling import pool
 
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity", "auc")
+_VALUES_AT_ONCE = 2_000_000
+
+#: Keys are the names in ``METRICS``, and ``(name, class)`` for one class against the rest.
+Measured = dict[Any, np.ndarray]
 
 
-def measure(
+class Tally(NamedTuple):
+    """All that the figures need of some predictions. Axes run from repeats to weightings.
+
+    ``confusion`` has the true and the predicted class between them, ``auc`` the class, and ``roc``
+    the specificity at which the positive class's sensitivity was read.
+    """
+
+    confusion: np.ndarray
+    auc: np.ndarray
+    roc: np.ndarray
+
+    def counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each class: its hits, its rows, and the rows that were given its name."""
+        matrix = self.confusion
+        return np.einsum("riib->rib", matrix), matrix.sum(2), matrix.sum(1)
+
+
+def tally(
     lines: pd.DataFrame,
     classes: Sequence[Any],
     weights: pd.DataFrame,
     positive: str | None = None,
-    specificity: float = 0.9,
-) -> dict[Any, np.ndarray]:
-    """Measure one model's predictions under each column of ``weights``, which is indexed by group.
+    specificities: Any = 0.9,
+) -> Tally:
+    """Count one model's predictions under each column of ``weights``, which is indexed by group.
 
-    Keys are the names in ``METRICS``, and ``(name, class)`` for one class against the rest. Repeats
-    are measured apart and averaged. With ``positive``, sensitivity and specificity are that
-    class's, not averages, and ``sensitivity_at_specificity`` is read from its ROC curve.
+    ``specificities`` is one number, or rows that hold one for each column.
     """
-    step = max(1, 2_000_000 // len(lines))
-    repeats = []
-    for _, part in lines.groupby("repeat"):
-        chunks = [
-            _figures(part, classes, weights.iloc[:, start : start + step], positive, specificity)
-            for start in range(0, weights.shape[1], step)
-        ]
-        repeats.append({key: np.concatenate([c[key] for c in chunks]) for key in chunks[0]})
-    # A resample can miss all of a class's groups in one hold-out, and then has no figure there.
-    stacked = {key: np.ma.masked_invalid([r[key] for r in repeats]) for key in repeats[0]}
-    return {key: values.mean(axis=0).filled(np.nan) for key, values in stacked.items()}
+    wanted = np.atleast_2d(specificities) + np.zeros(weights.shape[1])
+    repeats = [
+        _tally(own, classes, weights, positive, wanted) for _, own in lines.groupby("repeat")
+    ]
+    return Tally(*map(np.stack, zip(*repeats, strict=True)))
 
 
-@np.errstate(invalid="ignore", divide="ignore")
-def _figures(
+@np.errstate(invalid="ignore")
+def _tally(
     lines: pd.DataFrame,
     classes: Sequence[Any],
     weights: pd.DataFrame,
     positive: str | None,
-    specificity: float,
-) -> dict[Any, np.ndarray]:
+    specificities: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     group, matrix = weights.index.get_indexer(lines["group"]), weights.to_numpy(float)
     truth, predicted = (pd.Index(classes).get_indexer(lines[c]) for c in ("label", "predicted"))
 
-    def totals(bins: np.ndarray, n_bins: int, where: Any = slice(None)) -> np.ndarray:
-        """The weight that falls in each bin: (n_bins, weightings)."""
-        entries = np.ones(len(bins[where])), (bins[where], group[where])
-        return sparse.csr_array(entries, shape=(n_bins, len(matrix))) @ matrix
+    def bins(index: np.ndarray, n_bins: int, where: Any = slice(None)) -> sparse.csr_array:
+        """How many rows each group has in each bin."""
+        entries = np.ones(len(index[where])), (index[where], group[where])
+        return sparse.csr_array(entries, shape=(n_bins, len(matrix)))
 
-    n = len(classes)
-    confusion = totals(truth * n + predicted, n * n).reshape(n, n, -1)
-    hits, actual, called = np.einsum("iib->ib", confusion), confusion.sum(1), confusion.sum(0)
-    total = actual.sum(0)
+    n, n_weightings = len(classes), matrix.shape[1]
+    confusion = (bins(truth * n + predicted, n * n) @ matrix).reshape(n, n, -1)
+    auc, roc = np.empty((n, n_weightings)), np.full(specificities.shape, np.nan)
+    for i, name in enumerate(classes):
+        step = _roc_steps(lines[f"score_{name}"].to_numpy(), truth == i)
+        sides = [bins(step, step.max() + 1, side) for side in (truth == i, truth != i)]
+        width = max(1, _VALUES_AT_ONCE // (step.max() + 1))
+        for start in range(0, n_weightings, width):
+            some = slice(start, start + width)
+            true, false = (side @ matrix[:, some] for side in sides)
+            true, false = true / true.sum(0), false / false.sum(0)
+            found = true.cumsum(0)
+            auc[i, some] = (false * (found - true / 2)).sum(0)
+            if name == positive:
+                kept = 1 - false.cumsum(0) + 1e-9
+                roc[:, some] = [(found * (kept >= row)).max(0) for row in specificities[:, some]]
+    return confusion, auc, roc
+
+
+def _roc_steps(scores: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
+    """Each row's step of the ROC curve. Tied rows share one, as does a run of rows of one kind."""
+    level = np.unique(-scores, return_inverse=True)[1]
+    share = np.bincount(level, is_positive) / np.bincount(level)
+    turns = (np.diff(share, prepend=share[0]) != 0) | (share % 1 > 0)
+    return turns.cumsum()[level]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def measure(
+    hits: np.ndarray,
+    actual: np.ndarray,
+    called: np.ndarray,
+    auc: np.ndarray,
+    at_specificity: np.ndarray,
+    classes: Sequence[Any],
+    positive: str | None = None,
+) -> Measured:
+    """The figures of a `Tally`. Repeats are measured apart and averaged.
+
+    With ``positive``, sensitivity and specificity are that class's, not averages, and
+    ``sensitivity_at_specificity`` is added.
+    """
+    total = actual.sum(1, keepdims=True)
     per_class = {
         "sensitivity": hits / actual,
         "specificity": 1 - (called - hits) / (total - actual),
         "f1": 2 * hits / (actual + called),
-        "auc": np.empty_like(hits),
+        "auc": auc,
     }
-    figures: dict[Any, np.ndarray] = {}
-    for i, name in enumerate(classes):
-        levels, level = np.unique(-lines[f"score_{name}"].to_numpy(), return_inverse=True)
-        true, false = (totals(level, len(levels), side) for side in (truth == i, truth != i))
-        true, false = true / actual[i], false / (total - actual[i])
-        found = true.cumsum(0)
-        per_class["auc"][i] = (false * (found - true / 2)).sum(0)
-        if name == positive:
-            allowed = false.cumsum(0) <= 1 - specificity + 1e-9
-            figures["sensitivity_at_specificity"] = (found * allowed).max(0)
-
-    present = np.unique(truth)
-    mean = {metric: values[present].mean(0) for metric, values in per_class.items()}
-    figures |= {(m, c): values[i] for m, values in per_class.items() for i, c in enumerate(classes)}
-    figures |= {"accuracy": hits.sum(0) / total, "balanced_accuracy": mean["sensitivity"]}
-    figures |= {"macro_f1": mean["f1"], "auc": mean["auc"]}
+    present = actual > 0
+    mean = {m: values.sum(1, where=present) / present.sum(1) for m, values in per_class.items()}
+    found: Measured = {} if positive is None else {"sensitivity_at_specificity": at_specificity}
+    found |= {(m, c): v[:, i] for m, v in per_class.items() for i, c in enumerate(classes)}
+    found |= {"accuracy": hits.sum(1) / total[:, 0], "balanced_accuracy": mean["sensitivity"]}
+    found |= {"macro_f1": mean["f1"], "auc": mean["auc"]}
     for metric in ("sensitivity", "specificity"):
-        figures[metric] = mean[metric] if positive is None else figures[metric, positive]
-    return figures
+        found[metric] = mean[metric] if positive is None else found[metric, positive]
+    # A repeat that tests no row of a class has no figure for it.
+    values = np.stack(list(found.values()))
+    means = np.nansum(values, 1) / (~np.isnan(values)).sum(1)
+    # Repeats that agree keep their figure to the last digit, so that chance stays chance.
+    return dict(zip(found, np.where(np.ptp(values, 1) == 0, values[:, 0], means), strict=True))
 
 
 def by_group(lines: pd.DataFrame, classes: Sequence[Any], highest: str | None) -> pd.DataFrame:
