@@ -12,7 +12,7 @@ from skimage.filters import gabor_kernel
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images, Slice
-from featurekit._core.masks import have_masks, require_masks
+from featurekit._core.masks import check_masks, have_masks
 from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
 from featurekit.extractors._base import Extractor
@@ -130,7 +130,7 @@ class TextureExtractor(Extractor):
         return {}
 
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
-        require_masks(self, images)
+        check_masks(self, images)
         # Entries are keyed on the masked pixels, so a slice with another mask has another entry.
         return super()._vectors(images.map(_lungs_alone if self.region == "lungs" else _whole))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_float_dtype, is_numeric_dtype
+from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
@@ -102,7 +102,7 @@ def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
         cells = cells.replace({"true": "1", "false": "0"}).str.replace("−", "-")
         cells = cells.where(cells.str.replace(",", ".").str.fullmatch(_NUMBER), "nan")
         commas = cells[cells.str.contains(",")]
-        points = cells.str.contains(r"\.").any() or any(map(is_float_dtype, numbers.dtypes))
+        points = cells.str.contains(r"\.").any()
         if len(commas) and (points or commas.str.fullmatch(_MAYBE_THOUSANDS).all()):
             column, row = commas.index[0]
             raise ValueError(
@@ -160,19 +160,27 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
             widths = [line.count(separator) + 1 for line in (*lines, *file)]
             width = max(len(header), *widths)
             check_expansion(_CELL * width * len(widths), limit(path))
-            file.seek(0)
-            body = pd.read_csv(
-                file,
-                sep=separator,
-                skiprows=row,
-                names=range(width),
-                dtype={at: str for at, name in enumerate(header) if is_text(name)},
-                dtype_backend="numpy_nullable",  # So that only a decimal point makes a float.
-                keep_default_na=False,
-                na_values=[""],
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
+
+            def parse(dtype: Any) -> pd.DataFrame:
+                file.seek(0)
+                return pd.read_csv(
+                    file,
+                    sep=separator,
+                    skiprows=row,
+                    names=range(width),
+                    dtype=dtype,
+                    keep_default_na=False,
+                    na_values=[""],
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                )
+
+            text = [at for at, name in enumerate(header) if is_text(name)]
+            body = parse(dict.fromkeys(text, str))
+            # With decimal commas, `as_numbers` must see how every number was written.
+            unread = body.drop(columns=text).select_dtypes(exclude=["number", "bool"])
+            if any(c.astype(str).str.match(r"[-+−]?\d*,\d").any() for _, c in unread.items()):
+                body = parse(str)
     return header, body.set_axis(range(row + 1, row + 1 + len(body)))
 
 

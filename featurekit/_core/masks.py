@@ -1,10 +1,15 @@
 """The user's own masks. A model sees another region with them than without, so they must match."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from featurekit._core.images import Images
+
+_masks_are_ours = ContextVar("masks_are_ours", default=False)
 
 
 def have_masks(images: Images) -> bool:
@@ -22,10 +27,25 @@ def have_empty_masks(images: Images) -> np.ndarray:
     )
 
 
-def require_masks(step: Any, images: Images) -> None:
-    """Refuse slices without masks, if the step's ``fit`` recorded ``masks_given_``."""
-    if getattr(step, "masks_given_", False) and not have_masks(images):
-        raise ValueError(
-            "this model was trained on the regions that your masks mark, and these slices have no "
-            "masks: list them in a manifest with a mask column"
-        )
+def check_masks(step: Any, images: Images) -> None:
+    """Refuse slices that have masks, or lack them, unlike those of the step's ``fit``."""
+    expected = getattr(step, "masks_given_", None)
+    if expected is None or _masks_are_ours.get() or expected == have_masks(images):
+        return
+    raise ValueError(
+        "this model was trained on the regions that your masks mark, and these slices have no "
+        "masks: list them in a manifest with a mask column"
+        if expected
+        else "this model was trained without masks, and would see another region with them: "
+        "leave the mask column out"
+    )
+
+
+@contextmanager
+def own_masks() -> Iterator[None]:
+    """Within this, masks hold the regions that the model itself found, and are not checked."""
+    token = _masks_are_ours.set(True)
+    try:
+        yield
+    finally:
+        _masks_are_ours.reset(token)

@@ -1,7 +1,7 @@
 """What the options mean for every command: the data, the cache, the workers and the output."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from featurekit._core.files import partial_path, remove_abandoned, writing
 from featurekit._core.text import columns_used
 from featurekit.cli._options import InputOptions, ModelOptions
 from featurekit.datasets import LUNG_WINDOW, Dataset, load_images
+from featurekit.tables import TABLE_SUFFIXES
 
 
 def memory(options: InputOptions) -> str | None:
@@ -36,9 +37,17 @@ def window(options: InputOptions, default: Any = None) -> tuple[float, float]:
 
 
 def load(
-    source: str, options: InputOptions, *, labelled: bool = True, default_window: Any = None
+    source: str,
+    options: InputOptions,
+    *,
+    beside: Iterable[str | None] = (),
+    default_window: Any = None,
+    **settings: Any,
 ) -> Dataset:
-    """Load images as the input options say."""
+    """Load images as the input options say. Column names may be meant for a source ``beside``."""
+    manifests = [s for s in (source, *beside) if s and Path(s).suffix.lower() in TABLE_SUFFIXES]
+    if source in manifests or not manifests:
+        settings |= {"label": options.label, "group": options.group}
     class_map = {}
     for pair in options.map_class or []:
         old, _, new = pair.partition("=")
@@ -51,9 +60,7 @@ def load(
         every=options.every,
         class_map=class_map or None,
         skip_bad=options.skip_bad,
-        labelled=labelled,
-        label=options.label,
-        group=options.group,
+        **settings,
     )
     if columns := columns_used(data.settings.get("columns", {})):
         logging.getLogger("featurekit").info(columns)

@@ -35,7 +35,9 @@ def run(
             n_folds=options.folds,
             test_size=options.test_size,
             repeats=options.repeats,
-            test=None if options.test is None else _context.load(options.test, options),
+            test=None
+            if options.test is None
+            else _context.load(options.test, options, beside=[options.source, options.data]),
             augmenter=recipe.augmenter,
             positive=options.positive,
             specificity=options.specificity,
@@ -66,7 +68,7 @@ def _load(options: EvaluateOptions) -> Dataset | FeatureTable:
             options.features, label=options.label, group=options.group, id=options.id
         )
     if sources:
-        return _context.load(sources[0], options)
+        return _context.load(sources[0], options, beside=[options.test])
     _context.refuse_options(options, "label group", "on phantoms")
     log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
     return make_phantoms()

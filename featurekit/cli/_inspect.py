@@ -38,7 +38,7 @@ def segment(options: SegmentOptions) -> None:
         raise ValueError(
             f"in {options.out} the pictures would pass for slices: write them elsewhere"
         )
-    data = _context.load(options.data, options, labelled=False)
+    data = _context.load(options.data, options, labelled=False, ask=False)
     if options.view3d and data.groups is None:
         raise ValueError("--view3d needs a series, a volume or data with groups")
     segmenter = LungSegmenter(method=options.method, memory=_context.memory(options))

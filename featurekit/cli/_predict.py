@@ -35,7 +35,14 @@ def run(options: PredictOptions) -> None:
     if not hasattr(model, "predict"):
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
     parts = [
-        _context.load(source, options, labelled=False, default_window=metadata.get("window"))
+        _context.load(
+            source,
+            options,
+            beside=options.scans,
+            labelled=False,
+            ask=False,
+            default_window=metadata.get("window"),
+        )
         for source in options.scans
     ]
     images = Images(item for part in parts for item in part.images.slices)

@@ -15,7 +15,8 @@ from featurekit._core.masks import have_empty_masks
 from featurekit._core.progress import progress
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import counted, indented_list, listing
-from featurekit.datasets._columns.patient import INDEPENDENT
+from featurekit.datasets._columns.names import name_key
+from featurekit.datasets._columns.patient import INDEPENDENT, names_patients
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import Header
@@ -24,7 +25,12 @@ from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
 from featurekit.datasets._sources.fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
 from featurekit.datasets._sources.finder import Finder, Found, map_classes
 from featurekit.datasets._sources.manifest import read_manifest
-from featurekit.datasets._sources.patients import arrange_series, find_groups, find_links
+from featurekit.datasets._sources.patients import (
+    arrange_series,
+    find_groups,
+    find_links,
+    with_patients_whole,
+)
 from featurekit.datasets._sources.tree import LAYOUTS, read_tree
 from featurekit.tables import TABLE_SUFFIXES
 
@@ -41,6 +47,7 @@ def load_images(
     labelled: bool = True,
     label: str | None = None,
     group: str | None = None,
+    ask: bool = True,
 ) -> Dataset:
     """Find and check a collection of slices. Their pixels stay on disk.
 
@@ -62,6 +69,8 @@ def load_images(
     label, group : str, optional
         A manifest's columns for the class and the patient, where the usual names do not find them.
         ``group="none"`` states that every file is another patient's.
+    ask : bool
+        Stop where a manifest's column could be the patient. Data that nothing splits need not.
 
     Examples
     --------
@@ -96,7 +105,7 @@ def load_images(
         files = read_tree(path, finder, class_map, labelled)
     elif is_manifest:
         files, settings["columns"] = read_manifest(
-            path, finder, named, class_map, labelled, skip_bad
+            path, finder, named, class_map, labelled, skip_bad, ask
         )
     else:
         files = pd.DataFrame({"_file": finder.file(path)})
@@ -124,6 +133,9 @@ def load_images(
     if others := {file.header.modality for file in found} - {"", "CT", "OT", "SC"}:
         logger.warning("Some DICOM files are not CT, but %s", listing(sorted(others)))
     given = np.array(rows.get("group", [""] * len(rows)), str)
+    names = settings.get("columns", {}).get("group", [])
+    if names and not group and not names_patients(names) and name_key(names[0]) != "group":
+        given = with_patients_whole(given, found)
     groups, group_source = find_groups(
         found, given, images, "manifest" if is_manifest else "folders"
     )

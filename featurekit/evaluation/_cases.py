@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from featurekit._core.cache import Memory
-from featurekit._core.grouping import holds_names, joined, numbered
+from featurekit._core.grouping import joined
 from featurekit._core.images import Images
 from featurekit._core.rows import RowTable, make_rows
 from featurekit.datasets import (
@@ -142,8 +142,6 @@ def with_groups(cases: Cases, memory: Memory) -> Cases:
         groups, source = np.char.mod("inferred-%03d", inferred), "inferred"
     elif groups is None:
         groups = np.char.mod("row-%d", np.arange(len(cases)))
-    elif holds_names(cases.settings["columns"]):
-        groups = numbered(groups)
     links = []
     if cases.images is not None:
         prints = Fingerprints.of(cases.images, memory)

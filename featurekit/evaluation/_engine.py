@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import walk
+from featurekit._core.grouping import holds_names, numbered
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks, have_masks
 from featurekit._core.pooling import count_mixed
@@ -124,13 +126,15 @@ def evaluate(
     )
     models = as_models(estimator) if controls else as_models(estimator).without_controls()
     parts = list(walk(models.settings()))
-    segmenter = next((part for part in parts if isinstance(part, LungSegmenter)), None)
+    segmenter = next((clone(part) for part in parts if isinstance(part, LungSegmenter)), None)
     memory = memory or next((part.memory for part in parts if getattr(part, "memory", None)), None)
 
     cases = _gather(as_cases(X, y, groups), test, protocol.positive, unseen, memory)
     models = models.for_data(cases)
     _check_request(models, cases, protocol, augmenter, permutations)
     grouped = with_groups(cases, memory)
+    if holds_names(cases.settings["columns"]):
+        grouped = grouped.assign(group=numbered(grouped.groups))
     log.info(
         "%d slices in %d groups (%s)", len(cases), len(set(grouped.groups)), grouped.group_source
     )

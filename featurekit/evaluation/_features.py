@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ def extract_features(
     settled now, while the pixels are at hand. With a ``scratch`` folder, the matrices are
     memory-mapped files in it.
     """
+    if data.folds is not None:  # They are stored as text, in which 10 sorts before 2.
+        data = replace(data, rows=data.rows.astype({"fold": str}))
     labels = np.zeros(len(data)) if data.labels is None else data.labels
     cases = with_groups(as_cases(data, labels), memory)
     blocks: list[FeatureBlock] = []

@@ -39,6 +39,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         rows=make_rows(len(rows), rows, groups=groups, folds=None, links=None),
         images=images,
         group_source=source,
+        settings=train.settings | {"columns": test.settings["columns"] | train.settings["columns"]},
         skipped=train.skipped | test.skipped,
     )
 

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, TransformerTags
 
 from featurekit._core.images import Images
-from featurekit._core.masks import have_masks, require_masks
+from featurekit._core.masks import check_masks, have_masks
 from featurekit.datasets import as_images
 
 
@@ -35,7 +35,7 @@ class ImageTransformer(BaseEstimator, ABC):
     def transform(self, X: Any) -> Images:
         """Return one image for each in ``X``, computed when its pixels are asked for."""
         self._check()
-        require_masks(self, images := as_images(X))
+        check_masks(self, images := as_images(X))
         return self._apply(images)
 
     def fit_transform(self, X: Any, y: Any = None) -> Images:

@@ -1,6 +1,7 @@
 """The model that is saved is the model that is described."""
 
 import io
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +43,8 @@ def test_a_model_predicts_with_masks_only_if_it_was_trained_with_them(run, lesio
         run(f"predict {kind}.fk {kind}.csv")
     for command in ("predict masked.fk whole.csv", "extract --model masked.fk whole.csv"):
         assert "these slices have no masks" in run(command, status=1)
-    assert "trained without masks" in run("predict whole.fk masked.csv", status=1)
+    for command in ("predict whole.fk masked.csv", "extract --model whole.fk masked.csv"):
+        assert "trained without masks" in run(command, status=1)
 
 
 @pytest.mark.parametrize("roi", ["mask", "none"])
@@ -106,3 +108,14 @@ def test_results_are_saved_before_they_are_printed(run, scans, monkeypatch):
     monkeypatch.setattr("featurekit.cli._terminal.show_evaluation", closed)
     run("evaluate --no-images", scans, QUICK, status=1)
     assert Path("out/results.json").is_file()
+
+
+def test_a_column_is_named_for_the_manifest_alone_and_prediction_needs_none(run, lesions, scans):
+    rows = lesions.drop(columns="mask").rename(columns={"group": "pt"})
+    rows.assign(label=rows.label.replace("benign", "=1+1")).to_csv("m.csv", index=False)
+    assert "--group" in run("train m.csv", QUICK, status=1)
+    run("train m.csv --group pt", QUICK)
+    run("predict model.fk m.csv")
+    shutil.copytree(scans / "normal", "test/normal")
+    shutil.copytree(scans / "malignant", "test/malignant")
+    assert "'pt' as the group" in run("evaluate m.csv --group pt --test test --no-images", QUICK)

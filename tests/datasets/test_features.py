@@ -310,3 +310,8 @@ def test_files_joined_end_to_end_lose_only_their_second_header(save, names):
 def test_a_thousands_point_beside_decimal_commas_is_refused(save):
     with pytest.raises(ValueError, match="decimals or thousands"):
         read_features(save("t.csv", "label;a;b\nx;1.000;0,5\ny;2.000;1,5"))
+
+
+def test_an_exponent_is_no_decimal_point(save):
+    table = read_features(save("t.csv", "label;a;b\nx;1,5;1E-05\ny;2,5;0"))
+    assert table.blocks[0].values.tolist() == [[1.5, 1e-5], [2.5, 0]]

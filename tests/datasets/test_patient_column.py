@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from featurekit.classifiers import KernelSVM
-from featurekit.datasets import load_images, read_features
+from featurekit.datasets import load_images, read_features, write_features
 from featurekit.evaluation import audit, evaluate
 
 CASES = Path(__file__).parents[1] / "fixtures" / "study-cases"
@@ -163,3 +163,42 @@ def test_the_value_of_a_mask_is_not_the_class(tmp_path, png):
     with pytest.raises(ValueError, match=r"--label: 'Label', 'diagnosis'"):
         load_images(path)
     assert load_images(path, label="diagnosis").labels.tolist() == ["benign", "malignant"]
+
+
+@pytest.mark.parametrize("patient", ["case_id", "pt"])
+def test_a_group_column_of_visits_never_splits_a_patient(read, patient):
+    frame = cohort().assign(Group=ROWS % 6, **{patient: CODES})
+    with pytest.raises(ValueError, match="--group"):
+        evaluate(KernelSVM(), read(frame))
+
+
+@pytest.mark.parametrize("columns", [{"lesion_id": ROWS % 3}, {"study_id": ROWS}])
+def test_rows_of_one_file_stay_together(read, columns):
+    assert len(set(read(cohort().assign(Image=CODES, **columns)).groups)) == 60
+
+
+def test_a_column_of_series_never_splits_a_dicom_patient(tmp_path, dicom):
+    for row in range(4):
+        dicom(f"{row}.dcm", PatientID="abab"[row])
+    frame = pd.DataFrame({"path": [f"{row}.dcm" for row in range(4)], "label": "x"})
+    frame.assign(SeriesInstanceUID=list("stuv")).to_csv(tmp_path / "m.csv", index=False)
+    assert load_images(tmp_path / "m.csv").groups.tolist() == list("stst")
+
+
+def test_stages_and_kernels_are_no_ids(read):
+    rng = np.random.default_rng(0)
+    stages = ["T1a", "T1b", "T1c", "T2a", "T2b", "T3", "T4", "T0"]
+    kernels = ["STANDARD"] * 12 + [f"{a}{b}f" for a in "BI" for b in range(20, 90, 7)]
+    frame = cohort().assign(label=rng.integers(0, 2, 180), stage=rng.choice(stages, 180))
+    assert read(frame.assign(kernel=rng.choice(kernels, 180))).groups is None
+
+
+def test_names_link_a_hold_out_and_reach_no_result(read, tmp_path):
+    frame = cohort().assign(Name=CODES)
+    for name, part in {"train": frame[:120], "test": frame[111:]}.items():
+        part = part.assign(f0=part.f0 + len(name))  # So that no row is a copy.
+        write_features(read(part), tmp_path / f"{name}.npz")
+    train, test = (read_features(tmp_path / f"{name}.npz") for name in ("train", "test"))
+    result = evaluate(KernelSVM(), train, test=test)
+    assert result.plan.splits[0].train.tolist() == list(range(111))
+    assert "A0" not in result.predictions.to_csv()

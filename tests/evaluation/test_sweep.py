@@ -303,3 +303,9 @@ def test_a_prediction_extracts_once(phantoms, monkeypatch):
     monkeypatch.setattr(Pixels, "transform", transform)
     assert (score(model, phantoms.images).labels == expected).all()
     transform.assert_called_once()
+
+
+def test_numbered_folds_beyond_ten_keep_their_own_features(phantoms):
+    table = extract_features(replace(phantoms, folds=np.arange(90) // 3 % 12), {"m": Memoriser()})
+    for fold, matrix in zip(np.unique(table.folds), table.blocks[0].values, strict=True):
+        assert matrix[table.folds == fold, 3].all()  # The column of unknown images.

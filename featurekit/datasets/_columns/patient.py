@@ -1,5 +1,6 @@
 """Which column is the patient. A wrong guess leaks, so where in doubt the user is asked."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,40 +19,38 @@ _ASK = (
 )
 
 
-def names_patients(name: str) -> bool:
-    """Whether a column is by its name the patient, or the user's own groups."""
-    key = name_key(name)
-    return bool(PATIENT.fullmatch(key)) or key.removesuffix("s") in ("group", "groupid")
+def names_patients(columns: Iterable[str]) -> bool:
+    """Whether one of these columns is, by its name, the patient."""
+    return any(PATIENT.fullmatch(name_key(name)) for name in columns)
 
 
-def group_columns(candidates: list[pd.Series], labels: pd.Series | None) -> list[pd.Series]:
+def group_columns(candidates: list[pd.Series], roles: dict[str, pd.Series]) -> list[pd.Series]:
     """The columns that say which rows belong together. The first gives the groups their names."""
+
+    def named(pattern: str | re.Pattern) -> list[pd.Series]:
+        return [cells for cells in candidates if re.fullmatch(pattern, name_key(cells.name))]
+
     # An id that does not repeat names a row. One value on every row is an anonymiser's.
     candidates = [c for c in candidates if role_of(c.name) == "group" or _repeats(c)]
     candidates = [c for c in candidates if c.nunique() > 1] or candidates
-    patients = [c for c in candidates if PATIENT.fullmatch(name_key(c.name))]
+    own, patients = named("group(id)?s?"), named(PATIENT) or named("case(id)?s?")
     patients.sort(key=lambda cells: "name" in name_key(cells.name))
-    own = [
-        c for c in candidates if names_patients(c.name) and not PATIENT.fullmatch(name_key(c.name))
-    ]
     if own and patients and own[0].nunique() < min(_FEWEST_PATIENTS, patients[0].nunique()):
-        if labels is not None and same_partition(own[0], labels):
+        if "label" in roles and same_partition(own[0], roles["label"]):
             return patients  # It is the arm of the study.
         raise ValueError(
             f"the column {own[0].name!r} has fewer values than {patients[0].name!r}, and may be "
             "the arm of the study. Name the one that no split may divide with --group"
         )
+    if own or named(PATIENT):
+        return own + patients
 
-    def preference(cells: pd.Series) -> tuple[bool, bool, bool, int]:
-        could_be_patient = name_key(cells.name).startswith(("case", "id"))
-        return (
-            not _repeats(cells),
-            not could_be_patient,
-            role_of(cells.name) == "id",
-            rank_of(cells.name),
-        )
-
-    return own + patients or sorted(candidates, key=preference)[:1]
+    # Lesions are often numbered afresh for each patient, so a file that repeats goes before them.
+    files = [roles["path"]] if "path" in roles and _repeats(roles["path"]) else []
+    scans = [c for c in candidates if role_of(c.name) == "group"]
+    ranked = [*patients, *named("ids?"), *sorted(scans, key=lambda cells: rank_of(cells.name))]
+    best = sorted(ranked if files else ranked + candidates, key=lambda cells: not _repeats(cells))
+    return best[:1] + (files if best else [])
 
 
 def check_for_patient_ids(rows: pd.DataFrame, others: Iterable[tuple[str, pd.Series]]) -> None:
@@ -88,8 +87,10 @@ def _repeats_like_ids(values: pd.Series, labels: pd.Series) -> bool:
             return False
         values = numbers
     elif not values.str.match(r"\d{1,4}[-./]\d{1,2}[-./]\d{2,4}\b(?![.\d])").all():  # Dates.
-        are_codes = distinct >= 8 and values.str.contains(r"\d").all()
-        if (has_many or are_codes) and repeats >= max(2, count / 50):
+        are_codes = distinct >= 8 and values.str.replace(r"\d+", "0", regex=True).nunique() == 1
+        # One kernel or scanner is far commoner than the rest, as no patient is.
+        is_even = values.value_counts().iloc[0] <= max(count / 10, 3 * count / distinct)
+        if (are_codes or (has_many and is_even)) and repeats >= max(2, count / 50):
             return True
     is_listed_together = (values != values.shift()).sum() == distinct
     if is_listed_together and has_many and repeats >= max(3, count / 10):

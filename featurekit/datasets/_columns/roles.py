@@ -47,7 +47,7 @@ def by_role(table: pd.DataFrame, named: Mapping[str, str]) -> tuple[pd.DataFrame
     if "group" not in chosen:
         candidates += found.get("id", [])
         is_independent = named.get("group") == INDEPENDENT
-        candidates = [] if is_independent else group_columns(candidates, rows.get("label"))
+        candidates = [] if is_independent else group_columns(candidates, columns)
     if candidates:
         first = candidates[0]
         is_sound = all(first) and not lookalikes(first)  # Else `faults` must see it as it is.

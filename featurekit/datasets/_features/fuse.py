@@ -46,7 +46,9 @@ def fuse(files: list[FeatureFile], named: Mapping[str, str]) -> FeatureTable:
 
     rows = pd.concat([file.rows for file in files], axis=1)
     rows = rows.loc[:, ~rows.columns.duplicated()]
-    keys = ["path", "id"] if holds_names(_columns_used(files)) else _KEYS
+    columns = _columns_used(files)
+    hidden = columns["group"][:1] if holds_names(columns) else []
+    keys = [key for key in _KEYS if columns.get(key, [key])[0] not in hidden]
     paths = next((rows[key] for key in keys if key in rows), "row " + rows.index.astype(str))
     for role in ("label", "fold", "split"):
         _check_agreement([file for file in files if role in file.rows], role, np.array(paths))
@@ -54,7 +56,7 @@ def fuse(files: list[FeatureFile], named: Mapping[str, str]) -> FeatureTable:
     grouped.sort(key=lambda file: file.group_source == "inferred")
     settings = {str(file.path): file.description.get("settings", {}) for file in files}
     settings = {"files": settings} if files[1:] else settings[str(first.path)]
-    if columns := _columns_used(files):
+    if columns:
         settings = settings | {"columns": columns}
     table = FeatureTable(
         list(blocks.values()),

@@ -21,7 +21,7 @@ _OWN_COLUMNS = {name for names in COLUMNS.values() for name in names}
 def check_groups(table: FeatureTable, files: list[FeatureFile], is_named: bool) -> None:
     """Unless some column is plainly the patient, stop if another could be."""
     groups = [name for file in files for name in file.sources.get("group", ())]
-    if not is_named and not any(map(names_patients, groups)):
+    if not is_named and not names_patients(groups):
         check_for_patient_ids(table.rows, _unexplained_columns(table, files))
 
 

@@ -164,7 +164,7 @@ def _read_foreign(
             and not index.str.isdecimal().all()
         ):
             rows["id"], sources["id"] = index, [name]
-    for key in rows.filter(["id", "path"]):
+    for key in rows.filter(["path", "id"]):
         if "group" not in rows and rows[key][rows[key] != ""].duplicated().any():
             rows["group"], sources["group"] = rows[key], sources[key]
 

@@ -26,6 +26,7 @@ def read_manifest(
     class_map: Mapping[str, str],
     labelled: bool,
     skip_bad: bool,
+    ask: bool,
 ) -> tuple[pd.DataFrame, Sources]:
     """One row for each file. All faults are reported together, before any file is opened."""
     wanted = set(map(name_key, named.values()))
@@ -33,7 +34,7 @@ def read_manifest(
     table = table.rename(columns=tidy).map(tidy)
     check_named(named, table, manifest)
     try:
-        rows, sources = _roles(table, named, labelled)
+        rows, sources = _roles(table, named, labelled, ask)
     except ValueError as error:
         raise ValueError(f"{manifest}: {error}") from None
     if "label" in rows:
@@ -60,7 +61,7 @@ def read_manifest(
 
 
 def _roles(
-    table: pd.DataFrame, named: Mapping[str, str], labelled: bool
+    table: pd.DataFrame, named: Mapping[str, str], labelled: bool, ask: bool
 ) -> tuple[pd.DataFrame, Sources]:
     rows, sources = by_role(table, named)
     rows = rows.drop(columns="digest", errors="ignore")
@@ -78,7 +79,7 @@ def _roles(
     others = table.loc[:, ~table.columns.isin(used)]
     if named.get("group") == INDEPENDENT:
         rows["group"] = rows["path"]
-    elif "group" not in named and not any(map(names_patients, sources.get("group", ()))):
+    elif ask and "group" not in named and not names_patients(sources.get("group", ())):
         check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), others.items())
     if "group" not in rows and (unused := listing(name for name in others if name)):
         logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)

@@ -56,7 +56,7 @@ def find_groups(
     )
     is_dicom = any(entry.header.is_dicom for entry in entries)
     if given_by == "manifest" and all(given):
-        if len(set(joined(given, _informative(patients)))) < len(set(given)):
+        if len(set(with_patients_whole(given, entries))) < len(set(given)):
             logger.warning(
                 "The manifest puts files with one DICOM PatientID in different groups. If they are "
                 "one patient's, scores will be too high: give them one group"
@@ -80,6 +80,11 @@ def find_groups(
         return None, None
     # Some files say whose they are and some do not. Neither kind may leak.
     return _neutral_names(joined(groups, infer_groups(images).astype(str)), images), "inferred"
+
+
+def with_patients_whole(groups: np.ndarray, entries: list[Found]) -> np.ndarray:
+    """Merge groups, such as those of a column of series, that share a DICOM PatientID."""
+    return joined(groups, _informative(np.array([entry.header.patient for entry in entries], str)))
 
 
 def find_links(entries: list[Found], given: np.ndarray) -> np.ndarray:

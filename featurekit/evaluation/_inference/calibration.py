@@ -8,10 +8,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit._core.estimators import walk
 from featurekit._core.fitting import MostProbableMixin, fit_grouped, score
-from featurekit._core.masks import have_masks
-from featurekit.datasets import as_images
 from featurekit.evaluation._cases import Cases, as_cases, with_groups
 from featurekit.evaluation._inference.novelty import NoveltyCheck
 from featurekit.evaluation._plan import draw_splits
@@ -87,14 +84,6 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (n, classes) probabilities, in the order of ``classes_``."""
         check_is_fitted(self)
-        unmasked = any(
-            getattr(part, "masks_given_", None) is False for part in walk(self.estimator_)
-        )
-        if unmasked and have_masks(as_images(X)):
-            raise ValueError(
-                "this model was trained without masks, and would see another region with them: "
-                "leave the mask column out"
-            )
         labels, scores, _ = score(self.estimator_, X)
         if hasattr(self, "class_frequencies_"):  # A model of format 1 keeps its probabilities.
             scores = ranked_scores(scores, labels, self.classes_)

@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from featurekit._core.estimators import walk
 from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
+from featurekit._core.masks import own_masks
 from featurekit._core.pixels import bounds, disk
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
@@ -142,6 +143,7 @@ def _scorer_with_fixed_masks(
         seen[:] = False
         seen[mask > 0 if model[0].roi == "mask" else bounds(mask > 0)] = True
 
+    @own_masks()
     def scores(copies: list[np.ndarray]) -> np.ndarray:
         if stacked and segmenter is None:
             return score(model, np.stack(copies)).scores
