@@ -2,7 +2,7 @@
 
 Each run draws new patients, each with an offset of their own, and tests a classifier on them. The
 truth is its figure on fresh patients: that of the one fitted model for a single hold-out, and
-otherwise the mean over all runs' models.
+otherwise the mean over all runs' models. Takes about half an hour.
 """
 
 import argparse
