@@ -195,7 +195,7 @@ def _steps(model: Any) -> list[Any]:
 
 def _is_own_arithmetic(step: Any) -> bool:
     """Whether it is a custom layer, a Lambda or an operation such as ``x / 255``."""
-    is_stock = type(step).__module__.startswith("keras.src.layers.")
+    is_stock = type(step) is getattr(import_keras().layers, type(step).__name__, None)
     return not is_stock or isinstance(step, import_keras().layers.Lambda)
 
 

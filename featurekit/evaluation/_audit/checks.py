@@ -84,7 +84,7 @@ def _duplicates(survey: Survey) -> Iterator[Finding]:
             f"{_example(survey, altered, survey.copies, survey.pictures)}."
         )
         yield Finding("near_duplicates", "warning", message, _rows(altered))
-    yield from _copies_across(survey, survey.groups, "group", "Those groups may be one patient.")
+    yield from _copies_across(survey, survey.groups, "group", "Those groups may be one scan.")
 
 
 def _copies_across(survey: Survey, values: Any, what: str, advice: str) -> Iterator[Finding]:
@@ -148,7 +148,7 @@ def _labels(survey: Survey, labels: np.ndarray) -> Iterator[Finding]:
         message = (
             f"There is more than one label in {len(np.unique(survey.groups[mixed])):,} of the "
             f"{counted(survey.groups.max() + 1, survey.group_noun)}: slices are labelled singly, "
-            "a label is wrong, or a group holds several patients."
+            "a label is wrong, or a group holds several scans."
         )
         yield Finding("mixed_groups", "note", message, _rows(mixed))
 
