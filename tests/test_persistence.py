@@ -329,9 +329,11 @@ def test_format_1_estimators_without_outputs_keep_their_parameters(monkeypatch):
     assert repr(holder[0]) == "Augmenter(n_per_class=4, rotation=5)"
 
 
-def test_a_model_of_format_1_still_opens():
-    model = load_model(FIXTURES / "model-format-1.fk")
-    with np.load(FIXTURES / "model-format-1.npz") as expected:
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_model_of_each_format_still_opens(number):
+    path = FIXTURES / f"model-format-{number}.fk"
+    model = load_model(path)
+    with np.load(path.with_suffix(".npz")) as expected:
         assert_array_equal(model.predict(expected["images"]), expected["labels"])
         assert_allclose(model.decision_function(expected["images"]), expected["scores"], atol=1e-3)
-    assert load_metadata(FIXTURES / "model-format-1.fk") == {"window": [-600, 1500]}
+    assert load_metadata(path) == {"window": [-600, 1500]}
