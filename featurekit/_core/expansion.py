@@ -25,7 +25,8 @@ def check_expansion(size: int, most: int) -> None:
     if size > most:
         raise TooLarge(
             f"it expands to {size / 1e6:,.0f} MB or more, over the limit of {most / 1e6:,.0f} MB "
-            "for a file of its size. If you trust it, save it without compression or empty cells"
+            "for a file of its size. If it is not damaged and you trust it, save it without "
+            "compression or empty cells"
         )
 
 
