@@ -27,6 +27,10 @@ class Slice(ABC):
     def load(self) -> np.ndarray:
         """Return the pixels, (h, w) uint8, in an array that the caller may change."""
 
+    def planes(self) -> list[np.ndarray]:
+        """The picture and, for a lesion in a volume, those across it. ``digest`` covers all."""
+        return [self.load()]
+
     def stamp(self) -> Hashable:
         """Return something cheap that changes whenever the pixels may have, such as an mtime."""
         return None

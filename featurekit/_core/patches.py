@@ -1,0 +1,93 @@
+"""The part of a scan around one lesion, measured in millimetres."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+
+from featurekit._core.volumes import Volume
+
+FIELD_MM = 45.0
+_MARGIN = 1.1  # A lesion that the usual field cannot hold gets one this much wider than itself.
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """Hounsfield units around a lesion, on the scan's own grid.
+
+    ``centre`` is a fractional index into ``volume.array``, and ``mask`` has that array's shape.
+    ``field_mm`` is the width of the square that shows the lesion whole. The patch starts at the
+    index ``start`` of a scan of ``scan_shape``.
+    """
+
+    volume: Volume
+    centre: np.ndarray
+    mask: np.ndarray | None
+    field_mm: float
+    start: tuple[int, ...]
+    scan_shape: tuple[int, ...]
+
+    @classmethod
+    def around(
+        cls,
+        scan: Volume,
+        centre: np.typing.ArrayLike | None = None,
+        mask: np.ndarray | None = None,
+        width_mm: float = 0,
+    ) -> Self:
+        """Cut out the lesion at the index ``centre``, else at the mask's, else at the scan's.
+
+        ``width_mm`` is the lesion's width, where it is known and there is no mask.
+        """
+        shape, spacing = np.array(scan.array.shape), np.array(scan.spacing)
+        if mask is not None:
+            box = ndimage.find_objects(mask.view(np.uint8))[0]
+            voxels = np.argwhere(mask[box]) + [side.start for side in box]
+            centre = voxels.mean(axis=0) if centre is None else centre
+            reach = np.abs(scan.to_patient(voxels) - scan.to_patient(centre))
+            width_mm = 2 * reach.max() + spacing[1:].max()
+        centre = (shape - 1) / 2 if centre is None else np.asarray(centre, float)
+        field_mm = max(FIELD_MM, _MARGIN * width_mm)
+        # Enough voxels for a cube along the patient's axes, however the grid is turned.
+        half = field_mm / 2 * np.abs(np.linalg.inv(scan.affine[:3, :3])).sum(axis=1) + 2
+        start = np.maximum(np.floor(centre - half), 0).astype(int)
+        box = tuple(map(slice, start, np.ceil(centre + half + 1).astype(int)))
+        inside = None if mask is None else mask[box].copy()
+        return cls(
+            scan.crop(box),
+            centre - start,
+            inside,
+            field_mm,
+            tuple(start.tolist()),
+            scan.array.shape,
+        )
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the scan is a single slice or a picture."""
+        return len(self.volume.array) == 1
+
+    def indices(self, offsets: np.ndarray) -> np.ndarray:
+        """Offsets from the centre, (..., 3) in mm towards the head, back and left, as indices."""
+        if self.is_flat:
+            return self.centre + offsets / self.volume.spacing
+        return self.volume.to_index(self.volume.to_patient(self.centre) + offsets[..., ::-1])
+
+    def sample(self, offsets: np.ndarray) -> np.ndarray:
+        """Hounsfield units at ``offsets``, interpolated linearly.
+
+        Beyond the scan its edge is repeated: a border of air would show the model how large the
+        file is, and files are often cut to the size of their lesion.
+        """
+        where = np.moveaxis(self.indices(offsets), -1, 0)
+        return ndimage.map_coordinates(self.volume.array, where, np.float32, 1, "nearest")
+
+    def digest(self) -> str:
+        """A hash of all that features can depend on."""
+        geometry = [*self.volume.affine[:3, :3].flat, *self.centre, self.field_mm]
+        digest = hashlib.sha256(repr((self.start, self.scan_shape)).encode())
+        for part in (np.round(geometry, 4) + 0.0, self.volume.array.astype(np.float32), self.mask):
+            digest.update(b"" if part is None else part.tobytes())
+        return digest.hexdigest()[:32]

@@ -1,0 +1,63 @@
+"""A scan as values in space."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Volume:
+    """A CT scan, upright: feet first, the front at the top, and the patient's right on the left.
+
+    Attributes
+    ----------
+    array : ndarray of shape (z, y, x)
+        Hounsfield units.
+    affine : ndarray of shape (4, 4)
+        From an index into ``array``, as (z, y, x, 1), to DICOM's patient axes in millimetres: x
+        runs to the patient's left, y to their back, and z to their head.
+
+    Examples
+    --------
+    >>> volume = Volume.from_spacing(np.zeros((3, 8, 8)), (2.5, 0.5, 0.5), origin=(10, 20, 30))
+    >>> volume.to_patient([2, 0, 4]).tolist()
+    [12.0, 20.0, 35.0]
+    """
+
+    array: np.ndarray
+    affine: np.ndarray
+    #: A hash of DICOM's frame of reference, which tells whether a mask belongs to this scan.
+    frame: str = field(default="", kw_only=True)
+
+    @classmethod
+    def from_spacing(
+        cls, array: np.ndarray, spacing: tuple[float, ...], origin: tuple[float, ...] = (0, 0, 0)
+    ) -> Self:
+        """A volume along the patient's axes. ``spacing`` is (z, y, x), and ``origin`` (x, y, z)."""
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = np.diag(spacing)[::-1], origin
+        return cls(array, affine)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """Millimetres between slices, rows and columns."""
+        return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+
+    def to_patient(self, indices: np.typing.ArrayLike) -> np.ndarray:
+        """Indices (..., 3) as (z, y, x), to millimetres as (x, y, z)."""
+        return np.asarray(indices) @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def to_index(self, points: np.typing.ArrayLike) -> np.ndarray:
+        """Millimetres (..., 3) as (x, y, z), to fractional indices as (z, y, x)."""
+        return (np.asarray(points) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
+
+    def crop(self, box: tuple[slice, ...]) -> Self:
+        """A copy of ``array[box]``, at the same place in space."""
+        affine = self.affine.copy()
+        affine[:3, 3] = self.to_patient([side.start or 0 for side in box])
+        return replace(self, array=self.array[box].copy(), affine=affine)
+
+    def __repr__(self) -> str:
+        shape, spacing = self.array.shape, (f"{step:.3g}" for step in self.spacing)
+        return f"<Volume: {' × '.join(map(str, shape))} voxels of {' × '.join(spacing)} mm>"
