@@ -37,7 +37,7 @@ class Rays:
     @classmethod
     def cast(cls, patch: Patch, distances: np.ndarray) -> Self:
         values = patch.sample(_DIRECTIONS[:, None] * distances[:, None])
-        return cls(distances, values.astype(float))
+        return cls(distances, np.where(np.isfinite(values), values, -1000).astype(float))
 
     def within(self, distance: float) -> np.ndarray:
         """The values up to ``distance`` from the centre."""
