@@ -141,9 +141,12 @@ class NetworkExtractor(Extractor):
         return settled
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
+        return self._run(self._inputs(images))
+
+    def _run(self, inputs: Iterable[Inputs]) -> Iterator[np.ndarray]:
         device.keep_programs(self.memory)
         forward = load_once(f"{type(self)} {self._settings()}", self._load)
-        return run_batches(forward, self._inputs(images), self._extraction_batch())
+        return run_batches(forward, inputs, self._extraction_batch())
 
 
 def gather(vectors: Iterable[tuple[int, np.ndarray]], rows: int, columns: int) -> np.ndarray:

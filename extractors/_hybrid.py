@@ -114,7 +114,8 @@ class HybridExtractor(TrainedExtractor):
         return self.input_size
 
     def _network(self, n_classes: int) -> Hybrid:
-        return Hybrid(n_classes, self.width, self.freeze_vgg, self._dtype(), nnx.Rngs(0))
+        fine_tuned = None if self.freeze_vgg else self._vgg()._checkpoint()
+        return Hybrid(n_classes, self.width, fine_tuned, self._dtype(), nnx.Rngs(0))
 
     def _architecture(self) -> dict[str, Any]:
         check_count("width", self.width)

@@ -4,6 +4,7 @@ from flax import nnx
 
 from featurekit.extractors._networks.folding import fold_norms
 from featurekit.extractors._networks.inception_v3 import InceptionV3
+from featurekit.extractors._networks.readout import Output, Readout
 from featurekit.extractors._pretrained import PretrainedExtractor
 
 
@@ -26,8 +27,8 @@ class InceptionV3Extractor(PretrainedExtractor):
     name = "inception_v3"
     _cpu_batch = 2
 
-    def _n_features(self) -> int:
-        return 2048
+    def _readout(self) -> Readout:
+        return Readout((Output("Mixed_7c", 2048),))
 
     def _unused(self) -> tuple[str, ...]:
         return ("fc.", "AuxLogits.")
@@ -35,5 +36,5 @@ class InceptionV3Extractor(PretrainedExtractor):
     def _network(self) -> InceptionV3:
         return InceptionV3(self._dtype())
 
-    def _pretrained(self) -> nnx.Module:
-        return fold_norms(super()._pretrained())
+    def _speed_up(self, network: nnx.Module) -> nnx.Module:
+        return fold_norms(network)

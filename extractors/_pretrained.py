@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,7 +15,13 @@ from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit.extractors._base import NetworkExtractor
 from featurekit.extractors._networks.layers import normalise
-from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module
+from featurekit.extractors._networks.readout import Pooled, Readout
+from featurekit.extractors._runtime.extraction import (
+    Forward,
+    Inputs,
+    compile_module,
+    mean_over_planes,
+)
 from featurekit.extractors._runtime.weights import (
     WEIGHTS,
     WeightsRecord,
@@ -31,9 +37,9 @@ Weights: TypeAlias = "str | os.PathLike[str] | Mapping[str, np.ndarray] | None"
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PretrainedExtractor(NetworkExtractor):
-    """A frozen network whose weights are ``WEIGHTS[name]``.
+    """A frozen network: an architecture, a checkpoint, and a readout of its activations.
 
-    A subclass gives ``name``, ``_n_features``, ``_network`` and ``_unused``.
+    A subclass gives ``name``, ``_network``, ``_readout`` and ``_unused``.
     """
 
     weights: Weights = None
@@ -44,7 +50,11 @@ class PretrainedExtractor(NetworkExtractor):
 
     @abstractmethod
     def _network(self) -> nnx.Module:
-        """The architecture, with timm's names: normalised (n, h, w, 3) to (n, p)."""
+        """The architecture, with the checkpoint's names: normalised (n, h, w, 3) to activations."""
+
+    @abstractmethod
+    def _readout(self) -> Readout:
+        """Which activations are the features, and how they are pooled."""
 
     @abstractmethod
     def _unused(self) -> tuple[str, ...]:
@@ -52,32 +62,64 @@ class PretrainedExtractor(NetworkExtractor):
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """The arrays that this extractor needs, which can be passed back as ``weights``."""
-        source = fetch(WEIGHTS[self.name]) if self.weights is None else self.weights
+        source = fetch(self._checkpoint()) if self.weights is None else self.weights
         return read_arrays(source, self._unused())
 
     def weights_digest(self) -> str:
         """The SHA-256 of the weights file, or of the arrays if they were given as a dict."""
         if self.weights is None:
-            return WEIGHTS[self.name].sha256
+            return self._checkpoint().sha256
         if isinstance(self.weights, Mapping):
             return arrays_digest(self.get_weights())
         if not isinstance(self.weights, str | os.PathLike):
             raise ValueError(f"weights must be None, a path or a dict, not {self.weights!r}")
         return file_digest(self.weights)
 
+    def _checkpoint(self) -> WeightsRecord:
+        return WEIGHTS[self.name]
+
+    def _columns(self) -> slice:
+        return self._readout().columns
+
+    def _n_features(self) -> int:
+        columns = self._columns()
+        return columns.stop - columns.start
+
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"weights": self.weights_digest()}
 
-    def _inputs(self, images: Images) -> Iterator[Inputs]:
-        return ((resize(pixels, WEIGHTS[self.name].input_size),) for pixels in images)
+    def _inputs(self, images: Iterable[np.ndarray]) -> Iterator[Inputs]:
+        size = self._readout().size or self._checkpoint().input_size
+        return ((resize(pixels, size),) for pixels in images)
+
+    def _compute(self, images: Images) -> Iterator[np.ndarray]:
+        if self._readout().all_planes:
+            return mean_over_planes(lambda planes: self._run(self._inputs(planes)), images)
+        return super()._compute(images)
+
+    def _extraction_batch(self) -> int:
+        return self.batch_size or max(1, super()._extraction_batch() // self._readout().n_views)
+
+    def _speed_up(self, network: nnx.Module) -> nnx.Module:
+        """The loaded network, in any cheaper form that computes the same."""
+        return network
 
     def _pretrained(self) -> nnx.Module:
-        return load_module(self._network, self.get_weights(), torch=True)
+        """Normalised (n, h, w, 3) to the vectors to cache."""
+        network = load_module(self._network, self.get_weights(), torch=True)
+        return Pooled(self._speed_up(network), self._readout())
 
     def _load(self) -> Forward:
         network = self._pretrained()
         network.eval()
-        return compile_module(_FromGrey(network, WEIGHTS[self.name]))
+        return compile_module(_FromGrey(network, self._checkpoint()))
+
+
+def choose_layer(layer: str, layers: dict[str, Readout]) -> Readout:
+    """``layers[layer]``, or a ValueError that lists the choices."""
+    if layer not in list(layers):
+        raise ValueError(f"layer must be one of {list(layers)}, not {layer!r}")
+    return layers[layer]
 
 
 class _FromGrey(nnx.Module):

@@ -3,6 +3,7 @@
 from flax import nnx
 
 from featurekit.extractors._networks.folding import fold_norms
+from featurekit.extractors._networks.readout import Output, Readout
 from featurekit.extractors._networks.resnet50 import ResNet50
 from featurekit.extractors._pretrained import PretrainedExtractor
 
@@ -26,8 +27,8 @@ class ResNet50Extractor(PretrainedExtractor):
     name = "resnet50"
     _cpu_batch = 4
 
-    def _n_features(self) -> int:
-        return 2048
+    def _readout(self) -> Readout:
+        return Readout((Output("layer4", 2048),))
 
     def _unused(self) -> tuple[str, ...]:
         return ("fc.",)
@@ -35,5 +36,5 @@ class ResNet50Extractor(PretrainedExtractor):
     def _network(self) -> ResNet50:
         return ResNet50(self._dtype())
 
-    def _pretrained(self) -> nnx.Module:
-        return fold_norms(super()._pretrained())
+    def _speed_up(self, network: nnx.Module) -> nnx.Module:
+        return fold_norms(network)

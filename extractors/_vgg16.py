@@ -6,23 +6,40 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from featurekit.extractors._networks.vgg16 import VGG16
+from featurekit.extractors._networks.pooling import centre_pool, grid_pool
+from featurekit.extractors._networks.readout import Output, Readout
+from featurekit.extractors._networks.vgg16 import VGG16, unused_weights
 from featurekit.extractors._networks.winograd import WinogradConv
-from featurekit.extractors._pretrained import PretrainedExtractor
+from featurekit.extractors._pretrained import PretrainedExtractor, choose_layer
 from featurekit.extractors._runtime import device
 
-_WIDTHS = {"grid": 2048, "gap": 512, "fc1": 4096, "fc2": 4096}
+_GRID, _GAP = Output("pool5", 2048, grid_pool), Output("pool5", 512)
+_LAST_MAP = Readout((_GRID, _GAP))
+_LAYERS = {
+    "grid": _LAST_MAP.only(_GRID),
+    "gap": _LAST_MAP.only(_GAP),
+    "fc1": Readout((Output("fc1", 4096),)),
+    "fc2": Readout((Output("fc2", 4096),)),
+    "lesion": Readout(
+        (Output("block2", 128, centre_pool), Output("block3", 256, centre_pool)),
+        size=64,
+        n_views=8,
+        all_planes=True,
+    ),
+}
 
 
 @dataclass(eq=False, repr=False)
 class VGG16Extractor(PretrainedExtractor):
-    """Features of VGG16 with ImageNet weights, on the whole slice resized to 224×224.
+    """Features of VGG16 with ImageNet weights.
 
     Parameters
     ----------
-    layer : {"grid", "gap", "fc1", "fc2"}
-        The last 7×7×512 map averaged over a 2×2 grid (2048 features) or over all of it (512), or
-        a dense layer after its ReLU (4096).
+    layer : {"grid", "gap", "fc1", "fc2", "lesion"}
+        On the whole slice resized to 224×224: the last 7×7×512 map averaged over a 2×2 grid (2048
+        features) or over all of it (512), or a dense layer after its ReLU (4096). ``"lesion"`` is
+        blocks 2 and 3 at 64×64, pooled at the centre and averaged over the eight turns and mirror
+        images and over a lesion's planes (384).
     weights : path, dict of arrays or None
         A safetensors file or dict with timm's names. None takes ``timm/vgg16.tv_in1k`` from the
         folder that ``FEATUREKIT_WEIGHTS`` names, or else from Hugging Face.
@@ -46,31 +63,26 @@ class VGG16Extractor(PretrainedExtractor):
 
     layer: str = "grid"
 
-    def _n_features(self) -> int:
-        if self.layer not in _WIDTHS:
-            raise ValueError(f"layer must be one of {list(_WIDTHS)}, not {self.layer!r}")
-        return _WIDTHS[self.layer]
-
-    def _dense(self) -> int:
-        return {"fc1": 1, "fc2": 2}.get(self.layer, 0)
-
-    def _columns(self) -> slice:
-        return slice(-512, None) if self.layer == "gap" else super()._columns()
+    def _readout(self) -> Readout:
+        return choose_layer(self.layer, _LAYERS)
 
     def _settings(self) -> dict[str, Any]:
-        self._n_features()
-        return super()._settings() | {"dense": self._dense()}
+        activations = self._readout().activations
+        if self.layer == "lesion":
+            return super()._settings() | {"activations": activations}
+        return super()._settings() | {"dense": {"fc1": 1, "fc2": 2}.get(self.layer, 0)}
 
     def _unused(self) -> tuple[str, ...]:
-        return ("pre_logits.fc1", "pre_logits.fc2", "head.")[self._dense() :]
+        return unused_weights(self._readout().activations)
 
     def _network(self) -> VGG16:
-        return VGG16(self._dense(), self._dtype(), nnx.Rngs(0))
+        return VGG16(self._readout().activations, self._dtype(), nnx.Rngs(0))
 
-    def _pretrained(self) -> nnx.Module:
-        network: Any = super()._pretrained()
+    def _speed_up(self, network: Any) -> nnx.Module:
         if device.on_cpu() and self._dtype() == np.float32:
-            network.image_by_image = True
-            for key in set(network.features) - {"0"}:  # Three channels would not repay it.
-                network.features[key] = WinogradConv(network.features[key])
+            large = network.image_by_image = self.layer != "lesion"
+            fewest = 64 if large else 128  # Fewer channels would not repay Winograd's transforms.
+            for key, conv in list(network.features.items()):
+                if conv.in_features >= fewest:
+                    network.features[key] = WinogradConv(conv)
         return network

@@ -6,9 +6,10 @@ import numpy as np
 from flax import nnx
 
 from featurekit.extractors._networks.layers import BatchNorm, Network, dropout, moments, normalise
+from featurekit.extractors._networks.pooling import mean_pool
 from featurekit.extractors._networks.unet import UNetPlusPlus
 from featurekit.extractors._networks.vgg16 import VGG16
-from featurekit.extractors._runtime.weights import WEIGHTS
+from featurekit.extractors._runtime.weights import WeightsRecord
 
 _VGG, _UNET = 512, 64
 N_FEATURES = _VGG + _UNET
@@ -18,13 +19,20 @@ _L2 = 0.002
 class Hybrid(Network):
     """Pooled VGG16 and pooled U-Net++, then dense 512, ReLU, batch norm, dropout and softmax.
 
-    A ``frozen`` VGG16 is no part of the module: its features come in beside the pixels.
+    ``fine_tuned`` is the checkpoint that VGG16 starts from. With None, VGG16 is frozen and no part
+    of the module: its features come in beside the pixels.
     """
 
     def __init__(
-        self, n_classes: int, width: int, frozen: bool, dtype: np.dtype, rngs: nnx.Rngs
+        self,
+        n_classes: int,
+        width: int,
+        fine_tuned: WeightsRecord | None,
+        dtype: np.dtype,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.vgg = None if frozen else VGG16(0, dtype, rngs)
+        self.checkpoint = fine_tuned
+        self.vgg = None if fine_tuned is None else VGG16(["pool5"], dtype, rngs)
         self.unet = UNetPlusPlus(width, _UNET, dtype, rngs)
         self.dense = nnx.Linear(N_FEATURES, 512, rngs=rngs)
         self.norm = BatchNorm(512)
@@ -34,9 +42,11 @@ class Hybrid(Network):
         self, pixels: jax.Array, *more: jax.Array, key: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
         training = key is not None
-        vgg = more[0] if self.vgg is None else self.vgg(normalise(pixels, WEIGHTS["vgg16"]))
-        unet = self.unet(pixels[..., None] / 255, training).mean((1, 2), dtype=jnp.float32)
-        features = jnp.hstack([vgg[:, -_VGG:], unet])
+        if self.vgg is None or self.checkpoint is None:
+            vgg = more[0]
+        else:
+            vgg = mean_pool(self.vgg(normalise(pixels, self.checkpoint))["pool5"])
+        features = jnp.hstack([vgg, mean_pool(self.unet(pixels[..., None] / 255, training))])
         x = nnx.relu(self.dense(features))
         x = self.norm(x, moments(x) if training else None)
         return features, self.head(dropout(x, 0.4, key))

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 
 from featurekit.extractors._networks.folding import conv_and_norm
+from featurekit.extractors._networks.layers import Activations
 
 
 class Unit(nnx.Module):
@@ -135,7 +136,7 @@ class InceptionE(nnx.Module):
 
 
 class InceptionV3(nnx.Module):
-    """(n, h, w, 3) to the mean of the last map, (n, 2048)."""
+    """(n, h, w, 3) to the map of each block, ``Mixed_5b`` to ``Mixed_7c``."""
 
     def __init__(self, dtype: np.dtype) -> None:
         unit = partial(Unit, dtype=dtype)
@@ -156,10 +157,10 @@ class InceptionV3(nnx.Module):
         self.Mixed_7b = InceptionE(1280, unit)
         self.Mixed_7c = InceptionE(2048, unit)
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array) -> Activations:
         x = _halve(_chain(x, self.Conv2d_1a_3x3, self.Conv2d_2a_3x3, self.Conv2d_2b_3x3))
         x = _halve(_chain(x, self.Conv2d_3b_1x1, self.Conv2d_4a_3x3))
-        x = _chain(x, self.Mixed_5b, self.Mixed_5c, self.Mixed_5d)
-        x = _chain(x, self.Mixed_6a, self.Mixed_6b, self.Mixed_6c, self.Mixed_6d, self.Mixed_6e)
-        x = _chain(x, self.Mixed_7a, self.Mixed_7b, self.Mixed_7c)
-        return x.mean((1, 2), dtype=jnp.float32)
+        found = {}
+        for name in sorted(name for name in vars(self) if name.startswith("Mixed_")):
+            found[name] = x = getattr(self, name)(x)
+        return found

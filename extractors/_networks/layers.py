@@ -7,6 +7,9 @@ from flax import nnx
 
 from featurekit.extractors._runtime.weights import WeightsRecord
 
+#: What a frozen network returns. Compiling drops whatever is not read.
+Activations = dict[str, jax.Array]
+
 
 class Network(nnx.Module):
     """A classifier that the training loop can train."""

@@ -1,11 +1,11 @@
 """ResNet-50 (He et al., 2016), with each stride on the 3×3 convolution as timm has it."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from featurekit.extractors._networks.folding import conv_and_norm
+from featurekit.extractors._networks.layers import Activations
 
 
 class Bottleneck(nnx.Module):
@@ -28,7 +28,7 @@ class Bottleneck(nnx.Module):
 
 
 class ResNet50(nnx.Module):
-    """(n, h, w, 3) to the mean of the last map, (n, 2048)."""
+    """(n, h, w, 3) to the last map of each stage, ``layer1`` to ``layer4``."""
 
     def __init__(self, dtype: np.dtype) -> None:
         def stage(inputs: int, width: int, blocks: int, stride: int) -> nnx.List:
@@ -42,9 +42,12 @@ class ResNet50(nnx.Module):
         self.layer3 = stage(512, 256, blocks=6, stride=2)
         self.layer4 = stage(1024, 512, blocks=3, stride=2)
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array) -> Activations:
         x = nnx.relu(self.bn1(self.conv1(x)))
         x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-        for block in (*self.layer1, *self.layer2, *self.layer3, *self.layer4):
-            x = block(x)
-        return x.mean((1, 2), dtype=jnp.float32)
+        found = {}
+        for name in ("layer1", "layer2", "layer3", "layer4"):
+            for block in getattr(self, name):
+                x = block(x)
+            found[name] = x
+        return found

@@ -4,6 +4,7 @@ import functools
 import itertools
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -78,6 +79,26 @@ def run_batches(
 def _batches(inputs: Iterator[Inputs], rows: int) -> Iterator[Inputs]:
     while batch := list(itertools.islice(inputs, rows)):
         yield tuple(map(np.stack, zip(*batch, strict=True)))
+
+
+def mean_over_planes(
+    run: Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]], images: Images
+) -> Iterator[np.ndarray]:
+    """Yield the mean of ``run``'s vectors for each image's planes, of which it may have any number.
+
+    ``run`` gets all planes as one stream, so that its batches are full and of one shape.
+    """
+    counts: deque[int] = deque()
+
+    def pictures() -> Iterator[np.ndarray]:
+        for item in images.slices:
+            planes = item.planes()
+            counts.append(len(planes))
+            yield from planes
+
+    vectors = run(pictures())
+    for first in vectors:
+        yield np.mean([first, *itertools.islice(vectors, counts.popleft() - 1)], axis=0)
 
 
 def run_shards(

@@ -18,7 +18,7 @@ M = TypeVar("M", bound=nnx.Module)
 
 @dataclass(frozen=True)
 class WeightsRecord:
-    """One published ``model.safetensors``, and the input that it was trained on."""
+    """A checkpoint: one published ``model.safetensors``, and the input that it expects."""
 
     repository: str
     revision: str
@@ -57,6 +57,13 @@ WEIGHTS = {
         input_size=299,
         mean=(0.5, 0.5, 0.5),
         deviation=(0.5, 0.5, 0.5),
+    ),
+    "dinov2": WeightsRecord(
+        repository="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        licence="Apache-2.0",
+        input_size=224,
     ),
 }
 
@@ -136,7 +143,7 @@ def read_arrays(
             return {name: file.get_tensor(name) for name in filter(needed, file.keys())}
     except SafetensorError as error:
         raise ValueError(
-            f"{source} is not a safetensors file ({error}). Pass timm's model.safetensors."
+            f"{source} is not a safetensors file ({error}). Pass the network's model.safetensors."
         ) from error
 
 

@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 
 from featurekit._core.images import ArraySlice, Images
 from featurekit.extractors import DCNNExtractor
+from featurekit.extractors._networks.readout import Output, Readout
 from featurekit.extractors._pretrained import PretrainedExtractor
 from featurekit.extractors._runtime import device as _device
 from featurekit.extractors._runtime import extraction as _extraction
@@ -27,14 +28,14 @@ class Small(nnx.Module):
         self.conv = nnx.Conv(3, 2, (4, 4), padding="VALID", rngs=nnx.Rngs(0))
 
     def __call__(self, x):
-        return self.conv(x)[:, 0, 0]
+        return {"conv": self.conv(x)}
 
 
 class SmallExtractor(PretrainedExtractor):
     name = "small"
 
-    def _n_features(self):
-        return 2
+    def _readout(self):
+        return Readout((Output("conv", 2),))
 
     def _unused(self):
         return ("head.",)

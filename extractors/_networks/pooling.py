@@ -1,0 +1,37 @@
+"""From a batch of maps, (n, h, w, channels), to a float32 vector for each."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+#: The deviation of the Gaussian as a share of the picture's width: 3 mm of a 45 mm crop.
+DEVIATION = 1 / 15
+
+
+def mean_pool(maps: jax.Array) -> jax.Array:
+    """The mean over all positions. A batch of vectors stays as it is."""
+    return maps.mean(tuple(range(1, maps.ndim - 1)), dtype=jnp.float32)
+
+
+def grid_pool(maps: jax.Array) -> jax.Array:
+    """The means of the four quarters, row by row, side by side."""
+    height, width = maps.shape[1:3]
+    cells = [maps[:, rows, columns] for rows in _halves(height) for columns in _halves(width)]
+    return jnp.hstack([mean_pool(cell) for cell in cells])
+
+
+def centre_pool(maps: jax.Array) -> jax.Array:
+    """The mean under a Gaussian at the centre."""
+    weights = np.outer(*map(_gaussian, maps.shape[1:3])).astype(np.float32)
+    return jnp.einsum("hw,nhwc->nc", weights, maps.astype(jnp.float32))
+
+
+def _halves(size: int) -> tuple[slice, slice]:
+    """Both halves take the middle row of an odd size, as PyTorch's adaptive pooling does."""
+    return slice(-(-size // 2)), slice(size // 2, None)
+
+
+def _gaussian(size: int) -> np.ndarray:
+    offsets = (np.arange(size) + 0.5) / size - 0.5
+    weights = np.exp(-0.5 * (offsets / DEVIATION) ** 2)
+    return weights / weights.sum()
