@@ -78,10 +78,9 @@ def lesion_radii(rays: Rays) -> np.ndarray:
 def _fill_cavity(rays: Rays) -> Rays:
     """Where the centre is air with solid tissue all round it, make that air solid."""
     solid = rays.values > _SOLID
-    walled = solid.any(axis=1)
-    if np.median(rays.within(_CORE_MM)) > _AIR or walled.mean() < 0.9:
+    if np.median(rays.within(_CORE_MM)) > _AIR or solid.any(axis=1).mean() < 0.9:
         return rays
-    cavity = ~np.logical_or.accumulate(solid, axis=1) & walled[:, None]
+    cavity = ~np.logical_or.accumulate(solid, axis=1) & solid.any(axis=1, keepdims=True)
     return Rays(rays.distances, np.where(cavity, 0, rays.values))
 
 
