@@ -1,9 +1,11 @@
 """Run featurekit and its peers in turn, check that they agree, and print the ratios.
 
     python -m benchmarks --data DATA [svm entropy networks segmentation ceiling scale paper]
+    python -m benchmarks --data DATA --pyradiomics PYTHON radiomics
 
 DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
-iq-oth-nccd.csv. Everything runs on the GPU where JAX has one.
+iq-oth-nccd.csv. Everything runs on the GPU where JAX has one. "radiomics" needs lidc-3d.csv there,
+and the Python of an environment that has pyradiomics.
 """
 
 import argparse
@@ -17,12 +19,13 @@ from pathlib import Path
 from benchmarks._tables import timed
 
 PEERS = ("svm", "entropy", "networks", "segmentation")
-PARTS = (*PEERS, "ceiling", "scale", "paper")
+PARTS = (*PEERS, "radiomics", "ceiling", "scale", "paper")
 
 
-def lines(part: str, data: Path | None, quick: bool) -> Iterator[str]:
-    if part in PEERS:
-        arguments = {"networks": (quick,), "segmentation": ()}.get(part, (data, quick))
+def lines(part: str, data: Path | None, quick: bool, pyradiomics: Path | None) -> Iterator[str]:
+    if part in (*PEERS, "radiomics"):
+        others = {"networks": (quick,), "segmentation": (), "radiomics": (data, quick, pyradiomics)}
+        arguments = others.get(part, (data, quick))
         for row in import_module(f"benchmarks.{part}").run(*arguments):
             ours, peer = row["ours_s"], row["peer_s"]
             times = f"{peer:.3g} s | {peer / ours:.2f}×" if peer else "– | –"
@@ -48,14 +51,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help="default: all but scale and paper")
+    parser.add_argument("parts", nargs="*", help="default: all but radiomics, scale and paper")
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--pyradiomics", type=Path, metavar="PYTHON")
     parser.add_argument("--quick", action="store_true", help="check agreement on small inputs")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")
     for part in options.parts or (*PEERS, "ceiling"):
-        for line in lines(part, options.data, options.quick):
+        for line in lines(part, options.data, options.quick, options.pyradiomics):
             print(f"| {line} |", flush=True)
 
 
