@@ -15,7 +15,7 @@ from featurekit.extractors import BACKBONES, TrainedExtractor
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import ShannonEntropySelector
 
-CANDIDATES = "vgg16,resnet50,inception_v3,texture,untrained,lungcfex24,dcnn,hybrid,xception"
+CANDIDATES = "vgg16,dinov2,resnet50,inception_v3,texture,untrained,lungcfex24,dcnn,hybrid,xception"
 
 
 def build(name: str, roi: str, **settings: Any) -> Any:
