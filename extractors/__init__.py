@@ -2,10 +2,13 @@
 
 from featurekit.extractors._base import Extractor
 from featurekit.extractors._dcnn import DCNNExtractor
+from featurekit.extractors._dinov2 import DINOv2Extractor
 from featurekit.extractors._hybrid import HybridExtractor
 from featurekit.extractors._inception_v3 import InceptionV3Extractor
 from featurekit.extractors._keras import KerasExtractor
 from featurekit.extractors._lungcfex24 import LungCFEx24Extractor
+from featurekit.extractors._profile import ProfileExtractor
+from featurekit.extractors._radiomics import RadiomicsExtractor
 from featurekit.extractors._resnet50 import ResNet50Extractor
 from featurekit.extractors._texture import TextureExtractor
 from featurekit.extractors._trained import TrainedExtractor
@@ -22,16 +25,22 @@ BACKBONES: dict[str, type[Extractor]] = {
     "inception_v3": InceptionV3Extractor,
     "xception": XceptionExtractor,
     "texture": TextureExtractor,
+    "radiomics": RadiomicsExtractor,
+    "profile": ProfileExtractor,
+    "dinov2": DINOv2Extractor,
 }
 
 __all__ = [
     "BACKBONES",
     "DCNNExtractor",
+    "DINOv2Extractor",
     "Extractor",
     "HybridExtractor",
     "InceptionV3Extractor",
     "KerasExtractor",
     "LungCFEx24Extractor",
+    "ProfileExtractor",
+    "RadiomicsExtractor",
     "ResNet50Extractor",
     "TextureExtractor",
     "TrainedExtractor",
