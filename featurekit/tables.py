@@ -17,6 +17,7 @@ from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
+from featurekit._core.text import listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 NameTest = Callable[[str], bool]
@@ -28,6 +29,15 @@ _CELL = 16  # The bytes that a cell takes in memory, filled or not.
 _FORMULA = re.compile(r"'*[\s=+\-@]")
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity)"
 _MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+# For each thousands separator, the numbers in which it can be nothing else: 1,234.5 and 1.234,5.
+_THOUSANDS = {
+    ",": r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})",
+    ".": r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+,\d+",
+}
+# pyradiomics writes some real numbers as complex ones: (0.78+0j).
+_REAL_PART = rf"^\(({_NUMBER})[-+](?:0|[\d.]+e-[1-9]\d+)j\)$"
+_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
+_FEW_CATEGORIES = 10
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
@@ -80,7 +90,9 @@ def read_table(path: Path, is_name: NameTest, is_text: NameTest = lambda _: True
     alike = body[body.iloc[:, 0].astype(object).map(as_text) == header[0]].astype(object)
     body = body.drop(alike.index[(alike.map(as_text) == header).all(axis=1)])
     if body.empty:
-        raise ValueError(f"{path} has no rows below its header")
+        is_values = len(header) > 2 * len(set(header))  # As a last row of labels would be.
+        hint = ". The table seems transposed: give each patient a row" if is_values else ""
+        raise ValueError(f"{path} has no rows below its header{hint}")
     return body
 
 
@@ -100,6 +112,7 @@ def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
     if not text.empty:
         cells = pd.concat(dict(text.items())).astype(str).fillna("").str.strip().str.lower()
         cells = cells.replace({"true": "1", "false": "0"}).str.replace("−", "-")
+        cells = _without_thousands(cells.str.replace(_REAL_PART, r"\1", regex=True))
         cells = cells.where(cells.str.replace(",", ".").str.fullmatch(_NUMBER), "nan")
         commas = cells[cells.str.contains(",")]
         points = cells.str.contains(r"\.").any()
@@ -113,6 +126,54 @@ def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
         numbers[text.columns] = cells.str.replace(",", ".").astype(float).unstack(0)
     is_exact = numbers.dtypes.astype(str).isin(["float32", "float64"]).all()
     return (numbers if is_exact else numbers.astype(float)).set_axis(names, axis=1)
+
+
+def _without_thousands(cells: pd.Series) -> pd.Series:
+    """Take the thousands separator out of each column in which some cell shows which it is."""
+    for mark, pattern in _THOUSANDS.items():
+        if (is_plain := cells.str.fullmatch(pattern)).any():
+            in_column = is_plain.groupby(level=0).transform("any")
+            is_whole = cells.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+")
+            cells = cells.mask(is_plain | (in_column & is_whole), cells.str.replace(mark, ""))
+    return cells
+
+
+def is_empty(cells: pd.Series) -> pd.Series:
+    """Whether each cell is blank, or says so, as ``NA`` does. ``none`` and ``-`` are values."""
+    return cells.astype(object).map(as_text).astype(str).str.strip().str.lower().isin(_EMPTY)
+
+
+def as_categories(cells: pd.Series) -> pd.Series:
+    """A column as text without case or stray spaces, in which an empty cell is NaN."""
+    text = cells.astype(object).map(as_text).astype(str).str.strip().str.casefold()
+    return text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True).mask(is_empty(cells))
+
+
+def as_measurements(cells: pd.Series) -> pd.Series:
+    """A column as floats, in which an empty cell is NaN. Any other cell is refused."""
+    numbers = as_numbers(cells.reset_index(drop=True).to_frame()).iloc[:, 0].set_axis(cells.index)
+    if (wrong := ~np.isfinite(numbers) & ~is_empty(cells)).any():
+        examples = listing((repr(as_text(cell)) for cell in cells[wrong].unique()), 3)
+        raise ValueError(
+            f"the column {cells.name!r} holds numbers, but also {examples}: make each such cell "
+            "a number, or leave it empty"
+        )
+    return numbers.astype(float)
+
+
+def as_variable(cells: pd.Series) -> pd.Series:
+    """A clinical column as floats, or else with the dtype ``category``.
+
+    Text among a few distinct numbers, as in the stages 1, 2 and 3a, makes them all categories.
+    Among many it is refused.
+    """
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells
+    numbers = as_numbers(cells.reset_index(drop=True).to_frame()).iloc[:, 0]
+    is_text = numbers.isna().to_numpy() & ~is_empty(cells)
+    if is_text.any() and numbers.nunique() <= _FEW_CATEGORIES:
+        return as_categories(cells).astype("category")
+    return as_measurements(cells)
 
 
 def _escape(cell: Any) -> Any:
@@ -152,6 +213,8 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
                 )
                 for separator in ";\t|,"  # Commas may be decimal marks, so they lose a tie.
             }
+        if all(len(cells) < 2 for rows in readings.values() for cells in rows.values()):
+            _refuse_spaces(lines, is_name, path)
         separator, row, header = _find_header(readings, is_name, path)
         with (
             decoding(path, "a table in 'CSV UTF-8'"),
@@ -182,6 +245,16 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
             if any(c.astype(str).str.match(r"[-+−]?\d*,\d").any() for _, c in unread.items()):
                 body = parse(str)
     return header, body.set_axis(range(row + 1, row + 1 + len(body)))
+
+
+def _refuse_spaces(lines: list[str], is_name: NameTest, path: Path) -> None:
+    """A space may as well lie inside a cell, so it is never taken for the separator."""
+    header = next((line.strip() for line in lines if line.strip()), "")
+    if not is_name(header) and any(map(is_name, header.split())):
+        raise ValueError(
+            f"{path}: its columns seem to be separated by spaces. Separate them by commas, "
+            "semicolons or tabs"
+        )
 
 
 def _read_workbook(path: Path, is_name: NameTest) -> tuple[list[str], pd.DataFrame]:

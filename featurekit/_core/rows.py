@@ -7,6 +7,9 @@ import pandas as pd
 
 from featurekit._core.text import counted
 
+#: The column that holds the images, in a model's input that also has clinical columns.
+IMAGE = "image"
+
 
 class Column:
     """An attribute that gives columns of ``rows`` as a read-only array, or None without them."""

@@ -2,12 +2,14 @@
 
 from featurekit._core.images import Images
 from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._features.frame import as_frame, feature_names, find_column
 from featurekit.datasets._features.read import read_features
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import write_features
 from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
+from featurekit.datasets._join import join_table
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._phantoms import make_phantoms
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
@@ -20,9 +22,13 @@ __all__ = [
     "FeatureTable",
     "Fingerprints",
     "Images",
+    "as_frame",
     "as_images",
+    "feature_names",
     "fetch_iq_oth_nccd",
+    "find_column",
     "infer_groups",
+    "join_table",
     "load_images",
     "make_phantoms",
     "near_duplicates",

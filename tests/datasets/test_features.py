@@ -156,7 +156,7 @@ def test_plain_npz(tmp_path):
         ({"X": X, "y": np.array(["a", "b"], object)}, "pickled"),
         ({"X": X, "y": [1, 2, 3]}, "one entry for each"),
         ({"weights": X}, r"no numeric matrix X.*weights"),
-        ({"X": X * [1, np.nan], "y": [0, 1]}, "'x1', rows 1, 2"),
+        ({"X": X * [1, np.inf], "y": [0, 1]}, "'x1', rows 1, 2"),
     ):
         np.savez(tmp_path / "t.npz", **arrays)
         with pytest.raises(ValueError, match=message):
@@ -208,9 +208,7 @@ def test_numbers_read_the_same_with_either_decimal_mark(save, seed):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (("1", "NaN"), "'b', row 3: empty or NaN"),
-        (("", "2"), "'b', row 2: empty or NaN"),
-        (("", ""), "'b', rows 2, 3: empty or NaN"),
+        (("1", "(1+2j)"), "'b', row 3: text"),
         (("1", "-inf"), "'b', row 3: infinite"),
         (("high", "2"), "'b', row 2: text, such as 'high'"),
         (("1", "1_2"), "'b', row 3: text"),

@@ -1,7 +1,7 @@
 """Columns of anyone's table that would leak: a patient's id that went unnoticed, or the label."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing
+from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._columns.patient import check_for_patient_ids, names_patients
 from featurekit.datasets._features.fuse import FeatureFile
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
@@ -18,11 +19,15 @@ logger = logging.getLogger("featurekit")
 _OWN_COLUMNS = {name for names in COLUMNS.values() for name in names}
 
 
-def check_groups(table: FeatureTable, files: list[FeatureFile], is_named: bool) -> None:
-    """Unless some column is plainly the patient, stop if another could be."""
+def check_groups(
+    table: FeatureTable, files: list[FeatureFile], is_named: bool, known: Collection[str] = ()
+) -> None:
+    """Unless some column is plainly the patient, stop if another, not ``known``, could be."""
     groups = [name for file in files for name in file.sources.get("group", ())]
+    groups += table.settings.get("columns", {}).get("group", [])
     if not is_named and not names_patients(groups):
-        check_for_patient_ids(table.rows, _unexplained_columns(table, files))
+        columns = _unexplained_columns(table, files)
+        check_for_patient_ids(table.rows, (c for c in columns if name_key(c[0]) not in known))
 
 
 def _unexplained_columns(
@@ -33,27 +38,30 @@ def _unexplained_columns(
         name
         for file in files
         for role, names in file.sources.items()
-        if role != "id"
+        if role not in ("id", "lesion")
         for name in names
     }
     for name, cells in table.rows.items():
         if name not in used and name not in _OWN_COLUMNS and not name.startswith("diagnostics"):
             yield name, cells
     for block in (block for block in table.blocks if not block.label_trained):
-        for at in np.flatnonzero((block.values == block.values.round()).all(axis=0)).tolist():
+        is_whole = (block.values == block.values.round()) | np.isnan(block.values)
+        for at in np.flatnonzero(is_whole.all(axis=0)).tolist():
             yield block.columns[at], pd.Series(block.values[:, at])
 
 
 def without_label_columns(table: FeatureTable) -> FeatureTable:
     """Drop the features that are the label under another name: constant within each class."""
-    _, first, codes = np.unique(table.labels, return_index=True, return_inverse=True)
-    if len(table) < max(10, 2 * len(first)):
-        return table  # In so few rows, a real feature can be that by chance.
+    classes, codes = np.unique(table.labels, return_inverse=True)
+    fewest = max(10, 2 * len(classes))  # In fewer rows, a real feature can be that by chance.
     blocks, dropped = [], []
     for block in table.blocks:
         values, columns = block.values, np.array(block.columns)
         if not block.label_trained:
-            is_label = (values == values[first[codes]]).all(axis=0) & (np.ptp(values, axis=0) > 0)
+            by_class = pd.DataFrame(values, copy=False).groupby(codes)
+            low, high = by_class.min(), by_class.max()
+            is_label = (low == high).all() & (high.max() > low.min())
+            is_label = (is_label & (by_class.count().sum() >= fewest)).to_numpy(bool)
             if is_label.any():
                 dropped += columns[is_label].tolist()
                 block = FeatureBlock(block.name, columns[~is_label].tolist(), values[:, ~is_label])

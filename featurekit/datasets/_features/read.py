@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.grouping import same_partition
 from featurekit._core.text import indented_list, listing
@@ -18,9 +19,11 @@ from featurekit.datasets._columns.patient import INDEPENDENT
 from featurekit.datasets._columns.roles import Sources, by_role, check_named, with_other_columns
 from featurekit.datasets._features.formats import Description, read_file
 from featurekit.datasets._features.fuse import FeatureFile, fuse
+from featurekit.datasets._features.keys import names_lesions, with_lesions, without_decimal_zero
 from featurekit.datasets._features.leaks import check_groups, without_label_columns
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix
+from featurekit.datasets._join import join_table
 from featurekit.tables import as_numbers, as_text
 
 logger = logging.getLogger("featurekit")
@@ -34,21 +37,32 @@ _BOOKKEEPING = re.compile(
 )
 # As in site_id and SiteID, but not centroid, nor pyradiomics' inverse difference, glcm_Id.
 _ID = re.compile(r"(?i:^(?!.*glcm).*[\W_]u?id)$|[a-z]U?I[Dd]$")
+_PYRADIOMICS = r"original_(?:shape|firstorder|gl\w+)_"
 _MISSING = {"", "na", "nan", "null", "none"}
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def read_features(
-    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    paths: Paths,
     *,
     label: str | None = None,
     group: str | None = None,
     id: str | None = None,
+    join: Paths = (),
+    not_features: Iterable[str] = (),
+    labelled: bool = True,
 ) -> FeatureTable:
-    """Read one feature file, or fuse several by path or id. Rows keep the first file's order.
+    """Read one feature file, or fuse several by lesion, path, id or patient.
 
     A file is one that `write_features` wrote, anyone's table (.csv, .xlsx, .parquet), or an .npz
     file with ``X`` and ``y``. ``label``, ``group`` and ``id`` name those columns, where the usual
-    names do not find them. ``group="none"`` states that every row is another patient's.
+    names do not find them. ``group="none"`` states that every row is another patient's. An empty
+    cell among the features is NaN.
+
+    ``join`` names tables to add as `join_table` does, which may bring the label. ``not_features``
+    are columns to keep in ``rows`` alone, such as a site's number or the clinical columns. With
+    ``labelled=False``, rows are read to be predicted: anyone's labels are passed over.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -57,21 +71,29 @@ def read_features(
     >>> table.paths.tolist(), table.blocks[0].values.tolist()
     (['007', '008'], [[1.5], [9.25]])
     """
-    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    paths, join = ([p] if isinstance(p, str | os.PathLike) else list(p) for p in (paths, join))
     if not paths:
         raise ValueError("expected at least one feature file, got none")
     named = {role: name for role, name in (("label", label), ("group", group), ("id", id)) if name}
-    files = [_read(Path(path).expanduser(), named) for path in paths]
-    headers, source = [name for file in files for name in file.header], listing(paths)
-    check_named(named, headers, source)
+    kept = set(map(name_key, not_features))
+    files = [_read(Path(path).expanduser(), named, kept, labelled) for path in paths]
+    headers, source = [name for file in files for name in file.header], listing([*paths, *join])
+    if not join:
+        check_named(named, headers, source)
     table = fuse(files, named)
+    if not kept and not len(table.blocks[0].columns):
+        raise ValueError(f"there is no column of numbers in {listing(paths)}")
+    for path in join:
+        table = join_table(table, path, label=label, group=group, id=id, ask=False)
+    headers += [name for names in table.settings.get("columns", {}).values() for name in names]
+    check_named(named, dict.fromkeys(headers), source)
     if group == INDEPENDENT:
         table = replace(
             table,
             rows=table.rows.drop(columns="group", errors="ignore"),
             group_source="independent",
         )
-    if all(file.description for file in files):
+    if not labelled or all(file.description for file in files):
         return table
     # A label under a name that we do not know would pass for a feature.
     if table.labels is None:
@@ -80,22 +102,22 @@ def read_features(
             f"The columns are: {listing(filter(None, headers), 20)}"
         )
     try:
-        check_groups(table, files, is_named=bool(group))
+        check_groups(table, files, bool(group), kept)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
     return without_label_columns(table)
 
 
-def _read(path: Path, named: dict[str, str]) -> FeatureFile:
+def _read(path: Path, named: dict[str, str], kept: set[str], labelled: bool) -> FeatureFile:
     wanted = {name_key(name) for name in named.values()} | {DESCRIPTION}
 
     def has_role(name: str) -> bool:
-        return name_key(name) in wanted or role_of(name) is not None
+        return name_key(name) in wanted or role_of(name) is not None or names_lesions(name)
 
     def is_about(name: str) -> bool:
         if ":" in name.removeprefix("Unnamed:").rstrip(": "):  # As in every feature of ours.
-            return name_key(name) in wanted
-        return bool(
+            return name_key(name) in wanted | kept
+        return name_key(name) in kept or bool(
             has_role(name) or _BOOKKEEPING.fullmatch(name_key(name)) or _ID.search(name.strip())
         )
 
@@ -107,8 +129,9 @@ def _read(path: Path, named: dict[str, str]) -> FeatureFile:
             rows, sources, blocks, lines = _read_own(text, cells, description, named)
         else:
             text = text.rename(columns=str.strip).map(tidy)
+            _check_not_transposed(table)
             rows, sources, blocks, lines = _read_foreign(
-                text, cells.rename(columns=str.strip), path, named
+                text, cells.rename(columns=str.strip), path, named, kept, labelled
             )
         if lines := faults(rows, spelling=not description) + lines:
             raise ValueError(indented_list("it needs mending", lines))
@@ -123,6 +146,7 @@ def _read_own(
     text: pd.DataFrame, cells: pd.DataFrame, description: Description, named: dict[str, str]
 ) -> tuple[pd.DataFrame, Sources, list[FeatureBlock], list[str]]:
     (own, _), (rows, sources) = by_role(text, {}), by_role(text, named)
+    rows = with_lesions(rows, text, sources)
     if any(block["label_trained"] for block in description["blocks"]):
         if set(own.get("fold", ())) != set(description["folds"]):
             raise ValueError("its folds are no longer those that its features were trained under")
@@ -148,15 +172,45 @@ def _read_own(
     return rows, sources, blocks, lines
 
 
+def _check_not_transposed(table: pd.DataFrame) -> None:
+    """Stop where the first column, not the header, names the label or the features."""
+    if is_numeric_dtype(table.iloc[:, 0]) or not (names := table.iloc[:, 0].map(as_text)).is_unique:
+        return
+    is_header = names.str.match(_PYRADIOMICS)
+    if "label" not in map(role_of, table):
+        is_header |= names.map(role_of).eq("label")
+    elif role_of(table.columns[0]) == "label" and table.columns.duplicated().mean() >= 0.5:
+        is_header[:] = True  # The row of labels was taken for the header.
+    if is_header.any():
+        raise ValueError(
+            f"the table seems transposed: {names[is_header].iloc[0]!r} names a row. Save it with "
+            "one row for each patient or lesion, and one column for each feature"
+        )
+
+
 def _read_foreign(
-    text: pd.DataFrame, cells: pd.DataFrame, path: Path, named: dict[str, str]
+    text: pd.DataFrame,
+    cells: pd.DataFrame,
+    path: Path,
+    named: dict[str, str],
+    kept: set[str],
+    labelled: bool,
 ) -> tuple[pd.DataFrame, Sources, list[FeatureBlock], list[str]]:
     if any(name.startswith(f"{TRAINED}[") for name in cells):
         raise ValueError("it holds label-trained features, but has lost their description")
     if repeated := listing(map(repr, cells.columns[cells.columns.duplicated()].unique())):
         raise ValueError(f"several columns are named {repeated}: rename them")
-    rows, sources = by_role(text, named)
-    rows = rows.drop(columns="mask", errors="ignore")
+    # A column that the user keeps for another purpose takes no role by its name alone.
+    passed_over = kept - set(map(name_key, named.values()))
+    has_no_role = [
+        role_of(name) == "label" and (not labelled or name_key(name) in passed_over)
+        for name in text
+    ]
+    rows, sources = by_role(text.loc[:, ~np.array(has_no_role, bool)], named)
+    rows = with_lesions(rows, text, sources)
+    rows = rows.drop(columns=["mask"] if labelled else ["mask", "label"], errors="ignore")
+    for role in rows.filter(["label", "fold", "slice"]):
+        rows[role] = without_decimal_zero(rows[role])
     for name, index in text.items():  # An index without a name is an id, unless it merely counts.
         if (
             "id" not in rows
@@ -173,9 +227,10 @@ def _read_foreign(
     left_out = [
         name
         for name in numbers.columns[numbers.isna().all()]
-        if not re.fullmatch(r"|[-+(<>~]?\d[\d.,\s]*\D*", _first_text(cells[name]))
+        if not re.fullmatch(r"[-+(<>~]?\d[\d.,\s]*\D*|\(.*j\)", _first_text(cells[name]))
+        and (labelled or _first_text(cells[name]))  # To a model, an empty column is not missing.
     ]
-    if len(numbers) >= 10:  # Row numbers, under whatever name.
+    if labelled and len(numbers) >= 10:  # Row numbers, under whatever name.
         starts = numbers.iloc[0].isin([0, 1]) & (numbers.iloc[1] == numbers.iloc[0] + 1)
         counters = numbers.loc[:, starts].diff().iloc[1:].eq(1).all()
         left_out += counters.index[counters].tolist()
@@ -185,9 +240,11 @@ def _read_foreign(
         if any(column)
         and not any(same_partition(column, used) for _, used in rows.items())
         and not name_key(name).startswith("diagnostics")
+        and name_key(name) not in kept
     ]
-    if names := listing(map(repr, unused + left_out)):
-        hint = "" if "group" in rows else ". If one names the patient, pass it as --group"
+    if labelled and (names := listing(map(repr, unused + left_out))):
+        hint = ". To use one, name it in --clinical"
+        hint += "" if "group" in rows else ". If one names the patient, pass it as --group"
         logger.warning("%s: these columns are not taken as features: %s%s", path, names, hint)
     rows = with_other_columns(
         rows, pd.concat([text, cells[left_out].map(as_text)], axis=1), sources
@@ -204,17 +261,19 @@ def _writable(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _first_text(cells: pd.Series) -> str:
+def _first_text(cells: Iterable[object]) -> str:
     """The first cell that is not a word for a missing value."""
     return next((t.strip() for t in map(as_text, cells) if name_key(t) not in _MISSING), "")
 
 
 def _bad_cells(cells: pd.DataFrame, numbers: pd.DataFrame) -> list[str]:
-    bad, lines = ~np.isfinite(numbers), []
-    for at in np.flatnonzero(bad.any()):
-        column = numbers.iloc[:, at]
-        what = "infinite" if np.isinf(column).any() else "empty or NaN"
-        if text := _first_text(cells.iloc[:, at][column.isna()]):
-            what = f"text, such as {text!r}"
-        lines.append(f"column {column.name!r}, {row_numbers(bad.iloc[:, at], 10)}: {what}")
+    """One line for each column with cells that are neither finite numbers nor empty."""
+    lines = []
+    for at in np.flatnonzero((~np.isfinite(numbers)).any()):
+        column, texts = numbers.iloc[:, at], cells.iloc[:, at]
+        is_text = column.isna()
+        is_text &= texts.isin([cell for cell in texts[is_text].unique() if _first_text([cell])])
+        if (bad := is_text | np.isinf(column)).any():
+            what = f"text, such as {_first_text(texts[is_text])!r}" if is_text.any() else "infinite"
+            lines.append(f"column {column.name!r}, {row_numbers(bad, 10)}: {what}")
     return lines

@@ -1,8 +1,8 @@
 """Feature matrices with all that is needed to evaluate them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,20 @@ class FeatureTable(RowTable):
     def label_trained(self) -> bool:
         """Whether any block is valid only under ``folds``."""
         return any(block.label_trained for block in self.blocks)
+
+    @property
+    def from_slices(self) -> bool:
+        """Whether featurekit extracted every block, and from slices."""
+        files = self.settings.get("files", {"": self.settings}).values()
+        ours = {n for f in files if f.get("unit") != "lesion" for n in f.get("extractors", ())}
+        names = (block.name.rstrip("+") for block in self.blocks)
+        return all(name in ours or name.removeprefix("saved_model-") in ours for name in names)
+
+    def subset(self, rows: Any) -> Self:
+        """Return the given rows, by index or boolean mask."""
+        chosen = np.arange(len(self))[rows]
+        blocks = [replace(b, values=b.values.take(chosen, axis=-2)) for b in self.blocks]
+        return replace(self, blocks=blocks, rows=self.rows.iloc[chosen])
 
     def __repr__(self) -> str:
         blocks = listing((f"{block.name} ({len(block.columns):,})" for block in self.blocks), 4)

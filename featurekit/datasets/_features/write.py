@@ -19,8 +19,11 @@ from featurekit.tables import write_csv
 FORMAT = 1
 DESCRIPTION = "featurekit"  # The array, metadata key or column that holds the description.
 TRAINED = "label-trained"
-# The attributes that are written. An .npz file has them by these names, and a table as in `rows`.
-_WRITTEN = ("paths", "slice_numbers", "labels", "groups", "digests", "folds", "splits")
+# The facts that are written: their names in an .npz file, and in a table.
+_WRITTEN = {
+    name: COLUMNS[name][0]
+    for name in ("paths", "slice_numbers", "labels", "groups", "digests", "folds", "splits")
+} | {"lesion": "lesion"}
 _PIECE = 2**24  # Values held in memory at once.
 
 
@@ -92,9 +95,9 @@ def _dtype(blocks: list[FeatureBlock]) -> np.dtype:
 
 def _row_arrays(table: FeatureTable) -> dict[str, np.ndarray]:
     return {
-        name: getattr(table, name).astype(int if name == "slice_numbers" else str)
-        for name in _WRITTEN
-        if COLUMNS[name][0] in table.rows
+        name: table.rows[column].to_numpy(int if column == "slice" else str)
+        for name, column in _WRITTEN.items()
+        if column in table.rows
     }
 
 
@@ -129,7 +132,7 @@ def _write_npz(table: FeatureTable, description: str, path: Path) -> None:
 
 
 def _frames(table: FeatureTable) -> Iterator[pd.DataFrame]:
-    about = pd.DataFrame({COLUMNS[name][0]: array for name, array in _row_arrays(table).items()})
+    about = pd.DataFrame({_WRITTEN[name]: array for name, array in _row_arrays(table).items()})
     matrices = [
         (matrix, _dtype([block]), [f"{column_prefix(block.name, fold)}{c}" for c in block.columns])
         for block in table.blocks
