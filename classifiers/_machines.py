@@ -69,6 +69,7 @@ def fit_machines(
     tol: float = 1e-3,
     max_iter: int = 10_000_000,
     memory_gb: float = 4.0,
+    standardise: bool = True,
 ) -> Machines:
     """Standardise ``X`` and solve every pair of classes under every kernel."""
     for name, value in {"C": C, "tol": tol, "memory_gb": memory_gb}.items():
@@ -84,6 +85,8 @@ def fit_machines(
         if weights[batch].any():
             scaler.partial_fit(X[batch].astype(dtype, copy=False), sample_weight=weights[batch])
     mean, scale = scaler.mean_, scaler.scale_ * np.sqrt(X.shape[1])
+    if not standardise:
+        scale = np.full_like(scale, np.sqrt(scaler.var_.sum()) or 1)
     order = np.argsort(codes, kind="stable")
     order = order[bounds[order] > 0]
     rows, codes = _scaled(X[order], mean, scale, dtype), codes[order]

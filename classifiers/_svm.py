@@ -38,6 +38,9 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         libsvm's stopping tolerance, and the steps after which a solver gives up with a warning.
     memory_gb : float
         The most to spend on kernel values. Past it, their rows are computed on demand.
+    standardise : bool
+        If False, features keep their relative scales: all are centred and divided by one number,
+        which makes their mean variance 1.
 
     Attributes
     ----------
@@ -60,6 +63,7 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
     tol: float = 1e-3
     max_iter: int = 10_000_000
     memory_gb: float = 4.0
+    standardise: bool = True
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to ``X`` (n_rows, n_features). A weight of 2 counts a row twice, in scaling too."""

@@ -42,11 +42,15 @@ def sweep(options: SelectionOptions, on_images: bool = True) -> EntropySweep:
         "shannon": ShannonEntropySelector(options.k, rule=options.rule),
         "fuzzy": FuzzyEntropySelector(options.k, rule=options.rule),
     }
+    is_plain = options.recipe == "paper" and options.equal_blocks is None  # As the paper joins.
     return EntropySweep(
         extractors,  # With none, the blocks are those of the feature table.
         {options.selector: selectors[options.selector]} | selectors,  # The headline's comes first.
         headline_kernel=options.kernel,
         seed=options.seed,
+        equal_blocks=False if is_plain else options.equal_blocks,
+        normal_scores=options.normal_scores,
+        baselines=options.baselines,
         **(preprocessing(options) if on_images else {}),
     )
 

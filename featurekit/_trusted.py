@@ -10,7 +10,8 @@ _NAMES = {
     "featurekit.extractors": """DCNNExtractor HybridExtractor InceptionV3Extractor KerasExtractor
         LungCFEx24Extractor ResNet50Extractor TextureExtractor VGG16Extractor XceptionExtractor""",
     "featurekit.preprocessing": "Augmenter Denoiser Enhancer LungSegmenter NoduleExtractor",
-    "featurekit.selection": "FuzzyEntropySelector ShannonEntropySelector fuzzy_gain shannon_gain",
+    "featurekit.selection": """BlockScaler ClinicalEncoder ColumnPicker FuzzyEntropySelector
+        NormalScores ShannonEntropySelector fuzzy_gain shannon_gain""",
     # What scikit-learn's estimators hold once fitted, or take as parameters.
     "numpy": "dtype mean median",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",

@@ -1,11 +1,17 @@
-"""Entropy scores, selectors and fusion, for any numeric table."""
+"""Entropy scores, selectors and fusion, and the steps that make any table ready for them."""
 
+from featurekit.selection._columns import ClinicalEncoder, ColumnPicker
 from featurekit.selection._fusion import make_master_vector
+from featurekit.selection._scaling import BlockScaler, NormalScores
 from featurekit.selection._scores import fuzzy_gain, shannon_gain
 from featurekit.selection._selectors import FuzzyEntropySelector, ShannonEntropySelector
 
 __all__ = [
+    "BlockScaler",
+    "ClinicalEncoder",
+    "ColumnPicker",
     "FuzzyEntropySelector",
+    "NormalScores",
     "ShannonEntropySelector",
     "fuzzy_gain",
     "make_master_vector",

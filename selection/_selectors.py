@@ -61,6 +61,8 @@ class _EntropySelector(SelectorMixin, BaseEstimator):
         check_scalar(self.max_rounds, "max_rounds", Integral, min_val=1)
         table, labels = validate_data(self, X, y)
         self.scores_ = self._score(table, labels)
+        members = (labels == np.unique(labels)[:, None]).astype(np.float32)
+        self.class_means_ = members @ table / members.sum(axis=1, keepdims=True)
         if self.rule == "k":
             self.support_ = best_k(self.scores_, self.k)
         elif self.rule == "mean":
@@ -121,6 +123,7 @@ class ShannonEntropySelector(_EntropySelector):
     Attributes
     ----------
     scores_ : (n_columns,) bits
+    class_means_ : (n_classes, n_columns), for the classes in sorted order
     support_ : (n_columns,) bool, as ``get_support()`` returns
     errors_ : (n_rounds,) the inner error of each round, with ``rule="loop"``
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pandas as pd
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
@@ -337,3 +338,9 @@ def test_a_model_of_each_format_still_opens(number):
         assert_array_equal(model.predict(expected["images"]), expected["labels"])
         assert_allclose(model.decision_function(expected["images"]), expected["scores"], atol=1e-3)
     assert load_metadata(path) == {"window": [-600, 1500]}
+
+
+def test_a_model_of_a_table_and_clinical_columns_still_opens():
+    path = FIXTURES / "table-model-format-2.fk"
+    frame = pd.read_csv(path.with_suffix(".csv"))
+    assert_allclose(load_model(path).predict_proba(frame)[:, 1], frame["expected"], atol=1e-6)

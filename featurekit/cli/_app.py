@@ -12,7 +12,12 @@ import typer
 
 import featurekit
 from featurekit.cli import _options
-from featurekit.cli._output import PrintableFormatter, printable, spell_out_what_cannot_be_encoded
+from featurekit.cli._output import (
+    PrintableFormatter,
+    printable,
+    spell_out_what_cannot_be_encoded,
+    without_python_advice,
+)
 
 if TYPE_CHECKING:
     from featurekit.cli.recipes import Recipe
@@ -87,7 +92,7 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
         try:
             pkgutil.resolve_name(f"featurekit.cli.{target}")(options(**values), *extra)
         except (ValueError, OSError) as error:
-            typer.echo(printable(f"Error: {error}"), err=True)
+            typer.echo(printable(f"Error: {without_python_advice(error)}"), err=True)
             raise typer.Exit(1) from error
         except KeyboardInterrupt:
             typer.echo("Stopped. The same command goes on from what is cached.", err=True)

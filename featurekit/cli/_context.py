@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,18 @@ import joblib
 
 from featurekit._core.cache import default_location
 from featurekit._core.files import partial_path, remove_abandoned, writing
-from featurekit._core.text import columns_used
-from featurekit.cli._options import InputOptions, ModelOptions
-from featurekit.datasets import LUNG_WINDOW, Dataset, load_images
-from featurekit.tables import TABLE_SUFFIXES
+from featurekit._core.text import columns_used, listing
+from featurekit.cli._options import InputOptions, ModelOptions, PredictOptions, SelectionOptions
+from featurekit.datasets import (
+    LUNG_WINDOW,
+    Dataset,
+    FeatureTable,
+    find_column,
+    join_table,
+    load_images,
+    read_features,
+)
+from featurekit.tables import TABLE_SUFFIXES, read_table
 
 
 def memory(options: InputOptions) -> str | None:
@@ -46,8 +54,13 @@ def load(
 ) -> Dataset:
     """Load images as the input options say. Column names may be meant for a source ``beside``."""
     manifests = [s for s in (source, *beside) if s and Path(s).suffix.lower() in TABLE_SUFFIXES]
-    if source in manifests or not manifests:
-        settings |= {"label": options.label, "group": options.group}
+    named = {role: name for role in ("label", "group") if (name := getattr(options, role))}
+    needs_labels = settings.get("labelled", True)
+    if options.join:  # The label, and the patient, may be in either table.
+        settings["labelled"] = False
+        settings |= {r: n for r, n in named.items() if source in manifests and _has(source, n)}
+    elif source in manifests or not manifests:
+        settings |= named
     class_map = {}
     for pair in options.map_class or []:
         old, _, new = pair.partition("=")
@@ -62,9 +75,77 @@ def load(
         skip_bad=options.skip_bad,
         **settings,
     )
+    for path in options.join or []:
+        data = join_table(data, path, class_map=class_map, ask=settings.get("ask", True), **named)
+    if options.join and needs_labels:
+        _check_joined(data, named, source, options.join)
     if columns := columns_used(data.settings.get("columns", {})):
         logging.getLogger("featurekit").info(columns)
     return data
+
+
+def _has(table: str | Path, column: str) -> bool:
+    """Whether a table has this column. Any table will do for ``--group none``."""
+    header = read_table(Path(table).expanduser(), lambda name: name.lower() == column.lower())
+    with suppress(ValueError):
+        return column == "none" or bool(find_column(header, column))
+    return False
+
+
+def _check_joined(data: Dataset, named: dict[str, str], source: str, tables: list[Path]) -> None:
+    tables = [Path(source)] * (Path(source).suffix.lower() in TABLE_SUFFIXES) + tables
+    for role, name in named.items():
+        if not any(_has(table, name) for table in tables):
+            raise ValueError(f"there is no column {name!r} (--{role}) in {listing(tables)}")
+    if data.labels is None:
+        raise ValueError(f"found no column of labels in {listing(tables)}: name it with --label")
+
+
+def clinical(options: SelectionOptions) -> list[str]:
+    """The names in ``--clinical``."""
+    return [name.strip() for name in (options.clinical or "").split(",") if name.strip()]
+
+
+def load_table(
+    paths: Iterable[str | Path],
+    options: SelectionOptions | PredictOptions,
+    not_features: Iterable[str | None],
+    labelled: bool = True,
+) -> FeatureTable:
+    """Read feature files as the input options say."""
+    return read_features(
+        paths,
+        label=options.label,
+        group=options.group,
+        id=options.id,
+        join=options.join or (),
+        not_features=filter(None, not_features),
+        labelled=labelled,
+    )
+
+
+def load_study(
+    sources: Iterable[str | None], options: SelectionOptions, test: str | None = None
+) -> Dataset | FeatureTable | None:
+    """The images or ``--features`` to learn from, if the options name any."""
+    given = [source for source in sources if source is not None]
+    if len(given) + bool(options.features) > 1:
+        raise ValueError(
+            "give the data once: as DATA, as --data or as --features. To add a table's columns to "
+            "images, use --join and --clinical"
+        )
+    if options.features:
+        return load_table(options.features, options, [*clinical(options), options.site])
+    return load(given[0], options, beside=[test]) if given else None
+
+
+def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
+    """Refuse the options for images beside ``--features``, and the reverse."""
+    if options.features:
+        for_images += " backbones epochs recipe roi map_class window every skip_bad"
+        refuse_options(options, for_images, "on --features")
+    else:
+        refuse_options(options, "id unseen normal_scores", "without --features")
 
 
 def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False) -> None:

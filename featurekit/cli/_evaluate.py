@@ -7,7 +7,7 @@ from featurekit.cli import _context, _terminal
 from featurekit.cli._options import EvaluateOptions
 from featurekit.cli._output import say
 from featurekit.cli.recipes import Recipe
-from featurekit.datasets import Dataset, FeatureTable, make_phantoms, read_features
+from featurekit.datasets import Dataset, FeatureTable, make_phantoms
 from featurekit.evaluation import EntropySweep, Experiment, evaluate
 from featurekit.experiments import entropy_svm
 
@@ -18,19 +18,18 @@ def run(
     options: EvaluateOptions, make_recipe: Callable[[EvaluateOptions], Recipe] = entropy_svm.recipe
 ) -> None:
     _context.check_writable(options.out, folder=True)
-    if options.features:
-        for_images = "test backbones copies epochs recipe roi map_class window every skip_bad"
-        _context.refuse_options(options, for_images, "on --features")
-    else:
-        _context.refuse_options(options, "id unseen", "without --features")
+    _context.refuse_unused(options, "test copies")
     recipe = make_recipe(options)
     if not isinstance(recipe.models, EntropySweep):
-        _context.refuse_options(options, "features k rule selector kernel", "in this experiment")
+        of_sweep = "features clinical k rule selector kernel equal_blocks baselines"
+        _context.refuse_options(options, of_sweep, "in this experiment")
     data = _load(options)
     with _context.workers(options):
         evaluation = evaluate(
             recipe.models,
             data,
+            clinical=_context.clinical(options),
+            site=options.site,
             split=options.split,
             n_folds=options.folds,
             test_size=options.test_size,
@@ -52,23 +51,18 @@ def run(
             ),
         )
     log.info("Writing the report")
-    evaluation.save(options.out, images=options.images)
+    written = evaluation.save(options.out, images=options.images)
     if recipe.after is not None:
         recipe.after(evaluation)
     _terminal.show_evaluation(evaluation)
-    say(f"\nWrote results.json, predictions.csv and report.html to {options.out}")
+    *most, last = (path.name for path in written)
+    say(f"\nWrote {', '.join(most)} and {last} to {options.out}")
 
 
 def _load(options: EvaluateOptions) -> Dataset | FeatureTable:
-    sources = [source for source in (options.source, options.data) if source is not None]
-    if len(sources) + bool(options.features) > 1:
-        raise ValueError("give the data once: as DATA, as --data or as --features")
-    if options.features:
-        return read_features(
-            options.features, label=options.label, group=options.group, id=options.id
-        )
-    if sources:
-        return _context.load(sources[0], options, beside=[options.test])
-    _context.refuse_options(options, "label group", "on phantoms")
+    data = _context.load_study([options.source, options.data], options, options.test)
+    if data is not None:
+        return data
+    _context.refuse_options(options, "label group join clinical site", "on phantoms")
     log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
     return make_phantoms()

@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurekit._core.files import partial_path, writing
 from featurekit.cli import _context, recipes
+from featurekit.cli._model_inputs import ModelInputs
 from featurekit.cli._options import ExtractOptions
 from featurekit.cli._output import say
 from featurekit.cli._predict import open_model
@@ -31,6 +32,8 @@ def run(options: ExtractOptions) -> None:
         _context.refuse_options(options, "backbones roi recipe epochs", "on a saved model")
         model, metadata = open_model(options.model, options)
         pipeline = getattr(model, "estimator_", model)
+        if ModelInputs.of(model).columns:
+            raise ValueError(f"{options.model} takes columns of a table, and extract only images")
         if not isinstance(pipeline, Pipeline):
             raise ValueError(f"{options.model} holds no pipeline to take features from")
         extractors = {

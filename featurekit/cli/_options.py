@@ -17,6 +17,11 @@ Roi = Annotated[
     Literal["mask", "crop", "none"],
     _in("Model", "What the networks see: the lungs on black, a box around them, or everything."),
 ]
+Features = Annotated[
+    list[Path] | None, _in("Input", "A feature file or table in place of images. Repeat to fuse.")
+]
+Id = Annotated[str | None, _in("Input", "The column that matches rows of several --features.")]
+Site = Annotated[str | None, _in("Input", "The column of hospitals or scanners.", metavar="COLUMN")]
 
 
 @dataclass(kw_only=True)
@@ -42,6 +47,10 @@ class InputOptions(CacheOptions):
     label: Annotated[str | None, _in("Input", "The table's column of classes.")] = None
     group: Annotated[
         str | None, _in("Input", "The table's column of patients, or none if rows are independent.")
+    ] = None
+    join: Annotated[
+        list[Path] | None,
+        _in("Input", "Add this table's columns to the rows, by lesion or patient. Repeatable."),
     ] = None
     skip_bad: Annotated[bool, _in("Input", "Go on without unreadable files.", "--skip-bad")] = False
 
@@ -75,42 +84,8 @@ class ModelOptions(InputOptions):
 
 @dataclass(kw_only=True)
 class SelectionOptions(ModelOptions):
-    k: Annotated[int, _in("Model", "Features to keep from each backbone.", min=1)] = 500
-    rule: Annotated[
-        Literal["k", "mean", "loop"],
-        _in("Model", "Keep the best k, those above the mean, or loop."),
-    ] = "k"
-    selector: Annotated[Literal["shannon", "fuzzy"], _in("Model", "The headline's selector.")] = (
-        "shannon"
-    )
-    kernel: Annotated[
-        Literal["linear", "quadratic", "fine_gaussian", "medium_gaussian", "coarse_gaussian"],
-        _in("Model", "The headline's kernel. Choose it before you see the table.", metavar="NAME"),
-    ] = "quadratic"
-    positive: Annotated[
-        str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
-    ] = None
-
-
-@dataclass(kw_only=True)
-class EvaluateOptions(SelectionOptions):
-    """Cross-validate by group, with controls, and write results, predictions and a report.
-
-    \b
-    featurekit evaluate --data scans/ --out out/
-    featurekit evaluate --data slices.csv --backbones vgg16 --positive malignant
-    featurekit evaluate --features radiomics.csv --label diagnosis --group patient
-    """
-
-    source: Annotated[str | None, Argument(metavar="[DATA]", help="The same as --data.")] = None
-    data: Annotated[str | None, _in("Input", f"{_SOURCE} Default: synthetic phantoms.")] = None
-    features: Annotated[
-        list[Path] | None,
-        _in("Input", "A feature file or table in place of images. Repeat to fuse."),
-    ] = None
-    id: Annotated[
-        str | None, _in("Input", "The column that matches rows of several --features.")
-    ] = None
+    features: Features = None
+    id: Id = None
     unseen: Annotated[
         bool,
         _in(
@@ -119,6 +94,59 @@ class EvaluateOptions(SelectionOptions):
             "--unseen",
         ),
     ] = False
+    clinical: Annotated[
+        str | None,
+        _in("Input", "Columns of numbers or text to use as a block of features.", metavar="A,B"),
+    ] = None
+    site: Site = None
+    k: Annotated[int, _in("Model", "Features to keep from each backbone or table.", min=1)] = 500
+    rule: Annotated[
+        Literal["k", "mean", "loop"],
+        _in("Model", "Keep the best k, those above the mean, or loop."),
+    ] = "k"
+    selector: Annotated[Literal["shannon", "fuzzy"], _in("Model", "The headline's selector.")] = (
+        "shannon"
+    )
+    kernel: Annotated[
+        Literal["linear", "quadratic", "fine_gaussian", "medium_gaussian", "coarse_gaussian"]
+        | None,
+        _in(
+            "Model",
+            "The headline's kernel. Choose it before you see the results. Default: quadratic for "
+            "slices, linear for other tables.",
+            metavar="NAME",
+        ),
+    ] = None
+    equal_blocks: Annotated[
+        bool | None,
+        _in("Model", "Weigh each block equally. Default: for other tables, and with --clinical."),
+    ] = None
+    normal_scores: Annotated[
+        bool | None,
+        _in("Model", "Use the ranks of --features. Default: unless extracted from slices."),
+    ] = None
+    baselines: Annotated[
+        bool | None,
+        _in("Testing", "Also run logistic regression and a random forest. Default: for tables."),
+    ] = None
+    positive: Annotated[
+        str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class EvaluateOptions(SelectionOptions):
+    """Cross-validate by patient, with controls, and write results, predictions and a report.
+
+    \b
+    featurekit evaluate --data scans/ --out out/
+    featurekit evaluate --data slices.csv --backbones vgg16 --positive malignant
+    featurekit evaluate --features radiomics.csv --label diagnosis --group patient
+    featurekit evaluate --features f.csv --join patients.csv --clinical age,sex --site centre
+    """
+
+    source: Annotated[str | None, Argument(metavar="[DATA]", help="The same as --data.")] = None
+    data: Annotated[str | None, _in("Input", f"{_SOURCE} Default: synthetic phantoms.")] = None
     out: Annotated[Path, _in("Output", "Folder for the results.")] = Path("out")
     images: Annotated[bool, _in("Output", "Show slices in the report.")] = True
     copies: Annotated[
@@ -126,11 +154,12 @@ class EvaluateOptions(SelectionOptions):
         _in("Model", "Fill each training class up to this many with augmented copies.", min=0),
     ] = None
     split: Annotated[
-        Literal["grouped", "slice", "given", "augment-first"],
+        Literal["grouped", "site", "slice", "given", "augment-first"],
         _in(
             "Testing",
-            "Who is tested: grouped (unseen patients), slice (random slices: optimistic), given "
-            "(the data's own test split) or augment-first (the paper's: leaky).",
+            "Who is tested: grouped (unseen patients), site (each --site in turn), slice (random "
+            "slices: optimistic), given (the data's own test split) or augment-first (the paper's: "
+            "leaky).",
             metavar="NAME",
         ),
     ] = "grouped"
@@ -143,7 +172,7 @@ class EvaluateOptions(SelectionOptions):
     repeats: Annotated[int, _in("Testing", "Draw the folds this many times.", min=1)] = 1
     specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
     nested: Annotated[
-        bool, _in("Testing", "Choose the model by inner grouped folds.", "--nested")
+        bool, _in("Testing", "Choose the model, C and k by inner folds.", "--nested")
     ] = False
     permutations: Annotated[int, _in("Testing", "Label shuffles for a p-value.", min=0)] = 0
     controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
@@ -200,9 +229,10 @@ class TrainOptions(SelectionOptions):
     \b
     featurekit train scans/ --out model.fk
     featurekit train scans/ --backbones vgg16 --kernel linear --embed-weights
+    featurekit train --features radiomics.csv --join patients.csv --clinical age,sex
     """
 
-    data: Source
+    data: Annotated[str | None, Argument(metavar="[DATA]", help=_SOURCE)] = None
     out: Annotated[Path, _in("Output", "The model file.")] = Path("model.fk")
     embed_weights: Annotated[
         bool, _in("Output", "Store pretrained weights too.", "--embed-weights")
@@ -212,15 +242,21 @@ class TrainOptions(SelectionOptions):
 
 @dataclass(kw_only=True)
 class PredictOptions(InputOptions):
-    """Label new slices with a saved model, and flag those unlike its training data.
+    """Label new slices or rows with a saved model, and flag slices unlike its training data.
 
     \b
     featurekit predict model.fk new-scans/
     featurekit predict model.fk slice.dcm --explain
+    featurekit predict model.fk --features radiomics.csv --join patients.csv
     """
 
     model: Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train.")]
-    scans: Annotated[list[str], Argument(metavar="SCANS...", help="Files, folders or volumes.")]
+    scans: Annotated[
+        list[str] | None, Argument(metavar="[SCANS]...", help="Files, folders or volumes.")
+    ] = None
+    features: Features = None
+    id: Id = None
+    site: Site = None
     out: Annotated[
         Path, _in("Output", "CSV of the slices. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")

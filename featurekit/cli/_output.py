@@ -8,6 +8,12 @@ from typing import Any
 
 # Control characters but the line feed, and those that reverse the direction of writing.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# What a message adds for those who call the library, as in `--label (label= in Python)`.
+_PYTHON_ADVICE = re.compile(r" \(\w+=(?:True| in Python)\)")
+
+
+def without_python_advice(message: Any) -> str:
+    return _PYTHON_ADVICE.sub("", str(message))
 
 
 def printable(text: Any) -> str:
@@ -21,7 +27,7 @@ def say(text: Any = "") -> None:
 
 class PrintableFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+        return printable(without_python_advice(super().format(record)))
 
 
 def spell_out_what_cannot_be_encoded() -> None:

@@ -35,8 +35,27 @@ def _cell(value: Any) -> str:
 
 
 def with_interval(result: Any, metric: str, sign: str = "") -> str:
+    if result[metric] != result[metric]:
+        return "–"
     low, high = result["intervals"][metric]
     return f"{result[metric]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+
+
+def _show_cohort_study(evaluation: Evaluation) -> None:
+    """The figures by site, and the best features of a table or beside clinical columns."""
+    if sites := evaluation.sites:
+        counts = evaluation.lines().groupby("site")["group"].nunique()
+        rows = [
+            [name, counts[name], r["accuracy"], r["balanced_accuracy"], with_interval(r, "auc")]
+            for name, r in sites.items()
+        ]
+        noun = "patients" if evaluation.cases.by_patient else "groups"
+        show_table("By site", ["", noun, "accuracy", "balanced", "AUC (95%)"], rows)
+    if choices := [fold.choice for fold in evaluation.folds if fold.choice]:
+        show_table("The inner folds' choices", ["fold", "model"], enumerate(choices))
+    if evaluation.features is not None and (evaluation.data is None or evaluation.cases.clinical):
+        header = ["block", "feature", "entropy score", "share of folds kept", "higher in"]
+        show_table("Best features", header, evaluation.features.head(5).itertuples(index=False))
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
@@ -65,11 +84,13 @@ def show_evaluation(evaluation: Evaluation) -> None:
         [name, with_interval(c, "sensitivity"), c["specificity"], c["auc"]]
         for name, c in headline["per_class"].items()
     ]
-    for name, r in (("overall", headline), ("overall, by group", headline["per_group"])):
+    group = "patient" if evaluation.cases.by_patient else "group"
+    for name, r in (("overall", headline), (f"overall, by {group}", headline["per_group"])):
         if r is not None:
             classes.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
     show_table(headline["model"], ["", "sensitivity (95%)", "specificity", "AUC"], classes)
 
+    _show_cohort_study(evaluation)
     published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]
     if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)

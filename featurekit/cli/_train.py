@@ -1,10 +1,12 @@
 """``featurekit train``."""
 
 import logging
+from dataclasses import replace
 
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import TrainOptions
 from featurekit.cli._output import say
+from featurekit.datasets import as_frame
 from featurekit.evaluation import CalibratedModel, evaluate
 from featurekit.experiments import entropy_svm
 from featurekit.persistence import save_model
@@ -26,27 +28,43 @@ _SAVED = (
 
 
 def run(options: TrainOptions) -> None:
-    _context.check_writable(options.out, options.data)
-    sweep = entropy_svm.sweep(options).headline_only()
-    data = _context.load(options.data, options)
+    inputs = [*(options.features or []), *(options.join or [])]
+    _context.check_writable(options.out, options.data, *inputs)
+    _context.refuse_unused(options, "embed_weights")
+    sweep = entropy_svm.sweep(options, on_images=not options.features)
+    if (data := _context.load_study([options.data], options)) is None:
+        raise ValueError("give the images to train on as DATA, or a table with --features")
     if data.splits is not None and "test" in data.splits:
-        log.warning("The %d slices marked as test are left out.", (data.splits == "test").sum())
+        log.warning("The %d rows marked as test are left out.", (data.splits == "test").sum())
         data = data.subset(data.splits != "test")
+    clinical = _context.clinical(options)
+    by_name = bool(clinical or options.features)
+    if by_name:
+        as_frame(data)  # Label-trained features are refused now, not after the evaluation.
+    pipeline = sweep.pipeline(data, clinical)
+    only = replace(sweep, selectors=dict([next(iter(sweep.selectors.items()))]))
+    only = replace(only, kernels=(pipeline[-1].kernel,), alone=bool(clinical), controls=False)
     with _context.workers(options):
         evaluation = evaluate(
-            sweep,
+            only,
             data,
+            clinical=clinical,
+            site=options.site,
+            unseen=options.unseen,
             n_folds=options.folds,
             positive=options.positive,
             controls=options.controls,
             memory=_context.memory(options),
             seed=options.seed,
         )
-        log.info("Fitting on every slice")
-        model = CalibratedModel(sweep.pipeline(), cv=options.folds, random_state=options.seed)
-        model.fit_from(evaluation)
+        cases = evaluation.cases
+        log.info("Fitting on every %s", cases.unit)
+        X = as_frame(replace(data, rows=cases.rows), cases.clinical) if by_name else None
+        model = CalibratedModel(pipeline, cv=options.folds, random_state=options.seed)
+        model.fit_from(evaluation, X)
     summary = evaluation.summary
     metadata = {key: summary[key] for key in _SAVED}
+    metadata["settings"].pop("features", None)  # How a feature file was made names files too.
     metadata |= {"window": _context.window(options), "cross_validated": summary["results"]}
     metadata["pool_by_highest"] = evaluation.settings["pool_by_highest"]
     save_model(model, options.out, metadata=metadata, embed_weights=options.embed_weights)
@@ -54,6 +72,6 @@ def run(options: TrainOptions) -> None:
     shares = zip(model.classes_, model.class_frequencies_, strict=True)
     frequencies = ", ".join(f"{name} {share:.0%}" for name, share in shares)
     say(
-        f"\nWrote {options.out}, which labels slices as {summary['headline']} does. "
+        f"\nWrote {options.out}, which labels {cases.unit}s as {summary['headline']} does. "
         f"Its probabilities assume these class frequencies: {frequencies}."
     )

@@ -8,7 +8,7 @@ from featurekit.evaluation._features import extract_features
 from featurekit.evaluation._inference.calibration import CalibratedModel
 from featurekit.evaluation._inference.explain import Explanation, explain
 from featurekit.evaluation._inference.novelty import NoveltyCheck
-from featurekit.evaluation._models import CONTROL_ROLES
+from featurekit.evaluation._models import CONTROL_ROLES, Choice
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.compare import compare
@@ -19,6 +19,7 @@ __all__ = [
     "CONTROL_ROLES",
     "Audit",
     "CalibratedModel",
+    "Choice",
     "EntropySweep",
     "Evaluation",
     "Experiment",

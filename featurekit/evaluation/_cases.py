@@ -1,6 +1,7 @@
 """The rows of an evaluation, whatever form they came in, and the groups that tie them."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -12,15 +13,23 @@ from scipy import sparse
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
+from featurekit._core.lesions import Lesion
 from featurekit._core.rows import RowTable, make_rows
 from featurekit.datasets import (
     Dataset,
     FeatureBlock,
     FeatureTable,
     Fingerprints,
+    as_frame,
     as_images,
+    feature_names,
     infer_groups,
 )
+from featurekit.tables import as_text, is_empty
+
+#: In the name of a column, the words for what one patient may have several of.
+FINER_THAN_PATIENT = "scan|series|study|lesion|nodule|roi|accession"
+UNKNOWN_SITE = "(not given)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +37,8 @@ class Cases(RowTable):
     """What models see (``X``), and the rows, indexed by their place in the whole evaluation.
 
     ``images`` is None for a table. ``blocks`` are those of a `FeatureTable`, side by side in ``X``.
+    ``clinical`` and ``site`` name columns of ``rows``. ``is_outside`` marks a feature table that
+    featurekit did not extract from slices.
     """
 
     X: Any
@@ -37,6 +48,31 @@ class Cases(RowTable):
     blocks: Sequence[FeatureBlock] = ()
     skipped: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    clinical: Sequence[str] = ()
+    site: str | None = None
+    is_outside: bool = False
+
+    @property
+    def unit(self) -> str:
+        """What a row is, in the reader's word."""
+        if self.images is None:
+            return "row"
+        return "lesion" if isinstance(self.images.slices[0], Lesion) else "slice"
+
+    @property
+    def by_patient(self) -> bool:
+        """Whether the groups are patients, for all that their source says."""
+        names = self.settings.get("columns", {}).get("group", [""])
+        is_other = re.search(f"group|{FINER_THAN_PATIENT}", names[0], re.I)
+        return not is_other and self.group_source not in (None, "inferred", "rows", "volume")
+
+    @property
+    def sites(self) -> np.ndarray | None:
+        """Each row's site, as text."""
+        if self.site is None:
+            return None
+        cells = self.rows[self.site].astype(object)
+        return cells.map(as_text).str.strip().mask(is_empty(cells), UNKNOWN_SITE).to_numpy(str)
 
     @property
     def label_trained(self) -> bool:
@@ -49,7 +85,30 @@ class Cases(RowTable):
     def subset(self, rows: np.ndarray) -> "Cases":
         """Some rows of ``X`` and ``rows``, for a model."""
         X = self.X.iloc[rows] if hasattr(self.X, "iloc") else self.X[rows]
-        return Cases(X, self.rows.iloc[rows])
+        return Cases(X, self.rows.iloc[rows], blocks=self.blocks, clinical=self.clinical)
+
+    def unlabelled(self) -> Self:
+        """With no more of ``rows`` than a model may know of a test row."""
+        return replace(self, rows=self.rows[list(self.clinical)])
+
+    def model_input(self) -> Any:
+        """What an estimator is given: ``X``, or with clinical columns an `as_frame` frame."""
+        if not self.clinical:
+            return self.X
+        if isinstance(self.X, Images) or self.X.ndim == 3:
+            frame = as_frame(Dataset(self.X))
+        else:
+            X = self.X.toarray() if sparse.issparse(self.X) else self.X
+            frame = pd.DataFrame(X, columns=self.feature_names()).reset_index(drop=True)
+        return pd.concat([frame, self.rows[list(self.clinical)].reset_index(drop=True)], axis=1)
+
+    def feature_names(self) -> list[Any]:
+        """The names of a table's columns."""
+        if self.blocks:
+            return [name for names in feature_names(self.blocks).values() for name in names]
+        if isinstance(self.X, pd.DataFrame):
+            return list(self.X)
+        return [f"x{at}" for at in range(self.X.shape[1])]
 
     def in_fold(self, fold: int) -> Self:
         """With the label-trained features of the network that never saw ``fold``."""
@@ -64,7 +123,9 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
     if isinstance(X, FeatureTable):
         settings = {"features": X.settings, "columns": X.settings.get("columns", {})}
+        settings |= {"joins": X.settings["joins"]} if "joins" in X.settings else {}
         cases = Cases(_matrix(X.blocks), X.rows, X.group_source, blocks=X.blocks, settings=settings)
+        cases = replace(cases, is_outside=not X.from_slices)
     elif isinstance(X, Dataset):
         cases = Cases(X.images, X.rows, X.group_source, X.images, (), X.skipped, X.settings)
     elif (images := _images_in(X)) is not None:
@@ -114,13 +175,15 @@ def _images_in(X: Any) -> Images | None:
 
 def _row_digests(X: Any) -> np.ndarray:
     """Equal for copies of a row. Rows with few distinct values can be equal by chance."""
+    if not X.shape[1]:
+        return np.char.mod("row-%d", np.arange(X.shape[0]))
     if sparse.issparse(X):
         digests = np.array([str(hash((r.indices.tobytes(), r.data.tobytes()))) for r in X])
     else:
         X = pd.DataFrame(X)
         digests = pd.util.hash_pandas_object(X, index=False).to_numpy().astype(str)
     for row in np.flatnonzero(pd.Series(digests).duplicated(keep=False)):
-        if len(set(X[[row]].data if sparse.issparse(X) else X.iloc[row])) < 5:
+        if len(set(X[[row]].data if sparse.issparse(X) else X.iloc[row].dropna())) < 5:
             digests[row] = f"row-{row}"
     return digests
 
@@ -128,6 +191,8 @@ def _row_digests(X: Any) -> np.ndarray:
 def one_against_rest(cases: Cases, positive: str) -> Cases:
     """Keep the class ``positive`` and pool the others as ``not <positive>``."""
     labels = cases.labels.astype(str)
+    if positive not in labels:  # A table's 1.0 is read as 1.
+        labels = np.where(labels == positive.removesuffix(".0"), positive, labels)
     if positive not in labels:
         classes = np.unique(labels).tolist()
         raise ValueError(f"there is no class {positive!r}; the classes are {classes}")

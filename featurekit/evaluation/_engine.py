@@ -16,16 +16,21 @@ from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks, have_masks
 from featurekit._core.pooling import count_mixed
 from featurekit._core.splits import TooFewGroups
+from featurekit._core.text import counted
 from featurekit.evaluation._audit.audit import audit, audit_table
+from featurekit.evaluation._audit.columns import column_findings
 from featurekit.evaluation._audit.controls import CONTROLS, frozen_backbone, run_controls
 from featurekit.evaluation._cases import Cases, as_cases, one_against_rest, with_groups
+from featurekit.evaluation._cohort import count_empty_cells, with_cohort
 from featurekit.evaluation._holdout import with_test_set
-from featurekit.evaluation._models import Models, as_models
+from featurekit.evaluation._models import CONTROL_ROLES, Models, as_models
 from featurekit.evaluation._paper import PaperTrial
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._provenance import json_ready, provenance
+from featurekit.evaluation._ranking import rank_features
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._statistics.bootstrap import N_RESAMPLES, summarise
+from featurekit.evaluation._statistics.breakdown import by_site
 from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.evaluation._statistics.probabilities import cross_calibrated
 from featurekit.evaluation._trial import Trial
@@ -40,6 +45,8 @@ def evaluate(
     y: Any = None,
     *,
     groups: Any = None,
+    clinical: str | Iterable[str] = (),
+    site: str | None = None,
     cv: Any = None,
     split: str = "grouped",
     n_folds: int = 5,
@@ -69,11 +76,17 @@ def evaluate(
     X : Dataset, FeatureTable, images or table
     y, groups : array-like of shape (n,), optional
         Taken from ``X`` where it has them. Images without groups get inferred ones.
+    clinical : names of columns of ``X.rows``, or of its features
+        A sweep makes them a block of their own. Any other estimator is given a DataFrame as from
+        `as_frame`, in which they follow the features or the column ``image``.
+    site : name of such a column
+        Adds the figures of each site, and a control that knows only the site.
     cv : splitter or list of (training rows, test rows), optional
         Your own splits, in place of the next four options. One that divides a group is refused.
-    split : {"grouped", "slice", "given", "augment-first"}
-        Who is tested: unseen groups (on the data's own folds, if it has them); random slices,
-        which is optimistic; the data's own ``test`` rows; or the paper's leaky protocol.
+    split : {"grouped", "site", "slice", "given", "augment-first"}
+        Who is tested: unseen groups (on the data's own folds, if it has them); each site in turn;
+        random slices, which is optimistic; the data's own ``test`` rows; or the paper's leaky
+        protocol.
     n_folds, test_size, repeats
         The number of folds, or the share of one hold-out in their place, and how often to redraw.
     test : Dataset or tuple (X, y) or (X, y, groups), optional
@@ -83,7 +96,8 @@ def evaluate(
     positive, specificity
         Tell one class from the rest, and report its sensitivity at that specificity.
     nested : bool
-        Choose among the models by inner grouped folds, and make that choice the headline.
+        Choose among the models by inner grouped folds, and make that choice the headline. A sweep
+        also chooses ``C`` and ``k``.
     permutations : int
         How many times to refit with labels shuffled between groups, for a p-value.
     unseen : bool
@@ -129,15 +143,17 @@ def evaluate(
     segmenter = next((clone(part) for part in parts if isinstance(part, LungSegmenter)), None)
     memory = memory or next((part.memory for part in parts if getattr(part, "memory", None)), None)
 
-    cases = _gather(as_cases(X, y, groups), test, protocol.positive, unseen, memory)
+    clinical = [clinical] if isinstance(clinical, str) else list(clinical)
+    cases = _gather(as_cases(X, y, groups), test, unseen, memory)
+    cases = with_cohort(cases, clinical, site)
+    cases = cases if protocol.positive is None else one_against_rest(cases, protocol.positive)
     models = models.for_data(cases)
     _check_request(models, cases, protocol, augmenter, permutations)
     grouped = with_groups(cases, memory)
     if holds_names(cases.settings["columns"]):
         grouped = grouped.assign(group=numbered(grouped.groups))
-    log.info(
-        "%d slices in %d groups (%s)", len(cases), len(set(grouped.groups)), grouped.group_source
-    )
+    rows, n_groups = counted(len(cases), cases.unit), counted(len(set(grouped.groups)), "group")
+    log.info("%s in %s (%s)", rows, n_groups, grouped.group_source)
     kind = PaperTrial if split == "augment-first" else Trial
     try:
         trial = kind.prepare(models, grouped, protocol, augmenter, n_jobs)
@@ -149,6 +165,7 @@ def evaluate(
     audited = backbone = None
     if controls and cases.images is not None:
         audited = audit(cases.dataset(), memory=memory)
+        audited = replace(audited, findings=column_findings(grouped) + audited.findings)
         backbone = frozen_backbone(parts, memory) if control_backbone is None else control_backbone
     elif controls:
         audited = audit_table(grouped)
@@ -162,13 +179,22 @@ def evaluate(
     predictions = _with_row_facts(pd.concat(frames), trial.cases)
 
     classes, is_mixed = np.unique(cases.labels).tolist(), count_mixed(grouped.rows) > 0
-    results, differences = summarise(predictions, classes, protocol, is_mixed)
+    results, leads = summarise(predictions, classes, protocol, is_mixed)
+    controlled = {result["model"] for result in results if result["role"] in CONTROL_ROLES}
     settings = vars(protocol) | models.settings() | {"resamples": N_RESAMPLES}
     settings |= {"pool_by_highest": protocol.positive if is_mixed else None}
     settings |= {"augmenter": augmenter, "control_backbone": backbone, **cases.settings}
+    settings |= {"clinical": cases.clinical, "site": cases.site}
+    if protocol.nested:
+        tried = {name: {getattr(choice, name) for choice in models.choices()} for name in "Ck"}
+        settings["nested_grid"] = {name: sorted(own - {None}) for name, own in tried.items()}
     return Evaluation(
         models=results,
-        differences=differences,
+        differences=[lead for lead in leads if lead["control"] in controlled],
+        leads={lead["control"]: lead for lead in leads if lead["control"] not in controlled},
+        sites=by_site(predictions.query("role == 'headline'"), classes, protocol),
+        features=rank_features([fold.features for fold in folds]),
+        imputed=count_empty_cells(cases),
         predictions=predictions.drop(columns="role"),
         folds=folds,
         cases=replace(trial.cases, X=None, blocks=()),
@@ -184,8 +210,8 @@ def evaluate(
     )
 
 
-def _gather(cases: Cases, test: Any, positive: str | None, unseen: bool, memory: Memory) -> Cases:
-    """The training and any test rows as one set, with the labels that models will be given."""
+def _gather(cases: Cases, test: Any, unseen: bool, memory: Memory) -> Cases:
+    """The training and any test rows as one set."""
     blocks = list(cases.blocks)
     if test is not None:
         held_out = as_cases(*test) if isinstance(test, tuple | list) else as_cases(test)
@@ -206,7 +232,7 @@ def _gather(cases: Cases, test: Any, positive: str | None, unseen: bool, memory:
             f"the masks of {len(empty)} slices are empty, the first in row {empty[0]}. Such a "
             "slice would be measured whole: leave them out with data.subset(rows)"
         )
-    return cases if positive is None else one_against_rest(cases, positive)
+    return cases
 
 
 def _check_request(
@@ -219,7 +245,7 @@ def _check_request(
         raise ValueError(
             "--split augment-first leaks by design, and has no nested or shuffled form"
         )
-    if protocol.nested and len(models.names) < 2:
+    if protocol.nested and len(models.choices()) < 2:
         raise ValueError("nested selection needs several models to choose from")
     if taken := set(models.names) & {*CONTROLS, "nested", f"calibrated/{models.names[0]}"}:
         raise ValueError(
@@ -234,12 +260,13 @@ def _check_request(
 
 
 def _with_row_facts(frame: pd.DataFrame, cases: Cases) -> pd.DataFrame:
-    """Add each row's path, slice, group and label, and nothing else. The controls go last."""
+    """Add what names each row, and its label, and nothing else. The controls go last."""
     order = {name: at for at, name in enumerate(CONTROLS, 1)}
     places = frame["model"].map(order).fillna(0), frame["role"] == "holdout"
     frame = frame.iloc[np.lexsort(places[::-1])]
-    facts = cases.rows[["path", "slice", "group", "label"]].iloc[frame.index]
-    frame = frame.assign(**{name: column.to_numpy() for name, column in facts.items()})
+    facts = cases.rows.filter(["path", "slice", "group", "label", "lesion"])
+    facts = facts if cases.site is None else facts.assign(site=cases.sites)
+    frame = frame.assign(**{name: c.to_numpy()[frame.index] for name, c in facts.items()})
     first = ["path", "slice", "group", "repeat", "fold", "label", "model", "predicted"]
     return frame[first + [name for name in frame if name not in first]].rename_axis("row")
 

@@ -6,8 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from featurekit._core.pooling import count_mixed
 from featurekit._core.text import columns_used, counted, listing
+from featurekit.evaluation._cases import FINER_THAN_PATIENT
 
 if TYPE_CHECKING:
     from featurekit.evaluation._result import Evaluation
@@ -30,12 +33,13 @@ def sentences(result: Evaluation) -> list[str]:
     """The headline with its interval, and what it was tested on."""
     headline, cases, protocol = result.headline, result.cases, result.protocol
     n_tested, groups = len(result.plan.tested), _GROUPS.get(str(cases.group_source), "given groups")
+    groups = "patients" if cases.by_patient and cases.group_source != "phantom" else groups
     some = "" if n_tested == len(cases) else f"{n_tested:,} of "
     doubt = "" if _has_ids(result) else ", but without real ids the figure may be optimistic"
     text = [
         f"{headline['model']} reaches a balanced accuracy of {_with_interval(headline)}, where "
         f"chance is {headline['chance']:.1%}{doubt}. Its accuracy is {headline['accuracy']:.1%}.",
-        f"It was tested by {result.plan.description}, on {some}{len(cases):,} slices from "
+        f"It was tested by {result.plan.description}, on {some}{len(cases):,} {cases.unit}s from "
         f"{cases.rows['group'].nunique():,} {groups}.",
     ]
     if columns := columns_used(cases.settings["columns"]):
@@ -69,6 +73,8 @@ def notes(result: Evaluation) -> list[str]:
     text = [comparison] if comparison and gain <= _LARGE_GAIN else []
     if _fails_to_beat(result, "control/random_features"):
         text.append("Selection is not clearly better than keeping as many features at random.")
+    text += _comparison_notes(result)
+    text += _cohort_notes(result)
     if result.no_lungs_found:
         text.append(
             f"No lungs were found in {result.no_lungs_found} slices, which were kept whole."
@@ -87,6 +93,66 @@ def notes(result: Evaluation) -> list[str]:
     if splits is not None and result.protocol.split != "given" and "test" in splits:
         text.append("The data come with a test split; --split given scores it as a hold-out.")
     return text
+
+
+def _comparison_notes(result: Evaluation) -> Iterator[str]:
+    """Whether fusion, selection and the SVM have earned their place."""
+    for role in ("ablation", "baseline"):
+        rivals = [m for m in result.models if m["role"] == role and m["auc"] == m["auc"]]
+        if not rivals:
+            continue
+        if role == "ablation" and len(rivals) == 1 and _has_one_block(result):
+            continue
+        best = max(rivals, key=lambda model: model["auc"])
+        low, high = result.leads[best["model"]]["intervals"]["auc"]
+        figures = (
+            f"{best['model']} has an AUC of {best['auc']:.3f} against the headline's "
+            f"{result.headline['auc']:.3f}"
+        )
+        if role == "ablation" and not low > 0:
+            yield f"The fused model is not clearly better than one block: {figures}."
+        elif role == "baseline" and high < 0:
+            yield f"A plain baseline is clearly better: {figures}."
+    if whole := _kept_whole(result):
+        yield f"Nothing was selected from {listing(whole)}: k is no smaller than the block."
+
+
+def _has_one_block(result: Evaluation) -> bool:
+    return result.features is not None and result.features["block"].nunique() == 1
+
+
+def _kept_whole(result: Evaluation) -> list[str]:
+    """The blocks of which the headline's selector kept every feature, in every fold."""
+    frames = [fold.features for fold in result.folds if fold.features is not None]
+    if not frames:
+        return []
+    limited = pd.concat(frames).dropna(subset="k").groupby("block", sort=False)
+    return [f"{name!r}" for name, own in limited if own["kept"].all()]
+
+
+def _cohort_notes(result: Evaluation) -> Iterator[str]:
+    cases = result.cases
+    if result.imputed:
+        cells = counted(sum(result.imputed.values()), "empty cell")
+        columns = listing((f"{name} {count:,}" for name, count in result.imputed.items()), 5)
+        if "sweep" in result.settings:
+            yield f"Imputed from each fold's training rows: {cells} ({columns})."
+        else:
+            yield f"Left to the estimator to impute in each fold: {cells} ({columns})."
+    for join in cases.settings.get("joins", []):
+        if join["left_out"]:
+            rows = counted(join["left_out"], cases.unit)
+            yield f"Left out, since the joined table gives them no label, fold or split: {rows}."
+        elif join["unmatched"]:
+            yield f"The joined table has no partner for {counted(join['unmatched'], cases.unit)}."
+    if result.protocol.split == "site" and cases.sites is not None:
+        if result.plan.purged:
+            yield (
+                "Some patients were seen at several sites. While one was tested, their rows from "
+                f"the others were kept out of training: {counted(result.plan.purged, cases.unit)}."
+            )
+        if untested := sorted(set(cases.sites) - set(result.sites)):
+            yield f"Never tested, since the other sites lack a class: {listing(untested)}."
 
 
 def _has_ids(result: Evaluation) -> bool:
@@ -115,7 +181,7 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
             "several rows, the figures are optimistic: name the column with --group."
         )
     names = result.cases.settings["columns"].get("group", [])
-    if names and re.search("scan|series|study|lesion|nodule|roi|accession", names[0], re.I):
+    if names and re.search(FINER_THAN_PATIENT, names[0], re.I):
         yield (
             f"By its name, the column {names[0]!r} tells scans or lesions apart. If a patient has "
             "several, the figures are optimistic: name the patient's column with --group."
@@ -125,7 +191,7 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
             "These columns are the label under another name, and were not used as features: "
             f"{listing(map(repr, dropped))}."
         )
-    if result.plan.purged:
+    if result.plan.purged and result.protocol.split != "site":
         yield (
             f"The given split overlaps: {result.plan.purged} training slices share a group or a "
             "picture with the test slices. They were left out of training."
@@ -141,6 +207,12 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
             "In this dataset the class can be predicted from outside the lungs: with lungs and "
             f"mediastinum blanked, balanced accuracy is {_with_interval(blanked)}. A model may "
             "be reading the scanner or the body's build, not the disease."
+        )
+    if (site := controls.get("control/site")) and _beats_chance(site):
+        yield (
+            "The site alone predicts the class, with a balanced accuracy of "
+            f"{_with_interval(site)}. A model may be recognising the hospital or its scanner, not "
+            "the disease: test on unseen sites with --split site."
         )
     if not _beats_chance(headline):
         yield "The headline is not clearly better than chance."

@@ -1,23 +1,50 @@
 """What the engine runs on a fold: one or more named models, fitted and scored together."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
+from sklearn.pipeline import make_pipeline
 
 from featurekit._core.estimators import walk
 from featurekit._core.fitting import Scored, fit_grouped, score
+from featurekit.classifiers import KernelSVM
 from featurekit.evaluation._cases import Cases
+from featurekit.evaluation._ranking import describe_pipeline
+from featurekit.selection import ClinicalEncoder
 
 #: Why a model was run. A ``candidate`` competes with the ``headline``, an ``ablation`` is the
-#: headline on one block, and ``holdout`` is the headline on the rows that the paper set aside.
+#: headline on one block, a ``baseline`` is a stock classifier on all features, and ``holdout`` is
+#: the headline on the rows that the paper set aside.
 Role = Literal[
-    "headline", "candidate", "ablation", "calibrated", "holdout", "control", "leaky control"
+    "headline",
+    "candidate",
+    "ablation",
+    "baseline",
+    "calibrated",
+    "holdout",
+    "control",
+    "leaky control",
 ]
 CONTROL_ROLES = ("control", "leaky control")
+CLINICAL = "clinical"  # The name of the clinical columns' block.
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What an inner cross-validation can choose: a model, and for a sweep its ``C`` and ``k``."""
+
+    model: str
+    C: float | None = None
+    k: int | None = None
+
+    def __str__(self) -> str:
+        settings = {"C": self.C, "k": self.k}
+        return ", ".join([self.model, *(f"{n} = {v:g}" for n, v in settings.items() if v)])
 
 
 @dataclass(repr=False)
@@ -26,8 +53,8 @@ class FoldResult:
 
     ``roles`` names the models that are no candidates. ``history`` holds each trained network's
     curves, and ``selection[selector][block]`` the scores, if it has any, and the mask of kept
-    columns. ``model`` is the fitted headline, where it was asked for, and ``choice`` the model that
-    an inner cross-validation chose.
+    columns. ``features`` describes the headline's features and ``model`` is the fitted headline,
+    where they were asked for. ``choice`` is what an inner cross-validation chose.
     """
 
     predictions: dict[str, Scored] = field(default_factory=dict)
@@ -35,7 +62,8 @@ class FoldResult:
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     selection: dict[str, dict[str, tuple[Any, np.ndarray]]] = field(default_factory=dict)
     model: Any = None
-    choice: str | None = None
+    choice: Choice | None = None
+    features: pd.DataFrame | None = None
 
     def record_training(self, name: str, fitted: Any) -> None:
         """Keep the curves of any network in ``fitted``."""
@@ -55,6 +83,18 @@ class Models(ABC):
     @abstractmethod
     def fit_predict(self, train: Cases, test: Cases, fold: int, keep: bool) -> FoldResult:
         """Fit, and score the unlabelled ``test``. With ``keep``, return the fitted headline too."""
+
+    def choices(self) -> list[Choice]:
+        """What nested cross-validation chooses from. Of equals, it takes the first."""
+        return [Choice(name) for name in self.names]
+
+    def trying(self, choices: Sequence[Choice]) -> Self:
+        """The same, made to score ``choices`` and nothing else, each under ``str(choice)``."""
+        return self
+
+    def choosing(self, choice: Choice) -> Self:
+        """The same, made to score ``choice`` too, and to describe its features."""
+        return self
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -87,10 +127,20 @@ class Models(ABC):
 
 
 class Estimators(Models):
-    """Ordinary scikit-learn classifiers or pipelines, by name."""
+    """Ordinary scikit-learn classifiers or pipelines, by name.
 
-    def __init__(self, models: Mapping[str, Any]) -> None:
+    Beside the one that is ``described``, any clinical columns are also tried alone.
+    """
+
+    def __init__(self, models: Mapping[str, Any], described: str | None = None) -> None:
         self.models = {str(name): model for name, model in models.items()}
+        self.described = described
+
+    def trying(self, choices: Sequence[Choice]) -> Self:
+        return type(self)({choice.model: self.models[choice.model] for choice in choices})
+
+    def choosing(self, choice: Choice) -> Self:
+        return type(self)(self.models, choice.model)
 
     @property
     def names(self) -> list[str]:
@@ -103,11 +153,18 @@ class Estimators(Models):
         return Estimators({self.names[0]: self.models[self.names[0]]})
 
     def fit_predict(self, train: Cases, test: Cases, fold: int, keep: bool) -> FoldResult:
-        result = FoldResult()
-        for name, estimator in self.models.items():
-            model = fit_grouped(estimator, train.X, train.labels, train.groups)
-            result.predictions[name] = score(model, test.X)
+        result, models = FoldResult(), dict(self.models)
+        X_train, X_test = train.model_input(), test.model_input()
+        if train.clinical and self.described and (alone := f"alone/{CLINICAL}") not in models:
+            svm = KernelSVM("linear", class_weight="balanced", standardise=False)
+            models[alone] = make_pipeline(ClinicalEncoder(list(train.clinical)), svm)
+            result.roles[alone] = "ablation"
+        for name, estimator in models.items():
+            model = fit_grouped(estimator, X_train, train.labels, train.groups)
+            result.predictions[name] = score(model, X_test)
             result.record_training(name, model)
+            if name == self.described:
+                result.features = describe_pipeline(model, train)
             if keep and result.model is None:
                 result.model = model
         return result
@@ -121,4 +178,4 @@ def as_models(estimator: Any) -> Models:
     for model in named.values() or [None]:
         if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
             raise ValueError(f"expected a classifier, or a dict of them by name, not {model!r}")
-    return Estimators(named)
+    return Estimators(named, described=str(next(iter(named))))

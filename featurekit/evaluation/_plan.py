@@ -8,7 +8,8 @@ import numpy as np
 
 from featurekit._core.checks import check_choice, check_count
 from featurekit._core.splits import Indices, StratifiedGroupSplit, make_splits, splits_of_folds
-from featurekit.evaluation._cases import Cases
+from featurekit._core.text import counted, listing
+from featurekit.evaluation._cases import UNKNOWN_SITE, Cases
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Protocol:
     nested: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("split", self.split, ("grouped", "slice", "given", "augment-first"))
+        check_choice("split", self.split, ("grouped", "site", "slice", "given", "augment-first"))
         check_count("repeats", self.repeats)
         if not 0 < self.specificity < 1:
             raise ValueError(f"specificity must lie between 0 and 1, not {self.specificity}")
@@ -86,9 +87,12 @@ def make_plan(cases: Cases, protocol: Protocol) -> Plan:
     y = cases.labels
     if len(np.unique(y)) < 2:
         raise ValueError(f"at least two classes are needed, but every label is {str(y[0])!r}")
+    level = "patient-level" if cases.by_patient else "group-level"
+    if protocol.split == "site":
+        return _given_plan(cases, *_site_splits(cases, protocol), is_fixed=True)
     if protocol.cv is not None:
         pairs = make_splits(protocol.cv, cases.X, y, cases.groups)
-        description = f"{len(pairs)} given splits with each group on one side"
+        description = f"{len(pairs)} given {level} splits"
         return _given_plan(cases, pairs, description, is_fixed=isinstance(protocol.cv, list))
     if protocol.split == "given" or (protocol.split == "grouped" and cases.folds is not None):
         return _given_plan(cases, *_own_splits(cases, protocol), is_fixed=True)
@@ -96,8 +100,11 @@ def make_plan(cases: Cases, protocol: Protocol) -> Plan:
     grouped = protocol.split == "grouped"
     units, size = cases.groups if grouped else cases.digests, protocol.test_size
     splits = draw_splits(y, units, protocol.n_folds, protocol.seed, size, protocol.repeats)
-    description = f"a {size:.0%} hold-out" if size else f"{protocol.n_folds}-fold cross-validation"
-    description += " with each group on one side" if grouped else " with slices split at random"
+    description = f"{size:.0%} hold-out" if size else f"{protocol.n_folds}-fold cross-validation"
+    description = (
+        f"{level} {description}" if grouped else f"{description} with {cases.unit}s split at random"
+    )
+    description = f"a {description}" if size else description
     if protocol.repeats > 1:
         description += f", repeated {protocol.repeats} times"
     return Plan(splits, units, description)
@@ -113,6 +120,31 @@ def _own_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
         raise ValueError("--split given needs a test folder, a split column with 'test', or --test")
     pairs = splits_of_folds(cases.folds)
     return pairs, f"cross-validation on the {len(pairs)} given folds"
+
+
+def _site_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
+    """Each site against the others. One that holds all of a class can only be trained on."""
+    if (sites := cases.sites) is None:
+        raise ValueError("--split site needs the site's column: name it with --site")
+    if (protocol.n_folds, protocol.repeats, protocol.test_size) != (5, 1, None):
+        raise ValueError("the sites are the folds: leave out --folds, --repeats and --test-size")
+    if unknown := int((sites == UNKNOWN_SITE).sum()):
+        raise ValueError(
+            f"{cases.site!r} is empty for {counted(unknown, cases.unit)}, which may come from a "
+            "site that is tested. Fill it in, or give them a site of their own, such as 'other'"
+        )
+    y, groups = cases.labels, cases.groups
+    pairs = [
+        (train, test)
+        for train, test in splits_of_folds(sites)
+        if set(y[train[~np.isin(groups[train], groups[test])]]) == set(y)
+    ]
+    if not pairs:
+        raise ValueError(
+            "no site can be left out so that the others still hold every class. "
+            f"The sites in {cases.site!r} are: {listing(np.unique(sites))}"
+        )
+    return pairs, f"leave-one-site-out cross-validation over {counted(len(pairs), 'site')}"
 
 
 def _given_plan(cases: Cases, pairs: Iterable[Indices], description: str, is_fixed: bool) -> Plan:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,9 @@ from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._plan import Plan, Protocol
 from featurekit.evaluation._provenance import json_ready
-from featurekit.evaluation._statistics.bootstrap import ModelResult
+from featurekit.evaluation._ranking import COLUMNS
+from featurekit.evaluation._statistics.bootstrap import Figures, ModelResult
+from featurekit.evaluation._statistics.breakdown import by_fold, cohort_table, predictive_values
 from featurekit.evaluation._statistics.metrics import METRICS
 from featurekit.evaluation._statistics.probabilities import fit_slope, scores_of
 from featurekit.preprocessing import LungSegmenter
@@ -51,6 +53,14 @@ class Evaluation:
     ----------
     models, differences : list of dict
         Each model's ``role`` and figures, and the headline's paired lead over each control.
+    leads : dict
+        Its paired lead over each block alone and each baseline, by their names.
+    sites : dict
+        The headline's figures at each tested site.
+    features : DataFrame or None
+        The contents of features.csv, where the headline's features have names.
+    imputed : dict
+        The number of empty cells in each column that has any.
     predictions : DataFrame
         The contents of predictions.csv, indexed by the row of the data.
     folds : list of FoldResult
@@ -63,6 +73,10 @@ class Evaluation:
 
     models: list[ModelResult]
     differences: list[dict[str, Any]]
+    leads: dict[str, dict[str, Any]]
+    sites: dict[str, Figures]
+    features: pd.DataFrame | None
+    imputed: dict[str, int]
     predictions: pd.DataFrame
     folds: list[FoldResult]
     cases: Cases
@@ -111,6 +125,22 @@ class Evaluation:
         return dict(zip(self.classes, shares.tolist(), strict=True))
 
     @property
+    def cohort(self) -> pd.DataFrame:
+        """The groups, rows and rows of each class: at each site, and last in the whole."""
+        return cohort_table(self.cases)
+
+    @property
+    def by_fold(self) -> pd.DataFrame:
+        """The headline's figures in each fold."""
+        classes = np.unique(self.cases.labels).tolist()
+        return by_fold(self.lines(), classes, self.protocol.positive)
+
+    @property
+    def predictive_values(self) -> dict[str, dict[str, float]]:
+        """For each class against the rest: ``ppv`` and ``npv``, at the tested ``prevalence``."""
+        return predictive_values(self.lines(), self.classes)
+
+    @property
     def warnings(self) -> list[str]:
         """The reasons to doubt the headline."""
         return _findings.warnings(self)
@@ -130,6 +160,11 @@ class Evaluation:
             "headline": self.headline["model"],
             "results": self.models,
             "differences": self.differences,
+            "leads": self.leads,
+            "sites": self.sites,
+            "by_fold": self.by_fold.to_dict("records"),
+            "predictive_values": self.predictive_values,
+            "imputed": self.imputed,
             "class_frequencies": self.class_frequencies,
             "no_lungs_found": self.no_lungs_found,
             "skipped": self.cases.skipped,
@@ -143,7 +178,9 @@ class Evaluation:
             "not_measured": dict(self.experiment.not_measured),
         }
         if self.protocol.nested:
-            summary["nested_choices"] = [fold.choice for fold in self.folds]
+            choices = [fold.choice for fold in self.folds if fold.choice]
+            summary["nested_choices"] = [choice.model for choice in choices]
+            summary["nested_settings"] = [asdict(choice) for choice in choices]
         if self.permutation_test:
             summary["permutation_test"] = self.permutation_test
         return json_ready(summary)
@@ -172,18 +209,34 @@ class Evaluation:
                 partial.write_text(page, encoding="utf-8")
         return page
 
-    def save(self, out: str | os.PathLike[str], *, images: bool = True) -> None:
-        """Write results.json, predictions.csv and report.html into the folder ``out``.
+    def save(self, out: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
+        """Write results.json, predictions.csv, features.csv and report.html into ``out``.
 
-        Earlier files are replaced only once all three new ones are complete.
+        Earlier files are replaced only once all the new ones are complete. Returns their paths.
         """
-        page = self.to_html(images=images)
+        texts = {"results.json": json.dumps(self.summary, indent=2, ensure_ascii=False) + "\n"}
+        texts["report.html"] = self.to_html(images=images)
+        tables, ranking = {Path(out, "predictions.csv"): self.predictions}, _ranking_path(Path(out))
+        if self.features is not None:
+            tables[ranking] = self.features
         with ExitStack() as stack:
-            results, predictions, report = (
-                stack.enter_context(atomic_path(Path(out) / name))
-                for name in ("results.json", "predictions.csv", "report.html")
-            )
-            text = json.dumps(self.summary, indent=2, ensure_ascii=False)
-            results.write_text(text + "\n", encoding="utf-8")
-            write_csv(self.predictions, predictions)
-            report.write_text(page, encoding="utf-8")
+            for name, text in texts.items():
+                stack.enter_context(atomic_path(Path(out, name))).write_text(text, encoding="utf-8")
+            for path, table in tables.items():
+                write_csv(table, stack.enter_context(atomic_path(path)))
+        if self.features is None and _is_ranking(ranking):
+            ranking.unlink()  # It describes an earlier run.
+        return [*(Path(out, name) for name in texts), *tables]
+
+
+def _ranking_path(out: Path) -> Path:
+    """features.csv, unless that is the user's own file: it is a likely name for their features."""
+    path = out / "features.csv"
+    return out / "features-ranked.csv" if path.exists() and not _is_ranking(path) else path
+
+
+def _is_ranking(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.readline(200).strip() == ",".join(COLUMNS).encode()

@@ -1,24 +1,34 @@
 """The entropy paper's table: each selector with each kernel, on features extracted once a fold."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
-from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 from featurekit._core.checks import check_choice
 from featurekit._core.estimators import is_stateless, learns_from_labels
-from featurekit._core.fitting import Scored, fit_grouped
-from featurekit.classifiers import KERNELS, KernelSVM, predict_kernels
-from featurekit.datasets import FeatureBlock, FeatureTable
-from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._models import FoldResult, Models
-from featurekit.selection import make_master_vector
+from featurekit._core.fitting import Scored, fit_grouped, score
+from featurekit._core.rows import IMAGE
+from featurekit.classifiers import KERNELS, KernelSVM
+from featurekit.datasets import Dataset, FeatureTable
+from featurekit.evaluation._baselines import make_baselines
+from featurekit.evaluation._cases import Cases, as_cases
+from featurekit.evaluation._cohort import with_cohort
+from featurekit.evaluation._models import CLINICAL, Choice, FoldResult, Models
+from featurekit.evaluation._ranking import describe_block, names_out
+from featurekit.evaluation._stored import StoredBlock, stored_blocks
+from featurekit.evaluation._sweep_fold import Fold, Pair, side_by_side, transformed
+from featurekit.selection import BlockScaler, ClinicalEncoder, ColumnPicker
 
-Pair = tuple[np.ndarray, np.ndarray]  # The features of the training rows, and of the test rows.
+# What nested cross-validation tries: these values of C, and the selector's own k and any less.
+_COSTS, _SIZES = (1.0, 0.1, 10.0), (100, 20)
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,39 +37,63 @@ class EntropySweep(Models):
 
     Each model gives what its :meth:`pipeline` would, but all share each fold's features, and a
     selector's kernels share one Gram matrix. Beside the ``selector/kernel`` models come
-    ``alone/<block>``, and the controls that keep random columns or all of them.
+    ``alone/<block>``, and the controls that keep random columns or all of them. The evaluation's
+    clinical columns are one more block, which is kept whole.
+
+    Four parameters suit themselves to the data unless they are given. An *outside table* is a
+    feature table that featurekit did not extract from slices.
 
     Parameters
     ----------
     blocks : dict of transformers
         Each turns ``X`` into a matrix, which is selected from on its own. With none, the blocks
-        are those of the feature table that is evaluated.
+        are those of the feature table that is evaluated, with its empty cells imputed.
     selectors : dict of transformers
         The first is the headline's. A value may itself be a dict, with a selector for each block.
     segmenter, enhancer : transformer or None
         Steps that learn nothing: one before any augmentation, and one after.
     headline_kernel, kernels
-        The headline has the first of ``kernels`` if they lack the quadratic one.
+        By default linear for an outside table, and else quadratic. The headline has the first of
+        ``kernels`` if they lack that one.
+    equal_blocks : bool, optional
+        Give each block the same total variance: by default for an outside table, and wherever
+        there are clinical columns. Otherwise each feature has the same.
+    normal_scores : bool, optional
+        Replace a table's features by their `NormalScores`: by default for an outside table.
+    baselines : bool, optional
+        Also run logistic regression and a random forest on all features: by default for an
+        outside table.
     """
 
     blocks: Mapping[str, Any]
     selectors: Mapping[str, Any]
     segmenter: Any = None
     enhancer: Any = None
-    headline_kernel: str = "quadratic"
+    headline_kernel: str | None = None
     kernels: tuple[str, ...] = KERNELS
     alone: bool = True
     controls: bool = True
     seed: int = 0
-    #: Whether ``blocks`` only pick columns of ``X``, and give way to a feature table's own.
-    _stored: bool = False
+    equal_blocks: bool | None = None
+    normal_scores: bool | None = None
+    baselines: bool | None = None
+    #: What is known of the data: a feature table's blocks, its kind, and the clinical columns.
+    _stored: Mapping[str, StoredBlock] = field(default_factory=dict)
+    _is_outside: bool = False
+    _clinical: Sequence[str] = ()
     #: For the blocks that no fold refits: the fitted transformer, and its features of every row.
     _shared: Mapping[str, tuple[Any, np.ndarray]] = field(default_factory=dict)
+    #: In nested cross-validation: all that an inner fold scores, or what an outer one adds.
+    _tried: Sequence[Choice] = ()
+    _chosen: Choice | None = None
 
     def __post_init__(self) -> None:
-        check_choice("headline_kernel", self.headline_kernel, {*self.kernels, "quadratic"})
+        if self.headline_kernel is not None:
+            check_choice("headline_kernel", self.headline_kernel, {*self.kernels, "quadratic"})
         if learns_from_labels(self._preprocessing()):
             raise ValueError("a step that learns from labels must be in a block, to be refitted")
+        if self.blocks and self.normal_scores:
+            raise ValueError("normal_scores is for a feature table: end a block in NormalScores()")
 
     @classmethod
     def of_extractors(
@@ -74,7 +108,8 @@ class EntropySweep(Models):
     @classmethod
     def of_table(cls, table: FeatureTable, selectors: Mapping[str, Any], **settings: Any) -> Self:
         """Sweep over stored features. ``table`` says only which columns of a matrix form blocks."""
-        return cls(_column_blocks(table.blocks), selectors, _stored=True, **settings)
+        known: Any = {"_stored": stored_blocks(table.blocks), "_is_outside": not table.from_slices}
+        return cls({}, selectors, **known, **settings)
 
     @property
     def names(self) -> list[str]:
@@ -82,38 +117,86 @@ class EntropySweep(Models):
         return [f"{selector}/{kernel}" for selector in self.selectors for kernel in kernels]
 
     def __repr__(self) -> str:
-        return f"<EntropySweep: {self.names[0]} of {len(self.names)} models on {list(self.blocks)}>"
+        blocks = [*self.blocks, *self._stored]
+        return f"<EntropySweep: {self.names[0]} of {len(self.names)} models on {blocks}>"
 
-    def pipeline(self) -> Pipeline:
-        """The headline as an ordinary, unfitted pipeline."""
-        union = make_master_vector(self.blocks, next(iter(self.selectors.values())))
-        return clone(make_pipeline(*self._preprocessing(), union, self._svm()))
+    def pipeline(
+        self, data: Dataset | FeatureTable | None = None, clinical: Iterable[str] = ()
+    ) -> Pipeline:
+        """The headline as an ordinary, unfitted pipeline, which takes images or a matrix.
+
+        For a table as ``data``, or with ``clinical`` columns, it takes ``as_frame(data, clinical)``
+        instead, and finds its columns by name.
+        """
+        sweep = self
+        if data is not None:
+            sweep = self.for_data(with_cohort(as_cases(data), list(clinical), None))
+        elif clinical:
+            raise ValueError("clinical names columns of the data: give the data too")
+        by_name = bool(sweep._clinical) or isinstance(data, FeatureTable)
+        extractors = sweep._extractors(by_name=by_name, impute=True)
+        if by_name:
+            first = [ColumnPicker(IMAGE), *self._preprocessing()]
+            extractors |= {b: make_pipeline(*first, block) for b, block in self.blocks.items()}
+        union = _union(extractors, sweep._selectors(next(iter(self.selectors))), sweep._scalers())
+        return clone(
+            make_pipeline(*([] if by_name else self._preprocessing()), union, sweep._svm())
+        )
 
     def settings(self) -> dict[str, Any]:
-        parts = {
-            "preprocessing": self._preprocessing(),
-            "blocks": {} if self._stored else self.blocks,
-        }
+        parts = {"preprocessing": self._preprocessing(), "blocks": self.blocks}
         parts |= {"selectors": self.selectors, "classifier": self._svm()}
         grid = {s: {kernel: f"{s}/{kernel}" for kernel in self.kernels} for s in self.selectors}
-        return {"sweep": parts | {"grid": grid}}
+        switches = {
+            "stored_blocks": {name: len(block.names) for name, block in self._stored.items()},
+            "equal_blocks": self._weighs_blocks(),
+            "normal_scores": self._is_on(self.normal_scores),
+            "baselines": self._baselines(),
+        }
+        return {"sweep": parts | switches | {"grid": grid}}
 
     def headline_only(self) -> Self:
         first, kernels = dict(list(self.selectors.items())[:1]), (self._svm().kernel,)
-        return replace(self, selectors=first, kernels=kernels, alone=False, controls=False)
+        off: Any = dict.fromkeys(["alone", "controls", "baselines"], False)
+        return replace(self, selectors=first, kernels=kernels, **off)
 
     def without_controls(self) -> Self:
         return replace(self, controls=False)
 
+    def choices(self) -> list[Choice]:
+        choices = []
+        for name in self.names:
+            selector = self.selectors[name.rpartition("/")[0]]
+            sizes: list[Any] = [None]
+            if getattr(selector, "rule", None) == "k":
+                widest = max((len(b.names) for b in self._stored.values()), default=selector.k)
+                sizes = [selector.k, *(k for k in _SIZES if k < min(selector.k, widest))]
+            choices += [Choice(name, C, k) for k, C in product(sizes, _COSTS)]
+        return choices
+
+    def trying(self, choices: Sequence[Choice]) -> Self:
+        return replace(self, _tried=choices)
+
+    def choosing(self, choice: Choice) -> Self:
+        return replace(self, _chosen=choice)
+
     def for_data(self, cases: Cases) -> Self:
-        if self.blocks and not self._stored:
-            return self
+        sweep = replace(self, _clinical=cases.clinical)
+        if cases.clinical and CLINICAL in self.blocks:
+            raise ValueError(f"the clinical columns are the block {CLINICAL!r}: rename yours")
+        if self.blocks:
+            return sweep
         if cases.blocks:
-            return replace(self, blocks=_column_blocks(cases.blocks), _stored=True)
-        width = max((block.transformers[0][2].stop for block in self.blocks.values()), default=0)
+            stored = stored_blocks(cases.blocks)
+            if cases.clinical and CLINICAL in stored:  # It comes from a file called clinical.csv.
+                stored[f"{CLINICAL}+"] = stored.pop(CLINICAL)
+            if not stored and not cases.clinical:
+                raise ValueError("there are no features, and no clinical columns")
+            return replace(sweep, _stored=stored, _is_outside=cases.is_outside)
+        width = sum(len(block.names) for block in self._stored.values())
         if cases.X.shape[1:] != (width,):
             raise ValueError(f"this sweep takes a feature table, or a matrix of {width} columns")
-        return self
+        return sweep
 
     def inputs(self, X: Any) -> Any:
         return X if self.segmenter is None else self.segmenter.transform(X)
@@ -122,75 +205,150 @@ class EntropySweep(Models):
         """Extract the frozen features. With ``fit_once``, train the networks on those rows too."""
         shared, X = {}, self._enhanced(X)
         for name, block in self.blocks.items():
-            if is_stateless(block) or fit_once is not None:
-                fitted = (
-                    clone(block).fit(X, None) if fit_once is None else self._fit(block, fit_once)
-                )
-                shared[name] = fitted, np.asarray(fitted.transform(X))
+            if fit_once is not None:
+                rows = self._enhanced(fit_once.X), fit_once.labels, fit_once.groups
+                fitted = fit_grouped(block, *rows)
+            elif is_stateless(block):
+                fitted = clone(block).fit(X, None)
+            else:
+                continue
+            shared[name] = fitted, np.asarray(fitted.transform(X))
         return replace(self, _shared=shared)
 
     def fit_predict(self, train: Cases, test: Cases, fold: int, keep: bool) -> FoldResult:
-        result, y, groups = FoldResult(), train.labels, train.groups
-        extractors, features = {}, {}
-        for block in self.blocks:
-            extractors[block], features[block] = self._features(block, train, test)
-            result.record_training(block, extractors[block])
+        result, (extractors, features) = FoldResult(), self._features(train, test)
+        work = Fold(features, train.labels, train.groups, self._scalers())
+        if self._tried:
+            return FoldResult(self._scores_of(self._tried, work))
+        for block, extractor in extractors.items():
+            result.record_training(block, extractor)
 
-        for name, selector in self.selectors.items():
-            own = selector if isinstance(selector, Mapping) else dict.fromkeys(features, selector)
-            fitted = {b: fit_grouped(own[b], pair[0], y, groups) for b, pair in features.items()}
-            kept = {block: _transformed(fitted[block], *pair) for block, pair in features.items()}
-            for kernel, scored in _classify(kept, y, self.kernels).items():
+        selections = {name: work.select(self._selectors(name)) for name in self.selectors}
+        for name, (fitted, kept) in selections.items():
+            for kernel, scored in work.classify(kept, self.kernels).items():
                 result.predictions[f"{name}/{kernel}"] = scored
-            masks = {b: s.get_support() for b, s in fitted.items() if hasattr(s, "get_support")}
-            if masks:
+            if masks := {b: s for b, s in fitted.items() if hasattr(s, "get_support")}:
                 result.selection[name] = {
-                    b: (getattr(fitted[b], "scores_", None), m) for b, m in masks.items()
+                    b: (getattr(s, "scores_", None), s.get_support()) for b, s in masks.items()
                 }
-            if name == next(iter(self.selectors)):
-                selectors, selected = fitted, kept
+        selectors, selected = next(iter(selections.values()))
+        self._compare(result, work, selectors, selected, fold)
 
-        kernel = self._svm().kernel
-        for name, (role, columns) in self._comparisons(features, selectors, selected, fold).items():
-            result.predictions[name] = _classify(columns, y, [kernel])[kernel]
-            result.roles[name] = role
-        if keep:
-            steps = {b: [("extract", extractors[b]), ("select", selectors[b])] for b in features}
-            union = FeatureUnion([(block, Pipeline(pair)) for block, pair in steps.items()])
-            svm = self._svm().fit(np.hstack([pair[0] for pair in selected.values()]), y)
+        described = selectors
+        if (chosen := self._chosen) is not None:
+            result.predictions |= self._scores_of([chosen], work)
+            described, _ = work.select(self._selectors(chosen.model.rpartition("/")[0], chosen.k))
+        result.features = self._describe(work, extractors, described)
+        if keep and not self._clinical:  # It is kept for heat maps, which vary the images alone.
+            scalers, (X_train, _) = work.scale(selected)
+            union, svm = _union(extractors, selectors, scalers), self._svm().fit(X_train, work.y)
             result.model = make_pipeline(*self._preprocessing(), union, svm)
         return result
 
-    def _comparisons(
+    def _scores_of(self, choices: Sequence[Choice], work: Fold) -> dict[str, Scored]:
+        """Score each choice, with one selection for each k and one Gram matrix for each C."""
+        shared: dict[Any, dict[Any, dict[str, Choice]]] = defaultdict(lambda: defaultdict(dict))
+        for choice in choices:
+            selector, _, kernel = choice.model.rpartition("/")
+            shared[selector, choice.k][choice.C][kernel] = choice
+        scores = {}
+        for (selector, k), costs in shared.items():
+            _, kept = work.select(self._selectors(selector, k))
+            for C, kernels in costs.items():
+                found = work.classify(kept, list(kernels), C)
+                scores |= {str(choice): found[kernel] for kernel, choice in kernels.items()}
+        return scores
+
+    def _compare(
         self,
-        features: dict[str, Pair],
+        result: FoldResult,
+        work: Fold,
         selectors: dict[str, Any],
         selected: dict[str, Pair],
         fold: int,
-    ) -> dict[str, tuple[Any, dict[str, Pair]]]:
-        """The role and the features of each model that the headline is compared with."""
-        models: dict[str, tuple[Any, dict[str, Pair]]] = {}
-        if self.alone and len(selected) > 1:
-            models |= {f"alone/{b}": ("ablation", {b: pair}) for b, pair in selected.items()}
-        if self.controls:
-            rng, at_random = np.random.default_rng([self.seed, fold]), {}
-            for block, (X_train, X_test) in features.items():
-                mask = np.arange(X_train.shape[1]) < selected[block][0].shape[1]
-                mask = rng.permutation(getattr(selectors[block], "support_", mask))
-                at_random[block] = X_train[:, mask], X_test[:, mask]
-            models["control/random_features"] = "control", at_random
-            models["control/all_features"] = "control", features
-        return models
+    ) -> None:
+        """Add the models that the headline is compared with, and their roles."""
+        models: dict[str, tuple[Any, Mapping[str, Pair]]] = {}
+        if self.alone:
+            alone = [b for b in selected if len(selected) > 1 or b not in selectors]
+            models |= {f"alone/{b}": ("ablation", {b: selected[b]}) for b in alone}
+        if self.controls and selectors:
+            rng = np.random.default_rng([self.seed, fold])
+            models["control/random_features"] = "control", work.at_random(selectors, selected, rng)
+            models["control/all_features"] = "control", work.features
+        kernel = self._svm().kernel
+        for name, (role, columns) in models.items():
+            result.predictions[name] = work.classify(columns, [kernel])[kernel]
+            result.roles[name] = role
+        for name, model in self._baselines().items():
+            X_train, X_test = side_by_side(work.features)
+            result.predictions[name] = score(model.fit(X_train, work.y), X_test)
+            result.roles[name] = "baseline"
 
-    def _features(self, block: str, train: Cases, test: Cases) -> tuple[Any, Pair]:
-        if block in self._shared:
-            fitted, values = self._shared[block]
-            return fitted, (values[train.rows.index], values[test.rows.index])
-        fitted = self._fit(self.blocks[block], train)
-        return fitted, _transformed(fitted, self._enhanced(train.X), self._enhanced(test.X))
+    def _describe(
+        self, work: Fold, extractors: dict[str, Any], selectors: dict[str, Any]
+    ) -> pd.DataFrame:
+        frames = []
+        for block, (X, _) in work.features.items():
+            stored = self._stored.get(block)
+            names: Any = stored.names if stored else names_out(extractors[block])
+            if names is None or len(names) != X.shape[1]:
+                names = [f"{block}_{at}" for at in range(X.shape[1])]
+            frames.append(describe_block(block, names, selectors.get(block), X, work.y))
+        return pd.concat(frames, ignore_index=True)
 
-    def _fit(self, block: Any, train: Cases) -> Any:
-        return fit_grouped(block, self._enhanced(train.X), train.labels, train.groups)
+    def _features(self, train: Cases, test: Cases) -> tuple[dict[str, Any], dict[str, Pair]]:
+        """Each block's fitted extractor, and its features."""
+        # On a matrix without empty cells an imputer changes nothing, and takes its time.
+        impute = bool(self._stored) and any(pd.isna(c.X).any(axis=None) for c in (train, test))
+        fitted, features = {}, {}
+        for block, extractor in self._extractors(by_name=False, impute=impute).items():
+            if block in self._shared:
+                fitted[block], values = self._shared[block]
+                features[block] = values[train.rows.index], values[test.rows.index]
+                continue
+            is_clinical = block not in self.blocks and block not in self._stored
+            X_train, X_test = (
+                cases.rows[list(self._clinical)] if is_clinical else self._enhanced(cases.X)
+                for cases in (train, test)
+            )
+            fitted[block] = fit_grouped(extractor, X_train, train.labels, train.groups)
+            features[block] = transformed(fitted[block], X_train, X_test)
+        return fitted, features
+
+    def _extractors(self, *, by_name: bool, impute: bool) -> dict[str, Any]:
+        normal = self._is_on(self.normal_scores)
+        extractors = dict(self.blocks) | {
+            name: block.reader(by_name=by_name, impute=impute, normal_scores=normal)
+            for name, block in self._stored.items()
+        }
+        if self._clinical:
+            extractors[CLINICAL] = ClinicalEncoder(list(self._clinical))
+        return extractors
+
+    def _selectors(self, name: str, k: int | None = None) -> dict[str, Any]:
+        """The selector called ``name`` for each block but the clinical one, perhaps with ``k``."""
+        own = self.selectors[name] if k is None else clone(self.selectors[name]).set_params(k=k)
+        return {
+            b: own[b] if isinstance(own, Mapping) else own for b in (*self.blocks, *self._stored)
+        }
+
+    def _scalers(self) -> dict[str, BlockScaler]:
+        scalers = {block: BlockScaler() for block in (*self.blocks, *self._stored)}
+        if self._clinical:  # Its encoder has given each column one share, whatever its categories.
+            scalers[CLINICAL] = BlockScaler(standardise=False)
+        return scalers if self._weighs_blocks() else {}
+
+    def _weighs_blocks(self) -> bool:
+        if self.equal_blocks is None:
+            return self._is_outside or bool(self._clinical)
+        return self.equal_blocks
+
+    def _is_on(self, switch: bool | None) -> bool:
+        return self._is_outside if switch is None else switch
+
+    def _baselines(self) -> dict[str, Any]:
+        return make_baselines(self.seed) if self._is_on(self.baselines) else {}
 
     def _enhanced(self, X: Any) -> Any:
         return X if self.enhancer is None else self.enhancer.transform(X)
@@ -199,24 +357,20 @@ class EntropySweep(Models):
         return [step for step in (self.segmenter, self.enhancer) if step is not None]
 
     def _svm(self) -> KernelSVM:
-        kernel = self.headline_kernel if self.headline_kernel in self.kernels else self.kernels[0]
-        return KernelSVM(kernel, class_weight="balanced")
+        kernel = self.headline_kernel or ("linear" if self._is_outside else "quadratic")
+        kernel = kernel if kernel in self.kernels else self.kernels[0]
+        return KernelSVM(kernel, class_weight="balanced", standardise=not self._weighs_blocks())
 
 
-def _column_blocks(blocks: Sequence[FeatureBlock]) -> dict[str, ColumnTransformer]:
-    """For each block, what picks its columns from all of them side by side."""
-    ends = np.cumsum([0, *(len(block.columns) for block in blocks)]).tolist()
-    return {
-        block.name: ColumnTransformer([("stored", "passthrough", slice(*ends[at : at + 2]))])
-        for at, block in enumerate(blocks)
-    }
-
-
-def _transformed(fitted: Any, X_train: Any, X_test: Any) -> Pair:
-    return np.asarray(fitted.transform(X_train)), np.asarray(fitted.transform(X_test))
-
-
-def _classify(blocks: dict[str, Pair], y: np.ndarray, kernels: Sequence[str]) -> dict[str, Scored]:
-    X_train, X_test = map(np.hstack, zip(*blocks.values(), strict=True))
-    found = predict_kernels(X_train, y, X_test, kernels=kernels, class_weight="balanced")
-    return {kernel: Scored(*found[kernel]) for kernel in kernels}
+def _union(
+    extractors: Mapping[str, Any], selectors: Mapping[str, Any], scalers: Mapping[str, Any]
+) -> FeatureUnion:
+    """The master vector of these very parts, fitted or not, named as `make_master_vector` does."""
+    parts = {"extract": extractors, "select": selectors, "scale": scalers}
+    branches = [
+        # A block is named after its file, and to scikit-learn two underscores part a name.
+        (re.sub("__+", "_", b), Pipeline([(n, part[b]) for n, part in parts.items() if b in part]))
+        for b in extractors
+    ]
+    self_named = all(getattr(step, "name", None) == b for b, step in extractors.items())
+    return FeatureUnion(branches, verbose_feature_names_out=not self_named)

@@ -6,14 +6,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.metrics import recall_score
 from sklearn.utils.parallel import Parallel, delayed
 
 from featurekit._core.fitting import Scored
 from featurekit._core.images import Images
 from featurekit._core.progress import progress
 from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._models import FoldResult, Models
+from featurekit.evaluation._models import Choice, FoldResult, Models
 from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits, make_plan
 
 _INNER_FOLDS = 3
@@ -84,7 +83,7 @@ class Trial:
         """One model's balanced accuracy over all test rows."""
         truth = self.cases.labels[np.concatenate([split.test for split in self.plan.splits])]
         predicted = np.concatenate([fold.predictions[model].labels for fold in folds])
-        return float(recall_score(truth, predicted, labels=np.unique(truth), average="macro"))
+        return float(np.mean([(predicted[truth == c] == c).mean() for c in np.unique(truth)]))
 
     def _fold(self, split: Split, keep: bool) -> FoldResult:
         cases = self.cases.in_fold(split.fold).assign(group=self.plan.units)
@@ -93,17 +92,20 @@ class Trial:
         if self.augmenter is not None:
             augmenter = clone(self.augmenter)
             X, _ = augmenter.fit_resample(train.X, train.labels)
-            train = Cases(X, train.rows.iloc[augmenter.sample_indices_])
-        result = self.models.fit_predict(train, Cases(test.X, test.rows[[]]), split.fold, keep)
+            train = replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
+        models = self.models if choice is None else self.models.choosing(choice)
+        result = models.fit_predict(train, test.unlabelled(), split.fold, keep)
         if choice is not None:
-            result.choice = choice
-            result.predictions = {"nested": result.predictions[choice], **result.predictions}
+            scored = result.predictions
+            chosen = scored[str(choice)] if str(choice) in models.names else scored.pop(str(choice))
+            result.choice, result.predictions = choice, {"nested": chosen, **scored}
         return result
 
-    def _choose(self, train: Cases) -> str:
-        """The model with the best balanced accuracy in grouped folds of the training rows."""
+    def _choose(self, train: Cases) -> Choice:
+        """The choice with the best balanced accuracy in grouped folds of the training rows."""
         splits = draw_splits(train.labels, train.groups, _INNER_FOLDS, self.protocol.seed)
         plan = Plan(splits, train.groups, "inner folds")
-        inner = Trial(self.models.without_controls(), train, plan, Protocol(), self.augmenter, 1)
+        choices = self.models.choices()
+        inner = Trial(self.models.trying(choices), train, plan, Protocol(), self.augmenter, 1)
         folds = inner.run()
-        return max(self.models.names, key=lambda name: inner.balanced_accuracy(folds, name))
+        return max(choices, key=lambda choice: inner.balanced_accuracy(folds, str(choice)))

@@ -35,19 +35,36 @@ class Chart:
     caption: str
 
 
-def roc_chart(lines: pd.DataFrame, result: ModelResult) -> Chart | None:
-    """Each class against the rest, for the predictions ``lines`` of one model."""
+def roc_chart(lines: pd.DataFrame, result: ModelResult, only: str | None) -> Chart | None:
+    """Each class, or ``only`` one, against the rest, for the predictions of one model."""
     axes, legend = _square("1 − specificity", "Sensitivity"), []
-    for colour, (name, figures) in zip(cycle(COLOURS), result["per_class"].items()):
+    shown = [item for item in result["per_class"].items() if only in (None, item[0])]
+    for colour, (name, figures) in zip(cycle(COLOURS), shown):
         if pd.isna(figures["auc"]):
             continue
         for _, part in lines.groupby("repeat"):
             false, true, _ = roc_curve(part["label"].astype(str) == name, part[f"score_{name}"])
             axes.plot(false, true, color=colour, linewidth=1.5)
         legend.append((colour, f"{name}, AUC {figures['auc']:.3f}"))
-    caption = "Each class against the rest"
+    caption = "Each class against the rest" if only is None else f"For finding {only}"
     caption += ", with a curve for each repeat." if lines["repeat"].nunique() > 1 else "."
-    return Chart("ROC curves", _svg(axes), legend, caption) if legend else None
+    return (
+        Chart("ROC curves" if only is None else "ROC curve", _svg(axes), legend, caption)
+        if legend
+        else None
+    )
+
+
+def decision_chart(curve: pd.DataFrame, positive: str, caption: str) -> Chart:
+    """The net benefit of acting on the model's word, on everyone and on no one."""
+    axes = _axes("Threshold probability", "Net benefit", height=3.7)
+    lines = {"model": COLOURS[0], "all": COLOURS[1], "none": COLOURS[-1]}
+    for name, colour in lines.items():
+        axes.plot(curve.index, curve[name], color=colour, linewidth=1.5 if name == "model" else 1)
+    top = max(curve["all"].max(), 0.01)
+    axes.set(xlim=(0, 1), ylim=(-0.2 * top, 1.08 * top))
+    legend = list(zip(lines.values(), ["the model", "treat all", "treat none"], strict=True))
+    return Chart("Decision curve", _svg(axes), legend, f"For finding {positive}. {caption}")
 
 
 def reliability(truth: pd.Series, probability: pd.Series, weights: Any = 1) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from featurekit._core.text import counted
 from featurekit.evaluation import CONTROLS, Evaluation
 
 _REGIONS = {
@@ -16,9 +17,19 @@ _RULES = {
     "mean": "the features above the mean score",
     "loop": "features by repeating the mean rule against an inner cross-validation",
 }
+#: What a network's parameters leave unsaid.
+_PUBLISHED: dict[str, dict[str, Any]] = {
+    "VGG16Extractor": {"weights": "timm/vgg16.tv_in1k", "input_size": 224},
+    "ResNet50Extractor": {"weights": "timm/resnet50.a1_in1k", "input_size": 224},
+    "InceptionV3Extractor": {"weights": "timm/inception_v3.tv_in1k", "input_size": 299},
+    "XceptionExtractor": {"weights": "Keras's ImageNet", "size": 299},
+    "DCNNExtractor": {"input_size": 64},
+}
 _DETAILS = {
     "layer": "layer “{}”",
     "weights": "weights “{}”",
+    "input_size": "input {0}×{0} pixels",
+    "size": "input {0}×{0} pixels",
     "epochs": "epochs: up to {}",
     "learning_rate": "learning rate {}",
 }
@@ -30,9 +41,12 @@ def methods(evaluation: Evaluation) -> str:
     settings, versions = summary["settings"], dict(summary["versions"])
     names = [result["model"] for result in evaluation.models]
     folded = any(split.fold or split.repeat for split in evaluation.plan.splits)
+    rows = f"{evaluation.cases.unit}s" if evaluation.data else "rows of precomputed features"
+    groups = "patients" if evaluation.cases.by_patient else "groups"
     text = [
-        f"We classified {'slices' if evaluation.data else 'rows of precomputed features'} as "
-        f"{_listed(summary['classes'], 'or')} with featurekit {versions.pop('featurekit')}.",
+        f"We classified {rows} as {_listed(summary['classes'], 'or')} with featurekit "
+        f"{versions.pop('featurekit')}.",
+        *_inputs(settings),
         *_models(settings),
         *_augmentation(summary),
     ]
@@ -40,12 +54,15 @@ def methods(evaluation: Evaluation) -> str:
         text.append(f"One slice in {settings['every']} of each series or volume was used.")
     if settings["nested"]:
         text.append(
-            "In each fold, an inner cross-validation of the training rows chose among these "
-            "models by balanced accuracy, and we report that choice."
+            "In each fold, an inner cross-validation of the training rows, in three folds of "
+            f"whole {groups}, chose among these models{_tuned(settings)} by balanced accuracy, "
+            "and we report that choice."
         )
     else:
         text.append(f"The primary model was {summary['headline']}.")
     text.append(summary["sentences"][1])
+    if settings["site"]:
+        text.append(f"Sites were those of the column “{settings['site']}”.")
     if any(result["role"] == "calibrated" for result in evaluation.models):
         text.append(
             "Probabilities for each fold came from a logistic regression on the decision scores "
@@ -58,7 +75,7 @@ def methods(evaluation: Evaluation) -> str:
             else "Sensitivity, specificity and AUC are means of each class against the rest. "
         )
         + f"The 95% intervals come from {settings['resamples']:,} Bayesian bootstrap resamples of "
-        "whole groups within classes, with one misclassified group added for each lower bound and "
+        f"whole {groups} within classes, with one misclassified group added for each lower bound and "
         "one correct group for each upper bound"
         + (", and were widened for the variance of training." if folded else ".")
     )
@@ -69,8 +86,47 @@ def methods(evaluation: Evaluation) -> str:
     if test := summary.get("permutation_test"):
         text.append(f"A permutation test moved labels between groups {len(test['null'])} times.")
     libraries = _listed(f"{name} {version}" for name, version in versions.items())
+    if digests := [f"{name} {digest[:12]}" for name, digest in summary["weights"].items()]:
+        text.append(f"The SHA-256 digests of the weights begin: {_listed(digests)}.")
     text.append(f"We used seed {settings['seed']} and {libraries} (device: {summary['device']}).")
     return " ".join(text)
+
+
+def _inputs(settings: dict[str, Any]) -> list[str]:
+    """The window, and the columns that were used."""
+    text = []
+    if window := settings.get("window"):
+        text.append(f"CT was shown in a window of centre {window[0]:g} and width {window[1]:g} HU.")
+    if stored := settings.get("sweep", {}).get("stored_blocks"):
+        blocks = _listed(f"“{name}” ({counted(n, 'feature')})" for name, n in stored.items())
+        text.append(f"The features, which features.csv names, were those of {blocks}.")
+        made = settings.get("features", {})
+        files = made.get("files", {"": made}).values()
+        if extractors := [e for file in files for e in file.get("extractors", {}).values()]:
+            text.append(f"They had been extracted by {_listed(map(_phrase, extractors))}.")
+    if keys := [join["by"] for join in settings.get("joins", [])]:
+        text.append(f"Further columns were joined by {_listed(dict.fromkeys(keys))}.")
+    if clinical := settings["clinical"]:
+        text.append(f"The clinical columns were {_listed(f'“{name}”' for name in clinical)}.")
+    return text
+
+
+def _preparation(settings: dict[str, Any]) -> list[str]:
+    """What a sweep fits to its columns before it selects."""
+    sweep, steps = settings["sweep"], []
+    if sweep["stored_blocks"] or settings["clinical"]:
+        steps.append("any missing number was imputed by its median")
+    if settings["clinical"]:
+        steps.append("text was imputed by its commonest category and one-hot encoded")
+    if sweep["normal_scores"] and sweep["stored_blocks"]:
+        steps.append("the table's features were replaced by the normal scores of their ranks")
+    return [f"With each fold's training rows alone, {_listed(steps)}."] if steps else []
+
+
+def _tuned(settings: dict[str, Any]) -> str:
+    tried = settings["nested_grid"]
+    parts = [f"{n} = {_listed((f'{v:g}' for v in tried[n]), 'or')}" for n in tried if tried[n]]
+    return f", with {' and '.join(parts)}," if parts else ""
 
 
 def _models(settings: dict[str, Any]) -> list[str]:
@@ -81,13 +137,19 @@ def _models(settings: dict[str, Any]) -> list[str]:
     kernels = [kernel.replace("_gaussian", " Gaussian") for kernel in next(iter(grid.values()))]
     text = [f"Preprocessing was {', then '.join(map(_phrase, steps))}."] if steps else []
     text += [f"Features came from {_listed(map(_phrase, extractors))}."] if extractors else []
-    return [
-        *text,
+    text += _preparation(settings)
+    text.append(
         f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
-        "each block of features, and joined what was kept.",
+        f"each block of features{' but the clinical one' * bool(settings['clinical'])}, and joined "
+        f"what was kept{', with the same total variance in each block' * sweep['equal_blocks']}."
+    )
+    text.append(
         f"The classifiers were one-against-one SVMs on standardised features ({_svm(svm)}), with "
-        f"a {_listed(kernels, 'or')} kernel.",
-    ]
+        f"a {_listed(kernels, 'or')} kernel."
+    )
+    if baselines := sweep["baselines"].values():
+        text.append(f"Baselines on all features were {_listed(map(_phrase, baselines))}.")
+    return text
 
 
 def _augmentation(summary: dict[str, Any]) -> list[str]:
@@ -134,7 +196,13 @@ def _phrase(part: Any) -> str:
             return f"a median filter of radius {radius}"
         case {"class": "NetworkClassifier", "extractor": extractor}:
             return f"a classifier on {_phrase(extractor)}"
+        case {"class": "LogisticRegression"}:
+            return f"logistic regression ({_svm(part)})"
+        case {"class": "RandomForestClassifier", "n_estimators": trees}:
+            weighted = ", class-weighted" if part["class_weight"] else ""
+            return f"a random forest ({trees} trees{weighted})"
         case {"class": kind}:
+            part = _PUBLISHED.get(kind, {}) | {k: v for k, v in part.items() if v is not None}
             shown = [
                 words.format(part[k]) for k, words in _DETAILS.items() if part.get(k) is not None
             ]

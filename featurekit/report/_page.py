@@ -7,8 +7,9 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from featurekit._core.text import counted
 from featurekit.evaluation import CONTROL_ROLES, Evaluation
-from featurekit.report import _charts, _pictures, _tables
+from featurekit.report import _charts, _cohort, _pictures, _tables
 from featurekit.report._methods import methods
 
 
@@ -33,7 +34,15 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
     models = [result for result in evaluation.models if result["role"] not in CONTROL_ROLES]
     return _template().render(
         summary=summary,
-        unit="slice" if evaluation.data else "row",
+        unit=evaluation.cases.unit,
+        group="patient" if evaluation.cases.by_patient else "group",
+        cohort=evaluation.cohort,
+        sites=_cohort.site_rows(evaluation),
+        folds=_cohort.fold_rows(evaluation),
+        prevalences=_cohort.other_prevalences(evaluation),
+        positive=_cohort.positive_class(evaluation),
+        decision=_decision(evaluation),
+        features=_tables.feature_rows(evaluation),
         headline=headline,
         chance=headline["chance"],
         models=sorted(models, key=lambda result: result is not headline),
@@ -55,12 +64,20 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
 
 
 def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
-    charts = [_charts.roc_chart(lines, evaluation.headline)]
+    charts = [_charts.roc_chart(lines, evaluation.headline, _cohort.positive_class(evaluation))]
     for result in evaluation.models:
         if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
             own = evaluation.lines(result["model"])
             charts.append(_charts.calibration_chart(own, result, evaluation.class_frequencies))
     return [chart for chart in charts if chart]
+
+
+def _decision(evaluation: Evaluation) -> _charts.Chart | None:
+    positive = _cohort.positive_class(evaluation)
+    if positive is None or evaluation.lines()["label"].nunique() < 2:
+        return None
+    curve, caption = _cohort.decision_curve(evaluation, positive)
+    return _charts.decision_chart(curve, positive, caption)
 
 
 def _training(evaluation: Evaluation) -> list[_charts.Chart]:
@@ -75,7 +92,11 @@ def _figure(value: Any, metric: str = "accuracy", sign: bool = True) -> str:
     """AUC and loss as decimals, shares as percentages, and a dash for what is undefined."""
     if pd.isna(value):
         return "–"
-    return f"{value:.3f}" if metric in ("auc", "log_loss") else f"{100 * value:.1f}" + "%" * sign
+    return (
+        f"{value:.3f}"
+        if metric in ("auc", "log_loss", "score")
+        else f"{100 * value:.1f}" + "%" * sign
+    )
 
 
 def _template() -> jinja2.Template:
@@ -87,6 +108,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "counted": counted,
         "figure": _figure,
         "points": lambda gap: "–" if pd.isna(gap) else f"{100 * gap:+.1f}".replace("-", "−"),
         "quoted": lambda share: "–" if share is None else f"{share:.2%}",

@@ -67,6 +67,14 @@ def selection_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     return rows
 
 
+def feature_rows(evaluation: Evaluation, n: int = 15) -> list[dict[str, Any]]:
+    """The ``n`` best features, and beyond them the three best of each block."""
+    if (ranked := evaluation.features) is None:
+        return []
+    shown = (ranked.index < n) | (ranked.groupby("block").cumcount() < 3)
+    return ranked[shown].to_dict("records")
+
+
 def _top_shares(blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     scores, masks = zip(*blocks.values(), strict=True)
     if any(block is None for block in scores):

@@ -1,6 +1,7 @@
 """The engine on images, with stand-in backbones that cost nothing."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 from unittest.mock import Mock
@@ -118,7 +119,7 @@ def test_the_sweep_equals_its_own_pipeline(phantoms):
     plain = evaluate(models.pipeline(), phantoms, controls=False)
     table = [f"{s}/{k}" for s in ("shannon", "fuzzy") for k in KERNELS]
     extra = ["alone/pixels", "alone/noise", "calibrated/shannon/quadratic"]
-    assert set(swept.results.index) == {*table, *extra, *CONTROLS}
+    assert set(swept.results.index) == {*table, *extra, *CONTROLS} - {"control/site"}
     assert swept.summary["headline"] == "shannon/quadratic"
     ours = swept.predictions.query("model == 'shannon/quadratic'")
     assert ours.predicted.equals(plain.predictions.query("model == 'model'").predicted)
@@ -238,9 +239,10 @@ def feature_table(signal, name="t", width=12, seed=0):
 @pytest.mark.parametrize("other", [{}, {"name": "other", "width": 7}])
 def test_stored_features_are_those_of_the_table_that_is_evaluated(other):
     strong, noise, selectors = feature_table(8), feature_table(0, **other), sweep(k=3).selectors
-    models = EntropySweep.of_table(strong, selectors)
+    of_table = partial(EntropySweep.of_table, normal_scores=False, baselines=False)
+    models = of_table(strong, selectors)
     assert evaluate(models, strong).headline["accuracy"] > 0.95
-    expected = evaluate(EntropySweep.of_table(noise, selectors), noise)
+    expected = evaluate(of_table(noise, selectors), noise)
     assert evaluate(models, noise).predictions.equals(expected.predictions)
     assert expected.headline["accuracy"] < 0.7
 

@@ -17,9 +17,14 @@ from sklearn.preprocessing import StandardScaler
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms, read_features
 from featurekit.evaluation import EntropySweep, Experiment, Explanation, evaluate
+from featurekit.evaluation._provenance import json_ready
+from featurekit.extractors import BACKBONES
+from featurekit.extractors._runtime.weights import WEIGHTS
 from featurekit.preprocessing import Augmenter, LungSegmenter
 from featurekit.report import _pictures, render, write_comparison_plot, write_explanations
 from featurekit.report._charts import reliability
+from featurekit.report._cohort import net_benefit
+from featurekit.report._methods import _phrase
 from featurekit.report._tables import selection_rows, worst_mistakes
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
@@ -180,7 +185,7 @@ def test_a_table_with_repeats_integer_labels_and_its_own_probabilities():
     assert page.sections == ["results", "classes", "mistakes", "methods"]
     assert page.table("confusion")[0] == ["100 100.0%", "0", "0"]
     assert "Calibration" in page.text and "summed over 2 repeats" in page.text
-    assert "StandardScaler, then LogisticRegression" in page.methods
+    assert "StandardScaler, then logistic regression (C = 1)" in page.methods
     assert "Controls" not in page.methods
 
 
@@ -255,3 +260,34 @@ def test_heat_map_files_never_collide_or_leave_their_folder(tmp_path):
     assert [np.argmax(Image.open(path).getpixel((768, 256))) for path in paths[:2]] == [0, 2]
     with pytest.raises(ValueError, match="4 names"):
         write_explanations(images, found, names[:4], tmp_path)
+
+
+def test_two_classes_get_one_roc_curve_a_decision_curve_and_predictive_values():
+    labels = np.array(["cancer", "control"])[y[50:] - 1]
+    result = evaluate(KernelSVM("linear"), X[50:, :2], labels, groups=GROUPS[50:], controls=False)
+    page = page_of(result)
+    assert re.findall(r"(\w+), AUC", page.text) == ["cancer"] and "Decision curve" in page.text
+    (hits, _), (alarms, cleared) = confusion_matrix(
+        labels[result.lines().index], result.lines().predicted
+    )
+    tested, *others = page.table("predictive")
+    assert tested == [
+        "50.0%",
+        f"{hits / (hits + alarms):.1%}",
+        f"{cleared / (100 - hits - alarms):.1%}",
+    ]
+    assert others[-1] == tested
+    assert others[0][:2] == ["1.0%", f"{hits / (hits + 99 * alarms):.1%}"]
+    assert len(page.table("folds")) == 5 and page.table("cohort")[0][:2] == ["20", "100"]
+    assert "patient-level 5-fold cross-validation" in page.methods
+
+
+def test_net_benefit_on_paper():
+    curve = net_benefit(np.array([True, True, False, False]), np.array([0.9, 0.1, 0.3, 0.1]))
+    assert curve.loc[0.2].tolist() == pytest.approx([(1 - 0.25) / 4, (2 - 2 * 0.25) / 4, 0])
+
+
+def test_the_methods_name_the_weights_and_input_size_that_the_networks_use():
+    for name in ("vgg16", "resnet50", "inception_v3"):
+        record, words = WEIGHTS[name], _phrase(json_ready(BACKBONES[name]()))
+        assert record.repository in words and f"input {record.input_size}×" in words

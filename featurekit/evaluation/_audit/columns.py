@@ -10,6 +10,7 @@ from sklearn.utils import gen_batches
 from featurekit._core.text import listing
 from featurekit.evaluation._audit.checks import Finding
 from featurekit.evaluation._cases import Cases
+from featurekit.selection import ClinicalEncoder
 
 # A copy of a two-class label with one row in twenty wrong has an AUC of 0.95.
 _SUSPECT_AUC = 0.94
@@ -17,7 +18,14 @@ _SUSPECT_AUC = 0.94
 
 def column_findings(cases: Cases) -> list[Finding]:
     """Warn of columns that alone tell a class from the rest, beyond what chance explains."""
-    X, names = _numeric_columns(cases)
+    tables = [] if cases.images is not None else [_numeric_columns(cases)]
+    if cases.clinical:
+        encoder = ClinicalEncoder(list(cases.clinical)).fit(cases.rows)
+        tables.append((encoder.transform(cases.rows), encoder.get_feature_names_out().tolist()))
+    return [finding for table in tables for finding in _shortcuts(cases, *table)]
+
+
+def _shortcuts(cases: Cases, X: Any, names: list[str]) -> list[Finding]:
     classes = np.unique(cases.labels)
     if len(classes) < 2 or not names:
         return []
@@ -26,7 +34,9 @@ def column_findings(cases: Cases) -> list[Finding]:
     aucs = np.empty((len(classes), len(names)))
     for batch in gen_batches(len(names), 256):
         values = X[:, batch].toarray() if sparse.issparse(X) else X[:, batch]
-        ranks = stats.rankdata(values.astype(float), axis=0)
+        # An empty cell takes the middle rank, which favours no class.
+        ranks = pd.DataFrame(values.astype(float)).rank()
+        ranks = (ranks + (len(ranks) - ranks.count()) / 2).fillna((len(ranks) + 1) / 2).to_numpy()
         aucs[:, batch] = (members @ ranks - inside * (inside + 1) / 2) / (inside * outside)
     aucs = np.maximum(aucs, 1 - aucs)
 
@@ -51,7 +61,7 @@ def _numeric_columns(cases: Cases) -> tuple[Any, list[str]]:
     """The matrix and its columns' names, less label-trained features, which know their rows."""
     if cases.blocks:
         names = np.array([str(name) for block in cases.blocks for name in block.columns])
-        fixed = np.concatenate([[not b.label_trained] * len(b.columns) for b in cases.blocks])
+        fixed = np.concatenate([np.full(len(b.columns), not b.label_trained) for b in cases.blocks])
         return cases.X if fixed.all() else cases.X[:, fixed], names[fixed].tolist()
     if sparse.issparse(cases.X):
         return cases.X.tocsc(), [f"x{at}" for at in range(cases.X.shape[1])]

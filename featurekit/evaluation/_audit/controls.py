@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.estimators import learns_from_labels
@@ -22,6 +25,7 @@ from featurekit.preprocessing import LungSegmenter
 #: What each control is, in words that fit after its name.
 CONTROLS = {
     "control/majority": "always the commonest class",
+    "control/site": "the site alone",
     "control/thumbnail": "a 16×16 thumbnail of the whole slice",
     "control/frozen": "the frozen backbone alone",
     "control/lungs_blanked": "the frozen backbone, lungs and mediastinum blanked",
@@ -59,6 +63,13 @@ def run_controls(
 
     majority = DummyClassifier(strategy="constant", constant=[_commonest_class(trial)])
     frames = [control("majority", majority, np.zeros(len(trial.cases)))]
+    if (sites := trial.cases.sites) is not None:
+        # Of a site that no training row comes from, there is nothing to know.
+        by_site = make_pipeline(
+            OneHotEncoder(handle_unknown="ignore"), LogisticRegression(class_weight="balanced")
+        )
+        model = majority if trial.protocol.split == "site" else by_site
+        frames.append(control("site", model, sites[:, None]))
     if images is None:
         return frames
     svm = KernelSVM("quadratic", class_weight="balanced")

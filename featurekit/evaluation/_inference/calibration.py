@@ -1,6 +1,6 @@
 """Probabilities from decision scores, learnt only on groups that the scoring model never saw."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -65,13 +65,17 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
             scores[split.test] = ranked_scores(scored.scores, scored.labels, model.classes_)
         return self._fit_all(cases, scores, y)
 
-    def fit_from(self, evaluation: Evaluation) -> Self:
-        """Like ``fit``, on the slices and scores of a grouped evaluation of ``estimator``."""
-        if evaluation.data is None or evaluation.protocol.split != "grouped":
-            raise ValueError("calibration needs a grouped evaluation of images")
-        lines = evaluation.lines()
-        scores = scores_of(lines, np.unique(evaluation.cases.labels).tolist())
-        return self._fit_all(as_cases(evaluation.data), scores, lines["label"].to_numpy())
+    def fit_from(self, evaluation: Evaluation, X: Any = None) -> Self:
+        """Like ``fit``, on the rows and scores of a grouped evaluation of ``estimator``.
+
+        ``X`` is what the estimator takes for those rows: by default, their images.
+        """
+        cases, lines = evaluation.cases, evaluation.lines()
+        if (X is None and cases.images is None) or evaluation.protocol.split != "grouped":
+            raise ValueError("calibration needs a grouped evaluation, of images or with its X")
+        scores = scores_of(lines, np.unique(cases.labels).tolist())
+        cases = replace(cases, X=cases.images if X is None else X)
+        return self._fit_all(cases, scores, lines["label"].to_numpy())
 
     def _fit_all(self, cases: Cases, scores: np.ndarray, truth: np.ndarray) -> Self:
         slope, self.class_frequencies_ = fit_slope(scores, truth)

@@ -63,7 +63,7 @@ def difference(first: Resampled, second: Resampled) -> dict[str, Any]:
 def summarise(
     predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol, is_mixed: bool = False
 ) -> tuple[list[ModelResult], list[dict[str, Any]]]:
-    """Return each model's figures, and the headline's lead over each control.
+    """Return each model's figures, and the headline's lead over each control and plainer model.
 
     Where some group ``is_mixed``, holding several labels, every group is scored by its highest row
     for the positive class. With none named, there are no figures by group.
@@ -90,6 +90,6 @@ def summarise(
         results.append(result | {"per_group": per_group})
         if role == "headline":
             headline = by_row
-        elif role in CONTROL_ROLES:
+        elif role in (*CONTROL_ROLES, "ablation", "baseline"):
             controls[model] = by_row
     return results, [{"control": m, **difference(headline, c)} for m, c in controls.items()]

@@ -1,0 +1,96 @@
+"""The columns that a cohort study names: the clinical ones, and the site."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.grouping import same_partition
+from featurekit._core.rows import COLUMNS, IMAGE
+from featurekit._core.text import listing
+from featurekit.datasets import find_column
+from featurekit.evaluation._cases import Cases
+from featurekit.tables import as_variable
+
+_NO_FEATURES = {IMAGE, "id", "lesion", *(name for names in COLUMNS.values() for name in names)}
+_NO_FEATURES -= set(COLUMNS["spacings"])
+_MANY_CATEGORIES = 20
+
+
+def with_cohort(cases: Cases, clinical: Sequence[str], site: str | None) -> Cases:
+    """Find the named columns, take them out of the features, and check and type them."""
+    if not clinical and site is None:
+        return cases
+    features = [] if cases.images is not None else cases.feature_names()
+    known = dict.fromkeys(name for name in (*cases.rows, *features) if isinstance(name, str))
+    clinical = list(dict.fromkeys(find_column(known, name) for name in clinical))
+    site = None if site is None else find_column(known, site)
+    cases = _moved_to_rows(cases, [name for name in features if name in (*clinical, site)])
+    cases = replace(cases, clinical=clinical, site=site)
+    if cases.sites is not None:
+        _check_sites(cases.sites)
+    # The site keeps its spelling, by which results name it.
+    typed = {name: _checked(cases, name) for name in clinical}
+    if site in typed:
+        typed[site] = cases.rows[site].where(typed[site].notna()).astype("category")
+    return replace(cases, rows=pd.DataFrame(dict(cases.rows.items()) | typed))
+
+
+def _moved_to_rows(cases: Cases, names: Sequence[str]) -> Cases:
+    if not names:
+        return cases
+    if cases.label_trained:
+        raise ValueError(
+            f"beside label-trained features, keep {listing(names)} out of the features when they "
+            "are read: read_features(..., not_features=...)"
+        )
+    moved = np.isin(np.array(cases.feature_names(), object), names)
+    frame = pd.DataFrame(cases.X, copy=False).reset_index(drop=True)
+    rows = dict(cases.rows.items()) | dict(frame.loc[:, moved].set_axis(names, axis=1).items())
+    ends = np.cumsum([len(block.columns) for block in cases.blocks])
+    blocks = [
+        replace(block, columns=np.array(block.columns)[own].tolist(), values=block.values[:, own])
+        for block, own in zip(cases.blocks, np.split(~moved, ends), strict=False)
+    ]
+    X = cases.X.loc[:, ~moved] if isinstance(cases.X, pd.DataFrame) else cases.X[:, ~moved]
+    return replace(cases, X=X, rows=pd.DataFrame(rows), blocks=blocks)
+
+
+def _checked(cases: Cases, name: str) -> pd.Series:
+    """A clinical column as numbers or categories, unless it would leak or says nothing."""
+    roles = [role for role, names in cases.settings["columns"].items() if name in names]
+    if roles or name in _NO_FEATURES:
+        raise ValueError(f"{name!r} gives the {(roles or [name])[0]}, so it cannot be clinical")
+    cells = as_variable(cases.rows[name])
+    filled, labels = cells.dropna(), cases.rows["label"][cells.notna()]
+    if filled.empty:
+        raise ValueError(f"the clinical column {name!r} is empty")
+    if len(filled) >= 10 and labels.nunique() > 1 and same_partition(filled, labels):
+        raise ValueError(f"the clinical column {name!r} is the label under another name")
+    owners = cases.rows.get("group", cases.rows["path"])[cells.notna()].nunique()
+    if cells.dtype == "category" and filled.nunique() > max(_MANY_CATEGORIES, owners / 2):
+        raise ValueError(
+            f"the clinical column {name!r} holds {filled.nunique():,} different texts, as ids, "
+            "dates and notes do: give it as numbers, or as a few categories"
+        )
+    return cells
+
+
+def _check_sites(sites: np.ndarray) -> None:
+    """One site under two spellings would be tested on a model that has seen it."""
+    names = pd.Series(np.unique(sites))
+    keys = names.str.casefold().str.replace(r"\.0+$|[\W_]", "", regex=True)
+    if (alike := keys.duplicated(keep=False)).any():
+        raise ValueError(
+            f"these sites differ only in spelling: {listing(map(repr, names[alike]))}. "
+            "Give each site one name"
+        )
+
+
+def count_empty_cells(cases: Cases) -> dict[str, int]:
+    """For each clinical column or stored feature that has empty cells, how many, most first."""
+    counts = dict(cases.rows[list(cases.clinical)].isna().sum())
+    if cases.blocks:
+        counts |= dict(zip(cases.feature_names(), np.isnan(cases.X).sum(axis=0), strict=True))
+    return {name: int(n) for name, n in sorted(counts.items(), key=lambda item: -item[1]) if n}

@@ -1,0 +1,75 @@
+"""The cohort and the headline's figures, by site, by fold and by class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit.evaluation._cases import Cases
+from featurekit.evaluation._plan import Protocol
+from featurekit.evaluation._statistics.bootstrap import describe
+from featurekit.evaluation._statistics.intervals import Resampled
+from featurekit.evaluation._statistics.metrics import METRICS, measure, tally
+from featurekit.evaluation._statistics.resampling import GroupBootstrap, is_cross_validated
+
+# With one class there is nothing to balance or to rank.
+_NEED_TWO_CLASSES = ("balanced_accuracy", "macro_f1", "auc")
+
+
+def cohort_table(cases: Cases) -> pd.DataFrame:
+    """Counts of ``groups``, ``rows`` and ``rows_<class>``, for each site and last for ``all``."""
+    rows, classes = cases.rows, np.unique(cases.labels)
+    parts = [] if cases.sites is None else list(rows.groupby(cases.sites))
+    parts.append(("all", rows))
+    counts = [
+        {"groups": own["group"].nunique(), "rows": len(own)}
+        | {f"rows_{name}": int((own["label"] == name).sum()) for name in classes}
+        for _, own in parts
+    ]
+    return pd.DataFrame(counts, pd.Index([str(name) for name, _ in parts], name="site"))
+
+
+def by_site(lines: pd.DataFrame, classes: Sequence[Any], protocol: Protocol) -> dict[str, Any]:
+    """One model's figures at each site, with intervals from resampling that site's groups."""
+    sites = {}
+    for site, own in lines.groupby("site") if "site" in lines else ():
+        bootstrap = GroupBootstrap(own, is_cross_validated(own), protocol.seed)
+        found = describe(
+            Resampled(own, classes, bootstrap, protocol.positive, protocol.specificity)
+        )
+        for metric in _undefined(own, protocol.positive):
+            found[metric], found["intervals"][metric] = np.nan, [np.nan, np.nan]
+        sites[str(site)] = found
+    return sites
+
+
+def by_fold(lines: pd.DataFrame, classes: Sequence[Any], positive: str | None) -> pd.DataFrame:
+    """One model's figures in each fold of each repeat."""
+    folds = []
+    for (repeat, fold), own in lines.groupby(["repeat", "fold"]):
+        counted = tally(own, classes, pd.DataFrame(1, own["group"].unique(), [0]), positive)
+        found = measure(*counted.counts(), counted.auc, counted.roc[:, 0], classes, positive)
+        figures = {metric: float(found[metric][0]) for metric in METRICS}
+        sizes = {"repeat": repeat, "fold": fold, "groups": own["group"].nunique(), "rows": len(own)}
+        folds.append(sizes | figures | dict.fromkeys(_undefined(own, positive), np.nan))
+    return pd.DataFrame(folds)
+
+
+def _undefined(lines: pd.DataFrame, positive: str | None) -> Sequence[str]:
+    if lines["label"].nunique() > 1:
+        return ()
+    return _NEED_TWO_CLASSES if positive else (*_NEED_TWO_CLASSES, "sensitivity", "specificity")
+
+
+def predictive_values(lines: pd.DataFrame, classes: Sequence[str]) -> dict[str, dict[str, float]]:
+    """How often each class's name is right (``ppv``), and how often its absence is (``npv``)."""
+    values = {}
+    for name in classes:
+        actual, called = (lines[column].astype(str) == name for column in ("label", "predicted"))
+        values[name] = {
+            "prevalence": float(actual.mean()),
+            "ppv": float(actual[called].mean()),
+            "npv": float((~actual)[~called].mean()),
+        }
+    return values

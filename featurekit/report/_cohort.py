@@ -1,0 +1,83 @@
+"""What a reviewer of a cohort study asks for: sites, folds, predictive values and net benefit."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit.evaluation import Evaluation
+
+_HEALTHY = re.compile(r"(no|not|non)\b|benign|control|healthy|neg|normal|well", re.I)
+_PREVALENCES = (0.01, 0.05, 0.2, 0.5)
+_THRESHOLDS = np.arange(1, 100) / 100
+
+
+def positive_class(evaluation: Evaluation) -> str | None:
+    """Of two classes, the one to find. It may be a guess, so whatever uses it names it."""
+    if len(classes := evaluation.classes) != 2:
+        return None
+    last_is_healthy = _HEALTHY.match(classes[1]) and not _HEALTHY.match(classes[0])
+    return evaluation.protocol.positive or classes[0 if last_is_healthy else 1]
+
+
+def site_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Each tested site's figures and size."""
+    lines = evaluation.lines()
+    return [
+        {
+            "name": name,
+            "figures": figures,
+            "groups": (own := lines[lines["site"] == name])["group"].nunique(),
+            "rows": own.index.nunique(),
+        }
+        for name, figures in evaluation.sites.items()
+    ]
+
+
+def fold_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Each fold's figures, under its number or its site, with any choice of its inner folds."""
+    rows, sites = evaluation.by_fold.to_dict("records"), evaluation.cases.sites
+    for row, split, fold in zip(rows, evaluation.plan.splits, evaluation.folds, strict=True):
+        name = f"{split.fold}" + (f", repeat {split.repeat}" if rows[-1]["repeat"] else "")
+        if evaluation.protocol.split == "site" and sites is not None:
+            name += f": {sites[split.test[0]]}"
+        row |= {"name": name, "choice": fold.choice}
+    return rows
+
+
+def other_prevalences(evaluation: Evaluation) -> list[dict[str, float]]:
+    """For two classes, the predictive values that Bayes' rule gives in other populations."""
+    if (positive := positive_class(evaluation)) is None:
+        return []
+    figures = evaluation.headline["per_class"][positive]
+    sensitivity, specificity = figures["sensitivity"], figures["specificity"]
+    ill = pd.Series(_PREVALENCES)
+    hits, false_alarms = ill * sensitivity, (1 - ill) * (1 - specificity)
+    ppv, npv = hits / (hits + false_alarms), (1 - ill) * specificity / (1 - hits - false_alarms)
+    return pd.DataFrame({"prevalence": ill, "ppv": ppv, "npv": npv}).to_dict("records")
+
+
+def net_benefit(is_ill: np.ndarray, risk: np.ndarray) -> pd.DataFrame:
+    """At each threshold: true positives a row, less false positives weighted by its odds."""
+    odds, treated = _THRESHOLDS / (1 - _THRESHOLDS), risk[:, None] >= _THRESHOLDS
+    worth = np.where(is_ill[:, None], 1, -odds)
+    curves = {"model": (treated * worth).mean(axis=0), "all": worth.mean(axis=0), "none": 0.0}
+    return pd.DataFrame(curves, index=_THRESHOLDS)
+
+
+def decision_curve(evaluation: Evaluation, positive: str) -> tuple[pd.DataFrame, str]:
+    """The headline's net benefit, and a sentence on the probabilities behind it."""
+    calibrated = [r["model"] for r in evaluation.models if r["role"] == "calibrated"]
+    lines = evaluation.lines(*calibrated)
+    is_ill = (lines["label"].astype(str) == positive).to_numpy()
+    prevalence = f"the tested prevalence of {is_ill.mean():.1%}"
+    if not calibrated and evaluation.headline["log_loss"] is None:
+        called = (lines["predicted"].astype(str) == positive).to_numpy(float)
+        return net_benefit(is_ill, called), f"From the model's labels alone, at {prevalence}."
+    risk = lines[f"probability_{positive}"].to_numpy()
+    if frequencies := evaluation.class_frequencies:
+        ill = risk * is_ill.mean() / frequencies[positive]
+        risk = ill / (ill + (1 - risk) * (1 - is_ill.mean()) / (1 - frequencies[positive]))
+        return net_benefit(is_ill, risk), f"Probabilities are converted to {prevalence}."
+    return net_benefit(is_ill, risk), f"From the model's own probabilities, at {prevalence}."

@@ -1,0 +1,136 @@
+"""From the named columns of a DataFrame to a matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from featurekit._core.text import counted, listing
+from featurekit.selection._scaling import BlockScaler
+from featurekit.tables import as_categories, as_measurements, as_variable
+
+
+def check_columns(X: Any, names: Sequence[str]) -> None:
+    """Refuse a table that lacks some of ``names``, and list them."""
+    if not isinstance(X, pd.DataFrame):
+        raise ValueError(f"expected a DataFrame with the columns {listing(names)}: see as_frame")
+    if missing := [name for name in names if name not in X.columns]:
+        raise ValueError(
+            f"the data lack {counted(len(missing), 'column')} that the model needs: "
+            f"{listing(map(repr, missing), 50)}"
+        )
+
+
+@dataclass(eq=False, repr=False)
+class ColumnPicker(TransformerMixin, BaseEstimator):
+    """Take columns of a DataFrame by name, in whatever order it has them.
+
+    A list of names gives a matrix. One name gives that column's cells, such as images.
+
+    >>> ColumnPicker(["b", "a"]).transform(pd.DataFrame({"a": [1], "b": [2], "c": [3]})).tolist()
+    [[2, 1]]
+    """
+
+    columns: Any
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """There is nothing to learn."""
+        return self
+
+    def transform(self, X: pd.DataFrame) -> np.ndarray:
+        """Return the columns, or list those that are missing."""
+        check_columns(X, self.get_feature_names_out().tolist())
+        return X[self.columns if isinstance(self.columns, str) else list(self.columns)].to_numpy()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns that are taken."""
+        return np.atleast_1d(np.array(self.columns, object))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+
+@dataclass(eq=False, repr=False)
+class ClinicalEncoder(TransformerMixin, BaseEstimator):
+    """Turn columns of numbers and text, with empty cells, into a matrix.
+
+    An empty cell gets the training rows' median, or their commonest category. Text is one-hot
+    encoded, whatever its case, and a category that training never saw is none of the known ones.
+    Each column then has a total variance of 1, however many categories it has.
+
+    Parameters
+    ----------
+    columns : list of str
+        Their names in the DataFrame. One with the dtype ``category`` is text even if it holds
+        numbers.
+
+    Attributes
+    ----------
+    pipelines_ : dict
+        Each column's fitted imputer, encoder and scaler.
+    categories_ : dict
+        Each text column's categories.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"age": [50, None, 70], "sex": ["f", "M", "m"]})
+    >>> ClinicalEncoder(["age", "sex"]).fit(X).get_feature_names_out().tolist()
+    ['age', 'sex=f', 'sex=m']
+    """
+
+    columns: Sequence[str]
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Learn what fills each column's empty cells, its categories and its scale."""
+        check_columns(X, self.columns)
+        self.pipelines_: dict[str, Pipeline] = {}
+        self.categories_: dict[str, list[str]] = {}
+        for name in self.columns:
+            is_text = as_variable(X[name]).dtype == "category"
+            steps = [SimpleImputer(strategy="median", keep_empty_features=True)]
+            if is_text:
+                encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+                # Where training has only empty cells, they are its one category.
+                strategy = "most_frequent" if X[name].notna().any() else "constant"
+                imputer = SimpleImputer(strategy=strategy, keep_empty_features=True)
+                steps = [imputer, encoder]
+            pipeline = make_pipeline(*steps, BlockScaler(standardise=False))
+            self.pipelines_[name] = pipeline.fit(_cells(X[name], is_text))
+            if is_text:
+                self.categories_[name] = encoder.categories_[0].tolist()
+        return self
+
+    def transform(self, X: pd.DataFrame) -> np.ndarray:
+        """Return one column for each number and for each known category."""
+        check_is_fitted(self)
+        check_columns(X, self.columns)
+        return np.hstack(
+            [
+                pipeline.transform(_cells(X[name], name in self.categories_))
+                for name, pipeline in self.pipelines_.items()
+            ]
+        )
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A number's own name, and ``name=category`` for text."""
+        check_is_fitted(self)
+        names = []
+        for name in self.columns:
+            names += [f"{name}={c}" for c in self.categories_.get(name, ())] or [name]
+        return np.array(names, object)
+
+
+def _cells(column: pd.Series, is_text: bool) -> np.ndarray:
+    if is_text:
+        return as_categories(column).to_numpy(object, na_value=np.nan)[:, None]
+    return as_measurements(column).to_numpy()[:, None]
