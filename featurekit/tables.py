@@ -37,7 +37,7 @@ _THOUSANDS = {
 # pyradiomics writes some real numbers as complex ones: (0.78+0j).
 _REAL_PART = rf"^\(({_NUMBER})[-+](?:0|[\d.]+e-[1-9]\d+)j\)$"
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
-_FEW_CATEGORIES = 10
+_FEW_CODES = 20
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
@@ -164,15 +164,17 @@ def as_measurements(cells: pd.Series) -> pd.Series:
 def as_variable(cells: pd.Series) -> pd.Series:
     """A clinical column as floats, or else with the dtype ``category``.
 
-    Text among a few distinct numbers, as in the stages 1, 2 and 3a, makes them all categories.
-    Among many it is refused.
+    Text among a few small whole numbers, as in the stages 1, 2 and 3a, makes them all categories.
+    Among measurements it is refused, as are measurements with a unit.
     """
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return cells
     numbers = as_numbers(cells.reset_index(drop=True).to_frame()).iloc[:, 0]
     is_text = numbers.isna().to_numpy() & ~is_empty(cells)
-    if is_text.any() and numbers.nunique() <= _FEW_CATEGORIES:
-        return as_categories(cells).astype("category")
+    if is_text.any() and numbers.dropna().isin(range(_FEW_CODES)).all():
+        text = as_categories(cells)
+        if text[text.str.match(r"[-+<>~]?\d", na=False)].nunique() <= _FEW_CODES:
+            return text.astype("category")
     return as_measurements(cells)
 
 

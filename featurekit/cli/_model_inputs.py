@@ -28,7 +28,9 @@ class ModelInputs:
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        columns, clinical, categories = [], [], {}
+        columns: list[str] = []
+        clinical: list[str] = []
+        categories: dict[str, list[str]] = {}
         for part in walk(model):
             if isinstance(part, ColumnPicker):
                 columns += part.get_feature_names_out().tolist()

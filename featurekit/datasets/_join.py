@@ -25,7 +25,7 @@ from featurekit.tables import read_table
 
 logger = logging.getLogger("featurekit")
 
-Data = TypeVar("Data", Dataset, FeatureTable)
+Data = TypeVar("Data", bound=Dataset | FeatureTable)
 _KEYS = ["lesion", "group", "path", "slice", "id"]
 _BROUGHT = ["label", "fold", "split"]
 
@@ -92,8 +92,8 @@ def join_table(
     _report(path, data, used, key, alone, unusable, ~np.isin(np.arange(len(theirs)), order), table)
     counts = {"by": key, "unmatched": int(alone.sum()), "left_out": int(unusable.sum())}
     settings = data.settings | {"columns": used, "joins": [*data.settings.get("joins", []), counts]}
-    data = replace(data, rows=rows, settings=settings, **changes)
-    data = data.subset(~unusable) if unusable.any() else data
+    found: Any = replace(data, rows=rows, settings=settings, **changes)
+    data = found.subset(~unusable) if unusable.any() else found
     if ask and not group and key != "patient" and not names_patients(used.get("group", ())):
         taken = {name for names in (*used.values(), *COLUMNS.values()) for name in names}
         others = data.rows.drop(columns=[*taken, "lesion", "mask"], errors="ignore")

@@ -66,6 +66,8 @@ def _checked(cases: Cases, name: str) -> pd.Series:
     filled, labels = cells.dropna(), cases.rows["label"][cells.notna()]
     if filled.empty:
         raise ValueError(f"the clinical column {name!r} is empty")
+    if "split" in cases.rows and (empty := cells.isna().groupby(cases.rows["split"]).all()).any():
+        raise ValueError(f"the clinical column {name!r} is empty in all {empty.idxmax()} rows")
     if len(filled) >= 10 and labels.nunique() > 1 and same_partition(filled, labels):
         raise ValueError(f"the clinical column {name!r} is the label under another name")
     owners = cases.rows.get("group", cases.rows["path"])[cells.notna()].nunique()

@@ -33,7 +33,8 @@ def sentences(result: Evaluation) -> list[str]:
     """The headline with its interval, and what it was tested on."""
     headline, cases, protocol = result.headline, result.cases, result.protocol
     n_tested, groups = len(result.plan.tested), _GROUPS.get(str(cases.group_source), "given groups")
-    groups = "patients" if cases.by_patient and cases.group_source != "phantom" else groups
+    if cases.by_patient and cases.group_source not in ("phantom", "independent"):
+        groups = "patients"
     some = "" if n_tested == len(cases) else f"{n_tested:,} of "
     doubt = "" if _has_ids(result) else ", but without real ids the figure may be optimistic"
     text = [
@@ -80,12 +81,13 @@ def notes(result: Evaluation) -> list[str]:
             f"No lungs were found in {result.no_lungs_found} slices, which were kept whole."
         )
     if mixed := count_mixed(result.cases.rows):
+        group = "patient" if result.cases.by_patient else "group"
         text.append(
-            f"There is more than one label in {counted(mixed, 'group')}. So a group counts as "
+            f"There is more than one label in {counted(mixed, group)}. So a {group} counts as "
             f"{positive} if any of its rows is, and is scored by its highest row."
             if (positive := result.protocol.positive)
-            else f"There are no figures by group, since more than one label is found in "
-            f"{counted(mixed, 'group')}. Name the class that decides with --positive."
+            else f"There are no figures by {group}, since more than one label is found in "
+            f"{counted(mixed, group)}. Name the class that decides with --positive."
         )
     if empty := result.settings.get("empty_masks"):
         text.append(f"Left out, since their masks are empty: {counted(empty, 'slice')}.")

@@ -1,7 +1,6 @@
 """The entropy paper's table: each selector with each kernel, on features extracted once a fold."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -14,17 +13,17 @@ from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 from featurekit._core.checks import check_choice
 from featurekit._core.estimators import is_stateless, learns_from_labels
-from featurekit._core.fitting import Scored, fit_grouped, score
+from featurekit._core.fitting import fit_grouped
 from featurekit._core.rows import IMAGE
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import Dataset, FeatureTable
 from featurekit.evaluation._baselines import make_baselines
 from featurekit.evaluation._cases import Cases, as_cases
 from featurekit.evaluation._cohort import with_cohort
-from featurekit.evaluation._models import CLINICAL, Choice, FoldResult, Models
-from featurekit.evaluation._ranking import describe_block, names_out
+from featurekit.evaluation._models import CLINICAL, Choice, FoldResult, Models, Role
+from featurekit.evaluation._ranking import names_out
 from featurekit.evaluation._stored import StoredBlock, stored_blocks
-from featurekit.evaluation._sweep_fold import Fold, Pair, side_by_side, transformed
+from featurekit.evaluation._sweep_fold import Fold, Pair, transformed
 from featurekit.selection import BlockScaler, ClinicalEncoder, ColumnPicker
 
 # What nested cross-validation tries: these values of C, and the selector's own k and any less.
@@ -219,7 +218,7 @@ class EntropySweep(Models):
         result, (extractors, features) = FoldResult(), self._features(train, test)
         work = Fold(features, train.labels, train.groups, self._scalers())
         if self._tried:
-            return FoldResult(self._scores_of(self._tried, work))
+            return FoldResult(work.scores_of(self._tried, self._selectors))
         for block, extractor in extractors.items():
             result.record_training(block, extractor)
 
@@ -236,66 +235,42 @@ class EntropySweep(Models):
 
         described = selectors
         if (chosen := self._chosen) is not None:
-            result.predictions |= self._scores_of([chosen], work)
+            result.predictions |= work.scores_of([chosen], self._selectors)
             described, _ = work.select(self._selectors(chosen.model.rpartition("/")[0], chosen.k))
-        result.features = self._describe(work, extractors, described)
+        names = {
+            b: self._stored[b].names if b in self._stored else names_out(e)
+            for b, e in extractors.items()
+        }
+        result.features = work.describe(names, described)
         if keep and not self._clinical:  # It is kept for heat maps, which vary the images alone.
             scalers, (X_train, _) = work.scale(selected)
             union, svm = _union(extractors, selectors, scalers), self._svm().fit(X_train, work.y)
             result.model = make_pipeline(*self._preprocessing(), union, svm)
         return result
 
-    def _scores_of(self, choices: Sequence[Choice], work: Fold) -> dict[str, Scored]:
-        """Score each choice, with one selection for each k and one Gram matrix for each C."""
-        shared: dict[Any, dict[Any, dict[str, Choice]]] = defaultdict(lambda: defaultdict(dict))
-        for choice in choices:
-            selector, _, kernel = choice.model.rpartition("/")
-            shared[selector, choice.k][choice.C][kernel] = choice
-        scores = {}
-        for (selector, k), costs in shared.items():
-            _, kept = work.select(self._selectors(selector, k))
-            for C, kernels in costs.items():
-                found = work.classify(kept, list(kernels), C)
-                scores |= {str(choice): found[kernel] for kernel, choice in kernels.items()}
-        return scores
-
     def _compare(
         self,
         result: FoldResult,
         work: Fold,
         selectors: dict[str, Any],
-        selected: dict[str, Pair],
+        kept: dict[str, Pair],
         fold: int,
     ) -> None:
         """Add the models that the headline is compared with, and their roles."""
-        models: dict[str, tuple[Any, Mapping[str, Pair]]] = {}
+        models: dict[str, tuple[Role, Mapping[str, Pair]]] = {}
         if self.alone:
-            alone = [b for b in selected if len(selected) > 1 or b not in selectors]
-            models |= {f"alone/{b}": ("ablation", {b: selected[b]}) for b in alone}
+            alone = [block for block in kept if len(kept) > 1 or block not in selectors]
+            models |= {f"alone/{block}": ("ablation", {block: kept[block]}) for block in alone}
         if self.controls and selectors:
             rng = np.random.default_rng([self.seed, fold])
-            models["control/random_features"] = "control", work.at_random(selectors, selected, rng)
+            models["control/random_features"] = "control", work.at_random(selectors, kept, rng)
             models["control/all_features"] = "control", work.features
         kernel = self._svm().kernel
         for name, (role, columns) in models.items():
             result.predictions[name] = work.classify(columns, [kernel])[kernel]
             result.roles[name] = role
         for name, model in self._baselines().items():
-            X_train, X_test = side_by_side(work.features)
-            result.predictions[name] = score(model.fit(X_train, work.y), X_test)
-            result.roles[name] = "baseline"
-
-    def _describe(
-        self, work: Fold, extractors: dict[str, Any], selectors: dict[str, Any]
-    ) -> pd.DataFrame:
-        frames = []
-        for block, (X, _) in work.features.items():
-            stored = self._stored.get(block)
-            names: Any = stored.names if stored else names_out(extractors[block])
-            if names is None or len(names) != X.shape[1]:
-                names = [f"{block}_{at}" for at in range(X.shape[1])]
-            frames.append(describe_block(block, names, selectors.get(block), X, work.y))
-        return pd.concat(frames, ignore_index=True)
+            result.predictions[name], result.roles[name] = work.on_all_features(model), "baseline"
 
     def _features(self, train: Cases, test: Cases) -> tuple[dict[str, Any], dict[str, Pair]]:
         """Each block's fitted extractor, and its features."""

@@ -1,14 +1,18 @@
 """One fold of a sweep: from its blocks' features to scores, sharing all that models can share."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
-from featurekit._core.fitting import Scored, fit_grouped
+from featurekit._core.fitting import Scored, fit_grouped, score
 from featurekit.classifiers import predict_kernels
+from featurekit.evaluation._models import Choice
+from featurekit.evaluation._ranking import describe_block
 
 Pair = tuple[np.ndarray, np.ndarray]  # The features of the training rows, and of the test rows.
 
@@ -17,7 +21,7 @@ def transformed(fitted: Any, X_train: Any, X_test: Any) -> Pair:
     return np.asarray(fitted.transform(X_train)), np.asarray(fitted.transform(X_test))
 
 
-def side_by_side(blocks: Mapping[str, Pair]) -> Pair:
+def _side_by_side(blocks: Mapping[str, Pair]) -> Pair:
     X_train, X_test = map(np.hstack, zip(*blocks.values(), strict=True))
     return X_train, X_test
 
@@ -45,7 +49,7 @@ class Fold:
     def scale(self, blocks: Mapping[str, Pair]) -> tuple[dict[str, Any], Pair]:
         """The fitted scalers, and the blocks as the one matrix that the SVM is given."""
         fitted = {b: clone(s).fit(blocks[b][0]) for b, s in self.scalers.items() if b in blocks}
-        return fitted, side_by_side(
+        return fitted, _side_by_side(
             {b: transformed(fitted[b], *pair) if fitted else pair for b, pair in blocks.items()}
         )
 
@@ -54,9 +58,42 @@ class Fold:
     ) -> dict[str, Scored]:
         """The test rows' scores under each kernel."""
         _, (X_train, X_test) = self.scale(blocks)
-        settings = {"C": C, "class_weight": "balanced", "standardise": not self.scalers}
+        settings: Any = {"C": C, "class_weight": "balanced", "standardise": not self.scalers}
         found = predict_kernels(X_train, self.y, X_test, kernels=kernels, **settings)
         return {kernel: Scored(*found[kernel]) for kernel in kernels}
+
+    def scores_of(
+        self, choices: Sequence[Choice], selectors: Callable[[str, int | None], Mapping[str, Any]]
+    ) -> dict[str, Scored]:
+        """Score each choice, with one selection for each k and one Gram matrix for each C."""
+        shared: dict[Any, dict[Any, dict[str, Choice]]] = defaultdict(lambda: defaultdict(dict))
+        for choice in choices:
+            selector, _, kernel = choice.model.rpartition("/")
+            shared[selector, choice.k][choice.C][kernel] = choice
+        scores: dict[str, Scored] = {}
+        for (selector, k), costs in shared.items():
+            _, kept = self.select(selectors(selector, k))
+            for C, kernels in costs.items():
+                found = self.classify(kept, list(kernels), C)
+                scores |= {str(choice): found[kernel] for kernel, choice in kernels.items()}
+        return scores
+
+    def on_all_features(self, classifier: Any) -> Scored:
+        """The test rows' scores from any other classifier, with nothing selected or weighted."""
+        X_train, X_test = _side_by_side(self.features)
+        # A class-weighted forest fails on a label such as "1", which it takes for the number.
+        classes, codes = np.unique(self.y, return_inverse=True)
+        scored = score(clone(classifier).fit(X_train, codes), X_test)
+        return scored._replace(labels=classes[scored.labels])
+
+    def describe(self, names: Mapping[str, Any], selectors: Mapping[str, Any]) -> pd.DataFrame:
+        """One line for each feature. A block without ``names`` has its columns numbered."""
+        frames = []
+        for block, (X, _) in self.features.items():
+            if (own := names[block]) is None or len(own) != X.shape[1]:
+                own = [f"{block}_{at}" for at in range(X.shape[1])]
+            frames.append(describe_block(block, own, selectors.get(block), X, self.y))
+        return pd.concat(frames, ignore_index=True)
 
     def at_random(
         self, selectors: Mapping[str, Any], kept: Mapping[str, Pair], rng: np.random.Generator

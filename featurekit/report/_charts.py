@@ -77,7 +77,7 @@ def reliability(truth: pd.Series, probability: pd.Series, weights: Any = 1) -> p
 
 
 def calibration_chart(
-    lines: pd.DataFrame, result: ModelResult, frequencies: dict[str, float] | None
+    lines: pd.DataFrame, result: ModelResult, frequencies: dict[str, float] | None, only: str | None
 ) -> Chart:
     """Stated against observed probability, with classes weighted to any ``frequencies``."""
     axes, legend = _square("Stated probability", "Observed share"), []
@@ -87,7 +87,7 @@ def calibration_chart(
         if frequencies
         else 1
     )
-    for colour, name in zip(cycle(COLOURS), result["per_class"]):
+    for colour, name in zip(cycle(COLOURS), result["per_class"] if only is None else [only]):
         bins = reliability(labels == name, lines[f"probability_{name}"], weights)
         axes.plot(bins["stated"], bins["observed"], color=colour, linewidth=1.2)
         sizes = 6 + 120 * bins["count"] / len(lines)

@@ -75,8 +75,8 @@ def methods(evaluation: Evaluation) -> str:
             else "Sensitivity, specificity and AUC are means of each class against the rest. "
         )
         + f"The 95% intervals come from {settings['resamples']:,} Bayesian bootstrap resamples of "
-        f"whole {groups} within classes, with one misclassified group added for each lower bound and "
-        "one correct group for each upper bound"
+        f"whole {groups} within classes, with one misclassified group added for each lower "
+        "bound and one correct group for each upper bound"
         + (", and were widened for the variance of training." if folded else ".")
     )
     if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
@@ -96,7 +96,8 @@ def _inputs(settings: dict[str, Any]) -> list[str]:
     """The window, and the columns that were used."""
     text = []
     if window := settings.get("window"):
-        text.append(f"CT was shown in a window of centre {window[0]:g} and width {window[1]:g} HU.")
+        centre, width = window
+        text.append(f"Any DICOM or NIfTI file was windowed at {centre:g} HU, {width:g} HU wide.")
     if stored := settings.get("sweep", {}).get("stored_blocks"):
         blocks = _listed(f"“{name}” ({counted(n, 'feature')})" for name, n in stored.items())
         text.append(f"The features, which features.csv names, were those of {blocks}.")
@@ -148,7 +149,7 @@ def _models(settings: dict[str, Any]) -> list[str]:
         f"a {_listed(kernels, 'or')} kernel."
     )
     if baselines := sweep["baselines"].values():
-        text.append(f"Baselines on all features were {_listed(map(_phrase, baselines))}.")
+        text.append(f"Baselines on all features were {'; and '.join(map(_phrase, baselines))}.")
     return text
 
 
@@ -196,6 +197,8 @@ def _phrase(part: Any) -> str:
             return f"a median filter of radius {radius}"
         case {"class": "NetworkClassifier", "extractor": extractor}:
             return f"a classifier on {_phrase(extractor)}"
+        case {"class": "StandardScaler", "with_mean": True, "with_std": True}:
+            return "standardisation"
         case {"class": "LogisticRegression"}:
             return f"logistic regression ({_svm(part)})"
         case {"class": "RandomForestClassifier", "n_estimators": trees}:

@@ -64,11 +64,12 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
 
 
 def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
-    charts = [_charts.roc_chart(lines, evaluation.headline, _cohort.positive_class(evaluation))]
+    only, frequencies = _cohort.positive_class(evaluation), evaluation.class_frequencies
+    charts = [_charts.roc_chart(lines, evaluation.headline, only)]
     for result in evaluation.models:
         if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
             own = evaluation.lines(result["model"])
-            charts.append(_charts.calibration_chart(own, result, evaluation.class_frequencies))
+            charts.append(_charts.calibration_chart(own, result, frequencies, only))
     return [chart for chart in charts if chart]
 
 

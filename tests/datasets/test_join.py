@@ -45,6 +45,12 @@ def test_each_lesion_gets_its_patients_label(how):
     assert table.rows["lesion"].tolist() == expected["lesion_id"].tolist()
 
 
+def test_a_named_label_comes_from_the_joined_table_and_not_from_pyradiomics(save):
+    features = save("t.csv", "patient,Mask,Label,f / p,a.nrrd,1,0.5 / q,b.nrrd,2,1.5")
+    table = read_features(features, label="grade", join=save("p.csv", "patient,grade / q,b / p,a"))
+    assert (table.labels.tolist(), table.blocks[0].columns) == (["a", "b"], ["f"])
+
+
 def test_a_label_with_a_decimal_zero_is_the_same_label():
     features, clinical = CASES / "float-labels" / "t.csv", CASES / "float-labels" / "clinical.csv"
     for table in (read_features([features, clinical]), read_features(features, join=clinical)):

@@ -47,9 +47,11 @@ def patient_ids(rows: pd.DataFrame, sources: Mapping[str, list[str]]) -> dict[st
     return {name_key(name): rows[name] for name in [*names, *rows.filter(["group"])]}
 
 
-def slice_numbers(rows: pd.DataFrame) -> pd.Series | int:
+def slice_numbers(rows: pd.DataFrame) -> pd.Series:
     """Each row's slice, which is 0 where the table does not say."""
-    return rows["slice"].replace("", "0").astype(int) if "slice" in rows else 0
+    return (
+        rows["slice"].replace("", "0").astype(int) if "slice" in rows else pd.Series(0, rows.index)
+    )
 
 
 def comparable(*keys: pd.Series) -> tuple[pd.Series, pd.Series]:

@@ -200,13 +200,15 @@ def _read_foreign(
         raise ValueError("it holds label-trained features, but has lost their description")
     if repeated := listing(map(repr, cells.columns[cells.columns.duplicated()].unique())):
         raise ValueError(f"several columns are named {repeated}: rename them")
-    # A column that the user keeps for another purpose takes no role by its name alone.
-    passed_over = kept - set(map(name_key, named.values()))
-    has_no_role = [
-        role_of(name) == "label" and (not labelled or name_key(name) in passed_over)
+    # A column is the label by its name alone only if the user has given no other word.
+    chosen, is_open = set(map(name_key, named.values())), labelled and "label" not in named
+    may_have_role = [
+        role_of(name) != "label"
+        or name_key(name) in chosen
+        or (is_open and name_key(name) not in kept)
         for name in text
     ]
-    rows, sources = by_role(text.loc[:, ~np.array(has_no_role, bool)], named)
+    rows, sources = by_role(text.loc[:, np.array(may_have_role, bool)], named)
     rows = with_lesions(rows, text, sources)
     rows = rows.drop(columns=["mask"] if labelled else ["mask", "label"], errors="ignore")
     for role in rows.filter(["label", "fold", "slice"]):
