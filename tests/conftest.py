@@ -17,6 +17,7 @@ def real_data():
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEATUREKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FEATUREKIT_KEY", "a key for the tests")
         yield
 
 

@@ -31,6 +31,11 @@ class Slice(ABC):
         """The picture and, for a lesion in a volume, those across it. ``digest`` covers all."""
         return [self.load()]
 
+    @property
+    def has_text(self) -> bool:
+        """Whether its file is marked as having text burnt in, which may name the patient."""
+        return False
+
     def stamp(self) -> Hashable:
         """Return something cheap that changes whenever the pixels may have, such as an mtime."""
         return None
@@ -93,6 +98,10 @@ class DerivedSlice(Slice):
 
     def load(self) -> np.ndarray:
         return self.operation(self.source.pinned())  # It may have a cache of its own.
+
+    @property
+    def has_text(self) -> bool:
+        return self.source.has_text
 
     def stamp(self) -> Hashable:
         return self.source.stamp(), self.source.mask and self.source.mask.stamp()

@@ -27,8 +27,9 @@ class Volume:
 
     array: np.ndarray
     affine: np.ndarray
-    #: A hash of DICOM's frame of reference, which tells whether a mask belongs to this scan.
+    # Hashes of DICOM's ids, which tell whether a mask belongs to this scan.
     frame: str = field(default="", kw_only=True)
+    series: str = field(default="", kw_only=True)
 
     @classmethod
     def from_spacing(
@@ -61,3 +62,26 @@ class Volume:
     def __repr__(self) -> str:
         shape, spacing = self.array.shape, (f"{step:.3g}" for step in self.spacing)
         return f"<Volume: {' × '.join(map(str, shape))} voxels of {' × '.join(spacing)} mm>"
+
+
+def even_step(positions: np.ndarray) -> np.ndarray:
+    """The step from each of the slices at ``positions`` (n, 3) to the next, if there is just one.
+
+    >>> even_step(np.array([[0, 0, 0], [0, 0, 2], [0, 0, 6], [0, 0, 8]]))
+    Traceback (most recent call last):
+    ValueError: slices are missing: most are 2 mm apart, but 4 mm follow slice 1 from the feet
+    """
+    step = (positions[-1] - positions[0]) / (len(positions) - 1)
+    gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
+    if gaps.min() < 0.01:
+        raise ValueError("several of its slices lie at one position: export each phase by itself")
+    errors = positions - positions[0] - np.outer(range(len(positions)), step)
+    if np.linalg.norm(errors, axis=1).max() < 0.15 * np.linalg.norm(step):  # Headers round them.
+        return step
+    usual = np.sort(gaps)[(len(gaps) - 1) // 2]
+    worst, multiples = np.abs(gaps - usual).argmax(), gaps / usual
+    are_missing = np.allclose(multiples, multiples.round(), atol=0.1) and multiples[worst] > 1.5
+    raise ValueError(
+        f"{'slices are missing' if are_missing else 'its slices are unevenly spaced'}: most are "
+        f"{usual:.3g} mm apart, but {gaps[worst]:.3g} mm follow slice {worst} from the feet"
+    )

@@ -1,6 +1,7 @@
 """Reading slices, collections of them and feature tables."""
 
 from featurekit._core.images import Images
+from featurekit._core.volumes import Volume
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._features.read import read_features
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
@@ -9,7 +10,9 @@ from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
+from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
+from featurekit.datasets._scans.read import read_volume
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
 
@@ -20,6 +23,7 @@ __all__ = [
     "FeatureTable",
     "Fingerprints",
     "Images",
+    "Volume",
     "as_images",
     "fetch_iq_oth_nccd",
     "infer_groups",
@@ -28,5 +32,7 @@ __all__ = [
     "near_duplicates",
     "read_features",
     "read_image",
+    "read_mask",
+    "read_volume",
     "write_features",
 ]

@@ -1,4 +1,4 @@
-"""From a tree, a manifest or a file to a checked dataset."""
+"""From a tree, a manifest or a file to a checked dataset of slices."""
 
 import logging
 import os
@@ -7,32 +7,18 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks
-from featurekit._core.progress import progress
-from featurekit._core.rows import COLUMNS
-from featurekit._core.text import counted, indented_list, listing
-from featurekit.datasets._columns.names import name_key
-from featurekit.datasets._columns.patient import INDEPENDENT, names_patients
+from featurekit._core.text import counted, listing
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
-from featurekit.datasets._formats.header import Header
-from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
-from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
-from featurekit.datasets._sources.fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
-from featurekit.datasets._sources.finder import Finder, Found, map_classes
-from featurekit.datasets._sources.manifest import read_manifest
-from featurekit.datasets._sources.patients import (
-    arrange_series,
-    find_groups,
-    find_links,
-    with_patients_whole,
-)
-from featurekit.datasets._sources.tree import LAYOUTS, read_tree
-from featurekit.tables import TABLE_SUFFIXES
+from featurekit.datasets._formats.read import STRETCHED
+from featurekit.datasets._scans.slicing import cut_into_slices
+from featurekit.datasets._sources.collection import collect
+from featurekit.datasets._sources.fetch import CLASSES, download_iq_oth_nccd
+from featurekit.datasets._sources.manifest import Request
 
 logger = logging.getLogger("featurekit")
 
@@ -74,7 +60,7 @@ def load_images(
 
     Examples
     --------
-    >>> import cv2, tempfile
+    >>> import cv2, numpy as np, tempfile
     >>> with tempfile.TemporaryDirectory() as root:
     ...     for label in ("benign", "normal"):
     ...         Path(root, label).mkdir()
@@ -82,73 +68,30 @@ def load_images(
     ...     load_images(root).labels.tolist()
     ['benign', 'normal']
     """
-    window, class_map, path = check_window(window), class_map or {}, Path(source).expanduser()
+    settings: dict[str, Any] = {"window": check_window(window), "every": every}
     if not isinstance(every, Integral) or every < 1:
         raise ValueError(f"every (--every) must be a whole number from 1 up, not {every!r}")
-    if os.fspath(source) == IQ_OTH_NCCD and not path.exists():
-        path = download_iq_oth_nccd()
-        names = map_classes(np.array(list(CLASSES.values())), class_map)
-        class_map = dict(zip(CLASSES, names.tolist(), strict=True))
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file or folder {os.fspath(source)!r}")
-
-    named = {role: name for role, name in {"label": label, "group": group}.items() if name}
-    is_manifest = not path.is_dir() and path.suffix.lower() in TABLE_SUFFIXES
-    if named and not is_manifest:
-        raise ValueError(
-            f"--label and --group name a manifest's columns, and {path} is no manifest"
-        )
-
-    finder = Finder()
-    settings: dict[str, Any] = {"window": window, "every": every}
-    if path.is_dir():
-        files = read_tree(path, finder, class_map, labelled)
-    elif is_manifest:
-        files, settings["columns"] = read_manifest(
-            path, finder, named, class_map, labelled, skip_bad, ask
-        )
-    else:
-        files = pd.DataFrame({"_file": finder.file(path)})
-    finder.log()
-    scans = {file.header.series if file.header.is_dicom else file.path for file in files["_file"]}
-    if labelled and len(scans) > 1 and not all(files["label"]):
-        raise ValueError(f"{path} has no class folders. {LAYOUTS}")
-
-    rows, images = _decode(arrange_series(files, every), window, every, finder)
-    if finder.bad:
-        lines = [f"{name}: {reason}" for name, reason in finder.bad.items()]
-        message = indented_list(f"{counted(len(lines), 'file')} cannot be used", lines)
-        if not images:
-            raise ValueError(message)
-        if not skip_bad:
-            raise ValueError(f"{message}\nTo go on without them: --skip-bad (skip_bad=True)")
-        logger.warning("Going on, though %s", message)
-    if not images:
-        raise ValueError(f"{path} holds no picture, DICOM or NIfTI file")
-
-    if "mask" in files:
-        rows, images, settings["empty_masks"] = _without_empty_masks(rows, images, path)
-
-    found = rows.pop("_file").tolist()
-    if others := {file.header.modality for file in found} - {"", "CT", "OT", "SC"}:
-        logger.warning("Some DICOM files are not CT, but %s", listing(sorted(others)))
-    given = np.array(rows.get("group", [""] * len(rows)), str)
-    names = settings.get("columns", {}).get("group", [])
-    if names and not group and not names_patients(names) and name_key(names[0]) != "group":
-        given = with_patients_whole(given, found)
-    groups, group_source = find_groups(
-        found, given, images, "manifest" if is_manifest else "folders"
+    request = Request(
+        label=label,
+        group=group,
+        class_map=class_map or {},
+        labelled=labelled,
+        skip_bad=skip_bad,
+        ask=ask,
     )
-    blank = [name for name in rows.filter(["label", "split"]) if not all(rows[name])]
-    return Dataset(
-        images,
-        rows=rows.drop(columns=blank),
-        groups=groups,
-        links=find_links(found, given),
-        group_source="independent" if group == INDEPENDENT else group_source,
-        skipped=finder.bad,
-        settings=settings,
-    )
+    found = collect(source, request)
+    rows, slices = cut_into_slices(found.files, settings["window"], every, found.finder)
+    found.check(bool(slices))
+    if stretched := [item.path for item in slices if item.is_stretched]:
+        settings["stretched"] = len(stretched)
+        which = listing(dict.fromkeys(stretched), 3)
+        logger.warning("In %s (%s), %s", counted(len(stretched), "slice"), which, STRETCHED)
+    if others := [file.path for file in rows["_file"] if not file.header.is_axial]:
+        logger.warning("Not axial: %s (%s)", counted(len(others), "slice"), listing(others, 3))
+    images = Images(slices)
+    if "mask" in rows:
+        rows, images, settings["empty_masks"] = _without_empty_masks(rows, images, found.path)
+    return found.dataset(rows, images, settings)
 
 
 def fetch_iq_oth_nccd() -> Dataset:
@@ -159,31 +102,6 @@ def fetch_iq_oth_nccd() -> Dataset:
     ``kaggle`` extra.
     """
     return load_images(download_iq_oth_nccd(), class_map=CLASSES)
-
-
-def _decode(
-    files: pd.DataFrame, window: Window, every: int, finder: Finder
-) -> tuple[pd.DataFrame, Images]:
-    """One row for each slice. Decoding each once finds the bad files, and gives it its digest."""
-    rows, images = [], []
-    for row in progress(files.to_dict("records"), "Checking images", unit="file"):
-        file, mask = row["_file"], row.pop("mask", None)
-        try:
-            places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
-            slices = _slices(file.path, file.header, places, window)
-            if mask:
-                _attach_masks(slices, file, mask, places)
-        except (Unreadable, OSError) as error:
-            finder.reject(file.path, error)
-            continue
-        spacing = np.multiply(
-            file.header.spacing, [places.step if file.header.is_volume else 1, 1, 1]
-        )
-        if not np.isnan(spacing).all():
-            row |= dict(zip(COLUMNS["spacings"], spacing, strict=True))
-        rows += [row | {"path": str(file.path), "slice": file.header.numbers[p]} for p in places]
-        images += slices
-    return pd.DataFrame(rows), Images(images)
 
 
 def _without_empty_masks(
@@ -201,42 +119,3 @@ def _without_empty_masks(
             lost and f". Nothing is left of {lost}",
         )
     return rows[~empty], images[~empty], int(empty.sum())
-
-
-def _places(file: Found, number: int | None, every: int) -> range:
-    """The wanted slices of a file, counted from its feet."""
-    numbers = file.header.numbers
-    if number is None or not file.header.is_volume:
-        return range(0, len(numbers), every)
-    if number not in numbers:
-        raise Unreadable(file.path, f"it has slices 0 to {len(numbers) - 1}, not {number}")
-    return range(numbers.index(number), numbers.index(number) + 1)
-
-
-def _slices(path: Path, header: Header, places: range, window: Window | None) -> list[FileSlice]:
-    # A manifest may pick a volume's slices row by row, so a single one decodes them all.
-    wanted = header.numbers[:: places.step]
-    slices = [
-        VolumeSlice(path, window, header.numbers[place], wanted)
-        if header.is_volume
-        else FileSlice(path, window)
-        for place in places
-    ]
-    for item in slices:
-        _ = item.digest
-    return slices
-
-
-def _attach_masks(slices: list[FileSlice], file: Found, path: Path, places: range) -> None:
-    try:
-        with reading(path):
-            header = open_image(path).header
-            depth, expected = len(header.numbers), len(file.header.numbers)
-            if depth != expected:
-                raise ValueError(f"it has {depth} slices, and the image {expected}")
-        for item, mask in zip(slices, _slices(path, header, places, None), strict=True):
-            if mask.size != item.size:
-                raise Unreadable(path, f"it has shape {mask.size}, and the image {item.size}")
-            item.mask = mask
-    except (Unreadable, OSError) as error:
-        raise Unreadable(file.path, f"its mask {path}: {reason_for(error)}") from error

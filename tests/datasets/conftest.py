@@ -7,6 +7,8 @@ import pydicom
 import pytest
 from pydicom import uid
 
+from featurekit.datasets import Volume
+
 
 @pytest.fixture(scope="session")
 def cases():
@@ -63,5 +65,36 @@ def dicom(tmp_path, cases):
             tmp_path / name, data, implicit_vr=False, little_endian=little, force_encoding=True
         )
         return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def study_cases():
+    """Small inputs, as hospitals and researchers export them."""
+    return Path(__file__).parents[1] / "fixtures" / "study-cases"
+
+
+@pytest.fixture
+def series(tmp_path, dicom):
+    """Writes an array (z, y, x) of HU as DICOM slices. ``affine`` leads from it to the patient."""
+    numbers = itertools.count(1)
+
+    def write(folder, array, affine=None, places=None, **tags):
+        affine = Volume.from_spacing(array, (2, 1, 1)).affine if affine is None else affine
+        spacing, number = np.linalg.norm(affine[:3, 1:3], axis=0), next(numbers)
+        down, across = (affine[:3, 1:3] / spacing).T.round(8)
+        for place, hu in zip(places or range(len(array)), array, strict=True):
+            own = {
+                "ImagePositionPatient": (affine @ [place, 0, 0, 1])[:3].round(4).tolist(),
+                "ImageOrientationPatient": [*across, *down],
+                "PixelSpacing": spacing.round(8).tolist(),
+                "SOPInstanceUID": uid.generate_uid(),
+                "SeriesInstanceUID": f"1.2.3.{number}",
+                "SeriesNumber": number,
+                "FrameOfReferenceUID": "1.2.4.1",
+            }
+            dicom(f"{folder}/{place}.dcm", (hu + 1024).astype("u2", "C"), **own | tags)
+        return tmp_path / folder
 
     return write

@@ -157,12 +157,14 @@ def test_a_manifest_asks_too_and_takes_the_answer(tmp_path, png):
 
 def test_the_value_of_a_mask_is_not_the_class(tmp_path, png):
     png("a.png", "b.png")
-    cv2.imwrite(str(tmp_path / "m.png"), np.eye(4, dtype=np.uint8))
+    cv2.imwrite(str(tmp_path / "m.png"), np.diag(np.uint8([1, 2, 2, 2])))
     text = "Image,Mask,Label,diagnosis\na.png,m.png,1,benign\nb.png,m.png,2,malignant"
     (path := tmp_path / "m.csv").write_text(text)
     with pytest.raises(ValueError, match=r"--label: 'Label', 'diagnosis'"):
         load_images(path)
-    assert load_images(path, label="diagnosis").labels.tolist() == ["benign", "malignant"]
+    data = load_images(path, label="diagnosis")
+    assert data.labels.tolist() == ["benign", "malignant"]
+    assert [np.count_nonzero(mask) for mask in data.masks] == [1, 3]
 
 
 @pytest.mark.parametrize("patient", ["case_id", "pt"])

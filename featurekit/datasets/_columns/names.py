@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+import pandas as pd
+
 PATIENT = re.compile(
     r"(patient|subject|participant)s?(u?id|no|nr|num|number|name|code)?s?|(pid|patid|mrn)s?"
 )
@@ -54,3 +56,9 @@ def rank_of(name: str) -> int:
 def tidy(text: str) -> str:
     """Without stray spaces, and with accents in one form."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def find_column(table: pd.DataFrame, names: str) -> pd.Series | None:
+    """The column, not all empty, with the first of these names that the table has."""
+    filled = {name_key(name): cells for name, cells in table.items() if any(cells)}
+    return next((filled[name] for name in names.split() if name in filled), None)

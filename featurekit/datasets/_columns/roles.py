@@ -15,7 +15,7 @@ from featurekit.datasets._columns.patient import INDEPENDENT, group_columns
 Sources = dict[str, list[str]]  # For each role, the user's columns that it was read from.
 
 # The names that `rows` keeps for itself. A column of the user's with such a name gets a suffix.
-_RESERVED = {"id", "mask", "_file", *(name for names in COLUMNS.values() for name in names)}
+_RESERVED = {"id", "mask", "_file", "_structure", "_location"}.union(*COLUMNS.values())
 
 
 def check_named(named: Mapping[str, str], header: Iterable[str], source: object) -> None:

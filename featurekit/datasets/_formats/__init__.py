@@ -1,1 +1,1 @@
-"""From one DICOM, NIfTI or picture file to grey slices."""
+"""From one DICOM, NIfTI, NRRD, MetaImage or picture file to its slices."""

@@ -10,15 +10,9 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from featurekit.datasets._formats.grey import (
-    Window,
-    apply_window,
-    guess_window,
-    luminance,
-    restore_sign,
-    to_mask,
-)
-from featurekit.datasets._formats.header import Header, check_size
+from featurekit.datasets._formats.grey import as_labels, luminance
+from featurekit.datasets._formats.header import Header, Kind, check_size
+from featurekit.datasets._formats.scale import Scale, guess_scale, restore_sign
 
 _CUT_OFF = "its pixels are cut off or damaged"
 _TIFF = rb"II[*+]\0|MM\0[*+]"
@@ -32,7 +26,7 @@ SIGNATURE = re.compile(
 class Picture:
     """Pillow or tifffile reads the header; OpenCV, which keeps every bit, the pixels."""
 
-    header = Header()
+    header = Header(kind=Kind.CAPTURE)
 
     def __init__(self, path: Path, start: bytes) -> None:
         self._path = path
@@ -77,18 +71,18 @@ class Picture:
             )
             return page.imagelength, page.imagewidth, pages
 
-    def slices(self, numbers: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
+    def labels(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+        values = as_labels(self._pixels())
+        yield values if self._jpeg_scan is None else values > values.max() / 2  # JPEG is noisy.
+
+    def values(self, numbers: Sequence[int]) -> Iterator[tuple[np.ndarray, Scale]]:
         values = self._pixels()
-        if window is None:
-            noisy = self._jpeg_scan is not None
-            yield to_mask(values > values.max() / 2 if noisy else values)
-            return
         if values.ndim == 3:
             values = luminance(values)
         if self._white_is_zero:
             values = ~values if values.dtype.kind in "iu" else -values
         values = restore_sign(values)
-        yield apply_window(values, guess_window(values, window))
+        yield values, guess_scale(values)
 
     def _pixels(self) -> np.ndarray:
         """(h, w), or (h, w, 3) in RGB order."""

@@ -1,9 +1,11 @@
 """One file to one grey image, whatever its format."""
 
+import logging
 import os
 import re
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,13 @@ from featurekit._core.expansion import TooLarge
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import ImageFile, NotASlice
 from featurekit.datasets._formats.picture import SIGNATURE, Picture
+from featurekit.datasets._formats.scale import Scale
 
-_IMAGE_NAME = re.compile(r"\.(png|jpe?g|jfif|bmp|tiff?|gif|webp|jp2|p[bgp]m|dcm|dicom|ima)$", re.I)
+FORMATS = "picture, DICOM, NIfTI, NRRD or MetaImage"
+ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tar.gz", ".tgz")
+BARE_VOXELS = (".raw", ".zraw", ".raw.gz")
+STRETCHED = "no scale is stated or apparent, so the values were stretched to fill 0..255"
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g|jfif|bmp|tiff?|gif|webp|jp2|p[bgp]m|dcm|dicom|ima|nrrd)$")
 # The marker after the preamble or, in a bare data set, one of the first tags of group 2 or 8.
 _DICOM = re.compile(rb".{128}DICM|(DICM)?\x02\0[\0-\x10]\0|\x08\0[\0-\x60]\0", re.DOTALL)
 
@@ -46,37 +53,67 @@ def read_image(path: str | os.PathLike[str], *, window: Window = LUNG_WINDOW) ->
     ...     read_image(f"{folder}/hu.tif").tolist()
     [[60, 85, 230, 255]]
     """
-    return read_single(Path(path).expanduser(), check_window(window))
+    pixels, scale = read_single(Path(path).expanduser(), check_window(window))
+    if scale.is_stretched:
+        logging.getLogger("featurekit").warning("%s: %s", path, STRETCHED)
+    return pixels
 
 
-def read_single(path: Path, window: Window | None) -> np.ndarray:
-    """The one slice in a file, or with no window the one mask."""
+def read_single(path: Path, window: Window) -> tuple[np.ndarray, Scale]:
+    """The one slice in a file, and the scale that it was shown by."""
     with reading(path):
         file = open_image(path)
         if file.header.is_volume:
             raise ValueError(
                 f"it is a volume of {len(file.header.numbers)} slices, not one image: "
-                "use load_images"
+                "use load_images or read_volume"
             )
-        return next(file.slices([0], window))
+        values, scale = next(file.values([0]))
+        return scale.grey(values, window), scale
+
+
+def is_dicom(path: Path) -> bool:
+    return bool(_DICOM.match(_start_of(path)))
+
+
+def is_picture(path: Path) -> bool:
+    return path.is_file() and bool(SIGNATURE.match(_start_of(path)))
 
 
 def open_image(path: Path) -> ImageFile:
-    """Read a file's header. The content decides the format, except that NIfTI goes by name."""
-    with path.open("rb") as stream:
-        start = stream.read(132)
+    """Read a file's header. The content decides the format, but NIfTI and MetaImage go by name."""
+    start, name = _start_of(path), path.name.lower()
+    if name.endswith(BARE_VOXELS):  # They can begin like anything.
+        raise NotASlice("it holds voxels without a header: name its .mhd or .nhdr file")
     if _DICOM.match(start):
         from featurekit.datasets._formats.dicom import Dicom
 
         return Dicom(path)
     if SIGNATURE.match(start):
         return Picture(path, start)
-    if path.name.lower().endswith((".nii", ".nii.gz")):
+    if name.endswith((".nii", ".nii.gz")):
         from featurekit.datasets._formats.nifti import Nifti
 
         return Nifti(path)
-    reason = "it is not a picture, DICOM or NIfTI file" if start else "it is empty"
-    raise ValueError(reason) if _IMAGE_NAME.search(path.name) else NotASlice(reason)
+    if start.startswith(b"NRRD") or name.endswith((".mha", ".mhd")):
+        from featurekit.datasets._formats.itk import ItkFile
+
+        return ItkFile(path, is_nrrd=start.startswith(b"NRRD"))
+    if name.endswith(ARCHIVES):
+        raise NotASlice("it is an archive: unzip it first")
+    reason = f"it is not a {FORMATS} file" if start else "it is empty"
+    raise ValueError(reason) if _IMAGE_NAME.search(name) else NotASlice(reason)
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file may have."""
+    status = path.stat()
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size  # A copy can keep the mtime.
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(132)
 
 
 @contextmanager
@@ -87,9 +124,14 @@ def reading(path: Path) -> Iterator[None]:
     except MemoryError:
         raise Unreadable(path, "there is not enough memory") from None
     except Exception as error:
-        if isinstance(error, OSError) and error.filename:
+        if isinstance(error, Unreadable) or (isinstance(error, OSError) and error.filename):
             raise
         plain = type(error) in (ValueError, NotASlice, TooLarge)
         detail = str(error).strip().partition("\n")[0]
         reason = detail if plain else f"it is cut off or damaged ({detail})"
         raise Unreadable(path, reason) from error
+
+
+def quietly() -> AbstractContextManager:
+    """pydicom warns of every departure from the standard, quoting the header as it does."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)

@@ -1,44 +1,47 @@
 """Slices that live in files, and the one way in which estimators take images."""
 
-import atexit
 import os
-import tempfile
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurekit._core.files import writing
 from featurekit._core.images import ArraySlice, Images, Slice
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window
-from featurekit.datasets._formats.read import open_image, read_single, reading
+from featurekit.datasets._formats.read import open_image, read_single, reading, stamp_of
+from featurekit.datasets._formats.scale import Scale
+from featurekit.datasets._formats.spool import spooled
 
 
 class FileSlice(Slice):
-    """The one image in a file. With ``window=None`` it is a mask: 255 where the file is not 0."""
+    """The one image in a file, seen through ``window``."""
 
-    size: tuple[int, ...] | None = None  # Known once the pixels have been loaded.
+    # These are known once the pixels have been loaded.
+    size: tuple[int, ...] = ()
+    is_stretched = False
 
-    def __init__(self, path: str | os.PathLike[str], window: Window | None = LUNG_WINDOW) -> None:
+    def __init__(self, path: str | os.PathLike[str], window: Window = LUNG_WINDOW) -> None:
         super().__init__()
         self.path = Path(path).expanduser().absolute()
         self.window = window
 
     def load(self) -> np.ndarray:
-        pixels = self._read()
-        self.size = pixels.shape
+        pixels, scale = self._read()
+        self.size, self.is_stretched = pixels.shape, scale.is_stretched
         return pixels
 
-    def _read(self) -> np.ndarray:
+    def _read(self) -> tuple[np.ndarray, Scale]:
         return read_single(self.path, self.window)
 
+    @property
+    def has_text(self) -> bool:
+        with reading(self.path):
+            return open_image(self.path).header.has_text
+
     def stamp(self) -> Hashable:
-        status = self.path.stat()
-        return status.st_mtime_ns, status.st_ctime_ns, status.st_size  # A copy can keep the mtime.
+        return stamp_of(self.path)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -47,52 +50,19 @@ class FileSlice(Slice):
 class VolumeSlice(FileSlice):
     """Slice ``number`` of a volume, of which the slices ``wanted`` are decoded together."""
 
-    def __init__(
-        self, path: Path, window: Window | None, number: int, wanted: Sequence[int]
-    ) -> None:
+    def __init__(self, path: Path, window: Window, number: int, wanted: Sequence[int]) -> None:
         super().__init__(path, window)
         self.number = number
         self.wanted = wanted
 
-    def _read(self) -> np.ndarray:
-        return _spool(os.getpid()).read(self)
+    def _read(self) -> tuple[np.ndarray, Scale]:
+        return spooled((self.path, self.stamp(), self.window), self.number, self._decode)
 
-
-class _Spool:
-    """Decoded slices of volumes, in a nameless temporary file that ends with the process.
-
-    A compressed volume can only be decoded from its start, training asks for slices in random
-    order, and memory would not hold them all.
-    """
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._offsets: dict[Hashable, int] = {}
-        self._lock = threading.Lock()
-        atexit.register(self._file.close)
-
-    def read(self, item: VolumeSlice) -> np.ndarray:
-        volume = item.path, item.stamp(), item.window
-        with self._lock, writing(tempfile.gettempdir()):
-            if (volume, item.number) not in self._offsets:
-                self._file.seek(0, os.SEEK_END)
-                for number, pixels in zip(item.wanted, self._decode(item), strict=True):
-                    offset = self._file.tell()
-                    np.save(self._file, pixels)
-                    self._offsets[volume, number] = offset
-            self._file.seek(self._offsets[volume, item.number])
-            return np.load(self._file)
-
-    @staticmethod
-    def _decode(item: VolumeSlice) -> Iterator[np.ndarray]:
-        with reading(item.path):
-            yield from open_image(item.path).slices(item.wanted, item.window)
-
-
-@cache
-def _spool(process: int) -> _Spool:
-    """One for each process, since a forked child would share the file's position."""
-    return _Spool()
+    def _decode(self) -> Iterator[tuple[int, tuple[np.ndarray, Scale]]]:
+        with reading(self.path):
+            slices = open_image(self.path).values(self.wanted)
+            for number, (values, scale) in zip(self.wanted, slices, strict=True):
+                yield number, (scale.grey(values, self.window), scale)
 
 
 def as_images(X: Any) -> Images:

@@ -5,17 +5,28 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from featurekit._core.progress import progress
-from featurekit._core.text import listing
-from featurekit.datasets._formats.header import Header, NotASlice
-from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
+from featurekit._core.text import counted, indented_list, listing
+from featurekit.datasets._formats.header import NotASlice
+from featurekit.datasets._formats.read import (
+    ARCHIVES,
+    BARE_VOXELS,
+    FORMATS,
+    Unreadable,
+    open_image,
+    reading,
+    reason_for,
+)
+from featurekit.datasets._scans.scan import Found
+from featurekit.datasets._scans.study import extras, second_copies
 
 logger = logging.getLogger("featurekit")
 
@@ -23,47 +34,34 @@ _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "dicomdir", "@
 _MASK_FOLDERS = {"mask", "masks", "segmentations"}
 
 
-@dataclass(frozen=True)
-class Found:
-    """An image file. Until it is decoded, it stands in the column ``_file`` of the rows."""
-
-    path: Path
-    header: Header
-    in_folder: bool = False  # Found by a scan, so that its place in a series is ours to set.
-
-
 @dataclass
 class Finder:
-    """Reads headers, and gathers the files that are unreadable, each with the reason."""
+    """Reads headers. It gathers the unreadable files, and counts those passed over, by reason."""
 
     bad: dict[str, str] = field(default_factory=dict)
-    _passed: Counter[str] = field(default_factory=Counter)
-    _headers: dict[Path, Header] = field(default_factory=dict)
+    passed: Counter[str] = field(default_factory=Counter)
+    _found: dict[Path, list[Found]] = field(default_factory=dict)
 
-    def file(self, path: Path, *, in_folder: bool = False) -> list[Found]:
-        """The file, or nothing if it is no image."""
-        try:
-            with reading(path):
-                # A manifest may name a volume once for each of its slices.
-                header = self._headers.get(path) or open_image(path).header
-                if _printable(path) != str(path):
-                    raise ValueError("its path is not valid UTF-8: rename it")
-        except (Unreadable, OSError) as error:
-            if in_folder and isinstance(error.__cause__, NotASlice):
-                self._passed[path.suffix.lower() or "no extension"] += 1
-            else:
-                self.reject(path, error)
-            return []
-        self._headers[path] = header
-        if in_folder and header.is_scout:
-            self._passed["scout views"] += 1
-            return []
-        return [Found(path, header, in_folder=in_folder)]
+    def files(self, path: Path) -> list[Found]:
+        """The file that the user named, or the images in their folder."""
+        if path not in self._found:  # A manifest may name it in many rows.
+            files = self.folder(path) if path.is_dir() else self._file(path)
+            self._found[path] = list(compress(files, self.originals(files, [None] * len(files))))
+        return self._found[path]
 
     def folder(self, root: Path) -> list[Found]:
         """Every image below ``root``, in an order that does not depend on the file system."""
         paths = progress(list(self._walk(root, ())), "Finding images", unit="file")
-        return [entry for path in paths for entry in self.file(path, in_folder=True)]
+        files = [file for path in paths for file in self._file(path, in_folder=True)]
+        reasons = extras(files)
+        self.passed.update(reasons.values())
+        return [file for file in files if file.path not in reasons]
+
+    def originals(self, files: Sequence[Found], apart: Iterable[Hashable]) -> list[bool]:
+        """Which files are not `second_copies`. The others are counted."""
+        is_copy = second_copies(files, apart)
+        self.passed.update(["second copies"] * sum(is_copy))
+        return [not each for each in is_copy]
 
     def reject(self, path: Path, error: Unreadable | OSError) -> None:
         """Note a file as unreadable."""
@@ -71,25 +69,65 @@ class Finder:
 
     def log(self) -> None:
         """Count in one line what was passed over."""
-        if self._passed:
-            kinds = listing(f"{kind}: {count}" for kind, count in self._passed.most_common())
+        if self.passed:
             logger.warning(
-                "Files passed over, since they are not slices: %d (%s)", self._passed.total(), kinds
+                "Files passed over, since they are not slices: %d (%s)",
+                self.passed.total(),
+                self._reasons(),
             )
+
+    def check(self, source: Path, has_images: bool, advice: str) -> None:
+        """Stop for unreadable files, with ``advice`` on how to go on. With none, only warn."""
+        if self.bad:
+            lines = [f"{name}: {reason}" for name, reason in self.bad.items()]
+            message = indented_list(f"{counted(len(lines), 'file')} cannot be used", lines)
+            if not has_images:
+                raise ValueError(message)
+            if advice:
+                raise ValueError(f"{message}\n{advice}")
+            logger.warning("Going on, though %s", message)
+        if not has_images:
+            others = f", only other files ({self._reasons()})" if self.passed else ""
+            raise ValueError(f"{source} holds no {FORMATS} file{others}")
+
+    def _reasons(self) -> str:
+        return listing(f"{reason}: {count}" for reason, count in self.passed.most_common())
+
+    def _file(self, path: Path, *, in_folder: bool = False) -> list[Found]:
+        """The file, or nothing if it is no image."""
+        try:
+            with reading(path):
+                header = open_image(path).header
+                if _printable(path) != str(path):
+                    raise ValueError("its path is not valid UTF-8: rename it")
+        except (Unreadable, OSError) as error:
+            if not (in_folder and isinstance(error.__cause__, NotASlice)):
+                self.reject(path, error)
+            elif path.name.lower().endswith(ARCHIVES):
+                self.passed["an archive, so unzip it first"] += 1
+            elif not path.name.lower().endswith(BARE_VOXELS):
+                self.passed[path.suffix.lower() or "no extension"] += 1
+            return []
+        return [Found(path, header, in_folder=in_folder)]
 
     def _walk(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         above = (*above, folder.resolve())
         for name in sorted(os.listdir(folder), key=_natural):  # noqa: PTH208
             path = folder / name
-            if name.startswith(".") or name.lower() in _LITTER:
+            if is_litter(name):
                 continue
             if not path.is_dir():
                 if path.is_file() or not path.exists():  # A broken link is reported; a pipe is not.
                     yield path
             elif name.lower() in _MASK_FOLDERS:
-                self._passed["in folders of masks"] += len(list(self._walk(path, above)))
+                self.passed["in folders of masks"] += len(list(self._walk(path, above)))
             elif path.resolve() not in above:
                 yield from self._walk(path, above)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder of this name is hidden, or an operating system's own."""
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def _printable(path: Path) -> str:

@@ -1,53 +1,27 @@
-"""Which slices belong to one patient, and their order within a series."""
+"""Which rows belong to one patient."""
 
-import hashlib
 import hmac
 import logging
 import secrets
-from collections import defaultdict
-from dataclasses import replace
-from math import inf, isnan
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
+from featurekit.datasets._scans.scan import Found
 from featurekit.datasets._similarity.groups import infer_groups
-from featurekit.datasets._sources.finder import Found
+from featurekit.datasets._sources.pseudonyms import pseudonym
 
 logger = logging.getLogger("featurekit")
 
 _KEY = secrets.token_bytes(32)
-
-
-def arrange_series(rows: pd.DataFrame, every: int) -> pd.DataFrame:
-    """Order each DICOM series in a folder from feet to head, thin it, and measure its spacing."""
-    files, series, order = rows["_file"].tolist(), defaultdict(list), []
-    for at, file in enumerate(files):
-        header = file.header
-        in_series = file.in_folder and header.is_dicom and not header.is_volume
-        key = file.path.parent, header.patient, header.study, header.series
-        series[key if in_series else at].append(at)
-    for members in series.values():
-        if len(members) > 1:
-            members = sorted(members, key=lambda at: _position_in_series(files[at]))[::every]
-            positions = np.unique([files[at].header.position for at in members])
-            gaps = np.diff(positions[np.isfinite(positions)])
-            for at in members:
-                between, *within = files[at].header.spacing
-                spacing = (np.median(gaps) if gaps.size else between * every), *within
-                files[at] = replace(files[at], header=replace(files[at].header, spacing=spacing))
-        order += members
-    return rows.assign(_file=files).iloc[order]
-
-
-def _position_in_series(entry: Found) -> list[float]:
-    return [inf if isnan(x) else x for x in (entry.header.position, entry.header.instance)]
+_MOST_STUDIES = 4  # More than this under one id, with no other id in sight, are an anonymiser's.
 
 
 def find_groups(
-    entries: list[Found], given: np.ndarray, images: Images, given_by: str
+    entries: list[Found], given: np.ndarray, images: Images, given_by: str, n_classes: int
 ) -> tuple[np.ndarray | None, str | None]:
     """One group for each row, and where it came from. ``given`` is empty where none is."""
     patients, studies, series = (
@@ -63,23 +37,26 @@ def find_groups(
             )
         return given, given_by
 
-    ids = _patient_or_study(
-        _informative(patients), _informative(studies) if all(given) else studies
-    )
+    if n_classes > 1 or len(set(studies)) > _MOST_STUDIES or len(set(given)) > _MOST_STUDIES:
+        patients = _informative(patients)
+    ids = _patient_or_study(patients, _informative(studies) if all(given) else studies)
+    paths = np.array([str(entry.path.resolve()) for entry in entries])
     if all(given):
         groups = joined(given, *ids)
         # Folders of DICOM files are often named after the id in the header.
-        return (_neutral_names(groups, images), "dicom") if is_dicom else (groups, given_by)
+        return (_neutral_names(groups, [*ids, given]), "dicom") if is_dicom else (groups, given_by)
 
-    volumes = np.array([str(entry.path) if entry.header.is_volume else "" for entry in entries])
-    ties = [given, volumes, *ids, np.where((ids[0] == "") & (studies == ""), series, "")]
-    groups = joined(np.arange(len(entries)).astype(str), *ties)
+    is_volume = [entry.header.is_volume for entry in entries]
+    series = np.where((ids[0] == "") & (studies == ""), series, "")
+    ties = [*ids, series, given, np.where(is_volume, paths, "")]
+    groups = joined(paths, *ties)
     if np.any([tie != "" for tie in ties], axis=0).all():
-        return _neutral_names(groups, images), "dicom" if is_dicom else "volume"
+        return _neutral_names(groups, ties), "dicom" if is_dicom else "volume"
     if len(set(groups)) == len(groups):
         return None, None
     # Some files say whose they are and some do not. Neither kind may leak.
-    return _neutral_names(joined(groups, infer_groups(images).astype(str)), images), "inferred"
+    groups = joined(groups, infer_groups(images).astype(str))
+    return _neutral_names(groups, [*ties, paths]), "inferred"
 
 
 def with_patients_whole(groups: np.ndarray, entries: list[Found]) -> np.ndarray:
@@ -110,10 +87,10 @@ def _patient_or_study(patients: np.ndarray, studies: np.ndarray) -> list[np.ndar
     return [patients, np.where(np.isin(studies, studies[patients == ""]), studies, "")]
 
 
-def _neutral_names(groups: np.ndarray, images: Images) -> np.ndarray:
-    """Names made of a counter and the pixels: they hide the id, and differ between datasets."""
-    codes = pd.factorize(groups)[0]
-    hashes = [hashlib.sha256() for _ in range(codes.max() + 1)]
-    for code, digest in zip(codes, images.digests, strict=True):
-        hashes[code].update(digest.encode())
-    return np.array([f"group{n + 1:04}-{h.hexdigest()[:6]}" for n, h in enumerate(hashes)])[codes]
+def _neutral_names(groups: np.ndarray, ids: Sequence[np.ndarray]) -> np.ndarray:
+    """Name each group after the first kind of id in ``ids`` that one of its rows has."""
+    best = np.full(len(groups), "~")
+    for rank, values in reversed(list(enumerate(ids))):
+        best = np.where(values == "", best, np.char.add(str(rank), values))
+    identity = pd.Series(best).groupby(groups).transform("min")
+    return identity.map({each: pseudonym("id", each) for each in set(identity)}).to_numpy(str)

@@ -1,6 +1,7 @@
 """What the folders of a tree say: split, class and patient."""
 
 import logging
+import os
 import re
 import shlex
 from collections import Counter, defaultdict
@@ -13,7 +14,8 @@ import pandas as pd
 from featurekit._core.text import indented_list, listing
 from featurekit.datasets._columns.cells import lookalikes
 from featurekit.datasets._columns.names import SPLITS, name_key, tidy
-from featurekit.datasets._sources.finder import Finder, Found, map_classes
+from featurekit.datasets._scans.scan import Found
+from featurekit.datasets._sources.finder import Finder, is_litter, map_classes
 
 logger = logging.getLogger("featurekit")
 
@@ -60,7 +62,19 @@ def read_tree(
                 raise ValueError(f"{root}: {error}") from None
             logger.warning("Reading %s without labels: %s", root, error)
             labels = np.full(len(entries), "")
-    return pd.DataFrame({"_file": entries, "label": labels, "group": groups, "split": splits})
+    if len(set(labels)) > 1:
+        _warn_of_lost_classes(entries)
+    rows = pd.DataFrame({"_file": entries, "label": labels, "group": groups, "split": splits})
+    return rows[finder.originals(entries, zip(labels, groups, splits, strict=True))]
+
+
+def _warn_of_lost_classes(entries: list[Found]) -> None:
+    """A folder of files in a format that we do not read may have been meant as a class."""
+    top = Path(os.path.commonpath([entry.path for entry in entries]))
+    used = {entry.path.relative_to(top).parts[0] for entry in entries}
+    folders = {path.name for path in top.iterdir() if path.is_dir() and not is_litter(path.name)}
+    if lost := sorted(folders - used):
+        logger.warning("These folders hold no slices, and so are no classes: %s", listing(lost))
 
 
 def _unwrapped(folders: Folders) -> Folders:

@@ -1,0 +1,123 @@
+"""What a DICOM header says: which kind of image it is, in which units, and where it lies."""
+
+import re
+from math import nan
+
+import numpy as np
+from pydicom import Dataset, uid
+
+from featurekit.datasets._formats.dicom_tags import bytes_of, id_of, numbers_of, value_of
+from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
+from featurekit.datasets._formats.header import Header, Kind, check_size, hashed
+
+_CT = ("CT", "OT", "SC", "")
+_HOUNSFIELD = re.compile(r"HU.*|HOUN.*|US|UNSPECIFIED|NONE|", re.I)  # As RescaleType.
+# These are looked for in ImageType.
+_SCOUT = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPOGRAM")
+_PAGE = re.compile(r"PATIENT.?INFO|DOSE.?(INFO|REPORT)|PROTOCOL|SOM\d PROT|SCREEN")
+_MAP = re.compile(r"IODINE|Z_?EFF|EFF_ATOMIC|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL)")
+_PROJECTION = re.compile(r"\b(MIP|MIN_?IP|VRT)(\b|_)")
+_REFORMAT = re.compile(r"REFORMAT|MPR")
+_NOBODY = re.compile(rb"anon(ym(ous|i[sz]ed)?)?|unknown|none|n/?a|no.?id|[0x*-]+", re.I)
+
+
+def read_header(data: Dataset) -> Header:
+    count = int(data.get("NumberOfFrames") or 1)
+    check_size(data.Rows, data.Columns, count)
+    frames = range(count)
+    cosines = np.array([numbers_of(data, "ImageOrientationPatient", 6, n) for n in frames])
+    origins = np.array([numbers_of(data, "ImagePositionPatient", 3, n) for n in frames])
+    across, down = cosines[0].reshape(2, 3)
+    is_oriented = np.linalg.norm(np.cross(across, down)) > 0.5
+    if not is_oriented:
+        across, down = np.eye(3)[:2]
+    affine = np.eye(4)
+    affine[:3, :3] = np.transpose([normal := normal_to(across, down), down, across])
+    turn = Turn.upright(affine)
+    is_parallel = not (np.abs(cosines - cosines[0]) > 1e-3).any()
+    is_axial = turn.order[0] == 0 and is_parallel
+    turn = turn if is_axial else Turn()
+
+    heights = origins @ normal
+    order = np.argsort(heights, kind="stable")
+    gaps = np.diff(np.unique(heights[np.isfinite(heights)]))
+    between = [
+        np.median(gaps) if gaps.size else nan,
+        abs(numbers_of(data, "SpacingBetweenSlices", 1)[0]),
+        numbers_of(data, "SliceThickness", 1)[0],
+    ]
+    thickness = next((gap for gap in between if gap > 0), nan)
+    spacing = np.array([thickness, *numbers_of(data, "PixelSpacing", 2)])
+    series, grid = id_of(data, "SeriesInstanceUID"), None
+    has_places = np.isfinite(origins).all() and (count == 1 or gaps.size)
+    if is_oriented and is_parallel and has_places and (spacing[1:] > 0).all():
+        affine[:3, 1:3] *= spacing[1:]
+        shape = 1, data.Rows, data.Columns
+        affine = turn.affine(affine, shape)
+        size = tuple(shape[axis] for axis in turn.order[1:])
+        corners, frame = origins[order] + affine[:3, 3], id_of(data, "FrameOfReferenceUID")
+        grid = Grid(size, affine[:3, 1:3].T, corners, thickness, frame, series)
+
+    image_type = str(data.get("ImageType") or "").upper()
+    has_text = str(data.get("BurnedInAnnotation")).upper() == "YES" or _PAGE.search(image_type)
+    is_slanted = normal[2] < 0.999 and _REFORMAT.search(image_type)
+    description = str(data.get("SeriesDescription") or "").strip().casefold()
+    is_nobody = _NOBODY.fullmatch(bytes_of(data, "PatientID"))
+    return Header(
+        numbers=tuple(order.tolist()),
+        spacing=tuple(spacing[list(turn.order)].tolist()),
+        grid=grid,
+        turn=turn,
+        kind=_kind(data, image_type, is_axial and not is_slanted, grid is None or bool(has_text)),
+        is_axial=is_axial,
+        has_text=bool(has_text),
+        position=heights[0],
+        instance_number=numbers_of(data, "InstanceNumber", 1)[0],
+        series_number=numbers_of(data, "SeriesNumber", 1)[0],
+        modality=_modality(data),
+        is_dicom=True,
+        patient="" if is_nobody else id_of(data, "PatientID"),
+        study=id_of(data, "StudyInstanceUID"),
+        series=series,
+        instance=id_of(data, "SOPInstanceUID"),
+        series_names=(series, hashed(description)),
+    )
+
+
+def rescale_of(data: Dataset, frame: int) -> tuple[float, float] | None:
+    """The slope and intercept that give Hounsfield units, if the file has any."""
+    slope, intercept = (value_of(data, k, frame) for k in ("RescaleSlope", "RescaleIntercept"))
+    if intercept in (None, "") or "MONOCHROME" not in data.get("PhotometricInterpretation", ""):
+        return None
+    slope, intercept = float(slope or 1), float(intercept)
+    unit, is_ct = value_of(data, "RescaleType", frame), _modality(data) in _CT
+    if data.BitsStored <= 8 and max(intercept, 255 * slope + intercept) < 0:
+        return None  # Left over from the scan that was captured: it could not hold tissue.
+    if (slope, intercept) != (1, 0):
+        return (slope, intercept) if is_ct or unit == "HU" else None
+    # Captures carry this rescale as a formality. Without a sign it could not hold air.
+    signed = data.BitsStored > 8 and data.PixelRepresentation == 1
+    return (slope, intercept) if signed and is_ct and unit in ("HU", "", None) else None
+
+
+def _modality(data: Dataset) -> str:
+    return str(data.get("Modality") or "")
+
+
+def _kind(data: Dataset, image_type: str, is_axial: bool, is_doubtful: bool) -> Kind:
+    """``is_doubtful`` says that the image has text on it, or no place in the patient."""
+    is_capture = str(data.get("SOPClassUID")).startswith(uid.SecondaryCaptureImageStorage)
+    is_deep = data.get("BitsStored", 0) > 8 and data.get("SamplesPerPixel", 1) == 1
+    unit = str(value_of(data, "RescaleType") or "").strip()
+    if _SCOUT.search(image_type):
+        return Kind.SCOUT
+    if _modality(data) not in _CT:
+        return Kind.OTHER_MODALITY
+    if is_deep and (_MAP.search(image_type) or not _HOUNSFIELD.fullmatch(unit)):
+        return Kind.MAP
+    is_scaled = rescale_of(data, 0) is not None
+    if _PAGE.search(image_type) or not (is_deep or is_scaled) or (is_capture and is_doubtful):
+        return Kind.CAPTURE
+    if not is_axial or _PROJECTION.search(image_type):
+        return Kind.REFORMAT
+    return Kind.SCAN if is_scaled else Kind.UNSCALED

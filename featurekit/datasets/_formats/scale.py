@@ -1,0 +1,100 @@
+"""What a file's values mean, where the file does not say."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurekit.datasets._formats.grey import Window, apply_window
+
+_OFFSETS = (0, 1024, 8192, 32768)  # What exporters add to Hounsfield units.
+_LIKE_CT = 0.005  # The least share of air, and of soft tissue, in a slice.
+_FULL_SCALES = (1, 255, 4095, 65535)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Hounsfield units plus ``offset``; or, without one, grey levels that span ``levels``."""
+
+    offset: float | None = None
+    levels: Window = (127.5, 255)
+    is_stretched: bool = False
+    is_inverted: bool = False
+
+    def grey(self, values: np.ndarray, window: Window) -> np.ndarray:
+        """The values as uint8. ``window`` applies to Hounsfield units alone."""
+        if self.offset is not None:
+            window = window[0] + self.offset, window[1]
+        pixels = apply_window(values, self.levels if self.offset is None else window)
+        return np.ascontiguousarray(255 - pixels if self.is_inverted else pixels)
+
+
+HOUNSFIELD = Scale(offset=0)
+
+
+def guess_scale(values: np.ndarray, *, is_scan: bool = False) -> Scale:
+    """The scale of values whose file states none. ``is_scan`` says that its format is for scans.
+
+    A fixed scale is preferred to a stretch, since it keeps one slice comparable with the next.
+    """
+    if values.dtype == np.uint8:
+        return Scale()
+    step = int((values.size / 2**18) ** (1 / values.ndim)) or 1
+    sample = values[(slice(None, None, step),) * values.ndim].astype(float).ravel()
+    sample = sample[np.isfinite(sample)]
+    if not sample.size:
+        raise ValueError("it holds no finite value")
+    least, most = sample.min(), sample.max()
+    if least >= 0 and values.dtype.kind in "iu":
+        if most <= 255:
+            return Scale()
+        if not (sample % 257).any():
+            return Scale(levels=(32767.5, 65535))
+    # The extremes may be padding, or a few hot pixels.
+    inner = sample[(sample > least) & (sample < most)]
+    likeness, offset = max((_likeness_to_ct(sample - offset), offset) for offset in _OFFSETS)
+    if likeness >= _LIKE_CT and not (offset == 1024 and _is_tissue_and_bone(inner)):
+        return Scale(offset)
+    if _is_part_of_a_scan(inner if inner.size else sample, is_scan):
+        return HOUNSFIELD
+    low, high = np.percentile(inner, [0.5, 99.5]) if inner.size else (least, most)
+    for full in _FULL_SCALES:
+        if least >= 0 and most <= full and high - low >= full / 4:
+            return Scale(levels=(full / 2, full))
+    if high == low:
+        low, high = least, most
+    return Scale(levels=((low + high) / 2, (high - low) or 1), is_stretched=high > low)
+
+
+def restore_sign(values: np.ndarray) -> np.ndarray:
+    """Undo a cast of Hounsfield units to uint16, which PNG invites: it puts air at 64536."""
+    if values.dtype == np.uint16 and values.max() > 64000 and (values % 257).any():
+        signed = values.astype(np.int16)
+        if _likeness_to_ct(signed) >= _LIKE_CT:
+            return signed
+    return values
+
+
+def _likeness_to_ct(hu: np.ndarray) -> float:
+    """The smaller of the shares of air and of soft tissue, or 0 if much else is there."""
+    inner = hu[(hu > hu.min()) & (hu < hu.max())]
+    padding, below_air, _, dense = np.histogram(inner, [-np.inf, -1500, -1100, 900, np.inf])[0]
+    air, tissue = np.histogram(hu, [-1100, -400, 400])[0]
+    # Resampling spreads padding over many values, but leaves a gap between it and air.
+    if below_air < air / 5 and air + tissue > hu.size / 3:
+        padding = 0
+    return min(air, tissue) / hu.size if padding + below_air + dense < hu.size / 10 else 0
+
+
+def _is_tissue_and_bone(values: np.ndarray) -> bool:
+    """Less 1024, they would pass for air and tissue. But fat is negative, and bone has no peak."""
+    fat, _, light_bone, _, peak = np.histogram(values, [-200, -30, 424, 824, 874, 1174])[0]
+    return bool(fat > values.size * _LIKE_CT and light_bone > peak)
+
+
+def _is_part_of_a_scan(values: np.ndarray, is_scan: bool) -> bool:
+    """Lung alone, or tissue alone: no offset or grey scale gives such negative values."""
+    values = values[values > -1500]  # Without padding.
+    if not values.size:
+        return False
+    low, high = np.percentile(values, [1, 99])
+    return bool(-1200 < low < (-20 if is_scan else -300) and high < 3100)

@@ -1,0 +1,1 @@
+"""Label images, contours and DICOM segmentations, placed on a scan."""

@@ -1,0 +1,37 @@
+"""From a file or a folder to a volume."""
+
+import os
+from pathlib import Path
+
+from featurekit._core.volumes import Volume
+from featurekit.datasets._scans.scan import scans_among
+from featurekit.datasets._scans.study import choose_scan
+from featurekit.datasets._sources.finder import Finder
+
+
+def read_volume(source: str | os.PathLike[str], *, series: str | int | None = None) -> Volume:
+    """Read a scan in Hounsfield units, upright, with its place in the patient.
+
+    Parameters
+    ----------
+    source : path
+        A NIfTI, NRRD, MetaImage or DICOM file, or the folder of a DICOM series or study.
+    series : str or int, optional
+        Of several, the one with this number, description, UID or folder name.
+
+    Raises
+    ------
+    ValueError
+        If the scan has no Hounsfield units, lacks slices, or has uneven steps between them.
+    """
+    path, finder = Path(source).expanduser(), Finder()
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file or folder {os.fspath(source)!r}")
+    files = finder.files(path)
+    finder.log()
+    finder.check(path, bool(files), advice="A volume needs every slice")
+    try:
+        scan = choose_scan(scans_among(files), "" if series is None else str(series))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return scan.volume()

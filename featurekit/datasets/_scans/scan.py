@@ -1,0 +1,132 @@
+"""The files of one scan, and the volume that they make."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, isnan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from featurekit._core.volumes import Volume
+from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
+from featurekit.datasets._formats.header import Header, check_size
+from featurekit.datasets._formats.read import open_image, reading
+from featurekit.datasets._sources.pseudonyms import pseudonym
+
+AIR = -1024
+
+
+@dataclass(frozen=True)
+class Found:
+    """An image file. Until it is decoded, it stands in the column ``_file`` of the rows."""
+
+    path: Path
+    header: Header
+    in_folder: bool = False  # Found by a scan, so that its place in a series is ours to set.
+
+    @property
+    def scan_key(self) -> tuple[Any, ...]:
+        """Equal for the files of one scan."""
+        header = self.header
+        if header.is_dicom and not header.is_volume:
+            return self.path.parent, header.patient, header.study, header.series
+        return (self.path,)
+
+    @property
+    def scan_name(self) -> str:
+        """A neutral name for the file's scan."""
+        where, *ids = self.scan_key
+        return pseudonym("scan", " ".join(ids) if ids and self.header.series else str(where))
+
+    @property
+    def place(self) -> list[float]:
+        """Sorts the files of a series from feet to head."""
+        return [inf if isnan(x) else x for x in (self.header.position, self.header.instance_number)]
+
+
+class Scan:
+    """One volume: a file, or those of a DICOM series from feet to head."""
+
+    def __init__(self, files: Sequence[Found]) -> None:
+        self.files = sorted({file.path: file for file in files}.values(), key=lambda f: f.place)
+        self.header = self.files[0].header
+        self.path = self.files[0].path.parent if self.files[1:] else self.files[0].path
+        self.depth = sum(len(file.header.numbers) for file in self.files)
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """Where the slices lie, if every file says so and they are parallel."""
+        grids = [file.header.grid for file in self.files if file.header.grid]
+        if len(grids) < len(self.files) or not all(map(grids[0].is_parallel_to, grids[1:])):
+            return None
+        return replace(grids[0], origins=np.concatenate([grid.origins for grid in grids]))
+
+    def volume(self) -> Volume:
+        """Decode the scan. One without Hounsfield units, or without a regular grid, is refused."""
+        with reading(self.path):
+            if (grid := self.grid) is None:
+                raise ValueError(
+                    "its slices differ in size or orientation"
+                    if all(file.header.grid for file in self.files)
+                    else "it does not say where its slices lie, or how large their pixels are"
+                )
+            if self.depth == 1 and not self.header.is_axial:
+                raise ValueError("it is one coronal or sagittal plane, not axial")
+            check_size(grid.size[0], grid.size[1], self.depth)
+            affine = grid.affine()
+        array = np.empty(grid.shape, np.int16)
+        for place, hu in enumerate(self._hounsfield()):
+            if array.dtype == np.int16 and not _fits_int16(hu):
+                array = array.astype(np.float32)
+            array[place] = hu
+        array, affine = _without_tilt(array, affine)
+        turn = Turn.upright(affine)
+        upright = np.ascontiguousarray(turn.array(array))
+        affine = turn.affine(affine, array.shape)
+        return Volume(upright, affine, frame=grid.frame, series=grid.series)
+
+    def _hounsfield(self) -> Iterator[np.ndarray]:
+        for file in self.files:
+            with reading(file.path):
+                for values, scale in open_image(file.path).values(file.header.numbers):
+                    if scale.offset is None:
+                        raise ValueError(
+                            "it has no Hounsfield units: its values were windowed, normalised or "
+                            "shifted, and it states no scale. Use the scan that it was made from"
+                        )
+                    hu = np.subtract(values, scale.offset, dtype=np.float32)
+                    yield hu if np.isfinite(hu).all() else np.where(np.isfinite(hu), hu, AIR)
+
+
+def scans_among(files: Sequence[Found]) -> list[Scan]:
+    """The scans that these files make, in the order of their first files."""
+    members = defaultdict(list)
+    for file in files:
+        members[file.scan_key].append(file)
+    return [Scan(each) for each in members.values()]
+
+
+def _fits_int16(values: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):
+        return np.array_equal(values, values.astype(np.int16))
+
+
+def _without_tilt(array: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A tilted gantry shifts each slice within its plane. Shift it back, on a wider grid."""
+    normal = normal_to(affine[:3, 1], affine[:3, 2])
+    straight = affine.copy()
+    straight[:3, 0] = normal * (normal @ affine[:3, 0])
+    drift = np.linalg.solve(straight, affine)[1:3, 0] * (len(array) - 1)  # In rows and columns.
+    if np.abs(drift).max() < 0.1:
+        return array, affine
+    margin = np.ceil(np.abs(drift) - 0.01).astype(int)
+    straight[:3, 3] -= affine[:3, 1:3] @ (margin * (drift < 0))
+    to_stored = np.linalg.solve(affine, straight)
+    to_stored[0] = 1, 0, 0, 0  # Exactly: no slice is mixed with the next.
+    shape = len(array), *(margin + array.shape[1:])
+    options = {"order": 1, "mode": "grid-constant", "cval": AIR, "output": np.float32}
+    return ndimage.affine_transform(array, to_stored, output_shape=shape, **options), straight

@@ -1,0 +1,138 @@
+"""From a table of files to a table of slices, with their masks."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.progress import progress
+from featurekit._core.rows import COLUMNS
+from featurekit.datasets._formats.grey import Window
+from featurekit.datasets._formats.read import Unreadable, is_picture, reason_for
+from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
+from featurekit.datasets._masks.read import Mask, MaskSlice
+from featurekit.datasets._scans.scan import Found, Scan
+from featurekit.datasets._sources.finder import Finder
+
+Row = dict[str, Any]
+
+
+def cut_into_slices(
+    files: pd.DataFrame, window: Window, every: int, finder: Finder
+) -> tuple[pd.DataFrame, list[FileSlice]]:
+    """One row for each slice. Decoding each once finds the bad files, and gives it its digest."""
+    records = files.to_dict("records")
+    masks, ordered = _masks(records), _in_order(records, files.index.tolist(), every)
+    rows, images = [], []
+    for row, gap in progress(ordered, "Checking images", unit="file"):
+        file, header = row["_file"], row["_file"].header
+        try:
+            places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
+            slices = _slices(file, places, window)
+            if "mask" in row:
+                masks[_mask_key(row)].attach(slices, file, places)
+        except (Unreadable, OSError) as error:
+            finder.reject(error.path if isinstance(error, Unreadable) else file.path, error)
+            continue
+        spacing = (gap * places.step if header.is_volume else gap), *header.spacing[1:]
+        if not np.isnan(spacing).all():
+            row |= dict(zip(COLUMNS["spacings"], spacing, strict=True))
+        if not header.is_picture:
+            row["volume_id"] = file.scan_name
+        for place in places:
+            rows.append(row | {"path": str(file.path), "slice": header.numbers[place]})
+            if header.grid:
+                rows[-1] |= dict(zip(COLUMNS["positions"], header.grid.origins[place], strict=True))
+        images += slices
+    return pd.DataFrame(rows).fillna({"volume_id": ""}), images
+
+
+def _in_order(rows: list[Row], sources: list[int], every: int) -> list[tuple[Row, float]]:
+    """Order each DICOM series in a folder from feet to head, thin it, and measure its spacing.
+
+    ``sources`` are the rows of the manifest, which may name one folder twice.
+    """
+    series = defaultdict(list)
+    for row, source in zip(rows, sources, strict=True):
+        series[source, row["_file"].scan_key].append(row)
+    ordered = []
+    for members in series.values():
+        step = every if len(members) > 1 else 1
+        members = sorted(members, key=lambda row: row["_file"].place)[::step]
+        positions = np.unique([row["_file"].header.position for row in members])
+        gaps = np.diff(positions[np.isfinite(positions)])
+        for row in members:
+            gap = np.median(gaps) if gaps.size else row["_file"].header.spacing[0] * step
+            ordered.append((row, gap))
+    return ordered
+
+
+def _places(file: Found, number: int | None, every: int) -> range:
+    """The wanted slices of a file, counted from its feet."""
+    numbers = file.header.numbers
+    if number is None or not file.header.is_volume:
+        return range(0, len(numbers), every)
+    if number not in numbers:
+        raise Unreadable(file.path, f"it has slices 0 to {len(numbers) - 1}, not {number}")
+    return range(numbers.index(number), numbers.index(number) + 1)
+
+
+def _slices(file: Found, places: range, window: Window) -> list[FileSlice]:
+    header = file.header
+    if header.is_volume and not header.is_axial:
+        raise Unreadable(file.path, "its frames are not axial: export an axial series, or NIfTI")
+    # A manifest may pick a volume's slices row by row, so a single one decodes them all.
+    wanted = header.numbers[:: places.step]
+    slices = [
+        VolumeSlice(file.path, window, header.numbers[place], wanted)
+        if header.is_volume
+        else FileSlice(file.path, window)
+        for place in places
+    ]
+    for item in slices:
+        _ = item.digest
+    return slices
+
+
+@dataclass
+class _ScanMask:
+    """A mask is read once for all the files of a scan that name it, and fails once too."""
+
+    scan: Scan
+    mask: Mask
+    fault: str = ""
+
+    def attach(self, slices: list[FileSlice], file: Found, places: range) -> None:
+        first = [each.path for each in self.scan.files].index(file.path)
+        for item, place in zip(slices, places, strict=True):
+            item.mask = MaskSlice(self.mask, first + place, self.scan.depth)
+            try:
+                if not self.fault and (size := item.mask.load().shape) != item.size:
+                    self.fault = f"it has shape {size}, and the image {item.size}"
+            except (Unreadable, OSError) as error:
+                self.fault = reason_for(error)
+            if self.fault:
+                where = self.scan.path if file.in_folder else file.path
+                raise Unreadable(where, f"its mask {self.mask.path}: {self.fault}")
+
+
+def _mask_key(row: Row) -> Hashable:
+    file = row["_file"]
+    # What has no position goes with each file by itself.
+    is_own = not file.in_folder and (is_picture(row["mask"]) or not file.header.grid)
+    return file.path if is_own else file.scan_key, row["mask"], row.get("_structure", "")
+
+
+def _masks(rows: list[Row]) -> dict[Hashable, _ScanMask]:
+    members = defaultdict(list)
+    for row in rows:
+        if "mask" in row:
+            members[_mask_key(row)].append(row)
+    masks = {}
+    for key, same in members.items():
+        scan, name = Scan([row["_file"] for row in same]), same[0].get("_structure", "")
+        masks[key] = _ScanMask(scan, Mask(same[0]["mask"], name, scan.grid, scan.header.turn))
+    return masks
