@@ -11,6 +11,8 @@ from typing import Any, overload
 import joblib
 import numpy as np
 
+Operation = Callable[["Slice"], np.ndarray]
+
 
 class Slice(ABC):
     """One 2-D uint8 image, read or computed only when its pixels are asked for.
@@ -56,6 +58,11 @@ class Slice(ABC):
         other.mask, other._derived = mask, {}
         return other
 
+    def derived(self, operation: Operation, key: str, keep_mask: bool) -> Slice:
+        """This slice after ``operation``, for which ``key`` stands. See `Images.map`."""
+        result = DerivedSlice(self, operation, self.mask if keep_mask else None)
+        return self._derived.setdefault(key, result)
+
     @property
     def digest(self) -> str:
         """A hash of the pixels: equal for exact duplicates, whatever their names or formats."""
@@ -89,9 +96,7 @@ class ArraySlice(Slice):
 class DerivedSlice(Slice):
     """The result of ``operation(source)``, computed anew each time it is loaded."""
 
-    def __init__(
-        self, source: Slice, operation: Callable[[Slice], np.ndarray], mask: Slice | None = None
-    ) -> None:
+    def __init__(self, source: Slice, operation: Operation, mask: Slice | None = None) -> None:
         super().__init__(mask)
         self.source = source
         self.operation = operation
@@ -185,7 +190,7 @@ class Images:
         """These images, each `Slice.pinned`."""
         return Images(item.pinned() for item in self.slices)
 
-    def map(self, operation: Callable[[Slice], np.ndarray], *, keep_mask: bool = False) -> Images:
+    def map(self, operation: Operation, *, keep_mask: bool = False) -> Images:
         """Apply a picklable, deterministic ``operation`` to each slice, lazily.
 
         Equal operations on one slice share their result's digest, so a fold that finds its
@@ -193,9 +198,4 @@ class Images:
         for operations that move no pixel.
         """
         key = joblib.hash((operation, keep_mask))
-        return Images(
-            item._derived.setdefault(
-                key, DerivedSlice(item, operation, item.mask if keep_mask else None)
-            )
-            for item in self.slices
-        )
+        return Images(item.derived(operation, key, keep_mask) for item in self.slices)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from featurekit._core.images import Images, Slice
-from featurekit._core.patches import Patch
+from featurekit._core.images import ArraySlice, Images, Operation, Slice
+from featurekit._core.patches import FIELD_MM, Patch
 
 # For each plane, the directions of its rows and columns: towards the head, back and left.
-_PLANES = {
+PLANES = {
     "axial": [(0, 1, 0), (0, 0, 1)],
     "coronal": [(-1, 0, 0), (0, 0, 1)],
     "sagittal": [(-1, 0, 0), (0, 1, 0)],
@@ -23,19 +23,21 @@ _PLANES = {
 
 @dataclass(frozen=True)
 class Crop:
-    """How a lesion becomes pictures. ``window`` is a centre and a width, in Hounsfield units."""
+    """How a lesion becomes pictures. See `LesionCropper`."""
 
+    size_mm: float = FIELD_MM
     pixels: int = 112
-    window: tuple[float, float] = (-300, 1400)
-    planes: tuple[str, ...] = tuple(_PLANES)
+    window: tuple[float, float] = (-300.0, 1400.0)
+    planes: tuple[str, ...] = tuple(PLANES)
 
     def pictures(self, patch: Patch) -> list[np.ndarray]:
         """One uint8 picture for each plane. A single slice has only its own."""
-        steps = (np.arange(self.pixels) - (self.pixels - 1) / 2) * patch.field_mm / self.pixels
+        field_mm = patch.field_mm * self.size_mm / FIELD_MM
+        steps = (np.arange(self.pixels) - (self.pixels - 1) / 2) * field_mm / self.pixels
         grid = np.stack(np.meshgrid(steps, steps, indexing="ij"), axis=-1)
         centre, width = self.window
         planes = ["axial"] if patch.is_flat else self.planes
-        levels = [(patch.sample(grid @ _PLANES[name]) - centre) / width + 0.5 for name in planes]
+        levels = [(patch.sample(grid @ PLANES[name]) - centre) / width + 0.5 for name in planes]
         return [np.round(255 * np.clip(each, 0, 1)).astype(np.uint8) for each in levels]
 
 
@@ -48,28 +50,42 @@ class Lesion(Slice):
     def __init__(self, patch_digest: str, has_mask: bool) -> None:
         super().__init__()
         self._patch_digest, self.has_mask, self.crop = patch_digest, has_mask, Crop()
+        # What later steps do to each picture, with the key that stands for it in the digest.
+        self._operations: tuple[tuple[Operation, str], ...] = ()
 
     @abstractmethod
     def patch(self) -> Patch:
         """The part of the scan around the lesion."""
 
     def planes(self) -> list[np.ndarray]:
-        return self.crop.pictures(self.patch())
+        return self._pictures(self.crop)
 
     def load(self) -> np.ndarray:
-        return replace(self.crop, planes=self.crop.planes[:1]).pictures(self.patch())[0]
+        return self._pictures(replace(self.crop, planes=self.crop.planes[:1]))[0]
+
+    def _pictures(self, crop: Crop) -> list[np.ndarray]:
+        pictures = crop.pictures(self.patch())
+        for operation, _ in self._operations:
+            pictures = [operation(ArraySlice(picture)) for picture in pictures]
+        return pictures
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(f"{self._patch_digest} {self.crop}".encode()).hexdigest()[:32]
+        parts = self._patch_digest, self.crop, [key for _, key in self._operations]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def pinned(self) -> Lesion:
         return self
 
+    def derived(self, operation: Operation, key: str, keep_mask: bool) -> Lesion:
+        other = copy.copy(self)
+        other._operations = (*self._operations, (operation, key))
+        return other
+
     def with_crop(self, crop: Crop) -> Lesion:
         """The same lesion, shown in another way."""
         other = copy.copy(self)
-        other.crop, other._derived = crop, {}
+        other.crop = crop
         return other
 
     def __str__(self) -> str:
@@ -93,6 +109,11 @@ class DerivedLesion(Lesion):
     def __init__(self, source: Lesion, operation: Callable[[Patch], Patch], key: str) -> None:
         super().__init__(f"{source.digest} {key}", source.has_mask)
         self.source, self.operation, self.crop = source, operation, source.crop
+        self._operations = source._operations
+
+    @property
+    def has_text(self) -> bool:
+        return self.source.has_text
 
     def patch(self) -> Patch:
         return self.operation(self.source.patch())
@@ -110,3 +131,10 @@ def as_lesions(images: Images, needed_by: str) -> list[Lesion]:
             "slices: load them with load_lesions (--unit lesion)"
         )
     return lesions
+
+
+def unit_of(images: Images | None) -> str:
+    """What a row is: ``"lesion"`` or ``"slice"``, and ``"row"`` where there are no images."""
+    if images is None:
+        return "row"
+    return "lesion" if any(isinstance(item, Lesion) for item in images.slices[:1]) else "slice"

@@ -10,6 +10,8 @@ from scipy import ndimage
 from featurekit._core.volumes import Volume
 
 FIELD_MM = 45.0
+LARGEST_FIELD_MM = 64.0  # What a patch holds, for a lesion of the usual field.
+CROP_LIMIT_MM = 150  # A file that is no wider is a crop of one lesion, and not a chest.
 _MARGIN = 1.1  # A lesion that the usual field cannot hold gets one this much wider than itself.
 
 
@@ -51,7 +53,8 @@ class Patch:
         centre = (shape - 1) / 2 if centre is None else np.asarray(centre, float)
         field_mm = max(FIELD_MM, _MARGIN * width_mm)
         # Enough voxels for a cube along the patient's axes, however the grid is turned.
-        half = field_mm / 2 * np.abs(np.linalg.inv(scan.affine[:3, :3])).sum(axis=1) + 2
+        reach_mm = field_mm / FIELD_MM * LARGEST_FIELD_MM / 2
+        half = reach_mm * np.abs(np.linalg.inv(scan.affine[:3, :3])).sum(axis=1) + 2
         start = np.maximum(np.floor(centre - half), 0).astype(int)
         box = tuple(map(slice, start, np.ceil(centre + half + 1).astype(int)))
         inside = None if mask is None else mask[box].copy()

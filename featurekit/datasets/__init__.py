@@ -9,6 +9,7 @@ from featurekit.datasets._features.write import write_features
 from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
+from featurekit.datasets._lesions.load import load_lesions, locates_lesions
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
@@ -28,6 +29,8 @@ __all__ = [
     "fetch_iq_oth_nccd",
     "infer_groups",
     "load_images",
+    "load_lesions",
+    "locates_lesions",
     "make_phantoms",
     "near_duplicates",
     "read_features",

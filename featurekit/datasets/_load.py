@@ -18,7 +18,7 @@ from featurekit.datasets._formats.read import STRETCHED
 from featurekit.datasets._scans.slicing import cut_into_slices
 from featurekit.datasets._sources.collection import collect
 from featurekit.datasets._sources.fetch import CLASSES, download_iq_oth_nccd
-from featurekit.datasets._sources.manifest import Request
+from featurekit.datasets._sources.request import Request
 
 logger = logging.getLogger("featurekit")
 

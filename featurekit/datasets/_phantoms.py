@@ -10,9 +10,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from featurekit._core.checks import check_count
+from featurekit._core.checks import check_choice, check_count
 from featurekit._core.images import ArraySlice, Images
 from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._lesion_phantoms import draw_lesions
 
 CLASSES = ("benign", "malignant", "normal")
 _ANGLES = np.linspace(0, 2 * np.pi, 72, endpoint=False)
@@ -42,7 +43,8 @@ def make_phantoms(
     size: int = 256,
     mark: bool = False,
     random_state: int | None = 0,
-) -> Phantoms:
+    unit: str = "slice",
+) -> Any:
     """Draw chest-like slices of benign, malignant and normal patients, in turn.
 
     Each patient has their own body, lungs, vessels and scanner table. Benign patients have a few
@@ -59,6 +61,9 @@ def make_phantoms(
         Plant a shortcut: a bright bar outside the body, in a corner that depends on the class.
     random_state : int or None
         The seed.
+    unit : {"slice", "lesion"}
+        With ``"lesion"``, each patient is a small volume with ``slices_per_patient`` nodules, all
+        benign or all malignant, and a row is a nodule. ``save(folder)`` writes them as files.
 
     Returns
     -------
@@ -75,6 +80,11 @@ def make_phantoms(
     check_count("n_patients", n_patients)
     check_count("slices_per_patient", slices_per_patient)
     check_count("size", size, 32)
+    check_choice("unit", unit, ("slice", "lesion"))
+    if unit == "lesion":
+        if mark or size != 256:
+            raise ValueError("size and mark are for slices, not for lesions")
+        return draw_lesions(n_patients, slices_per_patient, random_state)
     drawn, labels, groups, paths = [], [], [], []
     for patient, seed in enumerate(np.random.SeedSequence(random_state).spawn(n_patients)):
         kind, name = patient % len(CLASSES), f"phantom-{patient:03d}"

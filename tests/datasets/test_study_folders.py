@@ -24,8 +24,12 @@ def case(study_cases):
 
 
 def is_upright(pixels, reference):
-    """The cases have a white bar in one corner, and some are a shade lighter."""
-    return (np.abs(pixels.astype(int) - reference) > 9).mean() < 0.01
+    """The cases have a white bar in one corner, and some are moved by a few pixels."""
+    return any(
+        (pixels != np.roll(reference, n, axis))[8:-8].mean() < 0.01
+        for n in range(4)
+        for axis in (0, 1)
+    )
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def read_header(data: Dataset) -> Header:
         turn=turn,
         kind=_kind(data, image_type, is_axial and not is_slanted, grid is None or bool(has_text)),
         is_axial=is_axial,
+        is_stored_upright=turn == Turn(),
         has_text=bool(has_text),
         position=heights[0],
         instance_number=numbers_of(data, "InstanceNumber", 1)[0],

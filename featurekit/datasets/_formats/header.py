@@ -48,6 +48,7 @@ class Header:
     turn: Turn = Turn()  # noqa: RUF009
     kind: Kind = Kind.SCAN
     is_axial: bool = True
+    is_stored_upright: bool = True
     has_text: bool = False
     position: float = nan
     instance_number: float = nan

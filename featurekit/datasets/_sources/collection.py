@@ -17,8 +17,9 @@ from featurekit.datasets._columns.patient import INDEPENDENT, names_patients
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._sources.fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
 from featurekit.datasets._sources.finder import Finder, map_classes
-from featurekit.datasets._sources.manifest import Request, read_manifest
+from featurekit.datasets._sources.manifest import read_manifest
 from featurekit.datasets._sources.patients import find_groups, find_links, with_patients_whole
+from featurekit.datasets._sources.request import Request
 from featurekit.datasets._sources.tree import LAYOUTS, read_tree
 from featurekit.tables import TABLE_SUFFIXES
 

@@ -1,56 +1,34 @@
 """Manifests: tables with one row for each image, volume or series."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from featurekit._core.progress import progress
-from featurekit._core.text import indented_list, listing
+from featurekit._core.text import indented_list
 from featurekit.datasets._columns.cells import faults
 from featurekit.datasets._columns.names import find_column, name_key, role_of, tidy
-from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
-from featurekit.datasets._columns.roles import Sources, by_role, check_named, with_other_columns
+from featurekit.datasets._columns.roles import Sources, check_named, with_other_columns
 from featurekit.datasets._masks.read import referenced_series
 from featurekit.datasets._scans.scan import Found, Scan, scans_among
 from featurekit.datasets._scans.study import choose_scan, named_by
 from featurekit.datasets._sources.finder import Finder, map_classes
+from featurekit.datasets._sources.manifest_columns import manifest_roles
+from featurekit.datasets._sources.request import Request
 from featurekit.tables import read_table
 
-logger = logging.getLogger("featurekit")
-
-_STRUCTURE = "structure structurename roiname maskvalue"
 _SERIES = "series seriesinstanceuid seriesuid seriesnumber"
 _UID = re.compile(r"\d+(\.\d+){3,}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What the user asked of a loader. See `load_images`."""
-
-    label: str | None
-    group: str | None
-    class_map: Mapping[str, str]
-    labelled: bool
-    skip_bad: bool
-    ask: bool
-    for_lesions: bool = False
-
-    @property
-    def named(self) -> dict[str, str]:
-        """The user's own choice of column for each role."""
-        return {role: name for role in ("label", "group") if (name := getattr(self, role))}
 
 
 def read_manifest(manifest: Path, finder: Finder, request: Request) -> tuple[pd.DataFrame, Sources]:
     """One row for each file. All faults are reported together, before any file is opened."""
     table = read_cells(manifest, request.named)
     try:
-        rows, sources = _roles(table, request)
+        rows, sources = manifest_roles(table, request)
     except ValueError as error:
         raise ValueError(f"{manifest}: {error}") from None
     if "label" in rows:
@@ -107,45 +85,6 @@ def _one_series(
         return []
 
 
-def _roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, Sources]:
-    named, labelled = request.named, request.labelled
-    rows, sources = by_role(table, named)
-    rows = rows.drop(columns="digest", errors="ignore")
-    for role in ("path", "label") if labelled else ("path",):
-        if role not in rows:
-            option = ", or choose one with --label" if role == "label" else ""
-            raise ValueError(
-                f"it has no {role} column, or an empty one: name one {role!r}{option}. "
-                f"Its header reads: {listing(map(repr, table))}"
-            )
-    if not labelled and "label" in rows and (rows["label"] == "").any():
-        logger.warning("The manifest is read without labels, since some rows have none")
-        del rows["label"], sources["label"]
-    if "slice" in rows:
-        rows["slice"] = rows["slice"].str.replace(r"[.,]0+$", "", regex=True)
-    if "mask" in rows and (structure := _structure(table, sources)) is not None:
-        rows["_structure"], sources["structure"] = structure, [structure.name]
-    used = {name for role, names in sources.items() if role != "id" for name in names}
-    others = table.loc[:, ~table.columns.isin(used)]
-    if named.get("group") == INDEPENDENT:
-        rows["group"] = rows["path"]
-    elif request.ask and "group" not in named and not names_patients(sources.get("group", ())):
-        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), others.items())
-    if "group" not in rows and (unused := listing(name for name in others if name)):
-        logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)
-    return rows, sources
-
-
-def _structure(table: pd.DataFrame, sources: Sources) -> pd.Series | None:
-    """The column that says which part of the mask is meant."""
-    # To pyradiomics, `Label` is the value that marks the region in the mask.
-    values = find_column(table, "label")
-    is_free = values is not None and values.name not in sources.get("label", ())
-    if (structure := find_column(table, _STRUCTURE)) is not None or not is_free:
-        return structure
-    return values if values is not None and values.str.fullmatch(r"[1-9]\d*").all() else None
-
-
 def _locate(folder: Path, cell: str) -> Path:
     """The file that a cell names. macOS stores accents in another form than people type them."""
     name = cell.strip('"').replace("\\", "/")
@@ -157,8 +96,10 @@ def _locate(folder: Path, cell: str) -> Path:
 
 def _contradictions(rows: pd.DataFrame) -> Iterator[str]:
     """Rows that list one slice twice and say different things of it."""
-    key = rows.filter(["path", "slice", "series"]).astype(str)
-    first = rows.index.to_series().groupby([key[name] for name in key]).transform("first")
     for role, cells in rows.filter(["label", "group"]).items():
+        # One slice can hold lesions of several classes.
+        lesion = ["mask", "_structure", "_location"] * (role == "label" and "_location" in rows)
+        key = rows.filter(["path", "slice", "series", *lesion]).astype(str)
+        first = rows.index.to_series().groupby([key[name] for name in key]).transform("first")
         for row, before in first[cells != cells[first].to_numpy()].items():
             yield f"rows {before} and {row} give {rows['path'][row]} a different {role}"

@@ -1,0 +1,96 @@
+"""The columns of a manifest that say where a lesion is."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.text import listing
+from featurekit.datasets._columns.cells import row_numbers
+from featurekit.datasets._columns.names import name_key
+from featurekit.tables import as_numbers
+
+# For each field of a location, its columns: each under our name, and then any others.
+_COLUMNS = {
+    "point": ["x_mm coordX", "y_mm coordY", "z_mm coordZ"],
+    "pixel": ["row", "col column"],
+    "box": ["y_min", "x_min", "y_max", "x_max"],
+    "pixel_mm": ["pixel_mm"],
+}
+_KNOWN = {
+    name_key(name): (field, names.split()[0])
+    for field, columns in _COLUMNS.items()
+    for names in columns
+    for name in names.split()
+}
+_PLACE = (
+    r"(cent(er|re|roid)|coord(inate)?|pos(ition)?|loc(ation)?|point|voxel|pixel|px|world|b?box)s?"
+)
+_UNCLEAR = re.compile(
+    rf"({_PLACE}|c|min|max|nodule|lesion)?[xyz]({_PLACE}|c|min|max|start|end|[012])?|b?box.*|{_PLACE}"
+)
+HOW = (
+    "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
+    "col, row for a point and x_min, y_min, x_max, y_max for a box"
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A ``point`` (x, y, z) in mm; a ``pixel`` (row, column); a ``box`` of two such corners.
+
+    Each may be empty. ``pixel_mm`` holds the size of a picture's pixels, if it was given.
+    """
+
+    point: tuple[float, ...] = ()
+    pixel: tuple[float, ...] = ()
+    box: tuple[float, ...] = ()
+    pixel_mm: tuple[float, ...] = ()
+
+
+def location_columns(header: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The columns that we can read as a location, and those that only look like one."""
+    keys = {name: name_key(name) for name in header}
+    known = [name for name, key in keys.items() if key in _KNOWN]
+    unclear = [name for name, key in keys.items() if key not in _KNOWN and _UNCLEAR.fullmatch(key)]
+    if [keys[name] for name in known if keys[name] in ("row", "col", "column")] == ["row"]:
+        known = [name for name in known if keys[name] != "row"]  # It numbers the rows.
+    return known, [name for name in unclear if unclear[1:] or "box" in keys[name]]
+
+
+def has_points_or_boxes(header: Iterable[str]) -> bool:
+    return any(_KNOWN[name_key(name)][0] != "pixel_mm" for name in location_columns(header)[0])
+
+
+def read_locations(table: pd.DataFrame) -> pd.Series:
+    """Each row's `Location`. A row may leave a whole point or box empty, but not a part of one."""
+    names = location_columns(table)[0]
+    ours = [_KNOWN[name_key(name)][1] for name in names]
+    if len(set(ours)) < len(ours):
+        raise ValueError(f"two of the columns {listing(map(repr, names))} say the same: remove one")
+    cells = table[names].set_axis(ours, axis=1)
+    numbers = as_numbers(cells)
+    fields = {}
+    for field, columns in _COLUMNS.items():
+        wanted = [names.split()[0] for names in columns]
+        if not (present := [name for name in wanted if name in cells]):
+            continue
+        if missing := [name for name in wanted if name not in present]:
+            raise ValueError(f"it has {listing(present)}, but no {listing(missing)}. {HOW}")
+        values, is_empty = numbers[wanted].to_numpy(), (cells[wanted] == "").all(axis=1)
+        is_sound = np.isfinite(values).all(axis=1)
+        if field == "box":
+            is_sound &= (values[:, 2:] >= values[:, :2]).all(axis=1)
+        if field == "pixel_mm":
+            is_sound &= values[:, 0] > 0
+        if (wrong := ~(is_sound | is_empty)).any():
+            raise ValueError(f"{listing(wanted)} give no {field} in {row_numbers(wrong)}")
+        fields[field] = [
+            tuple(row) * ok for row, ok in zip(values.tolist(), is_sound.tolist(), strict=True)
+        ]
+    return pd.Series(
+        [Location(**{field: fields[field][at] for field in fields}) for at in range(len(table))],
+        table.index,
+    )

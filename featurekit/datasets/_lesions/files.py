@@ -1,0 +1,60 @@
+"""Lesions that live in files."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from featurekit._core.lesions import Lesion
+from featurekit._core.patches import Patch
+from featurekit.datasets._formats.grey import Window
+from featurekit.datasets._formats.read import open_image, reading
+from featurekit.datasets._formats.spool import spooled
+from featurekit.datasets._lesions.cutting import OpenScan, Target
+from featurekit.datasets._scans.scan import Found, Scan
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a worker needs to cut one scan's lesions again. It holds nothing from a header."""
+
+    paths: tuple[Path, ...]
+    window: Window
+    pixel_mm: tuple[float, ...]
+    targets: tuple[Target, ...]
+
+    def patches(self) -> Iterator[tuple[str, Patch]]:
+        files = []
+        for path in self.paths:
+            with reading(path):
+                files.append(Found(path, open_image(path).header))
+        scan = OpenScan(Scan(files), self.window, self.pixel_mm)
+        _ = scan.volume
+        for target in self.targets:
+            with suppress(ValueError):  # A row that was left out when it was loaded.
+                patch = scan.cut(target)
+                yield patch.digest(), patch
+
+
+class FileLesion(Lesion):
+    """Its patch waits on disk, under its digest."""
+
+    def __init__(self, patch: Patch, source: Source, has_text: bool) -> None:
+        super().__init__(patch.digest(), patch.mask is not None)
+        self._source, self._has_text = source, has_text
+        spooled(Patch, self._patch_digest, lambda: [(self._patch_digest, patch)])
+
+    def patch(self) -> Patch:
+        try:
+            return spooled(Patch, self._patch_digest, self._source.patches)
+        except KeyError:
+            raise ValueError(
+                f"{self} changed while it was in use: run again once it is at rest"
+            ) from None
+
+    @property
+    def has_text(self) -> bool:
+        return self._has_text
+
+    def __str__(self) -> str:
+        return str(self._source.paths[0])

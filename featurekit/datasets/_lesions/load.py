@@ -1,0 +1,134 @@
+"""From a manifest, a tree or a file to a checked dataset of lesions."""
+
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from featurekit._core.images import Images
+from featurekit._core.progress import progress
+from featurekit._core.text import counted
+from featurekit.datasets._columns.locations import Location, has_points_or_boxes
+from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
+from featurekit.datasets._formats.read import Unreadable, reason_for
+from featurekit.datasets._lesions.cutting import OpenScan, Target
+from featurekit.datasets._lesions.files import FileLesion, Source
+from featurekit.datasets._scans.scan import Scan
+from featurekit.datasets._sources.collection import Collection, collect, is_manifest
+from featurekit.datasets._sources.manifest import read_cells
+from featurekit.datasets._sources.request import Request
+
+logger = logging.getLogger("featurekit")
+
+Row = dict[str, Any]
+
+
+def load_lesions(
+    source: str | os.PathLike[str],
+    *,
+    window: Window = LUNG_WINDOW,
+    class_map: Mapping[str, str] | None = None,
+    skip_bad: bool = False,
+    labelled: bool = True,
+    label: str | None = None,
+    group: str | None = None,
+    ask: bool = True,
+) -> Dataset:
+    """Find and check a collection of lesions. Estimators take its ``images`` as they do slices.
+
+    Parameters
+    ----------
+    source : path
+        A manifest that locates each lesion in its scan or picture by a mask, a point or a box; or
+        any source of `load_images` whose files are small crops, each with a lesion at its centre.
+    window : (float, float)
+        For pictures without Hounsfield units: the centre and width that their grey levels show.
+    class_map, skip_bad, labelled, label, group, ask
+        As for `load_images`.
+
+    Returns
+    -------
+    Dataset
+        ``rows`` has a ``lesion`` column, and ``slice`` is the one through the lesion's centre.
+        ``settings["assumed"]`` lists what the files did not state.
+    """
+    settings: dict[str, Any] = {"unit": "lesion", "window": check_window(window)}
+    request = Request(
+        label=label,
+        group=group,
+        class_map=class_map or {},
+        labelled=labelled,
+        skip_bad=skip_bad,
+        ask=ask,
+        for_lesions=True,
+    )
+    found, assumed = collect(source, request), Counter[str]()
+    cut = sorted(_cut_all(found, settings["window"], assumed), key=lambda each: each[0])
+    found.check(bool(cut))
+    rows = pd.DataFrame([row for _, row, _ in cut])
+    if "lesion" not in rows:
+        rows["lesion"] = (rows.groupby("path").cumcount() + 1).astype(str)
+    settings["assumed"] = [
+        f"For {counted(count, 'lesion')} it was assumed that {what}."
+        for what, count in sorted(assumed.items())
+    ]
+    for sentence in settings["assumed"]:
+        logger.warning(sentence)
+    return found.dataset(rows, Images(lesion for _, _, lesion in cut), settings)
+
+
+def locates_lesions(source: str | os.PathLike[str]) -> bool:
+    """Whether ``source`` is a manifest with points or boxes, and so is meant for `load_lesions`."""
+    path = Path(source).expanduser()
+    return is_manifest(path) and path.exists() and has_points_or_boxes(read_cells(path, {}))
+
+
+def _cut_all(
+    found: Collection, window: Window, assumed: Counter[str]
+) -> Iterator[tuple[int, Row, FileLesion]]:
+    """Each lesion, with its place in the source. A scan is decoded once for all of its lesions."""
+    for (paths, pixel_mm), (scan, rows) in progress(_by_scan(found).items(), "Reading scans"):
+        opened, targets = OpenScan(scan, window, pixel_mm), [_target(row) for _, _, row in rows]
+        try:
+            _ = opened.volume
+        except (Unreadable, OSError) as error:
+            found.finder.bad[str(scan.path)] = reason_for(error)
+            continue
+        source = Source(paths, window, pixel_mm, tuple(targets))
+        has_text = any(file.header.has_text for file in scan.files)
+        for (place, number, row), target in zip(rows, targets, strict=True):
+            try:
+                patch = opened.cut(target)
+            except ValueError as error:
+                found.finder.bad[f"{scan.path}{f' (row {number})' * bool(number)}"] = str(error)
+                continue
+            assumed.update(opened.assumed)
+            row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}
+            yield place, row, FileLesion(patch, source, has_text)
+
+
+def _by_scan(found: Collection) -> dict[Any, tuple[Scan, list[tuple[int, int, Row]]]]:
+    """Each scan with its rows, and for each of those its place and its number in the manifest."""
+    files = defaultdict(list)
+    for number, row in zip(found.files.index, found.files.to_dict("records"), strict=True):
+        files[number, row["_file"].scan_key].append(row)
+    scans: dict[Any, tuple[Scan, list[tuple[int, int, Row]]]] = {}
+    for place, ((number, _), rows) in enumerate(files.items()):
+        scan = Scan([row["_file"] for row in rows])
+        key = tuple(file.path.absolute() for file in scan.files), _target(rows[0]).location.pixel_mm
+        scans.setdefault(key, (scan, []))[1].append((place, number, rows[0]))
+    return scans
+
+
+def _target(row: Row) -> Target:
+    return Target(
+        row.get("_location", Location()),
+        int(row["slice"]) if row.get("slice") else None,
+        row["mask"].absolute() if "mask" in row else None,
+        row.get("_structure", ""),
+    )

@@ -1,0 +1,87 @@
+"""What each column of a manifest is for."""
+
+import logging
+
+import pandas as pd
+
+from featurekit._core.text import listing
+from featurekit.datasets._columns.locations import (
+    HOW,
+    has_points_or_boxes,
+    location_columns,
+    read_locations,
+)
+from featurekit.datasets._columns.names import find_column, name_key
+from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
+from featurekit.datasets._columns.roles import Sources, by_role
+from featurekit.datasets._sources.request import Request
+
+logger = logging.getLogger("featurekit")
+
+_STRUCTURE = "structure structurename roiname maskvalue"
+
+
+def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, Sources]:
+    """One column for each role, and the user's columns that they came from."""
+    named, labelled = request.named, request.labelled
+    locations, table = _take_locations(table, request)
+    rows, sources = by_role(table, named)
+    if locations is not None:
+        rows["_location"] = locations
+    rows = rows.drop(columns="digest", errors="ignore")
+    for role in ("path", "label") if labelled else ("path",):
+        if role not in rows:
+            option = ", or choose one with --label" if role == "label" else ""
+            raise ValueError(
+                f"it has no {role} column, or an empty one: name one {role!r}{option}. "
+                f"Its header reads: {listing(map(repr, table))}"
+            )
+    if not labelled and "label" in rows and (rows["label"] == "").any():
+        logger.warning("The manifest is read without labels, since some rows have none")
+        del rows["label"], sources["label"]
+    if "slice" in rows:
+        rows["slice"] = rows["slice"].str.replace(r"[.,]0+$", "", regex=True)
+    if "mask" in rows and (structure := _structure(table, sources)) is not None:
+        rows["_structure"], sources["structure"] = structure, [structure.name]
+    used = {name for role, names in sources.items() if role != "id" for name in names}
+    others = table.loc[:, ~table.columns.isin(used)]
+    if named.get("group") == INDEPENDENT:
+        rows["group"] = rows["path"]
+    elif request.ask and "group" not in named and not names_patients(sources.get("group", ())):
+        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), others.items())
+    if "group" not in rows and (unused := listing(name for name in others if name)):
+        logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)
+    return rows, sources
+
+
+def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | None, pd.DataFrame]:
+    """The locations, and the table without their columns: ``y`` beside ``x`` is no label."""
+    named = set(map(name_key, request.named.values()))
+    known, unclear = location_columns(name for name in table if name_key(name) not in named)
+    rest = table.drop(columns=known + unclear)
+    if not request.for_lesions:
+        if known or unclear:
+            logger.warning(
+                "Slices are read whole, so these columns go unused: %s. To look at the lesions "
+                "that they locate, use --unit lesion (load_lesions)",
+                listing(known + unclear),
+            )
+        return None, rest
+    if unclear and not has_points_or_boxes(known):
+        raise ValueError(
+            f"the columns {listing(map(repr, unclear))} seem to locate the lesions, but could be "
+            f"pixels or millimetres. {HOW}"
+        )
+    if unclear:
+        logger.warning("Lesions are located by %s, not by %s", listing(known), listing(unclear))
+    return read_locations(table[known]), rest
+
+
+def _structure(table: pd.DataFrame, sources: Sources) -> pd.Series | None:
+    """The column that says which part of the mask is meant."""
+    # To pyradiomics, `Label` is the value that marks the region in the mask.
+    values = find_column(table, "label")
+    is_free = values is not None and values.name not in sources.get("label", ())
+    if (structure := find_column(table, _STRUCTURE)) is not None or not is_free:
+        return structure
+    return values if values is not None and values.str.fullmatch(r"[1-9]\d*").all() else None

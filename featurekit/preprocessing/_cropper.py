@@ -1,0 +1,81 @@
+"""Lesions to pictures of a known size in millimetres."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from featurekit._core.checks import check_choice, check_count, check_range
+from featurekit._core.diameter import estimate_diameter
+from featurekit._core.images import Images
+from featurekit._core.lesions import PLANES, Crop, DerivedLesion, as_lesions
+from featurekit._core.patches import FIELD_MM, LARGEST_FIELD_MM, Patch
+from featurekit.preprocessing._base import ImageTransformer
+
+_BLANK_MM = 16  # The radius that is blanked in the usual field: that of the largest nodules.
+_LUNG = -850
+
+
+@dataclass(eq=False, repr=False)
+class LesionCropper(ImageTransformer):
+    """Cut a square about each lesion, from Hounsfield units, whatever the size of the pixels.
+
+    Parameters
+    ----------
+    size_mm : float
+        The square's width, up to 64. It grows in proportion for a lesion that 45 mm cannot hold.
+    pixels : int
+        Pixels a side.
+    window : (float, float)
+        The centre and width, in Hounsfield units, that span 0..255.
+    planes : tuple of "axial", "coronal" and "sagittal"
+        The pictures of a lesion in a volume. A single slice has only its own.
+    blank : bool
+        Fill the lesion with lung and keep its surroundings, as a control. The hole is 32 mm wide
+        for any lesion that fits in it, so that it does not give the lesion's size away.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> lesions = make_phantoms(2, 1, unit="lesion").images
+    >>> LesionCropper(size_mm=32, pixels=64).fit_transform(lesions)[0].shape
+    (64, 64)
+    """
+
+    size_mm: float = Crop.size_mm
+    pixels: int = Crop.pixels
+    window: tuple[float, float] = Crop.window
+    planes: tuple[str, ...] = Crop.planes
+    blank: bool = False
+
+    def _check(self) -> None:
+        check_range("size_mm", self.size_mm, 1, LARGEST_FIELD_MM)
+        check_count("pixels", self.pixels, 8)
+        check_choice("blank", self.blank, (True, False))
+        if np.shape(self.window) != (2,) or not self.window[1] > 0:
+            raise ValueError(f"window must be a centre and a positive width, not {self.window!r}")
+        if not self.planes or not set(self.planes) <= set(PLANES):
+            raise ValueError(f"planes must be some of {tuple(PLANES)}, not {self.planes!r}")
+
+    def _apply(self, images: Images) -> Images:
+        centre, width = map(float, self.window)
+        crop = Crop(float(self.size_mm), int(self.pixels), (centre, width), tuple(self.planes))
+        lesions = [item.with_crop(crop) for item in as_lesions(images, "LesionCropper")]
+        return Images(
+            DerivedLesion(each, _blanked, "blank") if self.blank else each for each in lesions
+        )
+
+
+def _blanked(patch: Patch) -> Patch:
+    array, spacing = patch.volume.array, patch.volume.spacing
+    offsets = np.ix_(
+        *[
+            (np.arange(n) - c) * s
+            for n, c, s in zip(array.shape, patch.centre, spacing, strict=True)
+        ]
+    )
+    radius = max(_BLANK_MM * patch.field_mm / FIELD_MM, estimate_diameter(patch) / 2 + 2)
+    hole = sum(offset**2 for offset in offsets) <= radius**2
+    if patch.mask is not None:
+        hole |= ndimage.binary_dilation(patch.mask, iterations=2)
+    return replace(patch, volume=replace(patch.volume, array=np.where(hole, _LUNG, array)))
