@@ -1,11 +1,11 @@
 """Run featurekit and its peers in turn, check that they agree, and print the ratios.
 
-    python -m benchmarks --data DATA [svm entropy networks segmentation ceiling scale paper]
+    python -m benchmarks --data DATA [svm entropy networks segmentation scans ceiling scale paper]
     python -m benchmarks --data DATA --pyradiomics PYTHON radiomics
 
 DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
-iq-oth-nccd.csv. Everything runs on the GPU where JAX has one. "radiomics" needs lidc-3d.csv there,
-and the Python of an environment that has pyradiomics.
+iq-oth-nccd.csv. Everything runs on the GPU where JAX has one. "scans" needs scans/lung1-001 there.
+"radiomics" needs lidc-3d.csv, and the Python of an environment that has pyradiomics.
 """
 
 import argparse
@@ -19,11 +19,11 @@ from pathlib import Path
 from benchmarks._tables import timed
 
 PEERS = ("svm", "entropy", "networks", "segmentation")
-PARTS = (*PEERS, "radiomics", "ceiling", "scale", "paper")
+PARTS = (*PEERS, "scans", "radiomics", "ceiling", "scale", "paper")
 
 
 def lines(part: str, data: Path | None, quick: bool, pyradiomics: Path | None) -> Iterator[str]:
-    if part in (*PEERS, "radiomics"):
+    if part in (*PEERS, "scans", "radiomics"):
         others = {"networks": (quick,), "segmentation": (), "radiomics": (data, quick, pyradiomics)}
         arguments = others.get(part, (data, quick))
         for row in import_module(f"benchmarks.{part}").run(*arguments):
@@ -34,7 +34,7 @@ def lines(part: str, data: Path | None, quick: bool, pyradiomics: Path | None) -
         for row in import_module("benchmarks.networks").ceiling():
             yield f"{row['work']} | {row['gflops']:.0f} GFLOP/s"
     elif part == "scale":
-        for name in ("entropy", "svm"):
+        for name in ("entropy", "svm", "scans"):
             for row in import_module(f"benchmarks.{name}").scale(data, quick):
                 yield "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}".format(**row)
     elif data is None:
@@ -51,7 +51,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help="default: all but radiomics, scale and paper")
+    parser.add_argument(
+        "parts", nargs="*", help="default: all but scans, radiomics, scale and paper"
+    )
     parser.add_argument("--data", type=Path)
     parser.add_argument("--pyradiomics", type=Path, metavar="PYTHON")
     parser.add_argument("--quick", action="store_true", help="check agreement on small inputs")

@@ -39,7 +39,7 @@ class RowTable:
     folds = Column("fold")
     splits = Column("split")
     spacings = Column("slice_spacing", "row_spacing", "column_spacing")
-    positions = Column("slice_x", "slice_y", "slice_z")
+    positions = Column("slice_position", "row_position", "column_position")
     volume_ids = Column("volume_id")
     links = Column("group_token", "patient_token", "study_token")
 

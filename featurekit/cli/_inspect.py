@@ -1,14 +1,15 @@
 """``featurekit audit`` and ``featurekit segment``: looking at data before any model does."""
 
 import json
+import os
 from pathlib import Path
 
-import numpy as np
-
 from featurekit._core.files import atomic_path
+from featurekit._core.text import indented_list
 from featurekit.cli import _context
 from featurekit.cli._options import AuditOptions, SegmentOptions
 from featurekit.cli._output import say
+from featurekit.datasets import Dataset
 from featurekit.evaluation import audit
 from featurekit.preprocessing import LungSegmenter
 
@@ -30,7 +31,7 @@ def audit_data(options: AuditOptions) -> None:
 
 
 def segment(options: SegmentOptions) -> None:
-    from featurekit.report import write_segmentations, write_view3d
+    from featurekit.report import write_segmentations
 
     _context.check_writable(options.out, options.data, folder=True)
     inside = options.out.resolve().is_relative_to(Path(options.data).expanduser().resolve())
@@ -46,11 +47,26 @@ def segment(options: SegmentOptions) -> None:
     say(
         f"Wrote {len(data):,} masks and overlays to {options.out}; no lungs were found in {missed}."
     )
-    if options.view3d and data.groups is not None:
-        for number, group in enumerate(np.unique(data.groups), 1):
-            if (rows := data.groups == group).sum() < 2:
-                say(f"{group} has a single slice, so it has no volume.")
-                continue
-            path = options.out / f"view3d-{number}.html"
-            write_view3d(data.subset(rows), path, segmenter)
-            say(f"Wrote {group} to {path}")
+    if options.view3d:
+        _draw_volumes(data, options.out, segmenter)
+
+
+def _draw_volumes(data: Dataset, out: Path, segmenter: LungSegmenter) -> None:
+    """One page for each series or volume, and for each group of pictures."""
+    from featurekit.report import write_view3d
+
+    scans = data.rows.groupby(list(data.rows.filter(["group", "volume_id"])), sort=False)
+    refusals = []
+    for number, (_, rows) in enumerate(scans, 1):
+        name = os.path.commonpath([Path(path).absolute() for path in rows["path"]])
+        if len(rows) < 2:
+            say(f"{name} has a single slice, so it has no volume.")
+            continue
+        try:
+            write_view3d(data.subset(rows.index), path := out / f"view3d-{number}.html", segmenter)
+        except ValueError as error:
+            refusals.append(f"{name}: {error}")
+        else:
+            say(f"Wrote {name} to {path}")
+    if refusals:
+        raise ValueError(indented_list("some scans cannot be drawn", refusals))

@@ -21,7 +21,7 @@ class Dataset(RowTable):
     Attributes
     ----------
     images : Images
-        The slices, read from disk when they are used.
+        The slices or lesions, read from disk when they are used.
     rows : DataFrame
         ``path`` and ``slice``; where known ``label``, ``group``, ``fold`` and ``split``; and a
         manifest's other columns, which reach no output.
@@ -35,6 +35,10 @@ class Dataset(RowTable):
         The user's own regions, non-zero inside. They travel with ``images``.
     spacings : ndarray of shape (n, 3), or None
         Millimetres between slices, rows and columns. NaN where a file does not say.
+    positions : ndarray of shape (n, 3), or None
+        Each slice's first pixel in millimetres, along the same three directions.
+    volume_ids : ndarray of str, or None
+        A neutral name for each slice's series or volume. Empty for pictures.
     links : ndarray of shape (n, 3), or None
         Tokens that are equal where two datasets, loaded in one process, name the same group,
         patient or study. They reveal no id, and are never written out.

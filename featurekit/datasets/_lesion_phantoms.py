@@ -4,6 +4,7 @@ Drawing is in millimetres and Hounsfield units. Malignant nodules tend to be lar
 them apart is their shape and texture, so that a model can beat their size.
 """
 
+import gzip
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +44,9 @@ class LesionPhantoms(Dataset):
             affine = np.diag([-1, -1, 1, 1]) @ volume.affine[:, [2, 1, 0, 3]]
             for path, array in ((name, volume.array), (f"masks/{name}", numbers)):
                 with atomic_path(Path(folder, path)) as partial:
-                    nibabel.save(nibabel.Nifti1Image(array.T, affine), partial)
+                    partial.write_bytes(
+                        gzip.compress(nibabel.Nifti1Image(array.T, affine).to_bytes(), 1)
+                    )
         rows = self.rows.rename(columns={"group": "patient"})
         rows = rows.assign(mask="masks/" + rows["path"], structure=rows["lesion"])
         common = ["path", "label", "patient", "lesion"]

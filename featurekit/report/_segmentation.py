@@ -11,6 +11,7 @@ from PIL import Image
 from featurekit._core.files import atomic_path
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
+from featurekit._core.volumes import even_step
 from featurekit.datasets import Dataset
 from featurekit.preprocessing import LungSegmenter
 
@@ -46,18 +47,20 @@ def write_segmentations(
     ``out/masks`` gets the lungs, ``out/regions`` the wider region that the networks see, and
     ``out/overlays`` both on the slice, in blue and orange. With ``stages``, ``out/stages`` gets the
     method's steps side by side. A name starts with the slice's row, so no two are the same.
+    A slice with text burnt in gets only its masks.
     """
     all_lungs, regions = segmenter.lungs(data.images), segmenter.regions(data.images)
     missed = 0
     for row in progress(range(len(data)), "Writing segmentations"):
         lungs, region = all_lungs[row], regions[row]
         missed += not region.any()
-        shown = overlay(data.images[row], lungs)
-        if not np.array_equal(lungs, region):
-            _outline(shown, region > 0, _ORANGE)
-        pictures = {"masks": lungs, "regions": region, "overlays": shown}
-        if stages:
-            pictures["stages"] = _sheet(segmenter.stages(data.images.slices[row]))
+        pictures = {"masks": lungs, "regions": region}
+        if not (item := data.images.slices[row]).has_text:
+            pictures["overlays"] = overlay(item.load(), lungs)
+            if not np.array_equal(lungs, region):
+                _outline(pictures["overlays"], region > 0, _ORANGE)
+            if stages:
+                pictures["stages"] = _sheet(segmenter.stages(item))
         for folder, picture in pictures.items():
             with atomic_path(Path(out, folder, picture_name(row, data.paths[row]))) as path:
                 Image.fromarray(picture).save(path, compress_level=3)
@@ -67,17 +70,26 @@ def write_segmentations(
 def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSegmenter) -> None:
     """Write one page, which opens offline, of the lungs of one scan as a volume.
 
-    The slices of ``data`` are stacked in their order. Axes are in millimetres if ``data.spacings``
-    gives them; otherwise they count pixels and slices, and are not to scale.
+    The slices of ``data`` are stacked by position, or else in their order. Axes are in millimetres
+    if ``data.spacings`` gives them; otherwise they count pixels and slices, and are not to scale.
+    Slices that are tilted, unevenly spaced or missing are refused.
     """
     import plotly.graph_objects as go
 
     if len(data) < 2:
         raise ValueError(f"a volume needs at least 2 slices, not {len(data)}")
-    if data.groups is not None and (count := len(np.unique(data.groups))) > 1:
-        raise ValueError(f"the slices come from {count} groups: pass data.subset(rows) of one")
-    volume, axes = _lung_volume(data, segmenter)
+    for noun, names in (("groups", data.groups), ("scans", data.volume_ids)):
+        if names is not None and (count := len(np.unique(names))) > 1:
+            raise ValueError(f"the slices come from {count} {noun}: pass data.subset(rows) of one")
+    if any(item.has_text for item in data.images.slices):
+        raise ValueError("its slices have text burnt in, and are never shown")
     spacing = np.full(3, np.nan) if data.spacings is None else np.median(data.spacings, axis=0)
+    if data.positions is not None and np.isfinite(data.positions).all():
+        data = data.subset(np.argsort(data.positions[:, 0], kind="stable"))
+        spacing[0], *drift = even_step(data.positions)
+        if np.hypot(*drift) > 0.02 * spacing[0]:
+            raise ValueError("its gantry was tilted, so its slices do not stack")
+    volume, axes = _lung_volume(data, segmenter)
     to_scale = bool(np.all(spacing > 0))
     if to_scale:
         axes = [axis * step for axis, step in zip(axes, spacing, strict=True)]

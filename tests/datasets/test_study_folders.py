@@ -25,11 +25,8 @@ def case(study_cases):
 
 def is_upright(pixels, reference):
     """The cases have a white bar in one corner, and some are moved by a few pixels."""
-    return any(
-        (pixels != np.roll(reference, n, axis))[8:-8].mean() < 0.01
-        for n in range(4)
-        for axis in (0, 1)
-    )
+    moved = [np.roll(reference, n, axis) for n in range(4) for axis in (0, 1)]
+    return any((np.abs(pixels.astype(int) - each) > 9).mean() < 0.01 for each in moved)
 
 
 @pytest.mark.parametrize(

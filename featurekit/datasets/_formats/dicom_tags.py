@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.filereader import read_dataset, read_preamble
+from pydicom.tag import Tag
 
 from featurekit._core.expansion import check_expansion, limit
 from featurekit.datasets._formats.header import hashed
@@ -24,6 +25,7 @@ _FUNCTIONAL_GROUPS = {
     "SpacingBetweenSlices": "PixelMeasuresSequence",
     "SliceThickness": "PixelMeasuresSequence",
 }
+_SHARED, _PER_FRAME = Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")
 
 
 def open_dicom(path: Path) -> pydicom.FileDataset:
@@ -42,6 +44,8 @@ def open_dicom(path: Path) -> pydicom.FileDataset:
 
 def value_of(data: pydicom.Dataset, keyword: str, frame: int = 0) -> Any:
     """A tag's value for one frame, or None."""
+    if _PER_FRAME not in data and _SHARED not in data:
+        return data.get(keyword)
     own = (data.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
     for groups in (*own, *(data.get("SharedFunctionalGroupsSequence") or [])):
         items = groups.get(_FUNCTIONAL_GROUPS.get(keyword, keyword))

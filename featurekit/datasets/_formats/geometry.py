@@ -1,6 +1,7 @@
 """Where a file's slices lie in the patient, and how to turn them upright."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import nan
 from typing import Self
 
@@ -67,15 +68,20 @@ class Grid:
     def shape(self) -> tuple[int, ...]:
         return len(self.origins), *self.size
 
-    @property
+    @cached_property
     def normal(self) -> np.ndarray:
         return normal_to(*self.steps)
 
-    @property
+    @cached_property
     def gap(self) -> float:
         """The usual distance between slices. A single slice has its thickness, or else 1 mm."""
         gaps = np.diff(np.unique((self.origins @ self.normal).round(3)))
         return float(np.median(gaps) if gaps.size else np.nan_to_num(self.thickness, nan=1))
+
+    def position(self, place: int) -> np.ndarray:
+        """A slice's first pixel, in millimetres along the normal, down its rows and across them."""
+        directions = self.steps / np.linalg.norm(self.steps, axis=1, keepdims=True)
+        return np.array([self.normal, *directions]) @ self.origins[place]
 
     def slice_affine(self, place: int) -> np.ndarray:
         """From (0, row, column) of one slice to the patient."""

@@ -80,8 +80,9 @@ class OpenScan:
             return Patch.around(
                 volume, centre, width_mm=max((box[1] - box[0]) * volume.spacing[1:])
             )
-        # An estimate from one plane falls short of a large tumour's reach.
-        width_mm = 1.2 * estimate_diameter(Patch.around(volume, centre, width_mm=_WIDEST_MM))
+        estimate = estimate_diameter(Patch.around(volume, centre, width_mm=_WIDEST_MM))
+        # The estimate falls short for a large tumour, which merges with the hilum or the wall.
+        width_mm = float(np.interp(estimate, (0, 34, 60, _WIDEST_MM), (0, 40, 90, 190)))
         return Patch.around(volume, centre, width_mm=width_mm)
 
     def slice_number(self, patch: Patch) -> int:

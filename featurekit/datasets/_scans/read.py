@@ -24,7 +24,7 @@ def read_volume(source: str | os.PathLike[str], *, series: str | int | None = No
     ValueError
         If the scan has no Hounsfield units, lacks slices, or has uneven steps between them.
     """
-    path, finder = Path(source).expanduser(), Finder()
+    path, finder = Path(source).expanduser(), Finder(keeps_files=True)
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {os.fspath(source)!r}")
     files = finder.files(path)

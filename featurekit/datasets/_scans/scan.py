@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
-from featurekit.datasets._formats.header import Header, check_size
+from featurekit.datasets._formats.header import Header, ImageFile, check_size
 from featurekit.datasets._formats.read import open_image, reading
 from featurekit.datasets._sources.pseudonyms import pseudonym
 
@@ -27,6 +27,7 @@ class Found:
     path: Path
     header: Header
     in_folder: bool = False  # Found by a scan, so that its place in a series is ours to set.
+    opened: ImageFile | None = None  # Kept where the pixels are about to be read.
 
     @property
     def scan_key(self) -> tuple[Any, ...]:
@@ -92,7 +93,9 @@ class Scan:
     def _hounsfield(self) -> Iterator[np.ndarray]:
         for file in self.files:
             with reading(file.path):
-                for values, scale in open_image(file.path).values(file.header.numbers):
+                for values, scale in (file.opened or open_image(file.path)).values(
+                    file.header.numbers
+                ):
                     if scale.offset is None:
                         raise ValueError(
                             "it has no Hounsfield units: its values were windowed, normalised or "

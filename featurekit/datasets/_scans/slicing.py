@@ -45,7 +45,9 @@ def cut_into_slices(
         for place in places:
             rows.append(row | {"path": str(file.path), "slice": header.numbers[place]})
             if header.grid:
-                rows[-1] |= dict(zip(COLUMNS["positions"], header.grid.origins[place], strict=True))
+                rows[-1] |= dict(
+                    zip(COLUMNS["positions"], header.grid.position(place), strict=True)
+                )
         images += slices
     return pd.DataFrame(rows).fillna({"volume_id": ""}), images
 

@@ -46,7 +46,8 @@ def extras(files: Sequence[Found]) -> dict[Path, str]:
 
 def _study_folders(files: Sequence[Found]) -> set[Path]:
     """The folders that hold a DICOM series, at any depth, and no other patient's CT."""
-    patients, with_series = defaultdict(set), set()
+    patients = defaultdict(set)
+    with_series: set[Path] = set()
     for scan in scans_among([f for f in files if f.header.is_dicom and f.header.kind is Kind.SCAN]):
         above = scan.files[0].path.parents
         for folder in above:
@@ -79,8 +80,8 @@ def _are_labels(slices: Iterable[np.ndarray]) -> bool:
         if not values.min() >= 0 or (values % 1).any():
             return False
         seen.update(np.unique(values).tolist())
-        marked += np.count_nonzero(values)
-        flat += np.count_nonzero((values[:, 1:] == values[:, :-1]) & (values[:, 1:] > 0))
+        marked += int(np.count_nonzero(values))
+        flat += int(np.count_nonzero((values[:, 1:] == values[:, :-1]) & (values[:, 1:] > 0)))
     return 0 in seen and (len(seen) <= 8 or (len(seen) <= 128 and flat > 0.7 * marked))
 
 
@@ -89,7 +90,8 @@ def second_copies(files: Sequence[Found], apart: Iterable[Hashable]) -> list[boo
 
     Anonymisers give many images one id, so the position and the pixels must agree too.
     """
-    earlier, is_copy = defaultdict(list), []
+    earlier: dict[Hashable, list[Found]] = defaultdict(list)
+    is_copy = []
     for file, other in zip(files, apart, strict=True):
         header = file.header
         same = earlier[other, header.patient, header.instance, *file.place]

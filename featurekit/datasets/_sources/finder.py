@@ -40,6 +40,7 @@ class Finder:
 
     bad: dict[str, str] = field(default_factory=dict)
     passed: Counter[str] = field(default_factory=Counter)
+    keeps_files: bool = False  # Saves reading each header again, but only one scan's fit in memory.
     _found: dict[Path, list[Found]] = field(default_factory=dict)
 
     def files(self, path: Path) -> list[Found]:
@@ -97,7 +98,7 @@ class Finder:
         """The file, or nothing if it is no image."""
         try:
             with reading(path):
-                header = open_image(path).header
+                file = open_image(path)
                 if _printable(path) != str(path):
                     raise ValueError("its path is not valid UTF-8: rename it")
         except (Unreadable, OSError) as error:
@@ -108,7 +109,7 @@ class Finder:
             elif not path.name.lower().endswith(BARE_VOXELS):
                 self.passed[path.suffix.lower() or "no extension"] += 1
             return []
-        return [Found(path, header, in_folder=in_folder)]
+        return [Found(path, file.header, in_folder, file if self.keeps_files else None)]
 
     def _walk(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         above = (*above, folder.resolve())
