@@ -11,6 +11,8 @@ from typing import Any, overload
 import joblib
 import numpy as np
 
+Operation = Callable[["Slice"], np.ndarray]
+
 
 class Slice(ABC):
     """One 2-D uint8 image, read or computed only when its pixels are asked for.
@@ -31,6 +33,11 @@ class Slice(ABC):
         """The picture and, for a lesion in a volume, those across it. ``digest`` covers all."""
         return [self.load()]
 
+    @property
+    def has_text(self) -> bool:
+        """Whether its file is marked as having text burnt in, which may name the patient."""
+        return False
+
     def stamp(self) -> Hashable:
         """Return something cheap that changes whenever the pixels may have, such as an mtime."""
         return None
@@ -50,6 +57,11 @@ class Slice(ABC):
         other = copy.copy(self)
         other.mask, other._derived = mask, {}
         return other
+
+    def derived(self, operation: Operation, key: str, keep_mask: bool) -> Slice:
+        """This slice after ``operation``, for which ``key`` stands. See `Images.map`."""
+        result = DerivedSlice(self, operation, self.mask if keep_mask else None)
+        return self._derived.setdefault(key, result)
 
     @property
     def digest(self) -> str:
@@ -84,15 +96,17 @@ class ArraySlice(Slice):
 class DerivedSlice(Slice):
     """The result of ``operation(source)``, computed anew each time it is loaded."""
 
-    def __init__(
-        self, source: Slice, operation: Callable[[Slice], np.ndarray], mask: Slice | None = None
-    ) -> None:
+    def __init__(self, source: Slice, operation: Operation, mask: Slice | None = None) -> None:
         super().__init__(mask)
         self.source = source
         self.operation = operation
 
     def load(self) -> np.ndarray:
         return self.operation(self.source.pinned())  # It may have a cache of its own.
+
+    @property
+    def has_text(self) -> bool:
+        return self.source.has_text
 
     def stamp(self) -> Hashable:
         return self.source.stamp(), self.source.mask and self.source.mask.stamp()
@@ -176,7 +190,7 @@ class Images:
         """These images, each `Slice.pinned`."""
         return Images(item.pinned() for item in self.slices)
 
-    def map(self, operation: Callable[[Slice], np.ndarray], *, keep_mask: bool = False) -> Images:
+    def map(self, operation: Operation, *, keep_mask: bool = False) -> Images:
         """Apply a picklable, deterministic ``operation`` to each slice, lazily.
 
         Equal operations on one slice share their result's digest, so a fold that finds its
@@ -184,9 +198,4 @@ class Images:
         for operations that move no pixel.
         """
         key = joblib.hash((operation, keep_mask))
-        return Images(
-            item._derived.setdefault(
-                key, DerivedSlice(item, operation, item.mask if keep_mask else None)
-            )
-            for item in self.slices
-        )
+        return Images(item.derived(operation, key, keep_mask) for item in self.slices)

@@ -1,6 +1,7 @@
 """Reading slices, collections of them and feature tables."""
 
 from featurekit._core.images import Images
+from featurekit._core.volumes import Volume
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._features.frame import as_frame, feature_names, find_column
 from featurekit.datasets._features.read import read_features
@@ -10,8 +11,11 @@ from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._join import join_table
+from featurekit.datasets._lesions.load import load_lesions, locates_lesions
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
+from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
+from featurekit.datasets._scans.read import read_volume
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
 
@@ -22,6 +26,7 @@ __all__ = [
     "FeatureTable",
     "Fingerprints",
     "Images",
+    "Volume",
     "as_frame",
     "as_images",
     "feature_names",
@@ -30,9 +35,13 @@ __all__ = [
     "infer_groups",
     "join_table",
     "load_images",
+    "load_lesions",
+    "locates_lesions",
     "make_phantoms",
     "near_duplicates",
     "read_features",
     "read_image",
+    "read_mask",
+    "read_volume",
     "write_features",
 ]
