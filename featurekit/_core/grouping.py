@@ -41,3 +41,8 @@ def holds_names(columns: Mapping[str, list[str]]) -> bool:
 def numbered(groups: ArrayLike) -> np.ndarray:
     """The same groups, as ``patient-0001`` and so on."""
     return np.char.mod("patient-%04d", pd.factorize(np.asarray(groups))[0] + 1)
+
+
+def is_neutral(groups: pd.Series) -> pd.Series:
+    """Which groups go by an id made with the user's own key. Their order says nothing."""
+    return groups.astype(str).str.contains(r"\bid-[0-9a-f]{12}$")

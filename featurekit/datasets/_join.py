@@ -14,6 +14,7 @@ from featurekit._core.grouping import holds_names, joined
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._columns.cells import faults, row_numbers
+from featurekit.datasets._columns.lesions import names_lesions, with_lesions
 from featurekit.datasets._columns.names import name_key, role_of, tidy
 from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
 from featurekit.datasets._columns.roles import Sources, by_role, with_other_columns
@@ -64,7 +65,7 @@ def join_table(
     named = {role: name for role, name in (("label", label), ("group", group), ("id", id)) if name}
     wanted = set(map(name_key, named.values()))
     table = read_table(
-        path, lambda n: bool(role_of(n)) or keys.names_lesions(n) or name_key(n) in wanted
+        path, lambda n: bool(role_of(n)) or names_lesions(n) or name_key(n) in wanted
     )
     table = table.rename(columns=tidy).map(tidy).drop_duplicates()
     named = {role: n for role, n in named.items() if name_key(n) in map(name_key, table)}
@@ -121,7 +122,7 @@ def _roles(
         if role_of(name) != "label" or is_open or name_key(name) in map(name_key, settled)
     ]
     rows, sources = by_role(table[candidates], named)
-    rows = keys.with_lesions(rows, table, sources).filter(_KEYS + _BROUGHT)
+    rows = with_lesions(rows, table, sources).filter(_KEYS + _BROUGHT)
     for role in rows.filter(["label", "fold", "slice"]):
         rows[role] = keys.without_decimal_zero(rows[role])
     # An empty cell costs only the rows that it belongs to.

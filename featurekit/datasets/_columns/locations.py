@@ -25,12 +25,13 @@ _KNOWN = {
     for names in columns
     for name in names.split()
 }
-_PLACE = (
-    r"(cent(er|re|roid)|coord(inate)?|pos(ition)?|loc(ation)?|point|voxel|pixel|px|world|b?box)s?"
-)
-_UNCLEAR = re.compile(
-    rf"({_PLACE}|c|min|max|nodule|lesion)?[xyz]({_PLACE}|c|min|max|start|end|[012])?|b?box.*|{_PLACE}"
-)
+# The words of names that may give a coordinate, and the cells of a column that gives several.
+_AXIS = re.compile(r"(c|coord|min|max|cent(er|re|roid))?[xyz](c|min|max|[012])?|cols?|column|rows?")
+_WORD = re.compile(r"[A-Z]?[a-z]+\d?|[A-Z]+\d?(?![a-z])")
+_NO_PLACE = re.compile(r"spacing|size|dim|shape|res|pixel|scale|thick|count")
+_TRIPLES = ({"i", "j", "k"}, {"r", "a", "s"}, {"l", "p", "s"}, {"left", "top", "width"})
+_NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+_PLACE = re.compile(r"box|cent|coord|point|position|location|roi")
 HOW = (
     "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
     "col, row for a point and x_min, y_min, x_max, y_max for a box"
@@ -50,23 +51,38 @@ class Location:
     pixel_mm: tuple[float, ...] = ()
 
 
-def location_columns(header: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The columns that we can read as a location, and those that only look like one."""
-    keys = {name: name_key(name) for name in header}
-    known = [name for name, key in keys.items() if key in _KNOWN]
-    unclear = [name for name, key in keys.items() if key not in _KNOWN and _UNCLEAR.fullmatch(key)]
-    if [keys[name] for name in known if keys[name] in ("row", "col", "column")] == ["row"]:
-        known = [name for name in known if keys[name] != "row"]  # It numbers the rows.
-    return known, [name for name in unclear if unclear[1:] or "box" in keys[name]]
+def known_columns(header: Iterable[str]) -> list[str]:
+    """The columns that we can read as a location."""
+    known = [name for name in header if name_key(name) in _KNOWN]
+    pixel = [name for name in known if _KNOWN[name_key(name)][0] == "pixel"]
+    return [name for name in known if not (pixel == [name] and name_key(name) == "row")]
 
 
 def has_points_or_boxes(header: Iterable[str]) -> bool:
-    return any(_KNOWN[name_key(name)][0] != "pixel_mm" for name in location_columns(header)[0])
+    return any(_KNOWN[name_key(name)][0] != "pixel_mm" for name in known_columns(header))
+
+
+def unclear_columns(table: pd.DataFrame) -> list[str]:
+    """Other columns that look like a location. One axis alone, such as a label ``y``, does not."""
+    axes, lists, keys = [], [], set(map(name_key, table))
+    triples = set().union(*(triple for triple in _TRIPLES if triple <= keys))
+    for name, cells in table.items():
+        key, filled = name_key(name), cells[cells != ""]
+        if key in _KNOWN or filled.empty or _NO_PLACE.search(key):
+            continue
+        is_axis = key in triples or any(_AXIS.fullmatch(w.lower()) for w in _WORD.findall(name))
+        if is_axis and filled.str.fullmatch(_NUMBER).all():
+            axes.append(name)
+        elif (
+            _PLACE.search(key) and filled.str.fullmatch(rf"\W*{_NUMBER}([,; ]+{_NUMBER})+\W*").all()
+        ):
+            lists.append(name)
+    return axes * (len(axes) > 1) + lists
 
 
 def read_locations(table: pd.DataFrame) -> pd.Series:
     """Each row's `Location`. A row may leave a whole point or box empty, but not a part of one."""
-    names = location_columns(table)[0]
+    names = known_columns(table)
     ours = [_KNOWN[name_key(name)][1] for name in names]
     if len(set(ours)) < len(ours):
         raise ValueError(f"two of the columns {listing(map(repr, names))} say the same: remove one")

@@ -58,7 +58,7 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def find_column(table: pd.DataFrame, names: str) -> pd.Series | None:
+def filled_column(table: pd.DataFrame, names: str) -> pd.Series | None:
     """The column, not all empty, with the first of these names that the table has."""
     filled = {name_key(name): cells for name, cells in table.items() if any(cells)}
     return next((filled[name] for name in names.split() if name in filled), None)

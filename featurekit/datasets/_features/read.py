@@ -14,12 +14,13 @@ from pandas.api.types import is_numeric_dtype
 from featurekit._core.grouping import same_partition
 from featurekit._core.text import indented_list, listing
 from featurekit.datasets._columns.cells import faults, row_numbers
+from featurekit.datasets._columns.lesions import names_lesions, with_lesions
 from featurekit.datasets._columns.names import name_key, role_of, tidy
 from featurekit.datasets._columns.patient import INDEPENDENT
 from featurekit.datasets._columns.roles import Sources, by_role, check_named, with_other_columns
 from featurekit.datasets._features.formats import Description, read_file
 from featurekit.datasets._features.fuse import FeatureFile, fuse
-from featurekit.datasets._features.keys import names_lesions, with_lesions, without_decimal_zero
+from featurekit.datasets._features.keys import without_decimal_zero
 from featurekit.datasets._features.leaks import check_groups, without_label_columns
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix

@@ -38,7 +38,7 @@ class Dicom:
         header, guessed = self.header, None
         if header.kind is Kind.MAP:
             raise ValueError("it is a map in other units than Hounsfield's, such as of iodine")
-        if header.is_volume and not rescale_of(self._data, 0):
+        if header.is_volume and not header.states_scale:
             sample = header.numbers[:: max(1, len(header.numbers) // 8)]
             guessed = self._guess(np.stack([self._grey(number) for number in sample]))
         for number in numbers:
@@ -55,7 +55,7 @@ class Dicom:
         return self.header.turn.array(values[None])[0]
 
     def _guess(self, values: np.ndarray) -> Scale:
-        scale = guess_scale(values, is_scan=self.header.kind is Kind.UNSCALED)
+        scale = guess_scale(values, is_scan=self.header.kind is Kind.SCAN)
         return replace(scale, is_inverted=self._data.PhotometricInterpretation == "MONOCHROME1")
 
     def _hounsfield(self, stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:

@@ -11,14 +11,14 @@ from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
 from featurekit.datasets._formats.header import Header, Kind, check_size, hashed
 
 _CT = ("CT", "OT", "SC", "")
-_HOUNSFIELD = re.compile(r"HU.*|HOUN.*|US|UNSPECIFIED|NONE|", re.I)  # As RescaleType.
+_HOUNSFIELD = re.compile(r"H\.?U.*|HOUN.*|CT.*|US|UNSPECIFIED|NONE|", re.I)  # As RescaleType.
 # These are looked for in ImageType.
 _SCOUT = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPOGRAM")
 _PAGE = re.compile(r"PATIENT.?INFO|DOSE.?(INFO|REPORT)|PROTOCOL|SOM\d PROT|SCREEN")
 _MAP = re.compile(r"IODINE|Z_?EFF|EFF_ATOMIC|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL)")
 _PROJECTION = re.compile(r"\b(MIP|MIN_?IP|VRT)(\b|_)")
 _REFORMAT = re.compile(r"REFORMAT|MPR")
-_NOBODY = re.compile(rb"anon(ym(ous|i[sz]ed)?)?|unknown|none|n/?a|no.?id|[0x*-]+", re.I)
+_NOBODY = re.compile(rb"anon(ym(ous|i[sz]ed)?)?|unknown|none|n/?a|no.?id|[0x*-]{4,}", re.I)
 
 
 def read_header(data: Dataset) -> Header:
@@ -62,7 +62,6 @@ def read_header(data: Dataset) -> Header:
     has_text = str(data.get("BurnedInAnnotation")).upper() == "YES" or _PAGE.search(image_type)
     is_slanted = normal[2] < 0.999 and _REFORMAT.search(image_type)
     description = str(data.get("SeriesDescription") or "").strip().casefold()
-    is_nobody = _NOBODY.fullmatch(bytes_of(data, "PatientID"))
     return Header(
         numbers=tuple(order.tolist()),
         spacing=tuple(spacing[list(turn.order)].tolist()),
@@ -72,12 +71,14 @@ def read_header(data: Dataset) -> Header:
         is_axial=is_axial,
         is_stored_upright=turn == Turn(),
         has_text=bool(has_text),
+        states_scale=rescale_of(data, 0) is not None,
         position=heights[0],
         instance_number=numbers_of(data, "InstanceNumber", 1)[0],
         series_number=numbers_of(data, "SeriesNumber", 1)[0],
         modality=_modality(data),
         is_dicom=True,
-        patient="" if is_nobody else id_of(data, "PatientID"),
+        is_anonymous=bool(_NOBODY.fullmatch(bytes_of(data, "PatientID"))),
+        patient=id_of(data, "PatientID"),
         study=id_of(data, "StudyInstanceUID"),
         series=series,
         instance=id_of(data, "SOPInstanceUID"),
@@ -107,7 +108,9 @@ def _modality(data: Dataset) -> str:
 
 def _kind(data: Dataset, image_type: str, is_axial: bool, is_doubtful: bool) -> Kind:
     """``is_doubtful`` says that the image has text on it, or no place in the patient."""
-    is_capture = str(data.get("SOPClassUID")).startswith(uid.SecondaryCaptureImageStorage)
+    is_capture = str(data.get("SOPClassUID")).startswith(uid.SecondaryCaptureImageStorage) or (
+        "SECONDARY" in image_type and not value_of(data, "ImageOrientationPatient")
+    )
     is_deep = data.get("BitsStored", 0) > 8 and data.get("SamplesPerPixel", 1) == 1
     unit = str(value_of(data, "RescaleType") or "").strip()
     if _SCOUT.search(image_type):
@@ -121,4 +124,4 @@ def _kind(data: Dataset, image_type: str, is_axial: bool, is_doubtful: bool) -> 
         return Kind.CAPTURE
     if not is_axial or _PROJECTION.search(image_type):
         return Kind.REFORMAT
-    return Kind.SCAN if is_scaled else Kind.UNSCALED
+    return Kind.SCAN

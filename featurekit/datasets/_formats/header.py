@@ -24,7 +24,6 @@ class Kind(Enum):
     """What a file shows, from the most to the least like the scan that was meant."""
 
     SCAN = "axial CT"
-    UNSCALED = "CT without a stated scale"
     REFORMAT = "reformats and projections"
     OTHER_MODALITY = "PET and other modalities"
     CAPTURE = "screenshots and pages of text"
@@ -50,11 +49,13 @@ class Header:
     is_axial: bool = True
     is_stored_upright: bool = True
     has_text: bool = False
+    states_scale: bool = False
     position: float = nan
     instance_number: float = nan
     series_number: float = nan
     modality: str = ""
     is_dicom: bool = False
+    is_anonymous: bool = False  # Its patient id is a placeholder, such as ANON.
     patient: str = field(default="", repr=False)
     study: str = field(default="", repr=False)
     series: str = field(default="", repr=False)

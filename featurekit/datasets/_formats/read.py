@@ -59,8 +59,8 @@ def read_image(path: str | os.PathLike[str], *, window: Window = LUNG_WINDOW) ->
     return pixels
 
 
-def read_single(path: Path, window: Window) -> tuple[np.ndarray, Scale]:
-    """The one slice in a file, and the scale that it was shown by."""
+def read_single(path: Path, window: Window, scale: Scale | None = None) -> tuple[np.ndarray, Scale]:
+    """The one slice in a file, and the scale that it was shown by: by default its own."""
     with reading(path):
         file = open_image(path)
         if file.header.is_volume:
@@ -68,8 +68,8 @@ def read_single(path: Path, window: Window) -> tuple[np.ndarray, Scale]:
                 f"it is a volume of {len(file.header.numbers)} slices, not one image: "
                 "use load_images or read_volume"
             )
-        values, scale = next(file.values([0]))
-        return scale.grey(values, window), scale
+        values, own = next(file.values([0]))
+        return (scale or own).grey(values, window), scale or own
 
 
 def is_dicom(path: Path) -> bool:

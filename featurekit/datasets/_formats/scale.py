@@ -52,7 +52,9 @@ def guess_scale(values: np.ndarray, *, is_scan: bool = False) -> Scale:
     # The extremes may be padding, or a few hot pixels.
     inner = sample[(sample > least) & (sample < most)]
     likeness, offset = max((_likeness_to_ct(sample - offset), offset) for offset in _OFFSETS)
-    if likeness >= _LIKE_CT and not (offset == 1024 and _is_tissue_and_bone(inner)):
+    # Grey levels up to 1000 or 1023 would pass for air and tissue too.
+    is_lookalike = offset == 1024 and (most in (1000, 1023) or _is_tissue_and_bone(inner))
+    if likeness >= _LIKE_CT and not is_lookalike:
         return Scale(offset)
     if _is_part_of_a_scan(inner if inner.size else sample, is_scan):
         return HOUNSFIELD
@@ -92,9 +94,13 @@ def _is_tissue_and_bone(values: np.ndarray) -> bool:
 
 
 def _is_part_of_a_scan(values: np.ndarray, is_scan: bool) -> bool:
-    """Lung alone, or tissue alone: no offset or grey scale gives such negative values."""
+    """Lung alone, which no offset or grey scale makes so negative; or in a scan, tissue alone."""
     values = values[values > -1500]  # Without padding.
     if not values.size:
         return False
-    low, high = np.percentile(values, [1, 99])
-    return bool(-1200 < low < (-20 if is_scan else -300) and high < 3100)
+    low, middle, high = np.percentile(values, [1, 50, 99])
+    if not (-1200 < low < -20 and high < 3100):
+        return False
+    # Centred grey levels are negative too, but lack soft tissue's one peak, and the reach of bone.
+    is_tissue = 10 < middle < 90 and high < middle + 110
+    return bool(low < -300 or (is_scan and (is_tissue or (low < -60 and high > 400))))

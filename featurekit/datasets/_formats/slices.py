@@ -16,16 +16,18 @@ from featurekit.datasets._formats.spool import spooled
 
 
 class FileSlice(Slice):
-    """The one image in a file, seen through ``window``."""
+    """The one image in a file, seen through ``window``. ``scale`` is that of its series."""
 
     # These are known once the pixels have been loaded.
     size: tuple[int, ...] = ()
     is_stretched = False
 
-    def __init__(self, path: str | os.PathLike[str], window: Window = LUNG_WINDOW) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], window: Window = LUNG_WINDOW, scale: Scale | None = None
+    ) -> None:
         super().__init__()
         self.path = Path(path).expanduser().absolute()
-        self.window = window
+        self.window, self.scale = window, scale
 
     def load(self) -> np.ndarray:
         pixels, scale = self._read()
@@ -33,7 +35,7 @@ class FileSlice(Slice):
         return pixels
 
     def _read(self) -> tuple[np.ndarray, Scale]:
-        return read_single(self.path, self.window)
+        return read_single(self.path, self.window, self.scale)
 
     @property
     def has_text(self) -> bool:

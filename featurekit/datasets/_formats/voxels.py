@@ -63,14 +63,17 @@ class VoxelFile(ABC):
         scale = guess_scale(self._rescaled(volume[:: max(1, len(volume) // 16)]), is_scan=True)
         slope, intercept = self.rescale
         # A scanner's rescale is in round numbers. One that only packs floats into integers is not.
-        is_round = intercept % 1 == 0 and round(slope * 100, 4) % 1 == 0
-        if self.rescale != (1, 0) and is_round and (scale.offset is None or intercept < 0):
+        is_round = self.rescale != (1, 0) and intercept % 1 == 0 and slope * 16 % 1 == 0
+        if is_round and (intercept <= -500 or (slope >= 1 and scale.offset is None)):
             scale = HOUNSFIELD
         return ((self._rescaled(volume[number]), scale) for number in numbers)
 
     def labels(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
         volume = self._by_number()
-        return (self._rescaled(volume[number]) for number in numbers)
+        for values in (self._rescaled(volume[number]) for number in numbers):
+            if values.dtype.kind == "f":  # Saved under a scan's header, 1 comes back as 1.000015.
+                values = np.where(np.abs(values - values.round()) < 0.01, values.round(), values)
+            yield values
 
     def could_hold_labels(self) -> bool:
         """False for a large file that is compressed, but not as well as labels would be."""

@@ -11,15 +11,17 @@ from featurekit._core.diameter import estimate_diameter
 from featurekit._core.patches import CROP_LIMIT_MM, Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import HOW, Location
-from featurekit.datasets._formats.geometry import Grid, Turn
+from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
-from featurekit.datasets._masks.read import Mask
+from featurekit.datasets._masks.read import Mask, label_values
 from featurekit.datasets._scans.scan import AIR, Scan
 
 USUAL_PIXEL_MM = 0.7
 _WIDEST_MM = 145  # The widest lesion that a point alone can be found to have.
 _NEAR_MM = 10  # How far from its mask a lesion's point may lie.
+_APART_MM = 20
+_NEIGHBOURS = np.ones((3, 3, 3))
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ class OpenScan:
         """The index of the row's point, or else of the middle of its box."""
         location = target.location
         if location.point:
+            if location.pixel:
+                self.assumed.add("x_mm, y_mm and z_mm hold, and not col and row")
             return self._from_point(np.array(location.point))
         if location.pixel or location.box:
             pixel = np.reshape(location.pixel or location.box, (-1, 2)).mean(axis=0)
@@ -160,27 +164,53 @@ class OpenScan:
         return self.volume.to_index(grid.origins[place] + pixel @ grid.steps)
 
     def _mask(self, path: Path, structure: str, centre: np.ndarray | None) -> np.ndarray:
-        """The structure, or with a point the piece of it that is nearest."""
-        grid = Grid.of(self.volume) if self.scan.grid else None
-        turn: Turn | None = self.scan.header.turn if self.scan.depth == 1 else None
+        """The structure, or with a point the piece of the file's labels that is nearest."""
         try:
-            inside = Mask(path, structure, grid, turn, needs_one=centre is None).read()
+            names = [structure] if structure or centre is None else label_values(path) or [""]
+            masks = [self._placed(path, str(name)) for name in names]
         except (Unreadable, OSError) as error:
             raise ValueError(f"its mask {path}: {reason_for(error)}") from None
-        if inside.shape != (shape := self.volume.array.shape):
-            raise ValueError(f"its mask {path} has shape {inside.shape}, and the image {shape}")
-        if not inside.any():
-            raise ValueError(f"its mask {path} is empty")
         if centre is None:
-            return inside
-        voxels = np.argwhere(inside)
-        distances = np.linalg.norm((voxels - centre) * self.volume.spacing, axis=1)
-        if (
-            distances.min() > _NEAR_MM
-            and not ndimage.binary_fill_holes(inside[round(centre[0])])[
-                round(centre[1]), round(centre[2])
-            ]
-        ):
-            raise ValueError(f"its point lies {distances.min():.0f} mm from its mask {path}")
-        pieces = ndimage.label(inside, np.ones((3, 3, 3)))[0]
-        return pieces == pieces[tuple(voxels[distances.argmin()])]
+            _check_one_piece(masks[0], self.volume.spacing, path)
+            return masks[0]
+        distance, piece = min(
+            (_nearest_piece(mask, centre, self.volume.spacing) for mask in masks),
+            key=lambda found: found[0],
+        )
+        z, y, x = centre.round().astype(int).clip(0, np.subtract(piece.shape, 1))
+        if distance > _NEAR_MM and not ndimage.binary_fill_holes(piece[z])[y, x]:
+            raise ValueError(f"its point lies {distance:.0f} mm from its mask {path}")
+        return piece
+
+    def _placed(self, path: Path, name: str) -> np.ndarray:
+        grid = Grid.of(self.volume) if self.scan.grid else None
+        turn = self.scan.header.turn if self.scan.depth == 1 else None
+        inside = Mask(path, name, grid, turn, needs_one=True).read()
+        if inside.shape != (shape := self.volume.array.shape):
+            raise Unreadable(path, f"it has shape {inside.shape}, and the image {shape}")
+        if not inside.any():
+            raise Unreadable(path, "it is empty")
+        return inside
+
+
+def _nearest_piece(
+    mask: np.ndarray, centre: np.ndarray, spacing: tuple[float, ...]
+) -> tuple[float, np.ndarray]:
+    """The connected piece that is nearest to the index ``centre``, and how near in millimetres."""
+    voxels, pieces = np.argwhere(mask), ndimage.label(mask, _NEIGHBOURS)[0]
+    distances = np.linalg.norm((voxels - centre) * spacing, axis=1)
+    return distances.min(), pieces == pieces[tuple(voxels[distances.argmin()])]
+
+
+def _check_one_piece(mask: np.ndarray, spacing: tuple[float, ...], path: Path) -> None:
+    """Satellites and stray voxels belong to a lesion. A sizeable piece far away is another."""
+    pieces, count = ndimage.label(mask[ndimage.find_objects(mask.view(np.uint8))[0]], _NEIGHBOURS)
+    if count > 1:
+        sizes = np.bincount(pieces.ravel())[1:]
+        distances = ndimage.distance_transform_edt(pieces != sizes.argmax() + 1, spacing)
+        others = np.flatnonzero(sizes >= 0.02 * sizes.max()) + 1
+        if (gap := np.max(ndimage.minimum(distances, pieces, others))) > _APART_MM:
+            raise ValueError(
+                f"its mask {path} has pieces {gap:.0f} mm apart. Give each lesion a row, with its "
+                "own structure or a point in it"
+            )

@@ -85,7 +85,7 @@ def load_lesions(
 def locates_lesions(source: str | os.PathLike[str]) -> bool:
     """Whether ``source`` is a manifest with points or boxes, and so is meant for `load_lesions`."""
     path = Path(source).expanduser()
-    return is_manifest(path) and path.exists() and has_points_or_boxes(read_cells(path, {}))
+    return is_manifest(path) and path.exists() and has_points_or_boxes(read_cells(path, {}).columns)
 
 
 def _cut_all(
@@ -129,6 +129,6 @@ def _target(row: Row) -> Target:
     return Target(
         row.get("_location", Location()),
         int(row["slice"]) if row.get("slice") else None,
-        row["mask"].absolute() if "mask" in row else None,
+        row["mask"].absolute() if row.get("mask") else None,
         row.get("_structure", ""),
     )

@@ -30,15 +30,9 @@ class Contours:
 
     def on(self, grid: Grid, name: str) -> np.ndarray:
         planes = self._planes(name, grid.normal)
-        heights, slices = np.array(sorted(planes)), grid.origins @ grid.normal
-        offsets = slices[:, None] - heights
-        # On the slices that they were drawn on, outlines mark those alone. On others, each plane
-        # is as thick as the planes are far apart.
-        on_slices = (np.abs(offsets).min(axis=0) < 0.1 * grid.gap).all()
-        is_own_series = bool(grid.series) and self.series in ("", grid.series)
-        thickness = np.diff(heights).min(initial=np.inf)
-        if thickness > _THICKEST or (on_slices and (is_own_series or len(heights) < 3)):
-            thickness = grid.gap
+        heights = np.array(sorted(planes))
+        offsets = (grid.origins @ grid.normal)[:, None] - heights
+        thickness = self._thickness(grid, heights, np.abs(offsets).min(axis=0).max())
         placed = np.zeros(grid.shape, bool)
         to_pixels = np.linalg.pinv(grid.steps)
         for place, nearest in enumerate(np.abs(offsets + 0.02).argmin(axis=1)):
@@ -48,6 +42,19 @@ class Contours:
         if not placed.any():
             raise ValueError(MISSES)
         return placed
+
+    def _thickness(self, grid: Grid, heights: np.ndarray, furthest: float) -> float:
+        """How far a plane reaches. ``furthest`` is the longest way from one to a slice.
+
+        On the slices that they were drawn on, outlines mark those alone. On others, a plane is as
+        thick as the planes are far apart.
+        """
+        if self.series and grid.series:
+            is_own = self.series == grid.series
+        else:
+            is_own = furthest < 0.1 * grid.gap and (bool(grid.series) or len(heights) < 3)
+        apart = np.diff(heights).min(initial=np.inf)
+        return float(np.fmin(grid.gap, grid.thickness) if is_own or apart > _THICKEST else apart)
 
     def _planes(self, name: str, normal: np.ndarray) -> dict[float, list[np.ndarray]]:
         """The structure's outlines, each once, by the height of their plane."""

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -22,46 +23,65 @@ class LabelImage:
         self.grid, self.is_picture = file.header.grid, file.header.is_picture
         self.frame, self.series = self.grid.frame if self.grid else "", ""
 
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        labels = np.stack(list(self._file.labels(self._file.header.numbers)))
+        is_soft = labels.dtype.kind == "f" and np.nanmax(labels) <= 1 and (labels % 1 > 0).any()
+        return labels >= 0.5 if is_soft else labels  # Probabilities, or interpolated edges.
+
+    def values(self) -> list[int]:
+        """The labels that it holds. A picture has none, since its grey edges are no structures."""
+        values = np.unique(self._labels[np.abs(self._labels) > 0]).astype(float)
+        return [] if self.is_picture or (values % 1).any() else values.astype(int).tolist()
+
     def as_stored(self, name: str) -> np.ndarray:
         """The structure on the file's own grid: upright, from feet to head."""
-        labels = np.stack(list(self._file.labels(self._file.header.numbers)))
-        inside = np.abs(labels) > 0
-        if not name and not (self._needs_one and self.grid):
-            return inside
-        values = np.unique(labels[inside])
-        if not name and (len(values) < 2 or (values % 1).any()):
-            return inside
+        if not name and not (self._needs_one and len(self.values()) > 1):
+            return np.abs(self._labels) > 0
         named = self._file.structures() if isinstance(self._file, VoxelFile) else {}
         names = {value: text for text, value in named.items()}
-        structures = [(names.get(value, ""), int(value)) for value in values if value % 1 == 0]
-        return labels == choose_structure(structures, name)
+        values = [value for value in np.unique(self._labels).tolist() if value and value % 1 == 0]
+        return self._labels == choose_structure([(names.get(v, ""), int(v)) for v in values], name)
 
     def on(self, grid: Grid, name: str) -> np.ndarray:
         if self.grid is None:
             raise ValueError("it does not say where it lies: use NIfTI, NRRD or MetaImage")
         is_bare = isinstance(self._file, VoxelFile) and self._file.has_default_affine
+        # A mask resampled to 1 mm can have that affine, if its scan starts at the origin too.
         is_alike = sorted(self.grid.shape) == sorted(grid.shape)
-        if is_bare and is_alike and not _coincide(self.grid, grid):
+        if (
+            is_bare
+            and (is_alike or not _has_a_corner_at_zero(grid))
+            and not _coincide(self.grid, grid)
+        ):
             raise ValueError(
                 "its affine is the identity, which puts it outside the image or in the wrong "
                 "place: save it with the affine of its scan"
             )
         if _lost_its_height(grid, self.grid):
             logging.getLogger("featurekit").warning(
-                "A series has no frame of reference, and its positions start at 0. Its mask has "
-                "the same grid at another height, and was matched slice by slice"
+                "An image and its mask have one grid at two heights, of which one was reset to 0. "
+                "They were matched slice by slice"
             )
             return self.as_stored(name)
         return resample(self.as_stored(name), self.grid.affine(), grid)
 
 
-def _lost_its_height(series: Grid, mask: Grid) -> bool:
-    """Whether an exporter renumbered the positions of a series that is otherwise its mask's."""
-    if not series.series or series.frame or series.origins[0, 2] or mask.shape != series.shape:
+def _has_a_corner_at_zero(grid: Grid) -> bool:
+    pixels = np.array(list(itertools.product(*[(0, side - 1) for side in grid.size])))
+    corners = grid.origins[[0, -1], None] + pixels @ grid.steps
+    return bool(np.linalg.norm(corners, axis=-1).min() < 5)
+
+
+def _lost_its_height(image: Grid, mask: Grid) -> bool:
+    """Whether the grids are one, but that an exporter numbered a series, or a 2-D mask, from 0."""
+    rise = mask.origins[0, 2] - image.origins[0, 2]
+    if mask.shape != image.shape or abs(rise) <= np.ptp(image.origins[:, 2]) + image.gap / 2:
         return False
-    height = mask.origins[0, 2]
-    lowered = replace(mask, origins=mask.origins - [0, 0, height])
-    return abs(height) > series.origins[-1, 2] > 0 and _coincide(lowered, series)
+    was_reset = image.series and not image.frame and not image.origins[0, 2]
+    if len(image.origins) == 1:
+        was_reset = not mask.origins[0, 2]
+    return bool(was_reset) and _coincide(replace(mask, origins=mask.origins - [0, 0, rise]), image)
 
 
 def _coincide(first: Grid, second: Grid) -> bool:
@@ -71,8 +91,15 @@ def _coincide(first: Grid, second: Grid) -> bool:
 def resample(inside: np.ndarray, affine: np.ndarray, grid: Grid) -> np.ndarray:
     """Give each voxel of ``grid`` the nearest value of ``inside``, which has that affine."""
     placed = np.zeros(grid.shape, bool)
-    if not inside.any():
-        return placed
+    if inside.any():
+        mark(placed, inside, affine, grid)
+        if not placed.any():
+            raise ValueError(MISSES)
+    return placed
+
+
+def mark(placed: np.ndarray, inside: np.ndarray, affine: np.ndarray, grid: Grid) -> None:
+    """Add to ``placed`` what `resample` would give. ``inside`` must mark something."""
     box = ndimage.find_objects(inside.view(np.uint8))[0]
     part, to_part = inside[box].view(np.uint8), np.linalg.inv(affine)
     to_part[:3, 3] -= [side.start for side in box]
@@ -84,9 +111,6 @@ def resample(inside: np.ndarray, affine: np.ndarray, grid: Grid) -> np.ndarray:
         stop = np.clip(np.ceil(reach[1:].max(axis=1)) + 1, 0, grid.size).astype(int)
         if reach[0].min() < 0.01 and reach[0].max() > -0.01 and (start < stop).all():
             matrix[:3, 3] += matrix[:3, 1:3] @ start + 1e-4  # Ties all fall on one side.
-            pixels[start[0] : stop[0], start[1] : stop[1]] = ndimage.affine_transform(
+            pixels[start[0] : stop[0], start[1] : stop[1]] |= ndimage.affine_transform(
                 part, matrix, output_shape=(1, *(stop - start)), order=0, mode="grid-constant"
-            )[0]
-    if not placed.any():
-        raise ValueError(MISSES)
-    return placed
+            )[0].view(bool)

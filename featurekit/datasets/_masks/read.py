@@ -78,6 +78,8 @@ class Mask:
 
 
 def open_mask(path: Path, needs_one: bool = False) -> MaskFile:
+    if path.is_dir():
+        raise ValueError("it is a folder, and a mask is one file")
     if is_dicom(path):
         from featurekit.datasets._formats.dicom_tags import open_dicom
 
@@ -91,6 +93,12 @@ def open_mask(path: Path, needs_one: bool = False) -> MaskFile:
 
             return Segments(data)
     return LabelImage(open_image(path), needs_one)
+
+
+def label_values(path: Path) -> list[int]:
+    """The values of a label image. Other masks have none."""
+    with reading(path), quietly():
+        return file.values() if isinstance(file := open_mask(path), LabelImage) else []
 
 
 def referenced_series(path: Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from featurekit._core.text import listing
 from featurekit.datasets._formats.geometry import Grid
 
-MISSES = "it lies outside the image: its affine or positions are not those of this scan"
+MISSES = "it lies outside the image, or between its voxels: check that it belongs to this scan"
 
 
 class MaskFile(Protocol):

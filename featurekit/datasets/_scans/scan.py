@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, isnan
@@ -13,8 +14,9 @@ from scipy import ndimage
 
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
-from featurekit.datasets._formats.header import Header, ImageFile, check_size
-from featurekit.datasets._formats.read import open_image, reading
+from featurekit.datasets._formats.header import Header, ImageFile, Kind, check_size
+from featurekit.datasets._formats.read import Unreadable, open_image, reading
+from featurekit.datasets._formats.scale import Scale, guess_scale
 from featurekit.datasets._sources.pseudonyms import pseudonym
 
 AIR = -1024
@@ -66,6 +68,19 @@ class Scan:
             return None
         return replace(grids[0], origins=np.concatenate([grid.origins for grid in grids]))
 
+    @cached_property
+    def scale(self) -> Scale | None:
+        """The Hounsfield units of a series that states none, if its slices together show them."""
+        files = [file for file in self.files if file.header.kind is Kind.SCAN]
+        if len(files) < 2 or self.grid is None or any(f.header.states_scale for f in files):
+            return None
+        sample = []
+        for file in files[:: max(1, len(files) // 8)]:
+            with suppress(Unreadable), reading(file.path):
+                sample.append(next(open_image(file.path).values([0]))[0])
+        scale = guess_scale(np.stack(sample), is_scan=True) if sample else Scale()
+        return None if scale.offset is None else scale
+
     def volume(self) -> Volume:
         """Decode the scan. One without Hounsfield units, or without a regular grid, is refused."""
         with reading(self.path):
@@ -93,10 +108,10 @@ class Scan:
     def _hounsfield(self) -> Iterator[np.ndarray]:
         for file in self.files:
             with reading(file.path):
-                for values, scale in (file.opened or open_image(file.path)).values(
+                for values, own in (file.opened or open_image(file.path)).values(
                     file.header.numbers
                 ):
-                    if scale.offset is None:
+                    if (scale := self.scale or own).offset is None:
                         raise ValueError(
                             "it has no Hounsfield units: its values were windowed, normalised or "
                             "shifted, and it states no scale. Use the scan that it was made from"

@@ -12,9 +12,10 @@ from featurekit._core.progress import progress
 from featurekit._core.rows import COLUMNS
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import Unreadable, is_picture, reason_for
+from featurekit.datasets._formats.scale import Scale
 from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
 from featurekit.datasets._masks.read import Mask, MaskSlice
-from featurekit.datasets._scans.scan import Found, Scan
+from featurekit.datasets._scans.scan import Found, Scan, scans_among
 from featurekit.datasets._sources.finder import Finder
 
 Row = dict[str, Any]
@@ -25,13 +26,15 @@ def cut_into_slices(
 ) -> tuple[pd.DataFrame, list[FileSlice]]:
     """One row for each slice. Decoding each once finds the bad files, and gives it its digest."""
     records = files.to_dict("records")
-    masks, ordered = _masks(records), _in_order(records, files.index.tolist(), every)
+    masks, ordered = _masks(records), _in_order(records, files.index.tolist(), every, finder)
+    in_folders = [row["_file"] for row in records if row["_file"].in_folder]
+    scales = {scan.files[0].scan_key: scan.scale for scan in scans_among(in_folders)}
     rows, images = [], []
     for row, gap in progress(ordered, "Checking images", unit="file"):
         file, header = row["_file"], row["_file"].header
         try:
             places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
-            slices = _slices(file, places, window)
+            slices = _slices(file, places, window, scales.get(file.scan_key))
             if "mask" in row:
                 masks[_mask_key(row)].attach(slices, file, places)
         except (Unreadable, OSError) as error:
@@ -52,7 +55,9 @@ def cut_into_slices(
     return pd.DataFrame(rows).fillna({"volume_id": ""}), images
 
 
-def _in_order(rows: list[Row], sources: list[int], every: int) -> list[tuple[Row, float]]:
+def _in_order(
+    rows: list[Row], sources: list[int], every: int, finder: Finder
+) -> list[tuple[Row, float]]:
     """Order each DICOM series in a folder from feet to head, thin it, and measure its spacing.
 
     ``sources`` are the rows of the manifest, which may name one folder twice.
@@ -62,11 +67,15 @@ def _in_order(rows: list[Row], sources: list[int], every: int) -> list[tuple[Row
         series[source, row["_file"].scan_key].append(row)
     ordered = []
     for members in series.values():
-        step = every if len(members) > 1 else 1
-        members = sorted(members, key=lambda row: row["_file"].place)[::step]
-        positions = np.unique([row["_file"].header.position for row in members])
+        members.sort(key=lambda row: row["_file"].place)
+        step, number = (every, members[0].get("slice")) if members[1:] else (1, None)
+        chosen = members[int(number) : int(number) + 1] if number else members[::step]
+        if not chosen:
+            reason = f"it has slices 0 to {len(members) - 1}, not {number}"
+            finder.bad[str(members[0]["_file"].path.parent)] = reason
+        positions = np.unique([row["_file"].header.position for row in members[::step]])
         gaps = np.diff(positions[np.isfinite(positions)])
-        for row in members:
+        for row in chosen:
             gap = np.median(gaps) if gaps.size else row["_file"].header.spacing[0] * step
             ordered.append((row, gap))
     return ordered
@@ -82,7 +91,7 @@ def _places(file: Found, number: int | None, every: int) -> range:
     return range(numbers.index(number), numbers.index(number) + 1)
 
 
-def _slices(file: Found, places: range, window: Window) -> list[FileSlice]:
+def _slices(file: Found, places: range, window: Window, scale: Scale | None) -> list[FileSlice]:
     header = file.header
     if header.is_volume and not header.is_axial:
         raise Unreadable(file.path, "its frames are not axial: export an axial series, or NIfTI")
@@ -91,7 +100,7 @@ def _slices(file: Found, places: range, window: Window) -> list[FileSlice]:
     slices = [
         VolumeSlice(file.path, window, header.numbers[place], wanted)
         if header.is_volume
-        else FileSlice(file.path, window)
+        else FileSlice(file.path, window, scale)
         for place in places
     ]
     for item in slices:

@@ -1,7 +1,7 @@
 """A study's folder holds more than the scan. What is passed over, and which series is meant."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from math import isnan
 from pathlib import Path
@@ -15,6 +15,7 @@ from featurekit.datasets._formats.voxels import VoxelFile
 from featurekit.datasets._scans.scan import Found, Scan, scans_among
 
 _RANK = {kind: rank for rank, kind in enumerate(Kind)}
+_FEW_LABELS = 8
 _SCREENSHOTS = re.compile(
     r"screen|capture|snap|preview|thumb|key.?im|ihe_pdi|^(jpe?g|png)s?$", re.I
 )
@@ -23,38 +24,46 @@ _MASK_NAME = re.compile(r"(^|[^a-z])(mask|seg|segmentation|label|roi|gt)s?([^a-z
 
 def extras(files: Sequence[Found]) -> dict[Path, str]:
     """The files that are not the scan of their study, each with the reason."""
-    best: dict[Hashable, int] = {}
-    for header in (file.header for file in files if file.header.is_dicom):
-        study = header.patient, header.study
-        best[study] = min(best.get(study, _RANK[Kind.MAP]), _RANK[header.kind])
-    folders = _study_folders(files)
-
-    def is_extra(file: Found) -> bool:
-        header, folder = file.header, file.path.parent
-        if header.is_dicom and _RANK[header.kind] > best[header.patient, header.study]:
-            return True
-        is_beside = folder in folders or (
-            folder.parent in folders and _SCREENSHOTS.search(folder.name)
-        )
-        return header.kind is Kind.CAPTURE and bool(is_beside)
-
-    reasons = {file.path: file.header.kind.value for file in files if is_extra(file)}
+    reasons = outranked(files) | _screenshots(files)
     rest = [file for file in files if file.path not in reasons]
     masks = [file for file in rest if rest[1:] and _is_mask(file)]
     return reasons | {file.path: "masks" for file in masks if len(masks) < len(rest)}
 
 
-def _study_folders(files: Sequence[Found]) -> set[Path]:
-    """The folders that hold a DICOM series, at any depth, and no other patient's CT."""
-    patients = defaultdict(set)
-    with_series: set[Path] = set()
+def outranked(files: Sequence[Found]) -> dict[Path, str]:
+    """The scouts, and the DICOM images of a study that has some of a better kind."""
+    files, best = [file for file in files if file.header.is_dicom], {}
+    for header in sorted((file.header for file in files), key=lambda h: -_RANK[h.kind]):
+        best[header.patient, header.study] = min(_RANK[Kind.MAP], _RANK[header.kind])
+    return {
+        file.path: file.header.kind.value
+        for file in files
+        if _RANK[file.header.kind] > best[file.header.patient, file.header.study]
+    }
+
+
+def _screenshots(files: Sequence[Found]) -> dict[Path, str]:
+    """The pictures in a folder that holds one patient's series, or beside it under such a name.
+
+    Pictures that outnumber its slices are data of their own.
+    """
+    patients, pictures = defaultdict(set), defaultdict(list)
+    slices: Counter[Path] = Counter()
     for scan in scans_among([f for f in files if f.header.is_dicom and f.header.kind is Kind.SCAN]):
-        above = scan.files[0].path.parents
-        for folder in above:
+        is_series = scan.header.is_volume or len({file.place[0] for file in scan.files}) > 1
+        for folder in scan.files[0].path.parents:
             patients[folder].add(scan.header.patient or scan.header.study)
-        if scan.header.is_volume or len({file.place[0] for file in scan.files}) > 1:
-            with_series.update(above)
-    return {folder for folder in with_series if len(patients[folder]) == 1}
+            slices[folder] += scan.depth * is_series
+    for file in (file for file in files if file.header.kind is Kind.CAPTURE):
+        folder = file.path.parent
+        is_apart = _SCREENSHOTS.search(folder.name) and not slices[folder]
+        pictures[folder.parent if is_apart else folder].append(file.path)
+    return {
+        path: Kind.CAPTURE.value
+        for folder, paths in pictures.items()
+        if len(patients[folder]) == 1 and len(paths) <= slices[folder]
+        for path in paths
+    }
 
 
 def _is_mask(file: Found) -> bool:
@@ -65,11 +74,13 @@ def _is_mask(file: Found) -> bool:
     try:
         with reading(file.path):
             opened = open_image(file.path)
-            if isinstance(opened, VoxelFile) and not opened.could_hold_labels():
-                return False
-            return _are_labels(opened.labels(header.numbers))
+            if isinstance(opened, VoxelFile):
+                return opened.could_hold_labels() and _are_labels(opened.labels(header.numbers))
+            pixels = next(opened.values([0]))[0]
     except (Unreadable, OSError):
         return False  # Decoding it will report the fault.
+    between = (pixels > 0.1 * pixels.max()) & (pixels < 0.9 * pixels.max())  # As JPEG leaves it.
+    return len(np.unique(pixels)) <= _FEW_LABELS or between.mean() < 0.005
 
 
 def _are_labels(slices: Iterable[np.ndarray]) -> bool:
@@ -82,7 +93,7 @@ def _are_labels(slices: Iterable[np.ndarray]) -> bool:
         seen.update(np.unique(values).tolist())
         marked += int(np.count_nonzero(values))
         flat += int(np.count_nonzero((values[:, 1:] == values[:, :-1]) & (values[:, 1:] > 0)))
-    return 0 in seen and (len(seen) <= 8 or (len(seen) <= 128 and flat > 0.7 * marked))
+    return 0 in seen and (len(seen) <= _FEW_LABELS or (len(seen) <= 128 and flat > 0.7 * marked))
 
 
 def second_copies(files: Sequence[Found], apart: Iterable[Hashable]) -> list[bool]:
@@ -110,7 +121,7 @@ def _same_pixels(first: Found, second: Found) -> bool:
     return np.array_equal(a, b)
 
 
-def named_by(scans: Sequence[Scan], name: str) -> list[Scan]:
+def named_by(scans: Sequence[Scan], name: str, or_folder: bool = True) -> list[Scan]:
     """The scans with that series number, description, UID or folder."""
     name = name.strip()
     hashes = {hashed(name), hashed(name.casefold())}
@@ -120,7 +131,7 @@ def named_by(scans: Sequence[Scan], name: str) -> list[Scan]:
         for scan in scans
         if scan.header.series_number == number or hashes & set(scan.header.series_names)
     ]
-    return by_header or [scan for scan in scans if scan.path.name == name]
+    return by_header or [scan for scan in scans if or_folder and scan.path.name == name]
 
 
 def choose_scan(scans: Sequence[Scan], name: str = "", referenced: str = "") -> Scan:

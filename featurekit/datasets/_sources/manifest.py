@@ -10,18 +10,19 @@ import pandas as pd
 from featurekit._core.progress import progress
 from featurekit._core.text import indented_list
 from featurekit.datasets._columns.cells import faults
-from featurekit.datasets._columns.names import find_column, name_key, role_of, tidy
+from featurekit.datasets._columns.names import filled_column, name_key, role_of, tidy
 from featurekit.datasets._columns.roles import Sources, check_named, with_other_columns
+from featurekit.datasets._formats.header import Kind
 from featurekit.datasets._masks.read import referenced_series
 from featurekit.datasets._scans.scan import Found, Scan, scans_among
-from featurekit.datasets._scans.study import choose_scan, named_by
+from featurekit.datasets._scans.study import choose_scan, named_by, outranked
 from featurekit.datasets._sources.finder import Finder, map_classes
 from featurekit.datasets._sources.manifest_columns import manifest_roles
 from featurekit.datasets._sources.request import Request
 from featurekit.tables import read_table
 
 _SERIES = "series seriesinstanceuid seriesuid seriesnumber"
-_UID = re.compile(r"\d+(\.\d+){3,}")
+_UID = re.compile(r"\d+(?:\.\d+){3,}")
 
 
 def read_manifest(manifest: Path, finder: Finder, request: Request) -> tuple[pd.DataFrame, Sources]:
@@ -33,34 +34,35 @@ def read_manifest(manifest: Path, finder: Finder, request: Request) -> tuple[pd.
         raise ValueError(f"{manifest}: {error}") from None
     if "label" in rows:
         rows["label"] = map_classes(rows["label"].to_numpy(str), request.class_map)
-    lines = faults(rows)
+    lines = faults(rows.drop(columns=["mask"] * request.for_lesions, errors="ignore"))
     files = rows.filter(["path", "mask"]).map(lambda cell: _locate(manifest.parent, cell))
-    series = find_column(table, _SERIES)
+    if "mask" in files:  # Such a lesion has a point or a box.
+        files["mask"] = files["mask"].where(rows["mask"] != "", None)
+    series = filled_column(table, _SERIES)
     named = rows.assign(path=files["path"], series="" if series is None else series)
     lines += _contradictions(named[rows["path"] != ""])
-    for (row, _), path in files.stack().items():
+    for (row, _), path in files.stack().dropna().items():
         if not request.skip_bad and not path.exists():
             lines.append(f"row {row}: there is no file {path}")
     if lines:
         raise ValueError(indented_list(f"{manifest} needs mending", lines))
 
-    found, names_series = [], False
-    needs_one = "mask" in files or request.for_lesions
-    for row, path in progress(list(files["path"].items()), "Finding images", unit="file"):
-        found.append(finder.files(path))
-        if path.is_dir() and not found[-1]:
-            finder.bad[str(path)] = "it is a folder without a readable image"
-        elif path.is_dir():
-            scans, name = scans_among(found[-1]), named["series"][row]
-            if name and not _UID.fullmatch(name):
-                is_known = bool(named_by(scans, name))
-                names_series |= is_known and len(scans) > 1
-                name *= is_known or len(scans) > 1  # Else it is the user's own id for the scan.
-            if name or needs_one:
-                mask = files["mask"][row] if "mask" in files else None
-                found[-1] = _one_series(scans, name, mask, path, finder)
-    if names_series and series is not None and sources.get("group", [""])[0] == series.name:
+    paths = progress(files["path"], "Finding images", unit="file")
+    found = pd.Series([finder.files(path) for path in paths], rows.index, object)
+    scans = {row: scans_among(found[row]) for row, path in files["path"].items() if path.is_dir()}
+    names = named["series"]
+    is_group = series is not None and sources.get("group", [""])[0] == series.name
+    if (is_group and request.group) or not _names_series(names, scans):
+        names = names.where(names.str.fullmatch(_UID), "")
+    elif is_group and not names.str.fullmatch(_UID).all():
         del rows["group"], sources["group"]  # Every patient has a series 2.
+    for row, among in scans.items():
+        path, mask = files["path"][row], files["mask"][row] if "mask" in files else None
+        if not among:
+            finder.bad[str(path)] = "it is a folder without a readable image"
+        elif names[row] or mask or request.for_lesions:
+            found[row] = _one_series(among, names[row], mask, path, finder)
+    found = _without_pages(found, finder)
     rows = with_other_columns(rows.assign(**files), table, sources).assign(_file=found)
     return rows.explode("_file").dropna(subset="_file"), sources
 
@@ -72,6 +74,30 @@ def read_cells(manifest: Path, named: Mapping[str, str]) -> pd.DataFrame:
     table = table.rename(columns=tidy).map(tidy)
     check_named(named, table, manifest)
     return table
+
+
+def _names_series(names: pd.Series, scans: Mapping[int, list[Scan]]) -> bool:
+    """Whether a column of series chooses among DICOM's, or only holds the user's own ids."""
+    return any(
+        len(among) > 1
+        or (
+            among[0].header.is_dicom
+            and (names[row].isdigit() or named_by(among, names[row], or_folder=False))
+        )
+        for row, among in scans.items()
+        if among and names[row]
+    )
+
+
+def _without_pages(found: pd.Series, finder: Finder) -> pd.Series:
+    """A manifest that lists every file of a study lists its scouts and patient pages too."""
+    named = [file for files in found for file in files if not file.in_folder]
+    kinds = {Kind.SCOUT.value, Kind.CAPTURE.value}
+    with_ct = {(f.header.patient, f.header.study) for f in named if f.header.kind is Kind.SCAN}
+    studies = [file for file in named if (file.header.patient, file.header.study) in with_ct]
+    pages = {path: reason for path, reason in outranked(studies).items() if reason in kinds}
+    finder.passed.update(pages.values())
+    return found.map(lambda files: [file for file in files if file.path not in pages])
 
 
 def _one_series(

@@ -5,13 +5,16 @@ import logging
 import pandas as pd
 
 from featurekit._core.text import listing
+from featurekit.datasets._columns.cells import row_numbers
+from featurekit.datasets._columns.lesions import with_lesions
 from featurekit.datasets._columns.locations import (
     HOW,
     has_points_or_boxes,
-    location_columns,
+    known_columns,
     read_locations,
+    unclear_columns,
 )
-from featurekit.datasets._columns.names import find_column, name_key
+from featurekit.datasets._columns.names import filled_column, name_key
 from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
 from featurekit.datasets._columns.roles import Sources, by_role
 from featurekit.datasets._sources.request import Request
@@ -43,6 +46,9 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
         rows["slice"] = rows["slice"].str.replace(r"[.,]0+$", "", regex=True)
     if "mask" in rows and (structure := _structure(table, sources)) is not None:
         rows["_structure"], sources["structure"] = structure, [structure.name]
+    if locations is not None:
+        rows = with_lesions(rows, table, sources)
+        _check_located(rows, table)
     used = {name for role, names in sources.items() if role != "id" for name in names}
     others = table.loc[:, ~table.columns.isin(used)]
     if named.get("group") == INDEPENDENT:
@@ -57,7 +63,8 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
 def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | None, pd.DataFrame]:
     """The locations, and the table without their columns: ``y`` beside ``x`` is no label."""
     named = set(map(name_key, request.named.values()))
-    known, unclear = location_columns(name for name in table if name_key(name) not in named)
+    free = table.loc[:, [name_key(name) not in named for name in table]]
+    known, unclear = known_columns(free), unclear_columns(free)
     rest = table.drop(columns=known + unclear)
     if not request.for_lesions:
         if known or unclear:
@@ -77,11 +84,21 @@ def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | 
     return read_locations(table[known]), rest
 
 
+def _check_located(rows: pd.DataFrame, table: pd.DataFrame) -> None:
+    """Where some rows give a place, one that does not has lost it, and is no crop."""
+    located = rows["_location"].map(lambda at: bool(at.point or at.pixel or at.box))
+    located |= rows.get("mask", "") != ""
+    if located.any() and not located.all():
+        raise ValueError(f"there is no mask, point or box in {row_numbers(~located)}")
+    if "mask" not in rows and (structure := filled_column(table, _STRUCTURE)) is not None:
+        logger.warning("The column %r goes unused, since there is no mask", structure.name)
+
+
 def _structure(table: pd.DataFrame, sources: Sources) -> pd.Series | None:
     """The column that says which part of the mask is meant."""
     # To pyradiomics, `Label` is the value that marks the region in the mask.
-    values = find_column(table, "label")
+    values = filled_column(table, "label")
     is_free = values is not None and values.name not in sources.get("label", ())
-    if (structure := find_column(table, _STRUCTURE)) is not None or not is_free:
+    if (structure := filled_column(table, _STRUCTURE)) is not None or not is_free:
         return structure
     return values if values is not None and values.str.fullmatch(r"[1-9]\d*").all() else None

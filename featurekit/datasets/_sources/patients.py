@@ -37,7 +37,8 @@ def find_groups(
             )
         return given, given_by
 
-    if n_classes > 1 or len(set(studies)) > _MOST_STUDIES or len(set(given)) > _MOST_STUDIES:
+    is_anonymous = any(entry.header.is_anonymous for entry in entries)
+    if is_anonymous or n_classes > 1 or max(len(set(studies)), len(set(given))) > _MOST_STUDIES:
         patients = _informative(patients)
     ids = _patient_or_study(patients, _informative(studies) if all(given) else studies)
     paths = np.array([str(entry.path.resolve()) for entry in entries])

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.grouping import is_neutral
+
 N_RESAMPLES = 1000
 #: Where groups train the models that test one another, the variance is up to this many times that
 #: of a hold-out, which no resample of fixed predictions would show.
@@ -31,7 +33,10 @@ class GroupBootstrap:
         self.cross_validated, self._seed = cross_validated, seed
         pairs = lines[["group", "label"]].drop_duplicates()
         pairs["peers"] = pairs.groupby("label")["group"].transform("size")
-        rarest = pairs.sort_values(["peers", "label", "group"]).drop_duplicates("group")
+        pairs["name"] = pairs["group"].mask(is_neutral(pairs["group"]), "")
+        rarest = pairs.sort_values(["peers", "label", "name"], kind="stable").drop_duplicates(
+            "group"
+        )
         sizes = rarest.groupby("label", sort=False).size().to_numpy()
         rng, weights = np.random.default_rng(seed), np.ones((len(rarest), 1 + N_RESAMPLES))
         for own in np.split(weights[:, 1:], sizes.cumsum()[:-1]):
