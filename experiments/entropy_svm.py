@@ -1,12 +1,14 @@
 """Entropy-selected deep features and five SVM kernels, after Ishtiaq et al. (2025).
 
 Segments the lungs, extracts features with LungCFEx24 and VGG16, keeps 500 of each by Shannon and
-by fuzzy entropy, fuses them, and scores five kernels by patient. featurekit evaluate, train and
-extract take their models from this script.
+by fuzzy entropy, fuses them, and scores five kernels by patient. Lesions are cropped in place of
+that first step, and described by VGG16, DINOv2, a radial profile and, given masks, radiomics.
+featurekit evaluate, train and extract take their models from this script.
 
 \b
 python experiments/entropy_svm.py
 python experiments/entropy_svm.py --data scans/ --out out/
+python experiments/entropy_svm.py --data nodules.csv --unit lesion
 python experiments/entropy_svm.py --data scans/ --recipe paper --split augment-first
 """
 
@@ -14,7 +16,7 @@ from typing import Any
 
 from featurekit.cli import EvaluateOptions, ModelOptions, SelectionOptions, recipes, run_experiment
 from featurekit.evaluation import EntropySweep
-from featurekit.preprocessing import Enhancer, LungSegmenter
+from featurekit.preprocessing import Enhancer, LesionCropper, LungSegmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
 PAPER_COPIES, PAPER_EPOCHS = 4000, 50
@@ -26,7 +28,9 @@ PUBLISHED = {
 
 
 def preprocessing(options: ModelOptions) -> dict[str, Any]:
-    """Keep the lungs. The paper also resizes each slice, and thresholds its negative."""
+    """Keep the lesion, or the lungs. The paper also resizes a slice and thresholds its negative."""
+    if options.unit == "lesion":
+        return {"segmenter": LesionCropper()}
     memory = recipes.memory(options)
     if options.recipe == "paper":
         segmenter = LungSegmenter(options.roi, size=256, memory=memory)
@@ -34,9 +38,15 @@ def preprocessing(options: ModelOptions) -> dict[str, Any]:
     return {"segmenter": LungSegmenter(options.roi, memory=memory)}
 
 
+def default_backbones(options: ModelOptions) -> str:
+    if options.unit == "lesion":
+        return "vgg16,dinov2,profile" + ",radiomics" * recipes.has_masks(options)
+    return "lungcfex24,vgg16"
+
+
 def sweep(options: SelectionOptions, on_images: bool = True) -> EntropySweep:
     """Select from each backbone by each entropy, fuse, and classify with each kernel."""
-    names = recipes.backbone_names(options, "lungcfex24,vgg16") if on_images else []
+    names = recipes.backbone_names(options, default_backbones(options)) if on_images else []
     extractors = {name: recipes.backbone(name, options) for name in names}
     selectors = {
         "shannon": ShannonEntropySelector(options.k, rule=options.rule),
@@ -46,7 +56,7 @@ def sweep(options: SelectionOptions, on_images: bool = True) -> EntropySweep:
     return EntropySweep(
         extractors,  # With none, the blocks are those of the feature table.
         {options.selector: selectors[options.selector]} | selectors,  # The headline's comes first.
-        headline_kernel=options.kernel,
+        headline_kernel=options.kernel,  # By default quadratic for slices, and else linear.
         seed=options.seed,
         equal_blocks=False if is_plain else options.equal_blocks,
         normal_scores=options.normal_scores,

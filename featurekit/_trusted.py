@@ -7,9 +7,11 @@ Nothing here may run a program, or read or write a file, when it is built or cal
 _NAMES = {
     "featurekit.classifiers": "KernelSVM NetworkClassifier",
     "featurekit.evaluation": "CalibratedModel NoveltyCheck StratifiedGroupSplit",
-    "featurekit.extractors": """DCNNExtractor HybridExtractor InceptionV3Extractor KerasExtractor
-        LungCFEx24Extractor ResNet50Extractor TextureExtractor VGG16Extractor XceptionExtractor""",
-    "featurekit.preprocessing": "Augmenter Denoiser Enhancer LungSegmenter NoduleExtractor",
+    "featurekit.extractors": """DCNNExtractor DINOv2Extractor HybridExtractor InceptionV3Extractor
+        KerasExtractor LungCFEx24Extractor ProfileExtractor RadiomicsExtractor ResNet50Extractor
+        TextureExtractor VGG16Extractor XceptionExtractor""",
+    "featurekit.preprocessing": """Augmenter Denoiser Enhancer LesionCropper LungSegmenter
+        NoduleExtractor""",
     "featurekit.selection": """BlockScaler ClinicalEncoder ColumnPicker FuzzyEntropySelector
         NormalScores ShannonEntropySelector fuzzy_gain shannon_gain""",
     # What scikit-learn's estimators hold once fitted, or take as parameters.

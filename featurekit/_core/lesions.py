@@ -19,6 +19,7 @@ PLANES = {
     "coronal": [(-1, 0, 0), (0, 0, 1)],
     "sagittal": [(-1, 0, 0), (0, 1, 0)],
 }
+AXIAL = ("axial",)  # All that a single slice has.
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,14 @@ class Crop:
     planes: tuple[str, ...] = tuple(PLANES)
 
     def pictures(self, patch: Patch) -> list[np.ndarray]:
-        """One uint8 picture for each plane. A single slice has only its own."""
+        """One uint8 picture for each plane."""
         field_mm = patch.field_mm * self.size_mm / FIELD_MM
         steps = (np.arange(self.pixels) - (self.pixels - 1) / 2) * field_mm / self.pixels
         grid = np.stack(np.meshgrid(steps, steps, indexing="ij"), axis=-1)
         centre, width = self.window
-        planes = ["axial"] if patch.is_flat else self.planes
-        levels = [(patch.sample(grid @ PLANES[name]) - centre) / width + 0.5 for name in planes]
+        levels = [
+            (patch.sample(grid @ PLANES[name]) - centre) / width + 0.5 for name in self.planes
+        ]
         return [np.round(255 * np.clip(each, 0, 1)).astype(np.uint8) for each in levels]
 
 
@@ -47,9 +49,10 @@ class Lesion(Slice):
     Its digest covers the patch, which never changes.
     """
 
-    def __init__(self, patch_digest: str, has_mask: bool) -> None:
+    def __init__(self, patch_digest: str, has_mask: bool, is_flat: bool) -> None:
         super().__init__()
-        self._patch_digest, self.has_mask, self.crop = patch_digest, has_mask, Crop()
+        self._patch_digest, self.has_mask, self.is_flat = patch_digest, has_mask, is_flat
+        self.crop = Crop(planes=AXIAL) if is_flat else Crop()
         # What later steps do to each picture, with the key that stands for it in the digest.
         self._operations: tuple[tuple[Operation, str], ...] = ()
 
@@ -85,7 +88,7 @@ class Lesion(Slice):
     def with_crop(self, crop: Crop) -> Lesion:
         """The same lesion, shown in another way."""
         other = copy.copy(self)
-        other.crop = crop
+        other.crop = replace(crop, planes=AXIAL) if self.is_flat else crop
         return other
 
     def __str__(self) -> str:
@@ -96,7 +99,7 @@ class ArrayLesion(Lesion):
     """A lesion that is already in memory."""
 
     def __init__(self, patch: Patch) -> None:
-        super().__init__(patch.digest(), patch.mask is not None)
+        super().__init__(patch.digest(), patch.mask is not None, patch.is_flat)
         self._patch = patch
 
     def patch(self) -> Patch:
@@ -107,7 +110,7 @@ class DerivedLesion(Lesion):
     """A lesion whose patch is changed by ``operation``. ``key`` stands for that in its digest."""
 
     def __init__(self, source: Lesion, operation: Callable[[Patch], Patch], key: str) -> None:
-        super().__init__(f"{source.digest} {key}", source.has_mask)
+        super().__init__(f"{source.digest} {key}", source.has_mask, source.is_flat)
         self.source, self.operation, self.crop = source, operation, source.crop
         self._operations = source._operations
 

@@ -1,7 +1,7 @@
 """The part of a scan around one lesion, measured in millimetres."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from featurekit._core.volumes import Volume
 FIELD_MM = 45.0
 LARGEST_FIELD_MM = 64.0  # What a patch holds, for a lesion of the usual field.
 CROP_LIMIT_MM = 150  # A file that is no wider is a crop of one lesion, and not a chest.
+LUNG_HU = -850
 _MARGIN = 1.1  # A lesion that the usual field cannot hold gets one this much wider than itself.
 
 
@@ -77,6 +78,18 @@ class Patch:
         if self.is_flat:
             return self.centre + offsets / self.volume.spacing
         return self.volume.to_index(self.volume.to_patient(self.centre) + offsets[..., ::-1])
+
+    def offsets(self) -> np.ndarray:
+        """Each voxel's offset from the centre, (z, y, x, 3): the inverse of `indices`."""
+        steps = np.moveaxis(np.indices(self.volume.array.shape), 0, -1) - self.centre
+        if self.is_flat:
+            return steps * self.volume.spacing
+        return steps @ self.volume.affine[2::-1, :3].T
+
+    def wiped(self, where: np.ndarray) -> Self:
+        """With lung in place of those voxels."""
+        array = np.where(where, LUNG_HU, self.volume.array)
+        return replace(self, volume=replace(self.volume, array=array))
 
     def sample(self, offsets: np.ndarray) -> np.ndarray:
         """Hounsfield units at ``offsets``, interpolated linearly.

@@ -1,10 +1,13 @@
 """From the rows of a group to one answer for it. Evaluation and prediction pool alike."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+_HEALTHY = re.compile(r"(no|not|non)\b|benign|control|healthy|neg|normal|well", re.I)
 
 
 def pool(
@@ -31,3 +34,9 @@ def pool(
 def count_mixed(rows: pd.DataFrame) -> int:
     """The number of groups whose rows have more than one label."""
     return int((rows.groupby("group")["label"].nunique() > 1).sum())
+
+
+def class_to_find(classes: Sequence[str]) -> str | None:
+    """Of two classes, the ill one, if the other's name plainly says that it is not."""
+    ill = [name for name in classes if not _HEALTHY.match(name)]
+    return ill[0] if len(classes) == 2 and len(ill) == 1 else None

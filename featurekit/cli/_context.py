@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 
 from featurekit._core.cache import default_location
 from featurekit._core.files import partial_path, remove_abandoned, writing
+from featurekit._core.patches import CROP_LIMIT_MM
 from featurekit._core.text import columns_used, listing
 from featurekit.cli._options import InputOptions, ModelOptions, PredictOptions, SelectionOptions
 from featurekit.datasets import (
@@ -18,10 +21,14 @@ from featurekit.datasets import (
     FeatureTable,
     find_column,
     join_table,
+    lesion_locators,
     load_images,
+    load_lesions,
     read_features,
 )
 from featurekit.tables import TABLE_SUFFIXES, read_table
+
+Options = TypeVar("Options", bound=InputOptions)
 
 
 def memory(options: InputOptions) -> str | None:
@@ -67,14 +74,13 @@ def load(
         if not old or not new:
             raise ValueError(f"--map-class takes OLD=NEW, not {pair!r}")
         class_map[old] = new
-    data = load_images(
-        source,
-        window=window(options, default_window),
-        every=options.every,
-        class_map=class_map or None,
-        skip_bad=options.skip_bad,
-        **settings,
-    )
+    settings |= {"window": window(options, default_window), "skip_bad": options.skip_bad}
+    if options.unit == "lesion":
+        refuse_options(options, "every", "on lesions")
+        data = load_lesions(source, class_map=class_map, **settings)
+    else:
+        data = load_images(source, class_map=class_map, every=options.every, **settings)
+        _point_to_lesions(data)
     for path in options.join or []:
         data = join_table(data, path, class_map=class_map, ask=settings.get("ask", True), **named)
     if options.join and needs_labels:
@@ -82,6 +88,28 @@ def load(
     if columns := columns_used(data.settings.get("columns", {})):
         logging.getLogger("featurekit").info(columns)
     return data
+
+
+def with_unit(options: Options, *sources: str | None) -> Options:
+    """The options, with ``unit`` settled by the first source if it was not given."""
+    source = next(filter(None, sources), None)
+    if options.unit is None and source and "point" in lesion_locators(source):
+        options = replace(options, unit="lesion")
+    if options.unit == "lesion" and isinstance(options, ModelOptions):
+        refuse_options(options, "roi recipe", "on lesions")
+    return options
+
+
+def _point_to_lesions(data: Dataset) -> None:
+    if data.spacings is not None:
+        rows = np.linspace(0, len(data) - 1, 5).astype(int)
+        widths = [data.images[row].shape * data.spacings[row, 1:] for row in rows]
+        if np.max(widths) <= CROP_LIMIT_MM:
+            logging.getLogger("featurekit").warning(
+                "These slices are %.0f mm across, like crops of lesions. To look at the lesion in "
+                "each, use --unit lesion.",
+                np.median(widths),
+            )
 
 
 def _has(table: str | Path, column: str) -> bool:
@@ -142,7 +170,7 @@ def load_study(
 def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
     """Refuse the options for images beside ``--features``, and the reverse."""
     if options.features:
-        for_images += " backbones epochs recipe roi map_class window every skip_bad"
+        for_images += " backbones epochs recipe roi map_class window every skip_bad unit"
         refuse_options(options, for_images, "on --features")
     else:
         refuse_options(options, "id unseen normal_scores", "without --features")

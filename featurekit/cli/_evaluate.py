@@ -19,6 +19,7 @@ def run(
 ) -> None:
     _context.check_writable(options.out, folder=True)
     _context.refuse_unused(options, "test copies")
+    options = _context.with_unit(options, options.source, options.data)
     recipe = make_recipe(options)
     if not isinstance(recipe.models, EntropySweep):
         of_sweep = "features clinical k rule selector kernel equal_blocks baselines"
@@ -65,4 +66,4 @@ def _load(options: EvaluateOptions) -> Dataset | FeatureTable:
         return data
     _context.refuse_options(options, "label group join clinical site", "on phantoms")
     log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
-    return make_phantoms()
+    return make_phantoms(40, 2, unit="lesion") if options.unit == "lesion" else make_phantoms()

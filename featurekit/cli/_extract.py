@@ -10,7 +10,7 @@ from featurekit.cli import _context, recipes
 from featurekit.cli._model_inputs import ModelInputs
 from featurekit.cli._options import ExtractOptions
 from featurekit.cli._output import say
-from featurekit.cli._predict import open_model
+from featurekit.cli._predict import open_model, with_model_unit
 from featurekit.datasets import write_features
 from featurekit.evaluation import extract_features
 from featurekit.experiments import entropy_svm
@@ -25,12 +25,16 @@ def run(options: ExtractOptions) -> None:
     steps: list[Any] = []
     metadata: dict[str, Any] = {}
     if options.model is None:
-        names = recipes.backbone_names(options, "vgg16")
+        options = _context.with_unit(options, options.data)
+        is_lesion = options.unit == "lesion"
+        default = entropy_svm.default_backbones(options) if is_lesion else "vgg16"
+        names = recipes.backbone_names(options, default)
         extractors = {name: recipes.backbone(name, options) for name in names}
         steps = list(entropy_svm.preprocessing(options).values())
     else:
         _context.refuse_options(options, "backbones roi recipe epochs", "on a saved model")
         model, metadata = open_model(options.model, options)
+        options = with_model_unit(options, model, metadata)
         pipeline = getattr(model, "estimator_", model)
         if ModelInputs.of(model).columns:
             raise ValueError(f"{options.model} takes columns of a table, and extract only images")

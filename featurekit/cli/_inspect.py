@@ -17,7 +17,7 @@ from featurekit.preprocessing import LungSegmenter
 def audit_data(options: AuditOptions) -> None:
     if options.out is not None:
         _context.check_writable(options.out, options.data)
-    data = _context.load(options.data, options, labelled=False)
+    data = _context.load(options.data, _context.with_unit(options, options.data), labelled=False)
     found = audit(data, memory=_context.memory(options))
     if options.out is not None:
         with atomic_path(options.out) as path:
@@ -34,6 +34,8 @@ def segment(options: SegmentOptions) -> None:
     from featurekit.report import write_segmentations
 
     _context.check_writable(options.out, options.data, folder=True)
+    if options.unit == "lesion":
+        raise ValueError("segment finds the lungs in whole slices: leave out --unit lesion")
     inside = options.out.resolve().is_relative_to(Path(options.data).expanduser().resolve())
     if inside and options.out.name != "masks":  # Loading passes over a folder of that name.
         raise ValueError(

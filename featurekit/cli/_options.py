@@ -37,7 +37,19 @@ class InputOptions(CacheOptions):
     no_cache: Annotated[bool, _in("Running", "Keep nothing on disk.", "--no-cache")] = False
     window: Annotated[
         str | None,
-        _in("Input", "DICOM and NIfTI window in HU. Default: -600,1500.", metavar="CENTRE,WIDTH"),
+        _in(
+            "Input",
+            "The window in HU that slices show. Default: -600,1500.",
+            metavar="CENTRE,WIDTH",
+        ),
+    ] = None
+    unit: Annotated[
+        Literal["slice", "lesion"] | None,
+        _in(
+            "Input",
+            "What a row is. Default: a saved model's own; else lesion where the manifest has "
+            "points or boxes, and slice otherwise.",
+        ),
     ] = None
     every: Annotated[int, _in("Input", "Take every n-th slice of a volume.", min=1)] = 1
     map_class: Annotated[
@@ -62,7 +74,9 @@ class ModelOptions(InputOptions):
         _in(
             "Model",
             "Comma-separated, from lungcfex24, vgg16, hybrid, dcnn, resnet50, inception_v3, "
-            "xception and texture. Default: the recipe's, lungcfex24,vgg16 for the entropy SVM.",
+            "xception, dinov2 and texture; for lesions also profile and radiomics. Default: "
+            "lungcfex24,vgg16 for slices; vgg16,dinov2,profile for lesions, and radiomics "
+            "where they have masks.",
         ),
     ] = None
     roi: Roi = "mask"
@@ -113,13 +127,13 @@ class SelectionOptions(ModelOptions):
         _in(
             "Model",
             "The headline's kernel. Choose it before you see the results. Default: quadratic for "
-            "slices, linear for other tables.",
+            "slices, and else linear.",
             metavar="NAME",
         ),
     ] = None
     equal_blocks: Annotated[
         bool | None,
-        _in("Model", "Weigh each block equally. Default: for other tables, and with --clinical."),
+        _in("Model", "Weigh each block equally. Default: but for slices without --clinical."),
     ] = None
     normal_scores: Annotated[
         bool | None,
@@ -127,7 +141,9 @@ class SelectionOptions(ModelOptions):
     ] = None
     baselines: Annotated[
         bool | None,
-        _in("Testing", "Also run logistic regression and a random forest. Default: for tables."),
+        _in(
+            "Testing", "Also run logistic regression and a random forest. Default: but for slices."
+        ),
     ] = None
     positive: Annotated[
         str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
@@ -141,6 +157,7 @@ class EvaluateOptions(SelectionOptions):
     \b
     featurekit evaluate --data scans/ --out out/
     featurekit evaluate --data slices.csv --backbones vgg16 --positive malignant
+    featurekit evaluate nodules.csv --unit lesion
     featurekit evaluate --features radiomics.csv --label diagnosis --group patient
     featurekit evaluate --features f.csv --join patients.csv --clinical age,sex --site centre
     """
@@ -242,7 +259,7 @@ class TrainOptions(SelectionOptions):
 
 @dataclass(kw_only=True)
 class PredictOptions(InputOptions):
-    """Label new slices or rows with a saved model, and flag slices unlike its training data.
+    """Label new slices, lesions or rows with a saved model, and flag those unlike its own.
 
     \b
     featurekit predict model.fk new-scans/
@@ -258,7 +275,7 @@ class PredictOptions(InputOptions):
     id: Id = None
     site: Site = None
     out: Annotated[
-        Path, _in("Output", "CSV of the slices. The groups go beside it, in NAME-groups.csv.")
+        Path, _in("Output", "CSV of the rows. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")
     explain: Annotated[
         bool, _in("Output", "Draw heat maps, into NAME-explained/.", "--explain")

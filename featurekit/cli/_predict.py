@@ -1,15 +1,17 @@
 """``featurekit predict``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurekit._core.estimators import set_memory
+from featurekit._core.estimators import set_memory, walk
 from featurekit._core.fitting import score
-from featurekit._core.grouping import holds_names, numbered
+from featurekit._core.grouping import holds_names, is_neutral, numbered
 from featurekit._core.images import Images
+from featurekit._core.lesions import unit_of
 from featurekit._core.pooling import pool
 from featurekit.cli import _context, _terminal
 from featurekit.cli._model_inputs import ModelInputs
@@ -18,6 +20,7 @@ from featurekit.cli._output import say
 from featurekit.datasets import Dataset, FeatureTable, find_column
 from featurekit.evaluation import explain
 from featurekit.persistence import load_metadata, load_model
+from featurekit.preprocessing import LesionCropper
 from featurekit.tables import as_text, write_csv
 
 _SHOWN = 40
@@ -30,15 +33,29 @@ def open_model(path: Path, options: InputOptions) -> tuple[Any, dict[str, Any]]:
     return model, load_metadata(path)
 
 
+def with_model_unit(
+    options: _context.Options, model: Any, metadata: dict[str, Any]
+) -> _context.Options:
+    """The options, with the unit that the model was trained on."""
+    units = [metadata.get("settings", {}).get("unit")]
+    units += ["lesion" for part in walk(model) if isinstance(part, LesionCropper)]
+    units += [part.unit_ for part in walk(model) if hasattr(part, "unit_")]
+    unit = next(filter(None, units), options.unit)
+    if options.unit not in (None, unit):
+        raise ValueError(f"this model was trained on {unit}s: leave out --unit {options.unit}")
+    return replace(options, unit=unit)
+
+
 def run(options: PredictOptions) -> None:
-    scans, tables = options.scans or [], options.features or []
-    _context.check_writable(options.out, options.model, *scans, *tables, *(options.join or []))
+    sources = [*(options.scans or []), *(options.features or []), *(options.join or [])]
+    _context.check_writable(options.out, options.model, *sources)
     model, metadata = open_model(options.model, options)
     if not hasattr(model, "predict"):
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
     inputs, site = ModelInputs.of(model), options.site or metadata.get("settings", {}).get("site")
     if inputs.columns:
         _context.refuse_options(options, "explain", "on a model that takes columns of a table")
+    options = with_model_unit(options, model, metadata)
     parts = _load(options, inputs, site, metadata.get("window"))
     images = Images(item for p in parts if isinstance(p, Dataset) for item in p.images.slices)
     slices = pd.concat(
@@ -57,30 +74,46 @@ def run(options: PredictOptions) -> None:
     slices[columns] = scored.scores if scored.probabilities is None else scored.probabilities
     novelty = getattr(model, "novelty_", None)
     slices["flag"] = "" if novelty is None else novelty.flags(images)
-    groups = _by_group(slices, columns, model.classes_, metadata.get("pool_by_highest"))
+    unit, highest = unit_of(images or None), metadata.get("pool_by_highest")
     if options.explain:
-        from featurekit.report import write_explanations
+        _explain(model, images, slices, options.out.with_name(f"{options.out.stem}-explained"))
 
-        explanations = explain(model, images)
-        slices["lung_share"] = [explanation.lung_share for explanation in explanations]
-        folder = options.out.with_name(f"{options.out.stem}-explained")
-        write_explanations(images, explanations, slices["path"].tolist(), folder)
-        say(f"Wrote heat maps to {folder}")
-
-    groups_path = options.out.with_stem(f"{options.out.stem}-groups")
+    tables = {"groups": _pooled(slices, "group", columns, model.classes_, highest, unit)}
+    scans = slices.dropna(subset="volume_id") if "volume_id" in slices else slices.iloc[:0]
+    if len(scans) and scans.groupby("group")["volume_id"].nunique().max() > 1:
+        tables["scans"] = _pooled(scans, "volume_id", columns, model.classes_, highest, unit)
+    paths = {name: options.out.with_stem(f"{options.out.stem}-{name}") for name in tables}
     write_csv(slices, options.out)
-    write_csv(groups, groups_path)
-    _show("Slices" if inputs.takes_images else "Rows", slices.drop(columns="group"))
-    if len(groups) < len(slices):
-        _show("Groups", groups)
+    for name, table in tables.items():
+        write_csv(table, paths[name])
+
+    _show(f"{unit.capitalize()}s", slices.drop(columns=["group", "volume_id"], errors="ignore"))
+    for name, table in tables.items():
+        if len(table) < len(slices):
+            _show(name.capitalize(), table.drop(columns="folders", errors="ignore"))
+    if unit == "lesion" and len(tables["groups"]) < len(slices):
+        by = f"its lesion that is most likely {highest}" if highest else "the mean of its lesions"
+        say(f"\nA group is judged by {by}.")
     for doubt in inputs.doubts(X) if inputs.columns else ():
         say(f"\nWarning: {doubt}")
     if flagged := (slices["flag"] != "").sum():
         say(
-            f"\nWarning: {flagged} of {len(slices)} slices are unlike the training data."
+            f"\nWarning: {flagged} of {len(slices)} {unit}s are unlike the training data."
             " Trust no label on them."
         )
-    say(f"\nWrote {options.out} and {groups_path}. For research only: this is not a diagnosis.")
+    written = " and ".join(map(str, [options.out, *paths.values()]))
+    say(f"\nWrote {written}. For research only: this is not a diagnosis.")
+
+
+def _explain(model: Any, images: Images, rows: pd.DataFrame, folder: Path) -> None:
+    """Draw the heat maps, and add to ``rows`` how much of the heat lies where it should."""
+    from featurekit.report import write_explanations
+
+    explanations = explain(model, images)
+    share = "lesion_share" if unit_of(images) == "lesion" else "lung_share"
+    rows[share] = [getattr(explanation, share) for explanation in explanations]
+    write_explanations(images, explanations, rows["path"].tolist(), folder)
+    say(f"Wrote heat maps to {folder}")
 
 
 def _load(
@@ -103,12 +136,12 @@ def _load(
 def _identify(
     data: Dataset | FeatureTable, source: int, site: str | None, is_asked: bool
 ) -> pd.DataFrame:
-    """What names each row. Each source numbers its groups afresh, so several get a prefix."""
+    """What names each row. Several sources' own names for groups may clash, and get a prefix."""
     groups = data.paths if data.groups is None else data.groups
     if holds_names(data.settings.get("columns", {})):
         groups = numbered(groups)
     if source and data.groups is not None:
-        groups = np.char.add(f"{source}:", groups.astype(str))
+        groups = np.where(is_neutral(pd.Series(groups)), groups, np.char.add(f"{source}:", groups))
     frame = pd.DataFrame({"path": data.paths, "slice": data.slice_numbers, "group": groups})
     known = {
         "lesion": "lesion",
@@ -117,19 +150,38 @@ def _identify(
     for name, column in known.items():
         if column in data.rows:
             frame[name] = data.rows[column].astype(object).map(as_text)
+    if data.volume_ids is not None:
+        frame["volume_id"] = data.rows["volume_id"].mask(data.volume_ids == "")
     return frame
 
 
-def _by_group(
-    slices: pd.DataFrame, columns: list[str], classes: np.ndarray, highest: str | None
+def _pooled(
+    rows: pd.DataFrame,
+    by: str,
+    columns: list[str],
+    classes: np.ndarray,
+    highest: str | None,
+    unit: str,
 ) -> pd.DataFrame:
-    """Pool each group's familiar slices. A group that has none is flagged as a whole."""
-    by_group = slices.assign(flagged=slices["flag"] != "").groupby("group", sort=False)
-    groups = by_group.agg(slices=("flag", "size"), flagged=("flagged", "sum"))
-    used = slices[(slices["flag"] == "") | by_group["flagged"].transform("all")]
-    pooled = pool(used[columns], used["group"], classes.tolist(), highest)
-    flags = used.groupby("group")["flag"].agg(lambda flags: flags.mode()[0])
-    return groups.join([pooled[["predicted", *columns]], flags]).reset_index(names="group")
+    """Pool the familiar rows of each group or scan. One that has none is flagged as a whole."""
+    grouped = rows.assign(flagged=rows["flag"] != "").groupby(by, sort=False)
+    counts = {"lesions" if unit == "lesion" else "slices": ("flag", "size")}
+    table = grouped.agg(**counts, flagged=("flagged", "sum"))
+    used = rows[(rows["flag"] == "") | grouped["flagged"].transform("all")]
+    pooled = pool(used[columns], used[by], classes.tolist(), highest)
+    flags = used.groupby(by)["flag"].agg(lambda flags: flags.mode()[0])
+    table = table.join([pooled[["predicted", *columns]], flags])
+    if by != "group":
+        table.insert(0, "group", grouped["group"].first())
+    if unit != "row":
+        table["folders"] = grouped["path"].agg(_folders)
+    return table.reset_index(names=by)
+
+
+def _folders(paths: pd.Series) -> str:
+    """Where a group's files lie, so that its neutral id can be joined to the user's records."""
+    folders = (path if path.is_dir() else path.parent for path in map(Path, paths.unique()))
+    return "; ".join(dict.fromkeys(map(str, folders)))
 
 
 def _show(title: str, frame: pd.DataFrame) -> None:

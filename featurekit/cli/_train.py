@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from featurekit._core.pooling import class_to_find
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import TrainOptions
 from featurekit.cli._output import say
@@ -31,6 +32,7 @@ def run(options: TrainOptions) -> None:
     inputs = [*(options.features or []), *(options.join or [])]
     _context.check_writable(options.out, options.data, *inputs)
     _context.refuse_unused(options, "embed_weights")
+    options = _context.with_unit(options, options.data)
     sweep = entropy_svm.sweep(options, on_images=not options.features)
     if (data := _context.load_study([options.data], options)) is None:
         raise ValueError("give the images to train on as DATA, or a table with --features")
@@ -67,6 +69,9 @@ def run(options: TrainOptions) -> None:
     metadata["settings"].pop("features", None)  # How a feature file was made names files too.
     metadata |= {"window": _context.window(options), "cross_validated": summary["results"]}
     metadata["pool_by_highest"] = evaluation.settings["pool_by_highest"]
+    if cases.unit == "lesion" and evaluation.headline["per_group"] is None:
+        # Patients have lesions of both classes, and one ill lesion makes its patient ill.
+        metadata["pool_by_highest"] = class_to_find(evaluation.classes)
     save_model(model, options.out, metadata=metadata, embed_weights=options.embed_weights)
     _terminal.show_evaluation(evaluation)
     shares = zip(model.classes_, model.class_frequencies_, strict=True)

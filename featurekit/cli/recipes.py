@@ -7,8 +7,16 @@ from typing import Any
 from featurekit._core.estimators import learns_from_labels
 from featurekit.cli._context import memory
 from featurekit.cli._options import EvaluateOptions, ModelOptions
+from featurekit.datasets import lesion_locators
 from featurekit.evaluation import Evaluation
 from featurekit.preprocessing import Augmenter
+
+# Frozen networks pool their middle layers at the lesion, and a crop needs no large input.
+_FOR_LESIONS: dict[str, dict[str, Any]] = {
+    "vgg16": {"layer": "lesion"},
+    "dinov2": {"layer": "lesion"},
+    "lungcfex24": {"input_size": 64},
+}
 
 
 @dataclass
@@ -28,12 +36,14 @@ class Recipe:
 
 
 def backbone(name: str, options: ModelOptions, **settings: Any) -> Any:
-    """The extractor called ``name``, with the cache, seed, epochs and recipe of ``options``."""
+    """The extractor called ``name``, with the cache, unit, seed and recipe of ``options``."""
     from featurekit.extractors import BACKBONES
 
     if name not in BACKBONES:
         raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(BACKBONES)}")
     kind: Any = BACKBONES[name]
+    if options.unit == "lesion":
+        settings = _FOR_LESIONS.get(name, {}) | settings
     if not learns_from_labels(kind()):
         return kind(memory=memory(options), **settings)
     settings |= {"memory": memory(options), "random_state": options.seed}
@@ -44,6 +54,12 @@ def backbone(name: str, options: ModelOptions, **settings: Any) -> Any:
 def backbone_names(options: ModelOptions, default: str) -> list[str]:
     """The names in ``--backbones``, each once."""
     return list(dict.fromkeys(n.strip().lower() for n in (options.backbones or default).split(",")))
+
+
+def has_masks(options: ModelOptions) -> bool:
+    """Whether every lesion will have a mask, as phantoms do."""
+    source = getattr(options, "source", None) or getattr(options, "data", None)
+    return source is None or "mask" in lesion_locators(source)
 
 
 def augmenter(options: EvaluateOptions, default: int = 0) -> Augmenter | None:

@@ -11,7 +11,7 @@ from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._join import join_table
-from featurekit.datasets._lesions.load import load_lesions, locates_lesions
+from featurekit.datasets._lesions.load import lesion_locators, load_lesions
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
@@ -34,9 +34,9 @@ __all__ = [
     "find_column",
     "infer_groups",
     "join_table",
+    "lesion_locators",
     "load_images",
     "load_lesions",
-    "locates_lesions",
     "make_phantoms",
     "near_duplicates",
     "read_features",

@@ -13,7 +13,7 @@ from scipy import sparse
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
-from featurekit._core.lesions import Lesion
+from featurekit._core.lesions import unit_of
 from featurekit._core.rows import RowTable, make_rows
 from featurekit.datasets import (
     Dataset,
@@ -55,9 +55,7 @@ class Cases(RowTable):
     @property
     def unit(self) -> str:
         """What a row is, in the reader's word."""
-        if self.images is None:
-            return "row"
-        return "lesion" if isinstance(self.images.slices[0], Lesion) else "slice"
+        return unit_of(self.images)
 
     @property
     def by_patient(self) -> bool:

@@ -19,7 +19,7 @@ from featurekit._core.splits import TooFewGroups
 from featurekit._core.text import counted
 from featurekit.evaluation._audit.audit import audit, audit_table
 from featurekit.evaluation._audit.columns import column_findings
-from featurekit.evaluation._audit.controls import CONTROLS, frozen_backbone, run_controls
+from featurekit.evaluation._audit.controls import CONTROLS, default_backbone, run_controls
 from featurekit.evaluation._cases import Cases, as_cases, one_against_rest, with_groups
 from featurekit.evaluation._cohort import count_empty_cells, with_cohort
 from featurekit.evaluation._holdout import with_test_set
@@ -29,8 +29,9 @@ from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._ranking import rank_features
 from featurekit.evaluation._result import Evaluation, Experiment
+from featurekit.evaluation._sizes import DIAMETER, by_size, measure_diameters
 from featurekit.evaluation._statistics.bootstrap import N_RESAMPLES, summarise
-from featurekit.evaluation._statistics.breakdown import by_site
+from featurekit.evaluation._statistics.breakdown import by_column
 from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.evaluation._statistics.probabilities import cross_calibrated
 from featurekit.evaluation._trial import Trial
@@ -105,7 +106,8 @@ def evaluate(
     controls : bool
         Run the audit and the controls.
     control_backbone : transformer, optional
-        The controls' frozen backbone. By default the estimator's own, or else VGG16.
+        The controls' frozen backbone. By default the estimator's own, or else VGG16. For lesions it
+        is texture, which looks at a crop's surroundings and not only at its centre.
     memory : path or joblib.Memory, optional
         The cache for groups, masks and controls. By default the estimator's own.
     n_jobs : int, optional
@@ -162,11 +164,18 @@ def evaluate(
             raise
         raise TooFewGroups(f"{error} If {names[0]!r} is not the patient, use --group.") from None
 
-    audited = backbone = None
+    audited = backbone = diameters = None
+    diameter_sources: dict[str, int] = {}
+    if cases.unit == "lesion":
+        diameters, diameter_sources = measure_diameters(cases)
     if controls and cases.images is not None:
         audited = audit(cases.dataset(), memory=memory)
         audited = replace(audited, findings=column_findings(grouped) + audited.findings)
-        backbone = frozen_backbone(parts, memory) if control_backbone is None else control_backbone
+        backbone = (
+            default_backbone(parts, cases.unit, memory)
+            if control_backbone is None
+            else control_backbone
+        )
     elif controls:
         audited = audit_table(grouped)
     log.info("Fitting and testing: %s", trial.plan.description)
@@ -175,8 +184,10 @@ def evaluate(
     frames += cross_calibrated(frames[0].query("role == 'headline'"), trial.cases.labels)
     if controls:
         log.info("Running the controls")
-        frames += run_controls(trial, cases.images, segmenter, backbone, memory)
+        frames += run_controls(trial, cases.images, segmenter, diameters, backbone, memory)
     predictions = _with_row_facts(pd.concat(frames), trial.cases)
+    if diameters is not None:
+        predictions[DIAMETER] = diameters[predictions.index]
 
     classes, is_mixed = np.unique(cases.labels).tolist(), count_mixed(grouped.rows) > 0
     results, leads = summarise(predictions, classes, protocol, is_mixed)
@@ -185,6 +196,7 @@ def evaluate(
     settings |= {"pool_by_highest": protocol.positive if is_mixed else None}
     settings |= {"augmenter": augmenter, "control_backbone": backbone, **cases.settings}
     settings |= {"clinical": cases.clinical, "site": cases.site}
+    settings |= {"diameters": diameter_sources} if diameter_sources else {}
     if protocol.nested:
         tried = {name: {getattr(choice, name) for choice in models.choices()} for name in "Ck"}
         settings["nested_grid"] = {name: sorted(own - {None}) for name, own in tried.items()}
@@ -192,7 +204,8 @@ def evaluate(
         models=results,
         differences=[lead for lead in leads if lead["control"] in controlled],
         leads={lead["control"]: lead for lead in leads if lead["control"] not in controlled},
-        sites=by_site(predictions.query("role == 'headline'"), classes, protocol),
+        sites=by_column(predictions.query("role == 'headline'"), "site", classes, protocol),
+        size_bands=by_size(predictions, classes, protocol),
         features=rank_features([fold.features for fold in folds]),
         imputed=count_empty_cells(cases),
         predictions=predictions.drop(columns="role"),
@@ -241,6 +254,8 @@ def _check_request(
     refits = protocol.nested or permutations
     if augmenter is not None and cases.images is None:
         raise ValueError("only images can be augmented, not a table of features")
+    if protocol.split == "augment-first" and cases.unit == "lesion":
+        raise ValueError("--split augment-first replays the paper, which classifies slices")
     if protocol.split == "augment-first" and refits:
         raise ValueError(
             "--split augment-first leaks by design, and has no nested or shuffled form"

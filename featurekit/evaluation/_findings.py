@@ -43,6 +43,7 @@ def sentences(result: Evaluation) -> list[str]:
         f"It was tested by {result.plan.description}, on {some}{len(cases):,} {cases.unit}s from "
         f"{cases.rows['group'].nunique():,} {groups}.",
     ]
+    text[0] += _against_size(result)
     if columns := columns_used(cases.settings["columns"]):
         text[1] += f" {columns}"
     if protocol.positive:
@@ -55,6 +56,19 @@ def sentences(result: Evaluation) -> list[str]:
         shuffles, p_value = len(test["null"]), test["p_value"]
         text.append(f"Against {shuffles} shuffles of the labels between groups, p = {p_value:.3g}.")
     return text
+
+
+def _against_size(result: Evaluation) -> str:
+    lead = next((each for each in result.differences if each["control"] == "control/size"), None)
+    if lead is None or pd.isna(lead["auc"]):
+        return ""
+    low, high = lead["intervals"]["auc"]
+    verdict = "beats" if low > 0 else "is worse than" if high < 0 else "does not clearly beat"
+    return (
+        f" It {verdict} size: its AUC is {result.headline['auc']:.3f} against "
+        f"{result.result('control/size')['auc']:.3f} for the diameter alone, a paired difference "
+        f"of {lead['auc']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
+    )
 
 
 def warnings(result: Evaluation) -> list[str]:
@@ -89,6 +103,18 @@ def notes(result: Evaluation) -> list[str]:
             else f"There are no figures by {group}, since more than one label is found in "
             f"{counted(mixed, group)}. Name the class that decides with --positive."
         )
+    text += result.settings.get("assumed", [])
+    if estimated := result.settings.get("diameters", {}).get("image"):
+        text.append(
+            f"The diameters of {counted(estimated, 'lesion')} were estimated from the image. "
+            "Measured ones, as masks or in a diameter_mm column, make control/size a harder test."
+        )
+    if stretched := result.settings.get("stretched"):
+        text.append(
+            f"With no scale stated, the values of {counted(stretched, 'slice')} were stretched."
+        )
+    if passed := result.settings.get("passed_over"):
+        text.append(f"Files passed over: {listing(f'{why} ({n:,})' for why, n in passed.items())}.")
     if empty := result.settings.get("empty_masks"):
         text.append(f"Left out, since their masks are empty: {counted(empty, 'slice')}.")
     splits = result.cases.splits
@@ -164,8 +190,8 @@ def _has_ids(result: Evaluation) -> bool:
 def _design_warnings(result: Evaluation) -> Iterator[str]:
     if result.cases.group_source == "phantom":
         yield (
-            "These slices are synthetic phantoms. The figures show that the software works, and "
-            "say nothing about real scans."
+            f"These {result.cases.unit}s are synthetic phantoms. The figures show that the "
+            "software works, and say nothing about real scans."
         )
     if result.protocol.split == "slice":
         yield (
@@ -209,6 +235,12 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
             "In this dataset the class can be predicted from outside the lungs: with lungs and "
             f"mediastinum blanked, balanced accuracy is {_with_interval(blanked)}. A model may "
             "be reading the scanner or the body's build, not the disease."
+        )
+    if (blanked := controls.get("control/lesion_blanked")) and _beats_chance(blanked):
+        yield (
+            "In this dataset the class can be predicted from around the lesion: with the lesion "
+            f"blanked, balanced accuracy is {_with_interval(blanked)}. A model may be reading its "
+            "place, the scanner or the size of its file, as well as the lesion."
         )
     if (site := controls.get("control/site")) and _beats_chance(site):
         yield (

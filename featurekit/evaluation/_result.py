@@ -57,6 +57,8 @@ class Evaluation:
         Its paired lead over each block alone and each baseline, by their names.
     sites : dict
         The headline's figures at each tested site.
+    size_bands : dict
+        For lesions, the headline's figures and those of size alone, within bands of diameter.
     features : DataFrame or None
         The contents of features.csv, where the headline's features have names.
     imputed : dict
@@ -75,6 +77,7 @@ class Evaluation:
     differences: list[dict[str, Any]]
     leads: dict[str, dict[str, Any]]
     sites: dict[str, Figures]
+    size_bands: dict[str, dict[str, Any]]
     features: pd.DataFrame | None
     imputed: dict[str, int]
     predictions: pd.DataFrame
@@ -162,6 +165,7 @@ class Evaluation:
             "differences": self.differences,
             "leads": self.leads,
             "sites": self.sites,
+            "size_bands": self.size_bands,
             "by_fold": self.by_fold.to_dict("records"),
             "predictive_values": self.predictive_values,
             "imputed": self.imputed,

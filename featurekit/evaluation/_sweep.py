@@ -39,8 +39,8 @@ class EntropySweep(Models):
     ``alone/<block>``, and the controls that keep random columns or all of them. The evaluation's
     clinical columns are one more block, which is kept whole.
 
-    Four parameters suit themselves to the data unless they are given. An *outside table* is a
-    feature table that featurekit did not extract from slices.
+    Four parameters suit themselves to the data unless they are given. Slices keep the paper's
+    choices. Lesions, and a feature table that featurekit did not extract from slices, have others.
 
     Parameters
     ----------
@@ -50,18 +50,19 @@ class EntropySweep(Models):
     selectors : dict of transformers
         The first is the headline's. A value may itself be a dict, with a selector for each block.
     segmenter, enhancer : transformer or None
-        Steps that learn nothing: one before any augmentation, and one after.
+        Steps that learn nothing: one before any augmentation, such as a `LungSegmenter` or a
+        `LesionCropper`, and one after.
     headline_kernel, kernels
-        By default linear for an outside table, and else quadratic. The headline has the first of
+        By default quadratic for slices, and else linear. The headline has the first of
         ``kernels`` if they lack that one.
     equal_blocks : bool, optional
-        Give each block the same total variance: by default for an outside table, and wherever
+        Give each block the same total variance: by default but for slices, and wherever
         there are clinical columns. Otherwise each feature has the same.
     normal_scores : bool, optional
-        Replace a table's features by their `NormalScores`: by default for an outside table.
+        Replace a table's features by their `NormalScores`: by default, unless they are of slices.
     baselines : bool, optional
-        Also run logistic regression and a random forest on all features: by default for an
-        outside table.
+        Also run logistic regression and a random forest on all features: by default, but
+        for slices.
     """
 
     blocks: Mapping[str, Any]
@@ -78,7 +79,7 @@ class EntropySweep(Models):
     baselines: bool | None = None
     #: What is known of the data: a feature table's blocks, its kind, and the clinical columns.
     _stored: Mapping[str, StoredBlock] = field(default_factory=dict)
-    _is_outside: bool = False
+    _beyond_paper: bool = False
     _clinical: Sequence[str] = ()
     #: For the blocks that no fold refits: the fitted transformer, and its features of every row.
     _shared: Mapping[str, tuple[Any, np.ndarray]] = field(default_factory=dict)
@@ -107,7 +108,10 @@ class EntropySweep(Models):
     @classmethod
     def of_table(cls, table: FeatureTable, selectors: Mapping[str, Any], **settings: Any) -> Self:
         """Sweep over stored features. ``table`` says only which columns of a matrix form blocks."""
-        known: Any = {"_stored": stored_blocks(table.blocks), "_is_outside": not table.from_slices}
+        known: Any = {
+            "_stored": stored_blocks(table.blocks),
+            "_beyond_paper": not table.from_slices,
+        }
         return cls({}, selectors, **known, **settings)
 
     @property
@@ -149,7 +153,7 @@ class EntropySweep(Models):
         switches = {
             "stored_blocks": {name: len(block.names) for name, block in self._stored.items()},
             "equal_blocks": self._weighs_blocks(),
-            "normal_scores": self._is_on(self.normal_scores),
+            "normal_scores": bool(self._stored) and self._is_on(self.normal_scores),
             "baselines": self._baselines(),
         }
         return {"sweep": parts | switches | {"grid": grid}}
@@ -184,14 +188,14 @@ class EntropySweep(Models):
         if cases.clinical and CLINICAL in self.blocks:
             raise ValueError(f"the clinical columns are the block {CLINICAL!r}: rename yours")
         if self.blocks:
-            return sweep
+            return replace(sweep, _beyond_paper=cases.unit == "lesion")
         if cases.blocks:
             stored = stored_blocks(cases.blocks)
             if cases.clinical and CLINICAL in stored:  # It comes from a file called clinical.csv.
                 stored[f"{CLINICAL}+"] = stored.pop(CLINICAL)
             if not stored and not cases.clinical:
                 raise ValueError("there are no features, and no clinical columns")
-            return replace(sweep, _stored=stored, _is_outside=cases.is_outside)
+            return replace(sweep, _stored=stored, _beyond_paper=cases.is_outside)
         width = sum(len(block.names) for block in self._stored.values())
         if cases.X.shape[1:] != (width,):
             raise ValueError(f"this sweep takes a feature table, or a matrix of {width} columns")
@@ -316,11 +320,11 @@ class EntropySweep(Models):
 
     def _weighs_blocks(self) -> bool:
         if self.equal_blocks is None:
-            return self._is_outside or bool(self._clinical)
+            return self._beyond_paper or bool(self._clinical)
         return self.equal_blocks
 
     def _is_on(self, switch: bool | None) -> bool:
-        return self._is_outside if switch is None else switch
+        return self._beyond_paper if switch is None else switch
 
     def _baselines(self) -> dict[str, Any]:
         return make_baselines(self.seed) if self._is_on(self.baselines) else {}
@@ -332,7 +336,7 @@ class EntropySweep(Models):
         return [step for step in (self.segmenter, self.enhancer) if step is not None]
 
     def _svm(self) -> KernelSVM:
-        kernel = self.headline_kernel or ("linear" if self._is_outside else "quadratic")
+        kernel = self.headline_kernel or ("linear" if self._beyond_paper else "quadratic")
         kernel = kernel if kernel in self.kernels else self.kernels[0]
         return KernelSVM(kernel, class_weight="balanced", standardise=not self._weighs_blocks())
 

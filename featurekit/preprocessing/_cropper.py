@@ -1,6 +1,7 @@
 """Lesions to pictures of a known size in millimetres."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy import ndimage
@@ -8,12 +9,12 @@ from scipy import ndimage
 from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.images import Images
-from featurekit._core.lesions import PLANES, Crop, DerivedLesion, as_lesions
+from featurekit._core.lesions import AXIAL, PLANES, Crop, DerivedLesion, as_lesions
 from featurekit._core.patches import FIELD_MM, LARGEST_FIELD_MM, Patch
+from featurekit.datasets import as_images
 from featurekit.preprocessing._base import ImageTransformer
 
 _BLANK_MM = 16  # The radius that is blanked in the usual field: that of the largest nodules.
-_LUNG = -850
 
 
 @dataclass(eq=False, repr=False)
@@ -29,7 +30,8 @@ class LesionCropper(ImageTransformer):
     window : (float, float)
         The centre and width, in Hounsfield units, that span 0..255.
     planes : tuple of "axial", "coronal" and "sagittal"
-        The pictures of a lesion in a volume. A single slice has only its own.
+        The pictures of a lesion in a volume. A single slice has only its own, and a cropper that
+        was fitted on single slices takes only that plane from a volume too.
     blank : bool
         Fill the lesion with lung and keep its surroundings, as a control. The hole is 32 mm wide
         for any lesion that fits in it, so that it does not give the lesion's size away.
@@ -57,9 +59,16 @@ class LesionCropper(ImageTransformer):
         if not self.planes or not set(self.planes) <= set(PLANES):
             raise ValueError(f"planes must be some of {tuple(PLANES)}, not {self.planes!r}")
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters, and note whether the lesions are all single slices."""
+        self._check()
+        self.flat_ = all(lesion.is_flat for lesion in as_lesions(as_images(X), "LesionCropper"))
+        return self
+
     def _apply(self, images: Images) -> Images:
         centre, width = map(float, self.window)
-        crop = Crop(float(self.size_mm), int(self.pixels), (centre, width), tuple(self.planes))
+        planes = AXIAL if getattr(self, "flat_", False) else tuple(self.planes)
+        crop = Crop(float(self.size_mm), int(self.pixels), (centre, width), planes)
         lesions = [item.with_crop(crop) for item in as_lesions(images, "LesionCropper")]
         return Images(
             DerivedLesion(each, _blanked, "blank") if self.blank else each for each in lesions
@@ -67,15 +76,8 @@ class LesionCropper(ImageTransformer):
 
 
 def _blanked(patch: Patch) -> Patch:
-    array, spacing = patch.volume.array, patch.volume.spacing
-    offsets = np.ix_(
-        *[
-            (np.arange(n) - c) * s
-            for n, c, s in zip(array.shape, patch.centre, spacing, strict=True)
-        ]
-    )
     radius = max(_BLANK_MM * patch.field_mm / FIELD_MM, estimate_diameter(patch) / 2 + 2)
-    hole = sum(offset**2 for offset in offsets) <= radius**2
+    hole = np.linalg.norm(patch.offsets(), axis=-1) <= radius
     if patch.mask is not None:
         hole |= ndimage.binary_dilation(patch.mask, iterations=2)
-    return replace(patch, volume=replace(patch.volume, array=np.where(hole, _LUNG, array)))
+    return patch.wiped(hole)

@@ -13,6 +13,7 @@ import numpy as np
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.images import Images, Slice
+from featurekit._core.lesions import unit_of
 from featurekit._core.pixels import bounds, resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
@@ -120,6 +121,11 @@ class LungSegmenter(ImageTransformer):
         return _Finder(nine_step, cache)
 
     def _apply(self, images: Images) -> Images:
+        if self.roi != "none" and unit_of(images) == "lesion":
+            raise ValueError(
+                "LungSegmenter takes whole slices, and these are lesions: use LesionCropper, or "
+                "load them as slices (--unit slice)"
+            )
         if self.roi == "none" and self.size is None:
             return images
         view = _View(self._finder(), self.roi, self.size)

@@ -1,14 +1,13 @@
 """What a reviewer of a cohort study asks for: sites, folds, predictive values and net benefit."""
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from featurekit._core.pooling import class_to_find
 from featurekit.evaluation import Evaluation
 
-_HEALTHY = re.compile(r"(no|not|non)\b|benign|control|healthy|neg|normal|well", re.I)
 _PREVALENCES = (0.01, 0.05, 0.2, 0.5)
 _THRESHOLDS = np.arange(1, 100) / 100
 
@@ -17,8 +16,7 @@ def positive_class(evaluation: Evaluation) -> str | None:
     """Of two classes, the one to find. It may be a guess, so whatever uses it names it."""
     if len(classes := evaluation.classes) != 2:
         return None
-    last_is_healthy = _HEALTHY.match(classes[1]) and not _HEALTHY.match(classes[0])
-    return evaluation.protocol.positive or classes[0 if last_is_healthy else 1]
+    return evaluation.protocol.positive or class_to_find(classes) or classes[1]
 
 
 def site_rows(evaluation: Evaluation) -> list[dict[str, Any]]:

@@ -23,8 +23,14 @@ _PUBLISHED: dict[str, dict[str, Any]] = {
     "ResNet50Extractor": {"weights": "timm/resnet50.a1_in1k", "input_size": 224},
     "InceptionV3Extractor": {"weights": "timm/inception_v3.tv_in1k", "input_size": 299},
     "XceptionExtractor": {"weights": "Keras's ImageNet", "size": 299},
+    "DINOv2Extractor": {"weights": "facebook/dinov2-small", "input_size": 224},
     "DCNNExtractor": {"input_size": 64},
 }
+_AT_LESIONS = {
+    "VGG16Extractor": "blocks 2 and 3 at 64×64 pixels, over eight turns and mirror images",
+    "DINOv2Extractor": "blocks 3 and 6 at 112×112 pixels, over two mirror images",
+}
+_DIAMETERS = {"mask": "masks", "column": "the column “diameter_mm”", "image": "the images"}
 _DETAILS = {
     "layer": "layer “{}”",
     "weights": "weights “{}”",
@@ -82,7 +88,7 @@ def methods(evaluation: Evaluation) -> str:
     if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
         text.append(f"Controls, scored on the same rows: {'; '.join(controls)}.")
     if backbone := settings["control_backbone"]:
-        text.append(f"Their frozen backbone was {_phrase(backbone)}.")
+        text.append(f"Their backbone was {_phrase(backbone)}.")
     if test := summary.get("permutation_test"):
         text.append(f"A permutation test moved labels between groups {len(test['null'])} times.")
     libraries = _listed(f"{name} {version}" for name, version in versions.items())
@@ -95,7 +101,10 @@ def methods(evaluation: Evaluation) -> str:
 def _inputs(settings: dict[str, Any]) -> list[str]:
     """The window, and the columns that were used."""
     text = []
-    if window := settings.get("window"):
+    if diameters := settings.get("diameters"):
+        text.append(f"Diameters came from {_listed(_DIAMETERS[name] for name in diameters)}.")
+        text += settings.get("assumed", [])
+    elif window := settings.get("window"):
         centre, width = window
         text.append(f"Any DICOM or NIfTI file was windowed at {centre:g} HU, {width:g} HU wide.")
     if stored := settings.get("sweep", {}).get("stored_blocks"):
@@ -177,6 +186,23 @@ def _phrase(part: Any) -> str:
             found = f" ({method.replace('_', '-')} method, or a mask where one was given)"
             resized = f" at {size}×{size} pixels" if size else ""
             return _REGIONS[roi] + ("" if roi == "none" else found) + resized
+        case {"class": "LesionCropper", "window": [centre, width], "pixels": pixels}:
+            return (
+                f"cropping {part['size_mm']:g} mm about each lesion, or more for a large one, at "
+                f"{pixels}×{pixels} pixels and {centre - width / 2:g} to {centre + width / 2:g} HU "
+                f"(in a volume, the {_listed(part['planes'])} planes)"
+            )
+        case {"class": kind, "layer": "lesion"} if kind in _AT_LESIONS:
+            weights = part["weights"] or _PUBLISHED[kind]["weights"]
+            return (
+                f"{kind.removesuffix('Extractor')} (weights “{weights}”; {_AT_LESIONS[kind]}, "
+                "pooled under a Gaussian at the lesion's centre)"
+            )
+        case {"class": "ProfileExtractor"}:
+            return "a radial profile of density on 64 axial rays"
+        case {"class": "RadiomicsExtractor", "voxel_mm": voxel, "bin_width": width}:
+            kept = f"{part['hu_range']} HU" if part["hu_range"] else "every value"
+            return f"IBSI radiomics ({voxel} mm voxels, bins of {width} HU, keeping {kept})"
         case {"class": "Enhancer", "negative": negative, "adaptive_threshold": threshold}:
             steps = ["a negative"] * negative + ["an adaptive threshold"] * threshold
             return _listed(steps) or "no enhancement"

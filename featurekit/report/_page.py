@@ -28,7 +28,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
     lines, classes = evaluation.lines(), evaluation.classes
     data = evaluation.data if images else None
     mistakes = [
-        {**line, "source": data and _pictures.picture_source(data.images[row])}
+        {**line, "source": data and _pictures.mistake_source(data.images, row)}
         for row, line in _tables.worst_mistakes(lines, classes).iterrows()
     ]
     models = [result for result in evaluation.models if result["role"] not in CONTROL_ROLES]
@@ -38,6 +38,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         group="patient" if evaluation.cases.by_patient else "group",
         cohort=evaluation.cohort,
         sites=_cohort.site_rows(evaluation),
+        size_bands=evaluation.size_bands,
         folds=_cohort.fold_rows(evaluation),
         prevalences=_cohort.other_prevalences(evaluation),
         positive=_cohort.positive_class(evaluation),

@@ -4,6 +4,7 @@ import base64
 import logging
 import os
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from featurekit._core.files import atomic_path
+from featurekit._core.images import Images
 from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation, Explanation, explain
@@ -47,6 +49,9 @@ def write_explanations(
         )
     paths = []
     for row, (pixels, found, name) in enumerate(zip(images, explanations, names, strict=True)):
+        if images.slices[row].has_text:
+            log.warning("%s has text burnt in, so it is not drawn.", name)
+            continue
         panels = np.dstack([pixels] * 3), heat_overlay(pixels, found.heat)
         pair = np.hstack([resize_longer_side(panel, 512) for panel in panels])
         picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 36))
@@ -57,6 +62,11 @@ def write_explanations(
         with atomic_path(paths[-1]) as partial:
             picture.save(partial)
     return paths
+
+
+def mistake_source(images: Images, row: int) -> str | None:
+    """The picture of a row, unless it has text burnt in."""
+    return None if images.slices[row].has_text else picture_source(images[row])
 
 
 def picture_source(picture: np.ndarray) -> str:
@@ -72,7 +82,7 @@ def segmentations(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str,
     if segmenter is None or data is None or segmenter.roi == "none":
         return []
     cards = []
-    for row, line in _spread(lines, 6).iterrows():
+    for row, line in _spread(lines, data.images, 6).iterrows():
         region = segmenter.regions(data.images[[row]])[0]
         picture = overlay(
             resize_longer_side(data.images[row], 320), resize_longer_side(region, 320) > 127
@@ -89,8 +99,12 @@ def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any
         return []
     first = lines.iloc[0]
     chosen = _spread(
-        lines[(lines["repeat"] == first["repeat"]) & (lines["fold"] == first["fold"])], 3
+        lines[(lines["repeat"] == first["repeat"]) & (lines["fold"] == first["fold"])],
+        data.images,
+        3,
     )
+    if chosen.empty:
+        return []
     images = data.images[chosen.index.to_numpy()]
     try:
         explanations = explain(model, images)
@@ -109,16 +123,20 @@ def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any
     ]
 
 
-def _spread(lines: pd.DataFrame, n: int) -> pd.DataFrame:
+def _spread(lines: pd.DataFrame, images: Images, n: int) -> pd.DataFrame:
     """``n`` lines from different groups, the classes in turn, whatever was predicted for them."""
     distinct = lines.sample(frac=1, random_state=0).drop_duplicates(["group", "label"])
     turns = distinct.assign(turn=distinct.groupby("label").cumcount().to_numpy())
-    return turns.sort_values(["turn", "label"]).head(n).sort_values("label", kind="stable")
+    turns = turns.sort_values(["turn", "label"])
+    showable = (at for at, row in enumerate(turns.index) if not images.slices[row].has_text)
+    return turns.iloc[list(islice(showable, n))].sort_values("label", kind="stable")
 
 
 def _share(found: Explanation) -> str:
     if not found.heat.any():
         return "Nothing moved the decision."
+    if not np.isnan(found.lesion_share):
+        return f"{found.lesion_share:.0%} of the heat lies at the lesion."
     if np.isnan(found.lung_share):
         return "No lungs were found."
     return f"{found.lung_share:.0%} of the heat lies in the lungs."

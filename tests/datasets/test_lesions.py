@@ -10,7 +10,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from featurekit.datasets import load_images, load_lesions, locates_lesions, make_phantoms
+from featurekit.datasets import lesion_locators, load_images, load_lesions, make_phantoms
 from featurekit.datasets._formats import nifti, spool
 from featurekit.preprocessing import Denoiser, LesionCropper
 
@@ -116,9 +116,9 @@ def test_slices_say_that_locations_go_unused_and_y_is_no_label(tmp_path, load, c
         load_images(manifest)
     assert "--unit lesion" in caplog.text
     manifest.write_text("row,path,y\n1,ct.nii,4")
-    assert (load_images(manifest, every=99).labels[0], locates_lesions(manifest)) == ("4", False)
+    assert (load_images(manifest, every=99).labels[0], lesion_locators(manifest)) == ("4", set())
     manifest.write_text("row,Col,path,y\n1,2,ct.nii,4")
-    assert locates_lesions(manifest)
+    assert lesion_locators(manifest) == {"point"}
 
 
 def test_pictures_say_what_was_assumed(tmp_path, load):

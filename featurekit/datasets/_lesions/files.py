@@ -40,7 +40,7 @@ class FileLesion(Lesion):
     """Its patch waits on disk, under its digest."""
 
     def __init__(self, patch: Patch, source: Source, has_text: bool) -> None:
-        super().__init__(patch.digest(), patch.mask is not None)
+        super().__init__(patch.digest(), patch.mask is not None, patch.is_flat)
         self._source, self._has_text = source, has_text
         spooled(Patch, self._patch_digest, lambda: [(self._patch_digest, patch)])
 

@@ -13,6 +13,7 @@ from featurekit._core.images import Images
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
 from featurekit.datasets._columns.locations import Location, has_points_or_boxes
+from featurekit.datasets._columns.names import role_of
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
@@ -82,10 +83,18 @@ def load_lesions(
     return found.dataset(rows, Images(lesion for _, _, lesion in cut), settings)
 
 
-def locates_lesions(source: str | os.PathLike[str]) -> bool:
-    """Whether ``source`` is a manifest with points or boxes, and so is meant for `load_lesions`."""
+def lesion_locators(source: str | os.PathLike[str]) -> set[str]:
+    """How a manifest locates lesions: by ``"point"`` (or box), and by ``"mask"`` if every row does.
+
+    No image is opened. Any other source gives an empty set.
+    """
     path = Path(source).expanduser()
-    return is_manifest(path) and path.exists() and has_points_or_boxes(read_cells(path, {}).columns)
+    if not (is_manifest(path) and path.exists()):
+        return set()
+    table = read_cells(path, {})
+    has_masks = any(role_of(name) == "mask" and all(cells) for name, cells in table.items())
+    found = {"point": has_points_or_boxes(table.columns), "mask": has_masks}
+    return {kind for kind in found if found[kind]}
 
 
 def _cut_all(

@@ -10,6 +10,7 @@ import pandas as pd
 
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
+from featurekit._core.lesions import as_lesions, unit_of
 from featurekit.datasets import Dataset, FeatureTable, Fingerprints, as_images, infer_groups
 from featurekit.evaluation._audit.checks import Finding, Survey, findings
 from featurekit.evaluation._audit.columns import column_findings
@@ -37,8 +38,10 @@ class Audit:
         For ``size``, ``format``, ``intensity`` (the mean) and ``window`` (the 5th and 95th
         percentiles), the ``balanced_accuracy`` that it reaches alone on unseen groups, its
         ``chance`` level, the ``best_class`` it picks out, and whether it is ``beyond_chance``.
+        Lesions have ``format``, ``voxel_size`` and ``extent``, that of their file in millimetres.
     findings : list of Finding
         Warnings first.
+    unit : {"slice", "lesion", "row"}
     """
 
     n_images: int
@@ -50,6 +53,7 @@ class Audit:
     classes: dict[str, dict[str, int]] = field(default_factory=dict)
     shortcuts: dict[str, dict[str, Any]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    unit: str = "row"
 
     @property
     def warnings(self) -> list[str]:
@@ -61,11 +65,16 @@ class Audit:
         return asdict(self)
 
     def __str__(self) -> str:
-        unit = "rows" if self.no_lungs is None else "slices"
-        parts = [f"{self.n_images:,} {unit} in {self.n_groups:,} groups ({self.group_source})"]
+        parts = [
+            f"{self.n_images:,} {self.unit}s in {self.n_groups:,} groups ({self.group_source})"
+        ]
         if self.classes:
             table = pd.DataFrame.from_dict(self.classes, orient="index")
-            parts.append(table.rename(columns={"no_lungs": "no lungs"}).to_string())
+            parts.append(
+                table.rename(
+                    columns={"no_lungs": "no lungs", "slices": f"{self.unit}s"}
+                ).to_string()
+            )
         if self.shortcuts:
             scores = [f"{k} {v['balanced_accuracy']:.0%}" for k, v in self.shortcuts.items()]
             parts.append(
@@ -116,11 +125,12 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
     if pd.isna(groups).any():
         raise ValueError(f"groups has no value in row {pd.isna(groups).argmax()}: give one each")
 
-    prints = Fingerprints.of(images, memory)
+    prints, unit = Fingerprints.of(images, memory), unit_of(images)
     pairs, copies = prints.lookalikes()
     groups = pd.factorize(groups)[0]
     survey = Survey(
         data=data,
+        unit=unit,
         groups=groups,
         group_noun="inferred group" if source == "inferred" else "group",
         pictures=prints.index,
@@ -128,7 +138,7 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
         lookalikes=pairs,
         shapes=prints.records["shape"][prints.index],
         formats=np.array([_format(path) for path in data.paths]),
-        found=LungSegmenter(memory=memory).found(images),
+        found=None if unit == "lesion" else LungSegmenter(memory=memory).found(images),
     )
     classes, shortcuts = {}, {}
     if data.labels is not None:
@@ -138,15 +148,10 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
                 "slices": int(rows.sum()),
                 "distinct": len(np.unique(prints.index[rows])),
                 "groups": len(np.unique(groups[rows])),
-                "no_lungs": int(np.sum(~survey.found[rows])),
             }
-        levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in prints.records["pixels"]]
-        traits = {
-            "size": survey.shapes,
-            "format": np.unique(survey.formats, return_inverse=True)[1][:, None],
-            "intensity": prints.records["mean"][prints.index, None],
-            "window": np.array(levels)[prints.index],
-        }
+            if survey.found is not None:
+                classes[str(name)]["no_lungs"] = int(np.sum(~survey.found[rows]))
+        traits = _traits(survey, prints)
         units = joined(groups, copies)
         scores = {k: shortcut_score(trait, data.labels, units) for k, trait in traits.items()}
         shortcuts = {name: score for name, score in scores.items() if score}
@@ -156,11 +161,28 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
         group_source=source,
         exact_duplicates=len(images) - len(prints.records),
         near_duplicates=len(prints.records) - len(np.unique(copies)),
-        no_lungs=int(np.sum(~survey.found)),
+        no_lungs=None if survey.found is None else int(np.sum(~survey.found)),
+        unit=unit,
         classes=classes,
         shortcuts=shortcuts,
         findings=findings(survey, shortcuts),
     )
+
+
+def _traits(survey: Survey, prints: Fingerprints) -> dict[str, np.ndarray]:
+    """What should say nothing about disease. A crop's grey levels do: they are its lesion's."""
+    formats = np.unique(survey.formats, return_inverse=True)[1][:, None]
+    if survey.unit == "lesion":
+        patches = (lesion.patch() for lesion in as_lesions(survey.data.images, "The audit"))
+        grids = np.array([(patch.volume.spacing, patch.scan_shape) for patch in patches])
+        return {"format": formats, "voxel_size": grids[:, 0], "extent": grids.prod(axis=1)}
+    levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in prints.records["pixels"]]
+    return {
+        "size": survey.shapes,
+        "format": formats,
+        "intensity": prints.records["mean"][prints.index, None],
+        "window": np.array(levels)[prints.index],
+    }
 
 
 def audit_table(cases: Cases) -> Audit:

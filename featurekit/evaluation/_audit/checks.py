@@ -31,6 +31,7 @@ class Survey:
     """What is known of each slice. ``lookalikes`` holds pairs of ids from ``pictures``."""
 
     data: Dataset
+    unit: str
     groups: np.ndarray
     group_noun: str
     pictures: np.ndarray
@@ -38,7 +39,7 @@ class Survey:
     lookalikes: np.ndarray
     shapes: np.ndarray
     formats: np.ndarray
-    found: np.ndarray
+    found: np.ndarray | None  # Whether lungs were found. Crops of lesions are not searched.
 
     def name(self, row: int) -> str:
         """The file and its folders, with the slice's number if the file is a volume."""
@@ -53,7 +54,7 @@ def findings(survey: Survey, shortcuts: dict[str, dict[str, Any]]) -> list[Findi
     found = [*_duplicates(survey), *_splits(survey), *_segmentations(survey)]
     if (labels := survey.data.labels) is not None:
         found += [*_labels(survey, labels), *_shortcuts(survey, labels, shortcuts)]
-        found += _class_sizes(labels, survey.groups)
+        found += _class_sizes(labels, survey.groups, survey.unit)
     if skipped := survey.data.skipped:
         message = f"{counted(len(skipped), 'unreadable file')} had to be left out."
         found.append(Finding("skipped_files", "note", message, []))
@@ -64,7 +65,7 @@ def _duplicates(survey: Survey) -> Iterator[Finding]:
     total, distinct = len(survey.pictures), len(np.unique(survey.pictures))
     if distinct < total:
         message = (
-            f"The {total:,} slices include {counted(total - distinct, 'exact duplicate')}, "
+            f"The {total:,} {survey.unit}s include {counted(total - distinct, 'exact duplicate')}, "
             "which a random split would put on both sides."
         )
         if (labels := survey.data.labels) is not None:
@@ -80,7 +81,7 @@ def _duplicates(survey: Survey) -> Iterator[Finding]:
     if (altered := _spanning(survey.copies, survey.pictures)).any():
         count = counted(distinct - len(np.unique(survey.copies)), "near duplicate")
         message = (
-            f"The slices include {count}: resized, compressed again or mirrored, such as "
+            f"The {survey.unit}s include {count}: resized, compressed again or mirrored, such as "
             f"{_example(survey, altered, survey.copies, survey.pictures)}."
         )
         yield Finding("near_duplicates", "warning", message, _rows(altered))
@@ -105,9 +106,9 @@ def _splits(survey: Survey) -> Iterator[Finding]:
         yield from _copies_across(survey, parts, what, advice)
         if (rows := _spanning(survey.groups, parts)).any():
             message = (
-                f"More than one {what} holds slices of "
+                f"More than one {what} holds {survey.unit}s of "
                 f"{counted(len(np.unique(survey.groups[rows])), survey.group_noun)} "
-                f"({rows.sum():,} slices in all). {advice}"
+                f"({rows.sum():,} {survey.unit}s in all). {advice}"
             )
             yield Finding(f"groups_across_{what}s", "warning", message, _rows(rows))
     if data.splits is None or data.labels is None:
@@ -115,7 +116,7 @@ def _splits(survey: Survey) -> Iterator[Finding]:
     table = pd.crosstab(data.labels, data.splits)
     if len(lacking := table.index[(table == 0).any(axis=1)]):
         message = (
-            f"Some splits have no slice of {_quoted(lacking)}. "
+            f"Some splits have no {survey.unit} of {_quoted(lacking)}. "
             "Check that the classes have the same names in every split."
         )
         yield Finding("missing_classes", "warning", message, _rows(np.isin(data.labels, lacking)))
@@ -139,21 +140,21 @@ def _labels(survey: Survey, labels: np.ndarray) -> Iterator[Finding]:
     if len(pairs := np.unique(np.sort(pairs[differ]), axis=0)):
         examples = "; ".join(f"{survey.name(a)} and {survey.name(b)}" for a, b in pairs[:3])
         message = (
-            f"In {counted(len(pairs), 'pair')} of slices, all but the same picture has two labels"
-            f"{', such as' if len(pairs) > 3 else ':'} {examples}."
+            f"In {counted(len(pairs), 'pair')} of {survey.unit}s, all but the same picture "
+            f"has two labels{', such as' if len(pairs) > 3 else ':'} {examples}."
         )
         rows = np.isin(survey.pictures, survey.pictures[pairs])
         yield Finding("lookalikes_across_labels", "warning", message, _rows(rows))
     if (mixed := _spanning(survey.groups, labels)).any():
         message = (
             f"There is more than one label in {len(np.unique(survey.groups[mixed])):,} of the "
-            f"{counted(survey.groups.max() + 1, survey.group_noun)}: slices are labelled singly, "
-            "a label is wrong, or a group holds several scans."
+            f"{counted(survey.groups.max() + 1, survey.group_noun)}: {survey.unit}s are "
+            "labelled singly, a label is wrong, or a group holds several scans."
         )
         yield Finding("mixed_groups", "note", message, _rows(mixed))
 
 
-def _class_sizes(labels: np.ndarray, groups: np.ndarray) -> Iterator[Finding]:
+def _class_sizes(labels: np.ndarray, groups: np.ndarray, unit: str) -> Iterator[Finding]:
     sizes = pd.Series(groups).groupby(labels).agg(["size", "nunique"])
     if len(few := sizes.index[sizes["nunique"] < 5]):
         message = f"There are fewer than 5 groups of {_quoted(few)}: too few for a reliable score."
@@ -161,16 +162,16 @@ def _class_sizes(labels: np.ndarray, groups: np.ndarray) -> Iterator[Finding]:
     slices = sizes["size"]
     if slices.max() >= 3 * slices.min():
         message = (
-            f"Class '{slices.idxmax()}' has {slices.max():,} slices and '{slices.idxmin()}' only "
+            f"Class '{slices.idxmax()}' has {slices.max():,} {unit}s and '{slices.idxmin()}' only "
             f"{slices.min():,}. Judge by balanced accuracy or macro-F1, not by accuracy."
         )
         yield Finding("imbalance", "note", message, _rows(labels == slices.idxmin()))
 
 
 def _segmentations(survey: Survey) -> Iterator[Finding]:
-    lost, labels = ~survey.found, survey.data.labels
-    if not lost.any():
+    if survey.found is None or survey.found.all():
         return
+    lost, labels = ~survey.found, survey.data.labels
     message = f"No lungs were found in {lost.sum():,} of {len(lost):,} slices, which are kept whole"
     if labels is not None:
         counts = zip(*np.unique(labels[lost], return_counts=True), strict=True)
@@ -194,6 +195,8 @@ def _shortcuts(
         ("format", "File format", formats, "The classes may come from different sources."),
         ("intensity", "Mean intensity", None, "The classes may differ in scanner or window."),
         ("window", "The range of grey levels", None, "The classes may differ in display window."),
+        ("voxel_size", "The voxels' size", None, "The classes may differ in scanner or protocol."),
+        ("extent", "The file's extent", None, "Files cut to fit their lesions show their size."),
     ):
         sentences, rows = [], np.zeros(len(labels), bool)
         if values is not None:
@@ -203,7 +206,7 @@ def _shortcuts(
                 rows = odd
                 sentences.append(
                     f"{noun} gives the class away: {np.sum(labels[odd].astype(str) == name):,} of "
-                    f"the {odd.sum():,} slices that are not {usual} are '{name}'."
+                    f"the {odd.sum():,} {survey.unit}s that are not {usual} are '{name}'."
                 )
         score = scores.get(trait)
         if score and score["beyond_chance"]:

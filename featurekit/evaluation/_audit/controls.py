@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.estimators import learns_from_labels
@@ -20,13 +20,15 @@ from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._models import Estimators, Role
 from featurekit.evaluation._plan import Protocol, Split, draw_splits
 from featurekit.evaluation._trial import Trial
-from featurekit.preprocessing import LungSegmenter
+from featurekit.preprocessing import LesionCropper, LungSegmenter
 
 #: What each control is, in words that fit after its name.
 CONTROLS = {
     "control/majority": "always the commonest class",
     "control/site": "the site alone",
-    "control/thumbnail": "a 16×16 thumbnail of the whole slice",
+    "control/size": "the lesion's diameter alone",
+    "control/thumbnail": "a 16×16 thumbnail of the whole picture",
+    "control/lesion_blanked": "the surroundings alone, with the lesion blanked",
     "control/frozen": "the frozen backbone alone",
     "control/lungs_blanked": "the frozen backbone, lungs and mediastinum blanked",
     "control/slice_split": "the frozen backbone, slices split at random",
@@ -36,8 +38,15 @@ CONTROLS = {
 }
 
 
-def frozen_backbone(parts: list[Any], memory: Memory) -> Any:
-    """The first pretrained, frozen network among the models' parts, or else VGG16."""
+def default_backbone(parts: list[Any], unit: str, memory: Memory) -> Any:
+    """The first pretrained, frozen network among the models' parts, or else VGG16.
+
+    Networks pool at a lesion's centre, where a blanked crop has nothing, so lesions get texture.
+    """
+    if unit == "lesion":
+        from featurekit.extractors import TextureExtractor
+
+        return TextureExtractor(memory=memory)
     for part in parts:
         if hasattr(part, "weights_digest") and not learns_from_labels(part):
             return part
@@ -50,10 +59,11 @@ def run_controls(
     trial: Trial,
     images: Images | None,
     segmenter: LungSegmenter | None,
+    diameters: np.ndarray | None,
     backbone: Any,
     memory: Memory,
 ) -> list[pd.DataFrame]:
-    """Predict the trial's test rows with each control. A table has no ``images`` to look at."""
+    """Predict the trial's test rows with each control. Only lesions have ``diameters``."""
 
     def control(name: str, model: Any, X: Any, role: Role = "control") -> pd.DataFrame:
         cases, models = Cases(X, trial.cases.rows), Estimators({f"control/{name}": model})
@@ -73,8 +83,17 @@ def run_controls(
     if images is None:
         return frames
     svm = KernelSVM("quadratic", class_weight="balanced")
-    blank = LungSegmenter("blank", size=segmenter and segmenter.size, memory=memory)
     small = thumbnails(trial.for_rows(images), memory)
+    if diameters is not None:
+        ruler = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+        surroundings = clone(backbone).fit_transform(LesionCropper(blank=True).transform(images))
+        return [
+            *frames,
+            control("size", ruler, np.log(diameters)[:, None]),
+            control("thumbnail", svm, small),
+            control("lesion_blanked", svm, surroundings),
+        ]
+    blank = LungSegmenter("blank", size=segmenter and segmenter.size, memory=memory)
     frozen, blanked = (
         clone(backbone).fit_transform(trial.for_rows(view))
         for view in (segmenter.transform(images) if segmenter else images, blank.transform(images))

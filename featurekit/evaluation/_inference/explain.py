@@ -2,29 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 from sklearn.pipeline import Pipeline
 
+from featurekit._core.diameter import estimate_diameter
 from featurekit._core.estimators import walk
 from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
+from featurekit._core.lesions import Crop, DerivedLesion, Lesion
 from featurekit._core.masks import own_masks
+from featurekit._core.patches import Patch
 from featurekit._core.pixels import bounds, disk
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
 from featurekit.evaluation._inference.calibration import CalibratedModel
+from featurekit.evaluation._inference.occlusion import Cell, class_margins, occlusion_map
 from featurekit.preprocessing import LungSegmenter
 
-Cell: TypeAlias = tuple[slice, slice]
-
-_GRID = 4
-#: How many of each round's cells are quartered for the next: 16 + 24 + 20 copies in all.
-_REFINED = (6, 5, 0)
+_RIM_MM = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +40,15 @@ class Explanation:
     lung_share : float
         The share of all heat, of either sign, that lies in the lungs. A mass on their edge
         counts as lung if it leaves a narrow dent; a broad one, or one that merges with the heart,
-        counts only in part. NaN with no lungs or no heat.
+        counts only in part. NaN with no lungs or no heat, and for a lesion.
+    lesion_share : float
+        For a lesion, the share within a circle that is 2 mm wider all round than its diameter.
     """
 
     heat: np.ndarray
     label: Any
     lung_share: float
+    lesion_share: float = np.nan
 
 
 def explain(model: Any, images: Any) -> list[Explanation]:
@@ -55,7 +58,7 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     that matter most are quartered, twice. The change in the margin is shared among the pixels that
     the wiping changed. A slice costs at most 60 more passes through the whole model, and a
     segmenter in it keeps the region that it found in the intact slice. So the map cannot show what
-    a model reads from that region's outline.
+    a model reads from that region's outline. A lesion's map is of its axial crop, wiped to lung.
 
     Examples
     --------
@@ -75,7 +78,9 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     scorer = model.estimator_ if isinstance(model, CalibratedModel) else model
     scorer = getattr(scorer, "best_estimator_", scorer)
     return [
-        _explain_slice(scorer, item, label, stacked)
+        _explain_lesion(scorer, item, label)
+        if isinstance(item, Lesion)
+        else _explain_slice(scorer, item, label, stacked)
         for item, label in zip(progress(slices.slices, "Heat maps"), labels, strict=True)
     ]
 
@@ -90,44 +95,37 @@ def _explain_slice(model: Any, item: Slice, label: Any, stacked: bool) -> Explan
         copies = [pixels.copy() for _ in cells]
         for copy, cell in zip(copies, cells, strict=True):
             copy[cell] = wiped[cell]
-        return _margins(scores(copies))[:, column]
+        return class_margins(scores(copies))[:, column]
 
-    heat = _occlusion_map(margins, cv2.absdiff(pixels, wiped) * seen, bounds(seen))
+    heat = occlusion_map(margins, cv2.absdiff(pixels, wiped) * seen, bounds(seen))
     heat = cv2.GaussianBlur(heat, (0, 0), max(pixels.shape) / 64) * seen
     size = np.abs(heat)
     share = size[lungs].sum() / size.sum() if size.any() and lungs.any() else np.nan
     return Explanation(heat / (size.max() or 1), label, min(float(share), 1.0))
 
 
-def _occlusion_map(
-    margins: Callable[[list[Cell]], np.ndarray], change: np.ndarray, frame: Cell
-) -> np.ndarray:
-    """Sum the rounds' maps. A cell that is not quartered keeps its values in later rounds."""
-    total, latest = np.zeros((2, *change.shape), np.float32)
-    cells = _divide(frame, _GRID)
-    for n_refined in _REFINED:
-        cells = [cell for cell in cells if change[cell].any()]
-        found = margins([np.s_[:0, :0], *cells])
-        drops = found[0] - found[1:]
-        for cell, drop in zip(cells, drops, strict=True):
-            latest[cell] = change[cell] * (drop / change[cell].sum())
-        total += latest
-        strongest = np.argsort(-np.abs(drops), kind="stable")[:n_refined]
-        cells = [quarter for i in strongest for quarter in _divide(cells[i], 2)]
-    return total
+def _explain_lesion(model: Any, lesion: Lesion, label: Any) -> Explanation:
+    """A cell of the axial crop is wiped to lung at every height, so that each plane loses it."""
+    shown, patch = lesion.with_crop(Crop()), lesion.patch()
+    pixels, offsets = shown.load(), patch.offsets()
+    rows, columns = np.moveaxis((offsets[..., 1:] / patch.field_mm + 0.5) * len(pixels), -1, 0)
+    column = np.asarray(model.classes_).tolist().index(label)
 
+    def wiped(cell: Cell) -> Lesion:
+        (top, bottom), (left, right) = ((side.start or 0, side.stop) for side in cell)
+        where = (rows >= top) & (rows < bottom) & (columns >= left) & (columns < right)
+        return DerivedLesion(lesion, partial(Patch.wiped, where=where), f"wiped {cell}")
 
-def _margins(scores: np.ndarray) -> np.ndarray:
-    """Each class's lead over the mean, on a scale that neither jumps nor saturates."""
-    n = scores.shape[1]
-    votes = np.rint(scores)
-    rest = scores - votes
-    if (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-4):
-        scores = np.log(np.maximum(scores, 1e-30))
-    elif n > 2 and (votes.sum(axis=1) == n * (n - 1) / 2).all() and (np.abs(rest) < 1 / 3).all():
-        # One-against-one SVMs give votes + m / (3 |m| + 3), where m sums the class's margins.
-        scores = 3 * rest / (1 - 3 * np.abs(rest))
-    return scores - scores.mean(axis=1, keepdims=True)
+    def margins(cells: list[Cell]) -> np.ndarray:
+        return class_margins(score(model, Images(map(wiped, cells))).scores)[:, column]
+
+    frame = np.s_[0 : len(pixels), 0 : len(pixels)]
+    change = cv2.absdiff(pixels, wiped(frame).with_crop(Crop()).load())
+    heat = cv2.GaussianBlur(occlusion_map(margins, change, frame), (0, 0), len(pixels) / 64)
+    size, steps = np.abs(heat), np.linspace(-0.5, 0.5, len(pixels)) * patch.field_mm
+    near = np.hypot(steps[:, None], steps) <= estimate_diameter(patch) / 2 + _RIM_MM
+    share = min(float(size[near].sum() / size.sum()), 1.0) if size.any() else np.nan
+    return Explanation(heat / (size.max() or 1), label, np.nan, share)
 
 
 def _scorer_with_fixed_masks(
@@ -181,14 +179,3 @@ def _with_dents(lungs: np.ndarray) -> np.ndarray:
             grown = distance_transform_edt(~np.pad(side, radius)) <= radius
             closed |= distance_transform_edt(grown)[radius:-radius, radius:-radius] > radius
     return closed
-
-
-def _divide(cell: Cell, parts: int) -> list[Cell]:
-    rows, columns = (
-        [
-            slice(*ends)
-            for ends in pairwise(np.linspace(side.start, side.stop, parts + 1, dtype=int))
-        ]
-        for side in cell
-    )
-    return [(row, column) for row in rows for column in columns]

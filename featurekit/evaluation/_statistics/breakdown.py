@@ -30,18 +30,20 @@ def cohort_table(cases: Cases) -> pd.DataFrame:
     return pd.DataFrame(counts, pd.Index([str(name) for name, _ in parts], name="site"))
 
 
-def by_site(lines: pd.DataFrame, classes: Sequence[Any], protocol: Protocol) -> dict[str, Any]:
-    """One model's figures at each site, with intervals from resampling that site's groups."""
-    sites = {}
-    for site, own in lines.groupby("site") if "site" in lines else ():
+def by_column(
+    lines: pd.DataFrame, column: str, classes: Sequence[Any], protocol: Protocol
+) -> dict[str, Any]:
+    """One model's figures and intervals for each value of a column, such as each site."""
+    figures = {}
+    for value, own in lines.groupby(column, observed=True) if column in lines else ():
         bootstrap = GroupBootstrap(own, is_cross_validated(own), protocol.seed)
         found = describe(
             Resampled(own, classes, bootstrap, protocol.positive, protocol.specificity)
         )
         for metric in _undefined(own, protocol.positive):
             found[metric], found["intervals"][metric] = np.nan, [np.nan, np.nan]
-        sites[str(site)] = found
-    return sites
+        figures[str(value)] = found
+    return figures
 
 
 def by_fold(lines: pd.DataFrame, classes: Sequence[Any], positive: str | None) -> pd.DataFrame:

@@ -1,0 +1,63 @@
+"""The size of each lesion: the ruler that a model must beat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.diameter import estimate_diameter
+from featurekit._core.lesions import as_lesions
+from featurekit.datasets import find_column
+from featurekit.evaluation._cases import Cases
+from featurekit.evaluation._plan import Protocol
+from featurekit.evaluation._statistics.breakdown import by_column
+from featurekit.tables import as_measurements
+
+DIAMETER = "diameter_mm"
+_EDGES = (0, 6, 10, 20, np.inf)
+_BANDS = ("under 6 mm", "6 to 10 mm", "10 to 20 mm", "20 mm or more")
+
+
+def measure_diameters(cases: Cases) -> tuple[np.ndarray, dict[str, int]]:
+    """Each lesion's diameter, and how many came from a mask, from the column and from the image."""
+    assert cases.images is not None
+    lesions, given = as_lesions(cases.images, "control/size"), _given(cases.rows)
+    sources = [
+        "mask" if lesion.has_mask else "image" if np.isnan(diameter) else "column"
+        for lesion, diameter in zip(lesions, given, strict=True)
+    ]
+    diameters = [
+        diameter if source == "column" else estimate_diameter(lesion.patch())
+        for lesion, diameter, source in zip(lesions, given, sources, strict=True)
+    ]
+    return np.array(diameters), pd.Series(sources).value_counts().to_dict()
+
+
+def _given(rows: pd.DataFrame) -> np.ndarray:
+    try:
+        name = find_column(rows, DIAMETER)
+    except ValueError:
+        return np.full(len(rows), np.nan)
+    diameters = as_measurements(rows[name]).to_numpy()
+    if (diameters <= 0).any():
+        raise ValueError(f"{name!r} holds {np.nanmin(diameters):g}: leave an unknown size empty")
+    return diameters
+
+
+def by_size(
+    predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol
+) -> dict[str, dict[str, Any]]:
+    """For each band of size, its ``rows`` by class, and figures for ``headline`` and ``size``."""
+    if DIAMETER not in predictions:
+        return {}
+    lines = predictions.assign(band=pd.cut(predictions[DIAMETER], _EDGES, False, _BANDS))
+    headline = lines[lines["role"] == "headline"]
+    models = {"headline": headline, "size": lines[lines["model"] == "control/size"]}
+    figures = {name: by_column(own, "band", classes, protocol) for name, own in models.items()}
+    tested = headline[~headline.index.duplicated()]
+    return {
+        band: {name: own.get(band) for name, own in figures.items()}
+        | {"rows": {str(c): int((rows["label"] == c).sum()) for c in classes}}
+        for band, rows in tested.groupby("band", observed=True)
+    }
