@@ -47,6 +47,11 @@ def is_stateless(estimator: Any) -> bool:
     return all(declared) and not learns_from_labels(estimator)
 
 
+def first_memory(estimator: Any) -> Memory:
+    """The cache of the first part that has one."""
+    return next((part.memory for part in walk(estimator) if getattr(part, "memory", None)), None)
+
+
 def set_memory(estimator: Any, memory: Memory) -> None:
     """Give a cache to each part that takes images. A ``Pipeline``'s own cache can go stale."""
     for part in walk(estimator):

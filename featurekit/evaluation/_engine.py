@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from featurekit._core.cache import Memory
-from featurekit._core.estimators import walk
+from featurekit._core.estimators import first_memory, walk
 from featurekit._core.grouping import holds_names, numbered
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks, have_masks
@@ -143,7 +143,7 @@ def evaluate(
     models = as_models(estimator) if controls else as_models(estimator).without_controls()
     parts = list(walk(models.settings()))
     segmenter = next((clone(part) for part in parts if isinstance(part, LungSegmenter)), None)
-    memory = memory or next((part.memory for part in parts if getattr(part, "memory", None)), None)
+    memory = memory or first_memory(parts)
 
     clinical = [clinical] if isinstance(clinical, str) else list(clinical)
     cases = _gather(as_cases(X, y, groups), test, unseen, memory)

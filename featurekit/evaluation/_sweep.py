@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 from featurekit._core.checks import check_choice
-from featurekit._core.estimators import is_stateless, learns_from_labels
+from featurekit._core.estimators import first_memory, is_stateless, learns_from_labels
 from featurekit._core.fitting import fit_grouped
 from featurekit._core.rows import IMAGE
 from featurekit.classifiers import KERNELS, KernelSVM
@@ -274,7 +274,8 @@ class EntropySweep(Models):
             result.predictions[name] = work.classify(columns, [kernel])[kernel]
             result.roles[name] = role
         for name, model in self._baselines().items():
-            result.predictions[name], result.roles[name] = work.on_all_features(model), "baseline"
+            result.predictions[name] = work.on_all_features(model, first_memory(self.blocks))
+            result.roles[name] = "baseline"
 
     def _features(self, train: Cases, test: Cases) -> tuple[dict[str, Any], dict[str, Pair]]:
         """Each block's fitted extractor, and its features."""

@@ -5,10 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
+import sklearn
 from sklearn.base import clone
 
+from featurekit._core.cache import Cache, Memory
 from featurekit._core.fitting import Scored, fit_grouped, score
 from featurekit.classifiers import predict_kernels
 from featurekit.evaluation._models import Choice
@@ -78,13 +81,18 @@ class Fold:
                 scores |= {str(choice): found[kernel] for kernel, choice in kernels.items()}
         return scores
 
-    def on_all_features(self, classifier: Any) -> Scored:
-        """The test rows' scores from any other classifier, with nothing selected or weighted."""
+    def on_all_features(self, classifier: Any, memory: Memory) -> Scored:
+        """The test rows' scores from a seeded classifier, with nothing selected or weighted."""
         X_train, X_test = _side_by_side(self.features)
         # A class-weighted forest fails on a label such as "1", which it takes for the number.
         classes, codes = np.unique(self.y, return_inverse=True)
-        scored = score(clone(classifier).fit(X_train, codes), X_test)
-        return scored._replace(labels=classes[scored.labels])
+        # A forest takes longer than all the SVMs together.
+        cache = Cache.open(memory, "baselines", version=1, sklearn=sklearn.__version__)
+        key = joblib.hash((classifier, X_train, codes, X_test)) if cache.folder else ""
+        if (found := cache.load(key)) is None:
+            found = score(clone(classifier).fit(X_train, codes), X_test)._asdict()
+            cache.save(key, found)
+        return Scored(**found)._replace(labels=classes[found["labels"]])
 
     def describe(self, names: Mapping[str, Any], selectors: Mapping[str, Any]) -> pd.DataFrame:
         """One line for each feature. A block without ``names`` has its columns numbered."""

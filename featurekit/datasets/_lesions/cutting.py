@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from featurekit._core.diameter import estimate_diameter
-from featurekit._core.patches import CROP_LIMIT_MM, Patch
+from featurekit._core.patches import CROP_LIMIT_MM, FIELD_MM, Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import HOW, Location
 from featurekit.datasets._formats.geometry import Grid
@@ -82,6 +82,8 @@ class OpenScan:
             return Patch.around(
                 volume, centre, width_mm=max((box[1] - box[0]) * volume.spacing[1:])
             )
+        if estimate_diameter(usual := Patch.around(volume, centre)) < FIELD_MM / 3:
+            return usual
         estimate = estimate_diameter(Patch.around(volume, centre, width_mm=_WIDEST_MM))
         # The estimate falls short for a large tumour, which merges with the hilum or the wall.
         width_mm = float(np.interp(estimate, (0, 34, 60, _WIDEST_MM), (0, 40, 90, 190)))

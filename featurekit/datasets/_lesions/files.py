@@ -41,7 +41,7 @@ class FileLesion(Lesion):
 
     def __init__(self, patch: Patch, source: Source, has_text: bool) -> None:
         super().__init__(patch.digest(), patch.mask is not None, patch.is_flat)
-        self._source, self._has_text = source, has_text
+        self.path, self._source, self._has_text = source.paths[0], source, has_text
         spooled(Patch, self._patch_digest, lambda: [(self._patch_digest, patch)])
 
     def patch(self) -> Patch:
@@ -57,4 +57,4 @@ class FileLesion(Lesion):
         return self._has_text
 
     def __str__(self) -> str:
-        return str(self._source.paths[0])
+        return str(self.path)

@@ -13,7 +13,7 @@ from featurekit._core.cache import Cache, Memory
 from featurekit._core.grouping import joined
 from featurekit._core.images import DerivedSlice, Images, Slice
 from featurekit._core.progress import progress
-from featurekit.datasets._formats.slices import FileSlice, as_images
+from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._similarity.duplicates import Fingerprints
 from featurekit.datasets._similarity.likeness import CERTAIN, STRONG, Cues
 from featurekit.datasets._similarity.names import read_names
@@ -59,7 +59,7 @@ def _path(item: Slice) -> str:
     """The file that a slice comes from, or "" for an array."""
     if isinstance(item, DerivedSlice):
         return _path(item.source)
-    path = str(item.path) if isinstance(item, FileSlice) else ""
+    path = str(getattr(item, "path", ""))
     return path.encode(errors="backslashreplace").decode()  # pandas holds only valid Unicode.
 
 
