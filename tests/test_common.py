@@ -22,11 +22,14 @@ from featurekit.datasets import make_phantoms
 from featurekit.extractors import (
     BACKBONES,
     DCNNExtractor,
+    DINOv2Extractor,
     Extractor,
     HybridExtractor,
     InceptionV3Extractor,
     KerasExtractor,
     LungCFEx24Extractor,
+    ProfileExtractor,
+    RadiomicsExtractor,
     ResNet50Extractor,
     TextureExtractor,
     VGG16Extractor,
@@ -35,7 +38,14 @@ from featurekit.extractors import (
 from featurekit.extractors._networks.keras_models import import_keras
 from featurekit.extractors._pretrained import PretrainedExtractor
 from featurekit.extractors._runtime import extraction as _extraction
-from featurekit.preprocessing import Augmenter, Denoiser, Enhancer, LungSegmenter, NoduleExtractor
+from featurekit.preprocessing import (
+    Augmenter,
+    Denoiser,
+    Enhancer,
+    LesionCropper,
+    LungSegmenter,
+    NoduleExtractor,
+)
 
 ESTIMATORS = [
     LungSegmenter(),
@@ -46,6 +56,7 @@ ESTIMATORS = [
     Augmenter(),
     VGG16Extractor(),
     ResNet50Extractor(),
+    DINOv2Extractor(),
     InceptionV3Extractor(),
     XceptionExtractor("block3_pool", size=71),
     KerasExtractor("MobileNet"),
@@ -56,6 +67,7 @@ ESTIMATORS = [
     NetworkClassifier(LungCFEx24Extractor(input_size=32, epochs=1, batch_size=8)),
     NetworkClassifier(TextureExtractor()),
 ]
+FOR_LESIONS = [LesionCropper(), ProfileExtractor(), RadiomicsExtractor()]
 DATA = make_phantoms(3, 1, size=64)
 X, Y = DATA.images, DATA.labels
 
@@ -115,11 +127,13 @@ def assert_same(a, b):
 def test_the_list_is_complete():
     public = [getattr(m, name) for m in (extractors, preprocessing) for name in m.__all__]
     classes = {c for c in public if inspect.isclass(c) and issubclass(c, BaseEstimator)}
-    assert {c for c in classes if not inspect.isabstract(c)} <= set(map(type, ESTIMATORS))
+    assert {c for c in classes if not inspect.isabstract(c)} <= set(
+        map(type, ESTIMATORS + FOR_LESIONS)
+    )
     assert all(cls.name == name for name, cls in BACKBONES.items())
 
 
-@each(lambda _: True)
+@pytest.mark.parametrize("estimator", ESTIMATORS + FOR_LESIONS, ids=lambda e: type(e).__name__)
 def test_parameters_are_only_stored(estimator):
     name = type(estimator).__name__
     estimator_checks.check_no_attributes_set_in_init(name, estimator)
@@ -202,6 +216,17 @@ def test_features_are_float32_named_and_can_be_streamed(estimator):
     assert_same([streamed[row] for row in range(3)], features)
     names = [f"{estimator.name}_{i}" for i in range(features.shape[1])]
     assert fitted.set_output(transform="pandas").transform(X).columns.tolist() == names
+
+
+@pytest.mark.parametrize("estimator", FOR_LESIONS, ids=lambda e: type(e).__name__)
+def test_an_estimator_of_lesions_needs_no_fit_takes_each_alone_and_refuses_slices(estimator):
+    lesions = make_phantoms(2, 1, unit="lesion").images
+    expected = output(clone(estimator), lesions)
+    assert not np.array_equal(expected[0], expected[1])
+    fitted = pickle.loads(pickle.dumps(clone(estimator).fit(lesions)))
+    assert_same(output(fitted, lesions[[1, 0, 0]]), [expected[row] for row in (1, 0, 0)])
+    with pytest.raises(ValueError, match="load_lesions"):
+        output(fitted, X)
 
 
 def test_a_grid_search_in_two_processes_equals_one_in_this():

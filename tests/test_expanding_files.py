@@ -22,6 +22,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from featurekit import load_metadata, load_model, save_model
 from featurekit.datasets import load_images, read_features, read_image
+from featurekit.tables import read_table
 
 CASES = Path(__file__).parent / "fixtures" / "input-cases"
 ROWS = [["id", "label", "size"], ["p", "a", 1.5], ["q", "b", 2]]
@@ -68,8 +69,8 @@ def test_a_stray_space_in_a_workbook_costs_no_memory(place, tmp_path):
 
 def test_a_workbook_keeps_its_row_numbers_and_an_error_is_no_value(tmp_path):
     path = workbook(tmp_path / "t.xlsx", {"A900": "r", "B900": "a", "C900": "#DIV/0!"})
-    with pytest.raises(ValueError, match="row 900: empty"):
-        read_features(path)
+    assert np.isnan(read_features(path).blocks[0].values[-1, 0])
+    assert read_table(path, lambda name: name == "label").index[-1] == 900
 
 
 def test_a_workbook_of_too_much_xml_or_too_many_cells(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from pathlib import Path
 
 import cv2
 import nibabel
@@ -10,10 +11,14 @@ import pytest
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from featurekit.datasets import lesion_locators, load_images, load_lesions, make_phantoms
+from featurekit import load_model
+from featurekit._core.lesions import ArrayLesion
+from featurekit._core.patches import Patch
+from featurekit.datasets import Volume, lesion_locators, load_images, load_lesions, make_phantoms
 from featurekit.datasets._formats import nifti, spool
 from featurekit.preprocessing import Denoiser, LesionCropper
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 BALLS = [((-20, 30, 112), 6), ((25, 10, 130), 10)]  # The centre (x, y, z) and radius, in mm.
 
 
@@ -93,6 +98,10 @@ def test_a_crop_does_not_depend_on_pixel_size_orientation_or_extent(tmp_path, lo
         (["path,label,x_mm,y_mm,z_mm", "ct.nii,a,1,,2"], "no point in row 2"),
         (["path,label,x,y,z", "ct.nii,a,1,2,3"], "'x', 'y', 'z'.*pixels or millimetres"),
         (["path,label,x1,y1,x2,y2", "ct.nii,a,1,2,3,4"], "seem to locate"),
+        (["path,label,center_x_mm,center_y_mm", "ct.nii,a,1,2"], "seem to locate"),
+        (["path,label,i,j,k", "ct.nii,a,1,2,3"], "seem to locate"),
+        (["path,label,bbox", 'ct.nii,a,"[1, 2, 3, 4]"'], "seem to locate"),
+        (["path,label,col,row", "ct.nii,a,1,2", "ct.nii,a,,"], "no mask, point or box in row 3"),
         (["path,label,mask", "ct.nii,a,mask.nii"], "2 structures.*1, 2"),
         (["path,label,mask,x_mm,y_mm,z_mm", "ct.nii,a,mask.nii,70,70,90"], "mm from its mask"),
         (["path,label,col,row,slice", "ct.nii,a,5,6,1", "ct.nii,b,5,6,1"], "a different label"),
@@ -191,3 +200,41 @@ def test_a_large_tumour_is_seen_whole(tmp_path, real_data, scan, name):
     manifest.write_text(f"path,x_mm,y_mm,z_mm\n{folder}/ct,{','.join(map(str, centre))}")
     from_point = load_lesions(manifest, labelled=False).images.slices[0].patch()
     assert (reach < from_point.field_mm / 2).mean() > 0.99
+
+
+def test_a_cropper_fitted_on_single_slices_takes_one_plane_of_a_volume(tmp_path, load):
+    volume = load("path,label,x_mm,y_mm,z_mm", "ct.nii,a,25,10,130").images
+    nibabel.save(nibabel.load(tmp_path / "ct.nii").slicer[70:140, 15:85, 25:26], tmp_path / "a.nii")
+    flat = load("path,label,x_mm,y_mm,z_mm", "a.nii,a,25,10,130").images
+    planes = LesionCropper().fit(flat).transform(volume).slices[0].planes()
+    np.testing.assert_array_equal(planes, list(flat))
+    assert len(LesionCropper().fit(volume).transform(volume).slices[0].planes()) == 3
+
+
+def test_a_mask_of_two_lesions_needs_points_and_packed_labels_are_whole(tmp_path, load):
+    image, (_, labels, _) = nibabel.load(tmp_path / "ct.nii"), scan()
+    for name, values in {"both": labels > 0, "packed": labels}.items():
+        mask = nibabel.Nifti1Image(values.astype(float), image.affine, image.header)
+        nibabel.save(mask, tmp_path / f"{name}.nii")
+    with pytest.raises(ValueError, match=r"pieces 3\d mm apart"):
+        load("path,label,mask", "ct.nii,a,both.nii")
+    rows = "ct.nii,a,both.nii,,25,10,130", "ct.nii,a,packed.nii,1,,,", "ct.nii,a,,,25,10,130"
+    data = load("path,label,mask,structure,x_mm,y_mm,z_mm", *rows)
+    sizes = [lesion.has_mask and lesion.patch().mask.sum() for lesion in data.images.slices]
+    assert sizes == [(labels == 2).sum(), (labels == 1).sum(), 0]
+
+
+def test_columns_of_text_are_no_location(tmp_path, load):
+    make_phantoms(1, 1, unit="lesion").save(tmp_path)
+    data = load("path,y,center,location,lesion_id", "phantom-000.nii.gz,1,Leeds,RUL,N7")
+    assert (data.labels[0], data.rows["lesion"][0]) == ("1", "N7")
+
+
+def test_a_stored_model_of_lesions_answers_as_it_did():
+    pinned = np.load(FIXTURES / "lesion-model-format-2.npz")
+    patch = Patch.around(Volume(pinned["array"], pinned["affine"]), mask=pinned["mask"])
+    model, lesions = load_model(FIXTURES / "lesion-model-format-2.fk"), [ArrayLesion(patch)]
+    np.testing.assert_allclose(
+        model.estimator_[:-1].transform(lesions), pinned["features"], atol=5e-3
+    )
+    np.testing.assert_allclose(model.predict_proba(lesions), pinned["probabilities"], atol=5e-3)

@@ -182,6 +182,10 @@ def test_dicom_seg(tmp_path, folder, kind):
         np.testing.assert_array_equal(inside, np.flip(stored) == value)
     with pytest.raises(ValueError, match=r"'A' \(1\), 'B' \(2\)"):
         read_mask(tmp_path / "p/seg.dcm", like=volume)
+    bare = pydicom.dcmread(tmp_path / "p/seg.dcm")
+    del bare.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices
+    bare.save_as(tmp_path / "bare.dcm")
+    np.testing.assert_array_equal(read_mask(tmp_path / "bare.dcm", volume, 1), np.flip(stored) == 1)
 
 
 def dice(first, second):

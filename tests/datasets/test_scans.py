@@ -152,7 +152,7 @@ def test_the_guess_holds_for_parts_of_scans(tmp_path, hu, dtype):
 
 def test_what_has_no_hounsfield_units_is_no_volume(tmp_path, hu, reference, cases, caplog):
     affine = Volume.from_spacing(hu, (2, 1, 1)).affine
-    for values in (reference, reference / 255, (hu - hu.mean()) / hu.std()):
+    for values in (reference, reference / 255, reference - 128.0, (hu - hu.mean()) / hu.std()):
         path = save(tmp_path / "a.nii", np.stack([values] * 2), affine)
         with pytest.raises(ValueError, match="no Hounsfield units"):
             read_volume(path)

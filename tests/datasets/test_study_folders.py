@@ -168,3 +168,40 @@ def test_a_neutral_id_is_stable_and_needs_the_key(tmp_path, series, scan, monkey
     with_the_same_key = name("")
     monkeypatch.delenv("FEATUREKIT_KEY")
     assert (name(""), key.parent.stat().st_mode & 0o077) == (with_the_same_key, 0)
+
+
+def test_pages_stored_as_ct_are_passed_over_even_where_a_manifest_lists_them(
+    tmp_path, series, dicom, scan
+):
+    series("p", scan)
+    dicom(
+        "p/page.dcm",
+        ImageOrientationPatient=None,
+        ImagePositionPatient=None,
+        SeriesInstanceUID="1.9",
+    )
+    (tmp_path / "m.csv").write_text("path,label\np/page.dcm,a\np/0.dcm,a\n")
+    assert [len(load_images(tmp_path / name)) for name in ("p", "m.csv")] == [3, 1]
+
+
+def test_pictures_that_outnumber_a_series_are_data(tmp_path, series, scan, reference):
+    series("a", scan)
+    for number in range(4):
+        cv2.imwrite(str(tmp_path / f"a/{number}.png"), np.rot90(reference, number))
+    assert len(load_images(tmp_path)) == 7
+
+
+def test_a_manifest_picks_a_slice_of_a_series_and_no_other_series(tmp_path, series, scan):
+    series("p", scan)
+    (tmp_path / "m.csv").write_text("path,label,slice\np,a,2\np,b,0\n")
+    assert [path[-5:] for path in load_images(tmp_path / "m.csv").paths] == ["2.dcm", "0.dcm"]
+    (tmp_path / "m.csv").write_text("path,label,series\np,a,3\n")
+    with pytest.raises(ValueError, match="no series '3'"):
+        load_images(tmp_path / "m.csv")
+
+
+def test_a_series_that_states_no_scale_has_one(series, scan):
+    scan[0] = np.random.default_rng(0).integers(-1003, -997, scan[0].shape)
+    folder = series("p", scan, RescaleSlope=None, RescaleIntercept=None, RescaleType=None)
+    np.testing.assert_array_equal(read_volume(folder).array, scan)
+    assert np.ptp(load_images(folder).images[0]) <= 2
