@@ -1,6 +1,6 @@
 """How much each column of a table tells about the class."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from numbers import Integral
@@ -78,19 +78,21 @@ def _score_columns(score: Callable[..., np.ndarray], X: ArrayLike, y: ArrayLike)
     return np.maximum(scores.round(12), 0) + 0.0
 
 
-def _argsort(columns: np.ndarray) -> np.ndarray:
-    """Order each column by a radix sort of its floats' bits, 16 at a time.
-
-    This is exact, takes time in proportion to the rows, and beats ``argsort`` several times over.
-    """
-    width = 8 * columns.itemsize
-    bits = columns.view(f"i{columns.itemsize}")
-    sign = bits >> (width - 1)
-    keys = bits & (2 ** (width - 1) - 1)  # with their signs, integers in the floats' order
+def _sorted(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each column. Return numbers that are equal where its values are, and their classes."""
+    if columns.dtype != np.float32:
+        order = columns.argsort(axis=1)
+        return np.take_along_axis(columns, order, axis=1), codes.take(order)
+    # A value and its class fit in one integer, and a plain sort is far faster than ``argsort``.
+    bits = columns.view(np.int32)
+    sign = bits >> 31
+    keys = bits & (2**31 - 1)  # with their signs, integers in the floats' order
     keys ^= sign
     keys -= sign
-    low = [(keys >> shift).astype(np.uint16) for shift in range(0, width - 16, 16)]
-    return np.lexsort([*filter(np.any, low), (keys >> (width - 16)).astype(np.int16)])
+    pairs = np.left_shift(keys, 32, dtype=np.int64)
+    pairs |= codes
+    pairs.sort(axis=1)
+    return pairs >> 32, pairs.astype(codes.dtype)
 
 
 def _rank(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,10 +100,7 @@ def _rank(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     Equal values all get the mean of their ranks.
     """
-    order = _argsort(columns)
-    classes = codes.take(order)
-    order += np.arange(0, columns.size, len(codes))[:, None]
-    values = columns.take(order)
+    values, classes = _sorted(columns, codes)
     # The doubled rank rises by 2 from value to value. In a run of equal values it stays level,
     # and makes up for that in equal parts on entering the run and on leaving it.
     tied = np.zeros((len(columns), len(codes) + 1), bool)
@@ -114,15 +113,20 @@ def _rank(columns: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return rises[:, :-1].cumsum(axis=1, dtype=np.int32), classes
 
 
-def _bin_sums(ranks: np.ndarray, edges: np.ndarray, terms: Iterable[np.ndarray]) -> np.ndarray:
-    """Sum each term over the bins whose ranks start at ``edges``, as (column, bin, term)."""
-    edges = np.ceil(edges).astype(ranks.dtype)
-    starts = np.concatenate([i * len(row) + row.searchsorted(edges) for i, row in enumerate(ranks)])
-    filled = np.diff(starts, append=ranks.size) > 0
-    sums = [np.add.reduceat(term.ravel(), starts[filled], dtype=np.int64) for term in terms]
-    table = np.zeros((len(starts), len(sums)))
-    table[filled] = np.transpose(sums)
-    return table.reshape(len(ranks), len(edges), -1)
+def _bin_bounds(ranks: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Where in each sorted column the bins from ``edges`` start, and last where they end."""
+    edges = np.ceil([*edges, 2 * ranks.shape[1]]).astype(ranks.dtype)
+    return np.array([row.searchsorted(edges) for row in ranks])
+
+
+def _class_sums(bounds: np.ndarray, terms: list[np.ndarray], totals: np.ndarray) -> np.ndarray:
+    """Sum each class's term in each bin, as (column, bin, class). The last has the rest."""
+    length, filled = terms[0].shape[1], np.diff(bounds) > 0
+    starts = (bounds[:, :-1] + length * np.arange(len(bounds))[:, None])[filled]
+    dtype = np.int32 if length < 2**15 else np.int64
+    sums = np.zeros((*filled.shape, len(terms)))
+    sums[filled] = np.transpose([np.add.reduceat(t.ravel(), starts, dtype=dtype) for t in terms])
+    return np.dstack([sums, totals - sums.sum(axis=2)])
 
 
 def _information(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -136,8 +140,9 @@ def _hard_gain(
     columns: np.ndarray, codes: np.ndarray, sizes: np.ndarray, n_bins: int
 ) -> np.ndarray:
     ranks, classes = _rank(columns, codes)
-    edges = np.arange(n_bins) * 2 * len(codes) / n_bins - 1
-    return _information(_bin_sums(ranks, edges, (classes == c for c in range(len(sizes)))), sizes)
+    bounds = _bin_bounds(ranks, np.arange(n_bins) * 2 * len(codes) / n_bins - 1)
+    members = [classes == c for c in range(len(sizes) - 1)]
+    return _information(_class_sums(bounds, members, np.diff(bounds)), sizes)
 
 
 def _soft_gain(
@@ -145,10 +150,11 @@ def _soft_gain(
 ) -> np.ndarray:
     ranks, classes = _rank(columns, codes)
     peaks = np.arange(n_bins) * 2 * (len(codes) - 1) / (n_bins - 1)
-    members = [classes == c for c in range(len(sizes))]
+    bounds, members = _bin_bounds(ranks, peaks), [classes == c for c in range(len(sizes) - 1)]
     # A row lies between two peaks. It is counted at the lower, then shared with the upper.
-    counts = _bin_sums(ranks, peaks, members)
-    totals = _bin_sums(ranks, peaks, (member * ranks for member in members))
+    counts = _class_sums(bounds, members, np.diff(bounds))
+    # The first n doubled ranks add up to n (n - 1), with or without ties.
+    totals = _class_sums(bounds, [m * ranks for m in members], np.diff(bounds * (bounds - 1)))
     upper = np.clip((totals - counts * peaks[:, None]) / peaks[1], 0, counts)
     return _information(counts - upper + np.roll(upper, 1, axis=1), sizes)
 
