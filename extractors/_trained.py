@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 from scipy.special import softmax
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
@@ -55,6 +54,7 @@ class TrainedExtractor(NetworkExtractor):
     validation_fraction : float
         The share of each class that early stopping sets aside, in whole groups.
     random_state : int, RandomState or None
+        On one CPU, a seed always gives the same network. A GPU may add in another order each run.
     precision : {"auto", "float32", "bfloat16"}
         ``"auto"`` is float32 on a CPU and bfloat16 on a GPU. Weights are always float32.
     memory : path, joblib.Memory or None
@@ -119,7 +119,7 @@ class TrainedExtractor(NetworkExtractor):
         while True:
             try:
                 self.params_, self.history_ = self._train(images, labels, held_out, plan)
-            except jax.errors.JaxRuntimeError as error:
+            except Exception as error:
                 smaller = device.round_up(max(2, plan.batch_size // 2))
                 if not device.is_out_of_memory(error) or smaller >= plan.batch_size:
                     raise

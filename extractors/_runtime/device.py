@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src.compilation_cache import decompress_executable
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -26,9 +29,24 @@ def keep_programs(memory: Memory) -> None:
     folder = None if root is None else str(root / "programs")
     current = jax.config.values["jax_compilation_cache_dir"]
     if current in _our_folders and current != folder:
+        if folder is not None:
+            _remove_cut_off_programs(Path(folder))
         _our_folders.add(folder)
         jax.config.update("jax_compilation_cache_dir", folder)
         compilation_cache.reset_cache()
+
+
+def _remove_cut_off_programs(folder: Path) -> None:
+    """JAX writes a program in place and never again, so a kill or a full disk spoils it for good.
+
+    One that another process is writing just now is lost too, which costs one compilation.
+    """
+    for path in folder.glob("*-cache"):
+        try:
+            decompress_executable(path.read_bytes())
+        except Exception:  # The error is zlib's or Zstandard's, as JAX chose.
+            with suppress(OSError):
+                path.unlink()
 
 
 def round_up(rows: int) -> int:
@@ -69,4 +87,7 @@ def prefetch(items: Iterable[T]) -> Iterator[T]:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()
+    """JAX raises its own error in a program's first run, and a ValueError in later ones."""
+    if isinstance(error, jax.errors.JaxRuntimeError) and "out of memory" in str(error).lower():
+        return True
+    return "RESOURCE_EXHAUSTED" in str(error)

@@ -66,7 +66,7 @@ def run_batches(
             part = tuple(array[:rows] for array in batch)
             try:
                 output = np.asarray(forward(*device.shard(part, rows)), np.float32)
-            except jax.errors.JaxRuntimeError as error:
+            except Exception as error:
                 if not device.is_out_of_memory(error) or rows == device.round_up(1):
                     raise
                 rows = device.round_up(rows // 2)

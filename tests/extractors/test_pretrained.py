@@ -188,18 +188,28 @@ def test_the_next_item_is_made_while_the_caller_works():
     assert list(stream) == [2]
 
 
-def test_running_out_of_memory_halves_the_batch_and_loses_no_row(caplog):
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
+def test_running_out_of_memory_halves_the_batch_and_loses_no_row(error, caplog):
     def small_device(pixels, room=2):
         assert pixels.dtype == np.uint8
         if len(pixels) > room:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            raise error("RESOURCE_EXHAUSTED: Out of memory")
         return pixels
 
     inputs = [(image,) for image in IMAGES]
     np.testing.assert_array_equal(list(_extraction.run_batches(small_device, inputs, 5)), IMAGES)
     assert "batches of 2" in caplog.text
-    with pytest.raises(jax.errors.JaxRuntimeError):
+    with pytest.raises(error):
         list(_extraction.run_batches(lambda x: small_device(x, room=0), inputs, 5))
+
+
+def test_another_error_does_not_halve_the_batch(caplog):
+    def broken(pixels):
+        raise ValueError("wrong shape")
+
+    with pytest.raises(ValueError, match="wrong shape"):
+        list(_extraction.run_batches(broken, [(image,) for image in IMAGES], 5))
+    assert "batches of" not in caplog.text
 
 
 def test_remainders_and_other_weights_compile_nothing():
@@ -209,15 +219,35 @@ def test_remainders_and_other_weights_compile_nothing():
     assert _extraction._apply._cache_size() == programs
 
 
-def test_compiled_programs_are_kept_under_memory(tmp_path):
+@pytest.fixture
+def keeps_quick_programs():
     setting = "jax_persistent_cache_min_compile_time_secs"
     before = jax.config.values[setting]
     jax.config.update(setting, 0)
-    try:
-        SmallExtractor(memory=tmp_path, batch_size=11).transform(IMAGES)
-    finally:
-        jax.config.update(setting, before)
-    assert list(tmp_path.glob("joblib/featurekit/programs/*_apply*"))
+    yield
+    jax.config.update(setting, before)
+
+
+@pytest.mark.filterwarnings("error:Error reading persistent compilation cache")
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_compiled_program_is_kept_and_replaced_only_if_cut_off(
+    share, tmp_path, keeps_quick_programs
+):
+    def new_run(images):
+        _device.keep_programs(None)
+        _extraction._apply.clear_cache()
+        features = SmallExtractor(memory=tmp_path, batch_size=11).transform(images)
+        assert_close(features, expected(make_weights(), images))
+
+    new_run(IMAGES[:1])
+    (program,) = tmp_path.glob("joblib/featurekit/programs/*_apply*")
+    os.utime(program, (1, 1))
+    new_run(IMAGES[:2])
+    assert program.stat().st_mtime == 1
+
+    os.truncate(program, cut := int(share * program.stat().st_size))
+    new_run(IMAGES[:3])
+    assert program.stat().st_size > cut
 
 
 def test_shards_load_the_weights_once_and_keep_their_order(computed, monkeypatch):

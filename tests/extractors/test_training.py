@@ -199,12 +199,13 @@ def test_a_long_run_is_announced(data, monkeypatch, caplog):
     assert "up to about 4 min" in caplog.text  # 8 steps of 30 s
 
 
-def test_running_out_of_memory_halves_the_batch(data, monkeypatch, caplog):
+@pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
+def test_running_out_of_memory_halves_the_batch(error, data, monkeypatch, caplog):
     step = _training._step
 
     def small_device(*arguments):
         if len(arguments[5]) > 8:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            raise error("RESOURCE_EXHAUSTED: Out of memory")
         return step(*arguments)
 
     monkeypatch.setattr(_training, "_step", small_device)
