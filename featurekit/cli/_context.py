@@ -82,7 +82,8 @@ def load(
         data = load_images(source, class_map=class_map, every=options.every, **settings)
         _point_to_lesions(data)
     for path in options.join or []:
-        data = join_table(data, path, class_map=class_map, ask=settings.get("ask", True), **named)
+        asked = {"labelled": needs_labels, "ask": settings.get("ask", True)}
+        data = join_table(data, path, class_map=class_map, **asked, **named)
     if options.join and needs_labels:
         _check_joined(data, named, source, options.join)
     if columns := columns_used(data.settings.get("columns", {})):
@@ -206,8 +207,12 @@ def workers(options: ModelOptions) -> Iterator[None]:
         from distributed import Client
     except ImportError:
         raise ValueError('--scheduler needs Dask: pip install "dask[distributed]"') from None
-    with (
-        Client(options.scheduler),
-        joblib.parallel_config(backend="dask", n_jobs=options.jobs or -1),
-    ):
+    from joblib._dask import DaskDistributedBackend
+
+    class Cluster(DaskDistributedBackend):
+        def effective_n_jobs(self, n_jobs: int | None) -> int:
+            """Where joblib counts one job, as for one worker of one thread, it sends nothing."""
+            return max(2, super().effective_n_jobs(n_jobs))
+
+    with Client(options.scheduler), joblib.parallel_config(backend=Cluster(), n_jobs=-1):
         yield

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 
 from featurekit.tables import read_csv
 
@@ -15,10 +15,13 @@ JOB = "evaluate --backbones dcnn,texture --epochs 2 --folds 3 --no-controls --no
 
 
 @pytest.fixture
-def client():
+def client(request):
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=getattr(request, "param", 2),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
         ) as c,
         Client(c, set_as_default=False) as client,
     ):
@@ -34,6 +37,15 @@ def kill_a_busy_worker(client, killed, finished):
                 killed.append(worker)
                 return
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize("client", [1], indirect=True)
+def test_one_worker_of_one_thread_extracts_and_runs_the_folds(run, scans, client):
+    job = "evaluate --backbones texture --folds 2 --no-controls --no-images --no-cache"
+    with get_task_stream(client) as stream:
+        run(job, scans, f"--scheduler {client.scheduler.address}")
+    tasks = " ".join(str(task["key"]) for task in stream.data)
+    assert "_run_shard" in tasks and "_fold" in tasks
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(run, scans, client):
