@@ -117,6 +117,11 @@ class NetworkExtractor(Extractor):
     def _load(self) -> Forward:
         """Return the network, as a function of a batch of inputs. Called once a process."""
 
+    def settle_precision(self) -> None:
+        """Replace ``precision="auto"`` by what it means here, so that other devices keep to it."""
+        if self.precision == "auto":
+            self.precision = self._precision()
+
     def _settings(self) -> dict[str, Any]:
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
@@ -135,9 +140,8 @@ class NetworkExtractor(Extractor):
         return self.batch_size or (self._cpu_batch if device.on_cpu() else 128)
 
     def _for_workers(self) -> Self:
-        # A worker with another device must not read "auto" in its own way.
         settled = super()._for_workers()
-        settled.precision = self._precision()
+        settled.settle_precision()
         return settled
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:

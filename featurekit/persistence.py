@@ -8,6 +8,7 @@ import copy
 import io
 import json
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,13 +17,14 @@ from typing import Any
 import numpy as np
 import skops.io
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit import __version__
+from featurekit import __version__, _libraries
 from featurekit._core.estimators import walk
 from featurekit._core.expansion import MARKUP, TooLarge, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
-from featurekit._core.text import json_value
+from featurekit._core.text import json_value, listing
 from featurekit._trees import check_trees
 from featurekit._trusted import FORMAT_1_MODULES, TRUSTED
 
@@ -43,7 +45,8 @@ def save_model(
 
     The saved copy has no ``memory`` and no paths of weights. Published weights are referred to by
     name and digest, unless ``embed_weights`` copies them in for offline use; other weights are
-    always copied in. ``metadata``, JSON values, is saved as given for :func:`load_metadata`.
+    always copied in. A network's ``precision="auto"`` is saved as what it means on this machine.
+    ``metadata``, JSON values, is saved as given for :func:`load_metadata`.
 
     >>> from tempfile import TemporaryDirectory
     >>> from featurekit.classifiers import KernelSVM
@@ -58,9 +61,12 @@ def save_model(
     try:
         portable = copy.deepcopy(model)
         _make_portable(portable)
+        _settle_precision(portable)
+        _libraries.flatten_splines(portable)
         header = {
             "format": FORMAT,
             "version": __version__,
+            "libraries": _libraries.installed_versions(),
             "weights": _settle_weights(portable, embed_weights),
             "metadata": dict(metadata or {}),
         }
@@ -85,21 +91,24 @@ def save_model(
 def load_model(path: str | os.PathLike[str]) -> Any:
     """Return the estimator that :func:`save_model` saved. No code from the file is run."""
     header = _read_header(path)
+    advice = _libraries.version_advice(header["libraries"])
     try:
         data = Path(path).read_bytes()
         if header["format"] == 1:
             data = _with_modules_renamed(data, lambda name: FORMAT_1_MODULES.get(name, name))
         unknown = _untrusted(data)
-        model = None if unknown else skops.io.loads(data, trusted=list(TRUSTED))
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            model = None if unknown else skops.io.loads(data, trusted=list(TRUSTED))
+        _libraries.renew(model)
     except Exception as error:  # Damage surfaces as a dozen errors from zlib, JSON and NumPy.
         raise ValueError(
-            f"Cannot read the model in {path} ({type(error).__name__}: {error}). If the file is "
-            "not damaged, it needs newer versions of scikit-learn and skops."
+            f"Cannot read the model in {path} ({type(error).__name__}: {error}). The file may be "
+            f"damaged.{advice}"
         ) from error
     if unknown:
         raise ValueError(
             f"{path} holds {unknown}, which featurekit {__version__} does not trust, so it was not "
-            f"loaded. It claims to come from featurekit {header['version']}."
+            f"loaded. It claims to come from featurekit {header['version']}.{advice}"
         )
     with decoding(path, "as featurekit wrote it"):
         check_trees(model)
@@ -110,6 +119,11 @@ def load_model(path: str | os.PathLike[str]) -> Any:
                 f"{path} needs other {part.name} weights than those of featurekit {__version__}: "
                 f"load it in featurekit {header['version']} and save it with embed_weights=True."
             )
+    if doubtful := _libraries.not_renewed(model):
+        saved = {name: v for name, v in header["libraries"].items() if name == "scikit-learn"}
+        if advice := _libraries.version_advice(saved):
+            message = f"The {listing(doubtful)} in {path} may fail or give other answers.{advice}"
+            warnings.warn(message, stacklevel=2)
     return model
 
 
@@ -129,6 +143,7 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
                     return {
                         "format": header["format"],
                         "version": header["version"],
+                        "libraries": _libraries.saved_versions(header, archive),
                         "weights": list(header["weights"]),
                         "metadata": dict(header["metadata"]),
                     }
@@ -212,6 +227,13 @@ def _make_portable(model: Any) -> None:
                 "A model file cannot hold a Keras model of your own: give KerasExtractor a name in "
                 "keras.applications, or save only the steps that follow it."
             )
+
+
+def _settle_precision(model: Any) -> None:
+    """Later steps were fitted on features of one precision, and must get the same anywhere."""
+    for part in walk(model):
+        if hasattr(part, "settle_precision"):
+            part.settle_precision()
 
 
 def _with_weights(model: Any) -> list[Any]:

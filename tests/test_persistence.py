@@ -38,7 +38,8 @@ from featurekit import load_metadata, load_model, save_model
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import CalibratedModel
-from featurekit.extractors import KerasExtractor, TextureExtractor, VGG16Extractor
+from featurekit.extractors import DCNNExtractor, KerasExtractor, TextureExtractor, VGG16Extractor
+from featurekit.extractors._runtime import device as _device
 from featurekit.extractors._runtime import weights as _weights
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import (
@@ -130,6 +131,20 @@ def test_an_image_model_is_saved_without_paths_or_patients(path, tmp_path):
     loaded = load_model(path)
     assert_array_equal(loaded.predict_proba(data.images), model.predict_proba(data.images))
     assert_array_equal(loaded.novelty_.high_, model.novelty_.high_)
+
+
+@pytest.mark.parametrize(("on_cpu", "precision"), [(True, "float32"), (False, "bfloat16")])
+def test_a_network_keeps_its_precision_on_another_device(on_cpu, precision, path, monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 64, 64), np.uint8)
+    monkeypatch.setattr(_device, "on_cpu", lambda: on_cpu)
+    model = make_pipeline(DCNNExtractor(epochs=0, batch_size=2)).fit(pixels, [0, 1])
+    expected = model.transform(pixels)
+    save_model(model, path)
+    monkeypatch.setattr(_device, "on_cpu", lambda: not on_cpu)
+    loaded = load_model(path)
+    assert (model[0].precision, loaded[0].precision) == ("auto", precision)
+    assert_array_equal(loaded.transform(pixels), expected)
+    assert not np.array_equal(model.transform(pixels), expected)
 
 
 def test_metadata_comes_back(path):
