@@ -1,6 +1,8 @@
 """Writing files so that a crash never leaves half of one, and naming those that fail."""
 
 import functools
+import itertools
+import logging
 import os
 import shutil
 import uuid
@@ -39,7 +41,28 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path)
     with writing(target), partial_path(target.parent, target.suffix) as partial:
         yield partial
-        partial.replace(target)
+        put_in_place(partial, target)
+
+
+def put_in_place(partial: Path, target: Path) -> Path:
+    """Rename a finished file to ``target``, and return where it now is.
+
+    Windows cannot replace a CSV file that Excel has open. The new one then gets another name.
+    """
+    try:
+        return partial.replace(target)
+    except PermissionError:
+        if target.suffix.lower() != ".csv" or not target.is_file():
+            raise
+    names = (target.with_stem(f"{target.stem}-{number}") for number in itertools.count(2))
+    beside = partial.replace(next(name for name in names if not name.exists()))
+    logging.getLogger("featurekit").warning(
+        "Cannot replace %s, which may be open in another program, so it still holds an earlier "
+        "run. The new table is %s: close the old one, and give the new one its name.",
+        target,
+        beside,
+    )
+    return beside
 
 
 @contextmanager

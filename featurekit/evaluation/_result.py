@@ -1,6 +1,7 @@
 """The outcome of an evaluation, and its files."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit._core.files import atomic_path
+from featurekit._core.files import atomic_path, partial_path, put_in_place, writing
 from featurekit.datasets import Dataset
 from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
@@ -216,21 +217,39 @@ class Evaluation:
     def save(self, out: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
         """Write results.json, predictions.csv, features.csv and report.html into ``out``.
 
-        Earlier files are replaced only once all the new ones are complete. Returns their paths.
+        Earlier files are replaced only once all the new ones are complete. Returns their paths,
+        which differ from those names where another program has the earlier table open.
         """
-        texts = {"results.json": json.dumps(self.summary, indent=2, ensure_ascii=False) + "\n"}
-        texts["report.html"] = self.to_html(images=images)
-        tables, ranking = {Path(out, "predictions.csv"): self.predictions}, _ranking_path(Path(out))
+        out = Path(out)
+        ranking = _ranking_path(out)
+        contents: dict[Path, str | pd.DataFrame] = {
+            out / "results.json": json.dumps(self.summary, indent=2, ensure_ascii=False) + "\n",
+            out / "report.html": self.to_html(images=images),
+            out / "predictions.csv": self.predictions,
+        }
         if self.features is not None:
-            tables[ranking] = self.features
-        with ExitStack() as stack:
-            for name, text in texts.items():
-                stack.enter_context(atomic_path(Path(out, name))).write_text(text, encoding="utf-8")
-            for path, table in tables.items():
-                write_csv(table, stack.enter_context(atomic_path(path)))
+            contents[ranking] = self.features
+        with writing(out), ExitStack() as stack:
+            partials = {p: stack.enter_context(partial_path(out, p.suffix)) for p in contents}
+            for path, content in contents.items():
+                with writing(path):
+                    if isinstance(content, str):
+                        partials[path].write_text(content, encoding="utf-8")
+                    else:
+                        write_csv(content, partials[path])
+            written = [put_in_place(partial, path) for path, partial in partials.items()]
         if self.features is None and _is_ranking(ranking):
-            ranking.unlink()  # It describes an earlier run.
-        return [*(Path(out, name) for name in texts), *tables]
+            _remove_earlier(ranking)
+        return written
+
+
+def _remove_earlier(path: Path) -> None:
+    try:
+        path.unlink()
+    except PermissionError:
+        logging.getLogger("featurekit").warning(
+            "Cannot remove %s, which may be open in another program. It is an earlier run's.", path
+        )
 
 
 def _ranking_path(out: Path) -> Path:
