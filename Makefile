@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Test processes: one for each core, but no more than four, since each loads its own networks.
+WORKERS ?= logical --maxprocesses 4
 BIN := .venv/bin
 # The package as it is laid out once installed, which mypy and import-linter need.
 TREE := build/tree
@@ -8,8 +10,9 @@ TREE := build/tree
 run: .venv/.installed
 	$(BIN)/python experiments/entropy_svm.py --out out/
 
+# With a process on every core, more threads for BLAS and OpenMP would only wait for each other.
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
