@@ -17,7 +17,7 @@ from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import STRETCHED
 from featurekit.datasets._scans.slicing import cut_into_slices
 from featurekit.datasets._sources.collection import collect
-from featurekit.datasets._sources.fetch import CLASSES, download_iq_oth_nccd
+from featurekit.datasets._sources.fetch import download_iq_oth_nccd, manifest_for
 from featurekit.datasets._sources.request import Request
 
 logger = logging.getLogger("featurekit")
@@ -98,10 +98,11 @@ def fetch_iq_oth_nccd() -> Dataset:
     """Download the IQ-OTH/NCCD slices from Kaggle, once, and load them.
 
     The classes are ``benign``, ``malignant`` and ``normal``. The set publishes no patient ids, so
-    ``groups`` is None. It is by Al-Yasriy et al. (doi:10.17632/bhmdr45bh2), and needs the
-    ``kaggle`` extra.
+    the 72 ``groups`` are featurekit's own, and model-labelled. It is by Al-Yasriy et al.
+    (doi:10.17632/bhmdr45bh2), and needs the ``kaggle`` extra.
     """
-    return load_images(download_iq_oth_nccd(), class_map=CLASSES)
+    with manifest_for(download_iq_oth_nccd(), skip_bad=False) as manifest:
+        return load_images(manifest)
 
 
 def _without_empty_masks(

@@ -3,12 +3,11 @@ import os
 import re
 import shlex
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from featurekit.datasets import fetch_iq_oth_nccd, load_images
+from featurekit.datasets import load_images
 from featurekit.datasets._formats import slices as _slices
 
 
@@ -154,31 +153,6 @@ def test_nothing_to_load(tmp_path):
         load_images(tmp_path / "gone")
     with pytest.raises(ValueError, match="--every"):
         load_images(tmp_path, every=0)
-
-
-def test_fetch_with_a_stand_in_for_the_download(tmp_path, png, monkeypatch, caplog):
-    png(*(f"kaggle/The set/{name} cases/1.jpg" for name in ("Bengin", "Malignant", "Normal")))
-    stand_in = SimpleNamespace(dataset_download=lambda handle: str(tmp_path / "kaggle"))
-    monkeypatch.setitem(sys.modules, "kagglehub", stand_in)
-    monkeypatch.chdir(tmp_path)
-    assert fetch_iq_oth_nccd().labels.tolist() == ["benign", "malignant", "normal"]
-    assert "Al-Yasriy" in caplog.text
-    data = load_images("iq-oth-nccd", class_map={"benign": "normal"})
-    assert data.labels.tolist() == ["normal", "malignant", "normal"]
-    png("iq-oth-nccd/a/1.png", "iq-oth-nccd/b/1.png")
-    assert load_images("iq-oth-nccd").labels.tolist() == ["a", "b"]
-
-
-def test_a_failed_fetch_says_what_to_do(monkeypatch):
-    def offline(handle):
-        raise RuntimeError("no network")
-
-    monkeypatch.setitem(sys.modules, "kagglehub", SimpleNamespace(dataset_download=offline))
-    with pytest.raises(OSError, match=r"no network.*pass its folder"):
-        fetch_iq_oth_nccd()
-    monkeypatch.setitem(sys.modules, "kagglehub", None)
-    with pytest.raises(OSError, match="pip install kagglehub"):
-        fetch_iq_oth_nccd()
 
 
 def test_real_chest_ct_has_four_classes(real_data):

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._columns.patient import INDEPENDENT, names_patients
 from featurekit.datasets._dataset import Dataset
-from featurekit.datasets._sources.fetch import CLASSES, IQ_OTH_NCCD, download_iq_oth_nccd
-from featurekit.datasets._sources.finder import Finder, map_classes
+from featurekit.datasets._sources.fetch import IQ_OTH_NCCD, download_iq_oth_nccd, manifest_for
+from featurekit.datasets._sources.finder import Finder
 from featurekit.datasets._sources.manifest import read_manifest
 from featurekit.datasets._sources.patients import find_groups, find_links, with_patients_whole
 from featurekit.datasets._sources.request import Request
@@ -76,11 +76,11 @@ class Collection:
 
 def collect(source: str | os.PathLike[str], request: Request) -> Collection:
     """Find the files and read their headers."""
-    path, class_map = Path(source).expanduser(), request.class_map
+    path = Path(source).expanduser()
     if os.fspath(source) == IQ_OTH_NCCD and not path.exists():
-        path = download_iq_oth_nccd()
-        names = map_classes(np.array(list(CLASSES.values())), class_map)
-        class_map = dict(zip(CLASSES, names.tolist(), strict=True))
+        folder = download_iq_oth_nccd()
+        with manifest_for(folder, request.skip_bad) as manifest:
+            return replace(collect(manifest, request), path=folder)
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {os.fspath(source)!r}")
     if request.named and not is_manifest(path):
@@ -90,7 +90,7 @@ def collect(source: str | os.PathLike[str], request: Request) -> Collection:
 
     finder, columns = Finder(), None
     if path.is_dir():
-        files = read_tree(path, finder, class_map, request.labelled)
+        files = read_tree(path, finder, request.class_map, request.labelled)
         files.index *= 0
     elif is_manifest(path):
         files, columns = read_manifest(path, finder, request)

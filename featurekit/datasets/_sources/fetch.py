@@ -1,17 +1,33 @@
-"""The public IQ-OTH/NCCD set."""
+"""The public IQ-OTH/NCCD set, and our manifest of it.
+
+The manifest's file names and classes are the set's own. Its groups are model-labelled, from image
+similarity, the table's position and neighbouring file numbers: the set publishes no patient ids.
+"""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from featurekit._core.text import counted, listing
 
 IQ_OTH_NCCD = "iq-oth-nccd"
-CLASSES = {"Be[ni]*": "benign", "Malignant*": "malignant", "Normal*": "normal"}
 
-_HANDLE = "hamdallak/the-iqothnccd-lung-cancer-dataset"
+_MANIFEST = Path(__file__).with_name("iq-oth-nccd.csv")
+# Without a version, kagglehub asks Kaggle for the latest before it looks in its cache.
+_HANDLE = "hamdallak/the-iqothnccd-lung-cancer-dataset/versions/1"
 _CREDIT = (
     "IQ-OTH/NCCD lung cancer dataset, by Al-Yasriy et al., marked by the two centres' oncologists "
-    "and radiologists. Mendeley Data, doi:10.17632/bhmdr45bh2. Reported as CC BY 4.0: cite it."
+    "and radiologists. Mendeley Data, doi:10.17632/bhmdr45bh2. Reported as CC BY 4.0: cite it. "
+    "It has no patient ids, so the groups are featurekit's own, and model-labelled."
 )
-_BY_HAND = f"download https://www.kaggle.com/datasets/{_HANDLE} and pass its folder"
+_BY_HAND = (
+    f"download https://www.kaggle.com/datasets/{_HANDLE}, copy {_MANIFEST} next to its three class "
+    "folders, and pass that copy"
+)
 
 
 def download_iq_oth_nccd() -> Path:
@@ -30,3 +46,20 @@ def download_iq_oth_nccd() -> Path:
         logging.getLogger("featurekit").warning(_CREDIT)
         return folder.parent
     raise OSError(f"the download in {root} has no folder 'Malignant cases': delete it and retry")
+
+
+@contextmanager
+def manifest_for(folder: Path, skip_bad: bool) -> Iterator[Path]:
+    """Yield a copy of our manifest that names the files in the downloaded ``folder``."""
+    table = pd.read_csv(_MANIFEST)
+    if not skip_bad and (
+        missing := [name for name in table["path"] if not (folder / name).exists()]
+    ):
+        raise OSError(
+            f"the download in {folder} lacks {counted(len(missing), 'file')} "
+            f"({listing(missing, 3)}): delete it and retry"
+        )
+    table["path"] = [folder.absolute() / name for name in table["path"]]
+    with TemporaryDirectory() as scratch:  # The download may be read-only, as it is on Kaggle.
+        table.to_csv(path := Path(scratch, _MANIFEST.name), index=False)
+        yield path
