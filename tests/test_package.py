@@ -73,7 +73,9 @@ def test_imports_stay_light(module, heavy):
 
 def test_the_wheel_holds_every_source_file_and_nothing_else(tmp_path):
     copy = copytree(
-        ROOT, tmp_path / "copy", ignore=ignore_patterns(".*", "build", "out", "*.egg-info")
+        ROOT,
+        tmp_path / "copy",
+        ignore=ignore_patterns(".*", "build", "out", "*.egg-info", "__pycache__"),
     )
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, copy], check=True

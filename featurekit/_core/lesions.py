@@ -131,7 +131,7 @@ def as_lesions(images: Images, needed_by: str) -> list[Lesion]:
     if len(lesions) < len(images):
         raise ValueError(
             f"{needed_by} measures lesions in Hounsfield units and millimetres, and these are "
-            "slices: load them with load_lesions (--unit lesion)"
+            "slices: load them as lesions, with --unit lesion (load_lesions)"
         )
     return lesions
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_HEALTHY = re.compile(r"(no|not|non)\b|benign|control|healthy|neg|normal|well", re.I)
+_HEALTHY = re.compile(r"(no|not|non)\b|benign|control|healthy|neg|normal|well|0$|false$", re.I)
 
 
 def pool(
@@ -36,7 +36,7 @@ def count_mixed(rows: pd.DataFrame) -> int:
     return int((rows.groupby("group")["label"].nunique() > 1).sum())
 
 
-def class_to_find(classes: Sequence[str]) -> str | None:
+def class_to_find(classes: Sequence[Any]) -> Any:
     """Of two classes, the ill one, if the other's name plainly says that it is not."""
-    ill = [name for name in classes if not _HEALTHY.match(name)]
+    ill = [name for name in classes if not _HEALTHY.match(str(name))]
     return ill[0] if len(classes) == 2 and len(ill) == 1 else None

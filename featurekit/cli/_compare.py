@@ -18,7 +18,7 @@ def run(options: CompareOptions) -> None:
         [metric, first[metric], second[metric], with_interval(found["difference"], metric, "+")]
         for metric in found["difference"]["intervals"]
     ]
-    title = f"{found['n_images']:,} slices from {found['n_groups']:,} groups"
+    title = f"{found['n_images']:,} rows from {found['n_groups']:,} groups"
     names = [f"{options.first}\n{first['model']}", f"{options.second}\n{second['model']}"]
     show_table(title, ["", *names, "difference (95%)"], rows)
     say(f"\nPaired test of balanced accuracy, swapping whole groups: p = {found['p_value']:.3g}")

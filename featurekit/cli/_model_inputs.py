@@ -68,7 +68,8 @@ class ModelInputs:
     def doubts(self, X: pd.DataFrame) -> Iterator[str]:
         """What the model had to make up for."""
         empty = X.isna().sum()
-        empty[self.clinical] = [is_empty(X[name]).sum() for name in self.clinical]
+        for name in self.clinical:
+            empty[name] = is_empty(X[name]).sum()
         if empty.any():
             columns = listing((f"{name} {count}" for name, count in empty[empty > 0].items()), 5)
             cells = counted(empty.sum(), "empty cell")

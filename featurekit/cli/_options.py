@@ -89,7 +89,9 @@ class ModelOptions(InputOptions):
     ] = "default"
     epochs: Annotated[int | None, _in("Model", "Epochs for trained networks.", min=0)] = None
     folds: Annotated[int, _in("Testing", "Number of folds.", min=2)] = 5
-    seed: Annotated[int, _in("Running", "The same seed gives the same result.", min=0)] = 0
+    seed: Annotated[
+        int, _in("Running", "On a CPU, the same seed gives the same result.", min=0)
+    ] = 0
     jobs: Annotated[int | None, _in("Running", "Worker processes for folds and extraction.")] = None
     scheduler: Annotated[
         str | None, _in("Running", "Spread the work over this Dask cluster.", metavar="ADDRESS")

@@ -47,8 +47,8 @@ def with_model_unit(
 
 
 def run(options: PredictOptions) -> None:
-    sources = [*(options.scans or []), *(options.features or []), *(options.join or [])]
-    _context.check_writable(options.out, options.model, *sources)
+    files = [options.model, *(options.features or []), *(options.join or [])]
+    _context.check_writable(options.out, *files, *(options.scans or []))
     model, metadata = open_model(options.model, options)
     if not hasattr(model, "predict"):
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
@@ -91,8 +91,8 @@ def run(options: PredictOptions) -> None:
     for name, table in tables.items():
         if len(table) < len(slices):
             _show(name.capitalize(), table.drop(columns="folders", errors="ignore"))
-    if unit == "lesion" and len(tables["groups"]) < len(slices):
-        by = f"its lesion that is most likely {highest}" if highest else "the mean of its lesions"
+    if len(tables["groups"]) < len(slices):
+        by = f"its {unit} that is most likely {highest}" if highest else f"the mean of its {unit}s"
         say(f"\nA group is judged by {by}.")
     for doubt in inputs.doubts(X) if inputs.columns else ():
         say(f"\nWarning: {doubt}")
@@ -165,7 +165,7 @@ def _pooled(
 ) -> pd.DataFrame:
     """Pool the familiar rows of each group or scan. One that has none is flagged as a whole."""
     grouped = rows.assign(flagged=rows["flag"] != "").groupby(by, sort=False)
-    counts = {"lesions" if unit == "lesion" else "slices": ("flag", "size")}
+    counts = {f"{unit}s": ("flag", "size")}
     table = grouped.agg(**counts, flagged=("flagged", "sum"))
     used = rows[(rows["flag"] == "") | grouped["flagged"].transform("all")]
     pooled = pool(used[columns], used[by], classes.tolist(), highest)

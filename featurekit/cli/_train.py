@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-from featurekit._core.pooling import class_to_find
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import TrainOptions
 from featurekit.cli._output import say
@@ -69,9 +68,6 @@ def run(options: TrainOptions) -> None:
     metadata["settings"].pop("features", None)  # How a feature file was made names files too.
     metadata |= {"window": _context.window(options), "cross_validated": summary["results"]}
     metadata["pool_by_highest"] = evaluation.settings["pool_by_highest"]
-    if cases.unit == "lesion" and evaluation.headline["per_group"] is None:
-        # Patients have lesions of both classes, and one ill lesion makes its patient ill.
-        metadata["pool_by_highest"] = class_to_find(evaluation.classes)
     save_model(model, options.out, metadata=metadata, embed_weights=options.embed_weights)
     _terminal.show_evaluation(evaluation)
     shares = zip(model.classes_, model.class_frequencies_, strict=True)

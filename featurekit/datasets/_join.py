@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import holds_names, joined
+from featurekit._core.lesions import unit_of
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._columns.cells import faults, row_numbers
 from featurekit.datasets._columns.lesions import names_lesions, with_lesions
+from featurekit.datasets._columns.locations import known_columns, unclear_columns
 from featurekit.datasets._columns.names import name_key, role_of, tidy
 from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
 from featurekit.datasets._columns.roles import Sources, by_role, with_other_columns
@@ -39,6 +41,7 @@ def join_table(
     group: str | None = None,
     id: str | None = None,
     class_map: Mapping[str, str] | None = None,
+    labelled: bool = True,
     ask: bool = True,
 ) -> Data:
     """Add the columns of a CSV or xlsx table to ``data.rows``. None of them becomes a feature.
@@ -51,7 +54,8 @@ def join_table(
     ``label``, ``group`` and ``id`` name those columns, where the table has them and the usual names
     do not find them. A ``label`` that is named replaces one from another column. ``class_map``
     renames the classes that the table brings, and ``ask`` stops where an unnamed column could be
-    the patient, as in `load_images`.
+    the patient, as in `load_images`. With ``labelled=False`` no row is left out: labels, folds
+    and splits are brought only if every row gets one.
 
     >>> import tempfile
     >>> data = Dataset(np.zeros((3, 8, 8), np.uint8), groups=["p1", "p2", "p1"])
@@ -71,18 +75,24 @@ def join_table(
     named = {role: n for role, n in named.items() if name_key(n) in map(name_key, table)}
     used = dict(data.settings.get("columns", {}))
     try:
+        _check_locations(table, data)
         theirs, sources = _roles(table, data.rows, used, named, label)
         if "label" in theirs:
             theirs["label"] = map_classes(theirs["label"].to_numpy(str), class_map or {})
-        key, order = _partners(data.rows, used, theirs, sources)
+        # Our own numbers for lesions say nothing about the table's.
+        ours = data.rows.drop(columns=["lesion"] * data.settings.get("numbered_lesions", False))
+        key, order = _partners(ours, used, theirs, sources)
         matched = theirs.reset_index(drop=True).reindex(order).set_axis(data.rows.index)
+        if not labelled:
+            is_partial = matched.filter(_BROUGHT).fillna("").eq("").any()
+            matched = matched.drop(columns=is_partial.index[is_partial])
         rows, brought = _merged(data.rows, used, matched, sources, "label" in named)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
     changes: dict[str, Any] = {}
     if "group" in matched and group != INDEPENDENT:
-        if "group" not in rows or data.group_source == "inferred":
+        if "group" not in rows or data.group_source in ("inferred", "volume"):
             changes["group_source"], brought = "table", [*brought, "group"]
         patients = matched["group"].fillna("")
         rows["group"] = _groups(rows.get("group"), patients, rename="group" in brought)
@@ -100,6 +110,17 @@ def join_table(
         others = data.rows.drop(columns=[*taken, "lesion", "mask"], errors="ignore")
         check_for_patient_ids(data.rows, others.items())
     return data
+
+
+def _check_locations(table: pd.DataFrame, data: Dataset | FeatureTable) -> None:
+    """Lesions have been cut out by the time that a table is joined."""
+    names = known_columns(table) + unclear_columns(table)
+    names += [name for name in table if role_of(name) == "mask"]
+    if names and isinstance(data, Dataset) and unit_of(data.images) == "lesion":
+        message = f"the columns {listing(map(repr, names))} locate lesions only in the manifest"
+        if not data.settings.get("located", True):
+            raise ValueError(f"{message}: move them there")
+        logger.warning("In the joined table, %s, and go unused.", message)
 
 
 def _roles(
@@ -167,10 +188,11 @@ def _possible_keys(
         patients = [(next(iter(our_ids.values())), next(iter(their_ids.values())))]
     if "lesion" in ours and "lesion" in theirs:
         # Lesions are often numbered afresh for each patient.
-        if not patients and ours.groupby("lesion")[ours.filter(["group"]).columns].nunique().gt(
-            1
-        ).any(axis=None):
+        is_shared = "group" in ours and ours.groupby("lesion")["group"].nunique().max() > 1
+        if is_shared and not patients:
             raise ValueError("several patients have a lesion of one name: add their column to it")
+        if "group" not in used and not is_shared:
+            patients = []  # The groups are files or neutral ids, which the table cannot know.
         yield "lesion", [*patients, (ours["lesion"], theirs["lesion"])]
         return
     if patients:

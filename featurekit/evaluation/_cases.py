@@ -55,6 +55,9 @@ class Cases(RowTable):
     @property
     def unit(self) -> str:
         """What a row is, in the reader's word."""
+        made = self.settings.get("features", {})
+        if any(file.get("unit") == "lesion" for file in made.get("files", {"": made}).values()):
+            return "lesion"
         return unit_of(self.images)
 
     @property

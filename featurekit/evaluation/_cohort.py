@@ -1,5 +1,6 @@
 """The columns that a cohort study names: the clinical ones, and the site."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -29,7 +30,7 @@ def with_cohort(cases: Cases, clinical: Sequence[str], site: str | None) -> Case
     cases = _moved_to_rows(cases, [name for name in features if name in (*clinical, site)])
     cases = replace(cases, clinical=clinical, site=site)
     if cases.sites is not None:
-        _check_sites(cases.sites)
+        _check_sites(cases, cases.sites)
     # The site keeps its spelling, by which results name it.
     typed = {name: _checked(cases, name) for name in clinical}
     if site in typed:
@@ -79,10 +80,17 @@ def _checked(cases: Cases, name: str) -> pd.Series:
     return cells
 
 
-def _check_sites(sites: np.ndarray) -> None:
-    """One site under two spellings would be tested on a model that has seen it."""
-    names = pd.Series(np.unique(sites))
-    keys = names.str.casefold().str.replace(r"\.0+$|[\W_]", "", regex=True)
+def _check_sites(cases: Cases, sites: np.ndarray) -> None:
+    """Results name each site, and one spelled in two ways would be tested after training on it."""
+    names, owners = pd.Series(np.unique(sites)), cases.rows.get("group", cases.rows["path"])
+    if len(names) > max(_MANY_CATEGORIES, owners.nunique() / 2) or (
+        len(names) == owners.nunique() and re.search("patient|name", str(cases.site), re.I)
+    ):
+        raise ValueError(
+            f"the column {cases.site!r} has {len(names):,} values, and seems to name patients: "
+            "give --site that of hospitals or scanners"
+        )
+    keys = names.str.casefold().str.replace(r"\.0+$|\.(?!\d)|[^\w.]|_", "", regex=True)
     if (alike := keys.duplicated(keep=False)).any():
         raise ValueError(
             f"these sites differ only in spelling: {listing(map(repr, names[alike]))}. "

@@ -14,7 +14,7 @@ from featurekit._core.estimators import first_memory, walk
 from featurekit._core.grouping import holds_names, numbered
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks, have_masks
-from featurekit._core.pooling import count_mixed
+from featurekit._core.pooling import class_to_find, count_mixed
 from featurekit._core.splits import TooFewGroups
 from featurekit._core.text import counted
 from featurekit.evaluation._audit.audit import audit, audit_table
@@ -164,10 +164,8 @@ def evaluate(
             raise
         raise TooFewGroups(f"{error} If {names[0]!r} is not the patient, use --group.") from None
 
-    audited = backbone = diameters = None
-    diameter_sources: dict[str, int] = {}
-    if cases.unit == "lesion":
-        diameters, diameter_sources = measure_diameters(cases)
+    audited = backbone = None
+    diameters, diameter_sources = measure_diameters(cases)
     if controls and cases.images is not None:
         audited = audit(cases.dataset(), memory=memory)
         audited = replace(audited, findings=column_findings(grouped) + audited.findings)
@@ -190,10 +188,13 @@ def evaluate(
         predictions[DIAMETER] = diameters[predictions.index]
 
     classes, is_mixed = np.unique(cases.labels).tolist(), count_mixed(grouped.rows) > 0
-    results, leads = summarise(predictions, classes, protocol, is_mixed)
+    highest = protocol.positive if is_mixed else None
+    if cases.unit == "lesion":  # One ill lesion makes its patient ill.
+        highest = protocol.positive or class_to_find(classes)
+    results, leads = summarise(predictions, classes, protocol, is_mixed, highest)
     controlled = {result["model"] for result in results if result["role"] in CONTROL_ROLES}
     settings = vars(protocol) | models.settings() | {"resamples": N_RESAMPLES}
-    settings |= {"pool_by_highest": protocol.positive if is_mixed else None}
+    settings |= {"pool_by_highest": highest}
     settings |= {"augmenter": augmenter, "control_backbone": backbone, **cases.settings}
     settings |= {"clinical": cases.clinical, "site": cases.site}
     settings |= {"diameters": diameter_sources} if diameter_sources else {}

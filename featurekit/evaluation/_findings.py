@@ -109,6 +109,11 @@ def notes(result: Evaluation) -> list[str]:
             f"The diameters of {counted(estimated, 'lesion')} were estimated from the image. "
             "Measured ones, as masks or in a diameter_mm column, make control/size a harder test."
         )
+    if result.cases.unit == "lesion" and "diameters" not in result.settings:
+        text.append(
+            "Nothing here says whether the model beats size. For that, evaluate the images, or "
+            "add a diameter_mm for every lesion with --join."
+        )
     if stretched := result.settings.get("stretched"):
         text.append(
             f"With no scale stated, the values of {counted(stretched, 'slice')} were stretched."
@@ -208,6 +213,11 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
             "No groups were given, so each row counts as its own patient. If patients have "
             "several rows, the figures are optimistic: name the column with --group."
         )
+    if result.cases.group_source == "volume" and result.cases.unit == "lesion":
+        yield (
+            "No patients were given, so each file counts as one. If patients have several files, "
+            "the figures are optimistic: add a patient column to the manifest."
+        )
     names = result.cases.settings["columns"].get("group", [])
     if names and re.search(FINER_THAN_PATIENT, names[0], re.I):
         yield (
@@ -221,8 +231,8 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
         )
     if result.plan.purged and result.protocol.split != "site":
         yield (
-            f"The given split overlaps: {result.plan.purged} training slices share a group or a "
-            "picture with the test slices. They were left out of training."
+            f"The given split overlaps: {counted(result.plan.purged, 'training row')} share a "
+            "group or a picture with the test rows. They were left out of training."
         )
     if result.cases.skipped:
         yield f"{len(result.cases.skipped)} unreadable files were left out."

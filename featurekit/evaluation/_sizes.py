@@ -19,10 +19,17 @@ _EDGES = (0, 6, 10, 20, np.inf)
 _BANDS = ("under 6 mm", "6 to 10 mm", "10 to 20 mm", "20 mm or more")
 
 
-def measure_diameters(cases: Cases) -> tuple[np.ndarray, dict[str, int]]:
-    """Each lesion's diameter, and how many came from a mask, from the column and from the image."""
-    assert cases.images is not None
-    lesions, given = as_lesions(cases.images, "control/size"), _given(cases.rows)
+def measure_diameters(cases: Cases) -> tuple[np.ndarray | None, dict[str, int]]:
+    """Each lesion's diameter, and how many came from a mask, from the column and from the image.
+
+    Slices have none, and stored features of lesions only those of a full column.
+    """
+    if cases.unit != "lesion":
+        return None, {}
+    given = _given(cases.rows)
+    if cases.images is None:
+        return (None, {}) if np.isnan(given).any() else (given, {"column": len(given)})
+    lesions = as_lesions(cases.images, "control/size")
     sources = [
         "mask" if lesion.has_mask else "image" if np.isnan(diameter) else "column"
         for lesion, diameter in zip(lesions, given, strict=True)

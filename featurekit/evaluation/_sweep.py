@@ -24,6 +24,7 @@ from featurekit.evaluation._models import CLINICAL, Choice, FoldResult, Models, 
 from featurekit.evaluation._ranking import names_out
 from featurekit.evaluation._stored import StoredBlock, stored_blocks
 from featurekit.evaluation._sweep_fold import Fold, Pair, transformed
+from featurekit.preprocessing import LesionCropper
 from featurekit.selection import BlockScaler, ClinicalEncoder, ColumnPicker
 
 # What nested cross-validation tries: these values of C, and the selector's own k and any less.
@@ -187,6 +188,12 @@ class EntropySweep(Models):
         sweep = replace(self, _clinical=cases.clinical)
         if cases.clinical and CLINICAL in self.blocks:
             raise ValueError(f"the clinical columns are the block {CLINICAL!r}: rename yours")
+        if isinstance(self.segmenter, LesionCropper) and cases.images is not None:
+            # As in the pipeline: trained on single slices, it takes one plane of a held-out volume.
+            is_training = (
+                np.full(len(cases), True) if cases.splits is None else cases.splits != "test"
+            )
+            sweep = replace(sweep, segmenter=clone(self.segmenter).fit(cases.images[is_training]))
         if self.blocks:
             return replace(sweep, _beyond_paper=cases.unit == "lesion")
         if cases.blocks:

@@ -188,7 +188,8 @@ def _phrase(part: Any) -> str:
             return _REGIONS[roi] + ("" if roi == "none" else found) + resized
         case {"class": "LesionCropper", "window": [centre, width], "pixels": pixels}:
             return (
-                f"cropping {part['size_mm']:g} mm about each lesion, or more for a large one, at "
+                f"cropping, for any network, {part['size_mm']:g} mm about each lesion, or more for "
+                "a large one, at "
                 f"{pixels}×{pixels} pixels and {centre - width / 2:g} to {centre + width / 2:g} HU "
                 f"(in a volume, the {_listed(part['planes'])} planes)"
             )

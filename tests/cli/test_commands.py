@@ -31,7 +31,7 @@ def test_the_default_job(run, scans):
     summary = results()
     models = {result["model"] for result in summary["results"]}
     assert models >= {f"{s}/{k}" for s in ("shannon", "fuzzy") for k in KERNELS}
-    assert set(CONTROLS) - models == {"control/site"}
+    assert set(CONTROLS) - models == {"control/site", "control/size", "control/lesion_blanked"}
     expected = {"format": 1, "recipe": "default", "split": "grouped", "group_source": "folders"}
     expected |= {"n_images": 18, "n_groups": 9, "classes": ["=1+1", "malignant", "normal"]}
     assert summary.items() >= (expected | {"headline": "shannon/quadratic"}).items()

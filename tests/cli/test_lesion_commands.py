@@ -120,3 +120,47 @@ def test_what_does_not_fit_lesions_is_refused(run, study, scans):
 
 def test_crops_as_slices_point_to_lesions(run, study):
     assert "use --unit lesion" in run("evaluate", study / "phantom-000.nii.gz", status=1)
+
+
+def test_runs_on_masks_and_on_points_compare_and_stored_features_can_meet_size(run, study):
+    rows, quick = pd.read_csv(study / "points.csv"), "--folds 3 --no-images --no-baselines"
+    rows.assign(z_mm=rows["z_mm"] + 2)[::-1].to_csv(study / "turned.csv", index=False)
+    for name in ("masks", "turned"):
+        run(
+            "evaluate",
+            study / f"{name}.csv",
+            f"--unit lesion --backbones profile {quick}",
+            f"--no-controls --out {name}",
+        )
+    assert "24 rows from 12 groups" in run("compare masks turned")
+    assert (
+        json.loads(Path("masks/results.json").read_text())["settings"]["pool_by_highest"]
+        == "malignant"
+    )
+    run("extract", study / "points.csv", "--backbones profile --out f.csv")
+    assert "Nothing here says whether" in run("evaluate --features f.csv", quick)
+    rows[["patient", "lesion"]].assign(diameter_mm=np.arange(24) + 4).to_csv("d.csv", index=False)
+    assert "for the diameter alone" in run("evaluate --features f.csv --join d.csv", quick)
+
+
+def test_joining_to_lesions(run, study, model):
+    rows = pd.read_csv(study / "points.csv")
+    rows["lesion"] = [f"n{at}" for at in rows.index]
+    rows.drop(columns=["patient", "label"]).to_csv(study / "bare.csv", index=False)
+    known = rows[["lesion", "patient", "label"]]
+    known.assign(label=known["label"].where(rows.index < 9)).to_csv("known.csv", index=False)
+    run("predict", model, study / "bare.csv", "--join known.csv")
+    assert pd.read_csv("predicted.csv")["group"].tolist() == rows["patient"].tolist()
+    rows[["path", "lesion"]].to_csv(study / "unlocated.csv", index=False)
+    said = run("predict", model, study / "unlocated.csv", "--join", study / "bare.csv", status=1)
+    assert "locate lesions only in the manifest" in said
+
+
+def test_a_model_of_a_plain_table_predicts_and_no_patient_is_a_site(run):
+    rng, labels = np.random.default_rng(0), np.arange(30) % 2
+    table = pd.DataFrame({"PatientName": [f"Name {n}" for n in range(30)], "label": labels})
+    table.assign(a=rng.normal(9 * labels), mm=[1.25, 12.5, 2.5] * 10).to_csv("t.csv", index=False)
+    run("train --features t.csv --site mm --folds 3 --no-baselines")
+    run("predict model.fk --features t.csv")
+    assert (pd.read_csv("predicted.csv")["predicted"] == labels).mean() > 0.9
+    assert "name patients" in run("evaluate --features t.csv --site PatientName", status=1)

@@ -152,7 +152,7 @@ def test_a_holdout_loses_its_relatives_from_training():
     )
     assert set(Witness.overlaps) == {0}
     assert result.predictions.query("model == 'model'").index.tolist() == list(range(90, 120))
-    assert "2 training slices share a group" in str(result)
+    assert "2 training rows share a group" in str(result)
 
 
 def test_one_class_against_the_rest():
@@ -330,7 +330,7 @@ def test_a_test_table_is_matched_by_column_name_and_patient(tmp_path):
         train, test = (read_features(tmp_path / f"{name}.csv") for name in ("train", "test"))
         results.append(evaluate(KernelSVM(), train, test=test))
     assert results[0].predictions.equals(results[1].predictions)
-    assert "2 training slices share a group" in str(results[0])
+    assert "2 training rows share a group" in str(results[0])
     with pytest.raises(ValueError, match=r"missing or repeated: \['z'\]"):
         evaluate(KernelSVM(), frame[list("xyz")], Y, test=(frame[list("xy")], Y))
 

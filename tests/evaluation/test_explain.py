@@ -10,7 +10,8 @@ from sklearn.svm import SVC
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import CalibratedModel, explain
-from featurekit.evaluation._inference.explain import _margins, _with_dents
+from featurekit.evaluation._inference.explain import _with_dents
+from featurekit.evaluation._inference.occlusion import class_margins
 from featurekit.preprocessing import LungSegmenter, NoduleExtractor
 from featurekit.selection import ShannonEntropySelector, make_master_vector
 
@@ -131,4 +132,4 @@ def test_margins_are_freed_of_votes(svm):
     line = np.linspace((-2, 0), (6, 0), 50)
     scores = svm.fit(X, y).decision_function(line)
     assert np.abs(np.diff(scores, 2, axis=0)).max() > 0.5
-    np.testing.assert_allclose(np.diff(_margins(scores), 2, axis=0), 0, atol=1e-4)
+    np.testing.assert_allclose(np.diff(class_margins(scores), 2, axis=0), 0, atol=1e-4)

@@ -74,7 +74,13 @@ def answers(hits, sizes, model="m"):
 def summary(*models, is_mixed=False, **protocol):
     """The headline's figures, and its leads."""
     classes = [c for c in CLASSES if f"score_{c}" in models[0]]
-    results, leads = summarise(pd.concat(models), classes, Protocol(**protocol), is_mixed)
+    results, leads = summarise(
+        pd.concat(models),
+        classes,
+        Protocol(**protocol),
+        is_mixed,
+        protocol.get("positive") if is_mixed else None,
+    )
     return results[0], leads
 
 

@@ -16,8 +16,11 @@ from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from featurekit._core.fitting import score
+from featurekit._core.lesions import ArrayLesion
+from featurekit._core.patches import Patch
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import FeatureBlock, FeatureTable, as_images, load_images, make_phantoms
 from featurekit.evaluation import (
@@ -28,7 +31,7 @@ from featurekit.evaluation import (
     extract_features,
 )
 from featurekit.evaluation._statistics.permutation import shuffle_between_groups
-from featurekit.preprocessing import Augmenter, LungSegmenter
+from featurekit.preprocessing import Augmenter, LesionCropper, LungSegmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
 
@@ -119,7 +122,11 @@ def test_the_sweep_equals_its_own_pipeline(phantoms):
     plain = evaluate(models.pipeline(), phantoms, controls=False)
     table = [f"{s}/{k}" for s in ("shannon", "fuzzy") for k in KERNELS]
     extra = ["alone/pixels", "alone/noise", "calibrated/shannon/quadratic"]
-    assert set(swept.results.index) == {*table, *extra, *CONTROLS} - {"control/site"}
+    assert set(swept.results.index) == {*table, *extra, *CONTROLS} - {
+        "control/site",
+        "control/size",
+        "control/lesion_blanked",
+    }
     assert swept.summary["headline"] == "shannon/quadratic"
     ours = swept.predictions.query("model == 'shannon/quadratic'")
     assert ours.predicted.equals(plain.predictions.query("model == 'model'").predicted)
@@ -225,7 +232,7 @@ def test_one_dicom_patient_in_two_loads_is_one_group(tmp_path, phantoms):
             file.save_as(tmp_path / folder / f"{len(list(tmp_path.rglob('*')))}.dcm")
     train, test = (load_images(tmp_path / name) for name in ("train", "test"))
     result = evaluate(sweep(Pixels()), train, test=test, controls=False)
-    assert "2 training slices share a group" in str(result)
+    assert "2 training rows share a group" in str(result)
     assert "secret" not in result.predictions.to_csv() + str(result.summary)
 
 
@@ -311,3 +318,25 @@ def test_numbered_folds_beyond_ten_keep_their_own_features(phantoms):
     table = extract_features(replace(phantoms, folds=np.arange(90) // 3 % 12), {"m": Memoriser()})
     for fold, matrix in zip(np.unique(table.folds), table.blocks[0].values, strict=True):
         assert matrix[table.folds == fold, 3].all()  # The column of unknown images.
+
+
+def test_a_sweep_trained_on_single_slices_scores_volumes_as_its_pipeline_does():
+    volumes = make_phantoms(6, 1, unit="lesion")
+    patches = [lesion.patch() for lesion in volumes.images.slices[:4]]
+    planes = [
+        p.volume.crop((slice(z := round(p.centre[0]), z + 1), *[slice(0, None)] * 2))
+        for p in patches
+    ]
+    train = replace(
+        volumes.subset(np.arange(4)), images=[ArrayLesion(Patch.around(p)) for p in planes]
+    )
+    test = volumes.subset([4, 5])
+    means = FunctionTransformer(
+        lambda X: np.array([[np.mean(x.planes()), np.std(x.planes())] for x in X.slices])
+    )
+    sweep = EntropySweep(
+        {"means": means}, {"shannon": ShannonEntropySelector()}, LesionCropper(), baselines=False
+    )
+    lines = evaluate(sweep, train, test=test, controls=False).lines()
+    expected = sweep.pipeline(train).fit(train.images, train.labels).decision_function(test.images)
+    np.testing.assert_allclose(lines["score_malignant"], expected, atol=1e-5)

@@ -50,6 +50,10 @@ class Location:
     box: tuple[float, ...] = ()
     pixel_mm: tuple[float, ...] = ()
 
+    @property
+    def is_given(self) -> bool:
+        return bool(self.point or self.pixel or self.box)
+
 
 def known_columns(header: Iterable[str]) -> list[str]:
     """The columns that we can read as a location."""

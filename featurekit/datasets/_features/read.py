@@ -85,7 +85,9 @@ def read_features(
     if not kept and not len(table.blocks[0].columns):
         raise ValueError(f"there is no column of numbers in {listing(paths)}")
     for path in join:
-        table = join_table(table, path, label=label, group=group, id=id, ask=False)
+        table = join_table(
+            table, path, label=label, group=group, id=id, labelled=labelled, ask=False
+        )
     headers += [name for names in table.settings.get("columns", {}).values() for name in names]
     check_named(named, dict.fromkeys(headers), source)
     if group == INDEPENDENT:

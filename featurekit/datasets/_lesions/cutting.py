@@ -168,8 +168,8 @@ class OpenScan:
     def _mask(self, path: Path, structure: str, centre: np.ndarray | None) -> np.ndarray:
         """The structure, or with a point the piece of the file's labels that is nearest."""
         try:
-            names = [structure] if structure or centre is None else label_values(path) or [""]
-            masks = [self._placed(path, str(name)) for name in names]
+            values = [] if structure or centre is None else label_values(path)
+            masks = [self._placed(path, name) for name in [*map(str, values)] or [structure]]
         except (Unreadable, OSError) as error:
             raise ValueError(f"its mask {path}: {reason_for(error)}") from None
         if centre is None:

@@ -72,6 +72,9 @@ def load_lesions(
     cut = sorted(_cut_all(found, settings["window"], assumed), key=lambda each: each[0])
     found.check(bool(cut))
     rows = pd.DataFrame([row for _, row, _ in cut])
+    targets = [_target(row) for _, row, _ in cut]
+    settings["located"] = any(each.mask or each.location.is_given for each in targets)
+    settings["numbered_lesions"] = "lesion" not in rows
     if "lesion" not in rows:
         rows["lesion"] = (rows.groupby("path").cumcount() + 1).astype(str)
     settings["assumed"] = [

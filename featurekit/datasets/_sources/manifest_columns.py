@@ -86,7 +86,7 @@ def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | 
 
 def _check_located(rows: pd.DataFrame, table: pd.DataFrame) -> None:
     """Where some rows give a place, one that does not has lost it, and is no crop."""
-    located = rows["_location"].map(lambda at: bool(at.point or at.pixel or at.box))
+    located = rows["_location"].map(lambda location: location.is_given)
     located |= rows.get("mask", "") != ""
     if located.any() and not located.all():
         raise ValueError(f"there is no mask, point or box in {row_numbers(~located)}")

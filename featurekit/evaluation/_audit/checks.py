@@ -99,7 +99,7 @@ def _copies_across(survey: Survey, values: Any, what: str, advice: str) -> Itera
 
 
 def _splits(survey: Survey) -> Iterator[Finding]:
-    data, advice = survey.data, "Scores on the given split are optimistic."
+    data, advice = survey.data, "Unless such rows are kept out of training, scores are optimistic."
     for what, parts in (("split", data.splits), ("fold", data.folds)):
         if parts is None:
             continue

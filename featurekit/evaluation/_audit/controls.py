@@ -80,16 +80,17 @@ def run_controls(
         )
         model = majority if trial.protocol.split == "site" else by_site
         frames.append(control("site", model, sites[:, None]))
+    if diameters is not None:
+        ruler = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+        frames.append(control("size", ruler, np.log(diameters)[:, None]))
     if images is None:
         return frames
     svm = KernelSVM("quadratic", class_weight="balanced")
     small = thumbnails(trial.for_rows(images), memory)
     if diameters is not None:
-        ruler = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
         surroundings = clone(backbone).fit_transform(LesionCropper(blank=True).transform(images))
         return [
             *frames,
-            control("size", ruler, np.log(diameters)[:, None]),
             control("thumbnail", svm, small),
             control("lesion_blanked", svm, surroundings),
         ]

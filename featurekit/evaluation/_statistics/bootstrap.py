@@ -61,14 +61,17 @@ def difference(first: Resampled, second: Resampled) -> dict[str, Any]:
 
 
 def summarise(
-    predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol, is_mixed: bool = False
+    predictions: pd.DataFrame,
+    classes: Sequence[Any],
+    protocol: Protocol,
+    is_mixed: bool = False,
+    highest: str | None = None,
 ) -> tuple[list[ModelResult], list[dict[str, Any]]]:
     """Return each model's figures, and the headline's lead over each control and plainer model.
 
-    Where some group ``is_mixed``, holding several labels, every group is scored by its highest row
-    for the positive class. With none named, there are no figures by group.
+    A group is scored by its ``highest`` row for that class, or else by its mean. Where some group
+    ``is_mixed``, holding several labels, figures by group need the positive class to be named.
     """
-    highest = protocol.positive if is_mixed else None
     tested = predictions[predictions["role"] == "headline"]
     shared = GroupBootstrap(tested, is_cross_validated(tested), protocol.seed)
     results: list[Any] = []
@@ -79,7 +82,7 @@ def summarise(
             bootstrap = GroupBootstrap(lines, is_cross_validated(lines), protocol.seed)
         options = classes, bootstrap, protocol.positive, protocol.specificity
         by_row, per_group = Resampled(lines, *options), None
-        if highest or not is_mixed:
+        if protocol.positive or not is_mixed:
             pooled = by_group(lines, classes, highest).assign(role=role)
             per_group = describe(Resampled(pooled, *options))
         result = {"model": model, "role": role, **describe(by_row)}

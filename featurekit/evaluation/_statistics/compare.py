@@ -1,4 +1,4 @@
-"""A paired test of two evaluations of the same slices."""
+"""A paired test of two evaluations of the same rows."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from featurekit.evaluation._statistics.resampling import (
 )
 from featurekit.tables import read_csv
 
-_KEY = ["path", "slice", "copy"]
+_KEY = ["path", "part", "copy"]
 
 
 def compare(
@@ -37,18 +37,22 @@ def compare(
     models' answers group by group.
     """
     (a, run_a), (b, run_b) = _lines(first, first_model), _lines(second, second_model)
+    # The slice through a lesion's centre depends on how it was located.
+    part = "lesion" if "lesion" in a and "lesion" in b else "slice"
+    a, b = (x.assign(part=x[part].astype(str)) for x in (a, b))
+    a, b = (x.assign(copy=x.groupby(["repeat", "path", "part"]).cumcount()) for x in (a, b))
     rows = pd.merge(
         *(x.drop_duplicates(_KEY) for x in (a, b)), on=_KEY, how="outer", indicator=True
     )
     if (alone := rows["_merge"] != "both").any():
         raise ValueError(
-            f"a paired test needs the same slices in both runs, but {alone.sum()} of {len(rows)} "
+            f"a paired test needs the same rows in both runs, but {alone.sum()} of {len(rows)} "
             f"are in only one, such as {rows.loc[alone, 'path'].iloc[0]!r}"
         )
     if (other := rows["label_x"] != rows["label_y"]).any():
         row = rows[other].iloc[0]
         raise ValueError(
-            f"the runs label {other.sum()} slices differently: {row['path']!r} is "
+            f"the runs label {other.sum()} rows differently: {row['path']!r} is "
             f"{row['label_x']!r} in one and {row['label_y']!r} in the other"
         )
     rows["group"] = joined(rows["group_x"].to_numpy(), rows["group_y"].to_numpy())
@@ -102,4 +106,4 @@ def _lines(source: Any, model: str | None) -> tuple[pd.DataFrame, dict[str, Any]
     # The two runs may have reached the same files from different folders.
     shared = os.path.commonpath([Path(path).absolute() for path in lines["path"].unique()])
     lines["path"] = [os.path.relpath(path, shared) for path in lines["path"]]
-    return lines.assign(copy=lines.groupby(["repeat", "path", "slice"]).cumcount()), run
+    return lines, run
