@@ -71,7 +71,7 @@ def _featurekit(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Classify lung CT slices, and learn what the score is worth. For research only.
+    """Classify lung CT lesions or slices, and learn what the score is worth. For research only.
 
     \b
     featurekit evaluate --data scans/ --out out/

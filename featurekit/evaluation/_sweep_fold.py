@@ -90,7 +90,9 @@ class Fold:
         cache = Cache.open(memory, "baselines", version=1, sklearn=sklearn.__version__)
         key = joblib.hash((classifier, X_train, codes, X_test)) if cache.folder else ""
         if (found := cache.load(key)) is None:
-            found = score(clone(classifier).fit(X_train, codes), X_test)._asdict()
+            with joblib.parallel_config(backend="threading", n_jobs=-1):
+                fitted = clone(classifier).fit(X_train, codes)
+            found = score(fitted, X_test)._asdict()
             cache.save(key, found)
         return Scored(**found)._replace(labels=classes[found["labels"]])
 

@@ -129,5 +129,5 @@ def test_the_cache_gives_the_same_features(tmp_path, monkeypatch):
 
 
 def test_slices_are_refused():
-    with pytest.raises(ValueError, match=r"ProfileExtractor .* load_lesions"):
+    with pytest.raises(ValueError, match=r"ProfileExtractor .*load_lesions"):
         ProfileExtractor().transform(np.zeros((2, 32, 32), np.uint8))
