@@ -17,7 +17,7 @@ from featurekit._core.masks import have_empty_masks, have_masks
 from featurekit._core.pooling import class_to_find, count_mixed
 from featurekit._core.splits import TooFewGroups
 from featurekit._core.text import counted
-from featurekit.evaluation._audit.audit import audit, audit_table
+from featurekit.evaluation._audit.audit import Audit, audit, audit_table
 from featurekit.evaluation._audit.columns import column_findings
 from featurekit.evaluation._audit.controls import CONTROLS, default_backbone, run_controls
 from featurekit.evaluation._cases import Cases, as_cases, one_against_rest, with_groups
@@ -151,31 +151,15 @@ def evaluate(
     cases = cases if protocol.positive is None else one_against_rest(cases, protocol.positive)
     models = models.for_data(cases)
     _check_request(models, cases, protocol, augmenter, permutations)
-    grouped = with_groups(cases, memory)
-    if holds_names(cases.settings["columns"]):
-        grouped = grouped.assign(group=numbered(grouped.groups))
-    rows, n_groups = counted(len(cases), cases.unit), counted(len(set(grouped.groups)), "group")
-    log.info("%s in %s (%s)", rows, n_groups, grouped.group_source)
-    kind = PaperTrial if split == "augment-first" else Trial
-    try:
-        trial = kind.prepare(models, grouped, protocol, augmenter, n_jobs)
-    except TooFewGroups as error:
-        if not (names := cases.settings["columns"].get("group")):
-            raise
-        raise TooFewGroups(f"{error} If {names[0]!r} is not the patient, use --group.") from None
+    grouped = _grouped(cases, memory)
+    trial = _prepare(models, grouped, protocol, augmenter, n_jobs)
 
-    audited = backbone = None
     diameters, diameter_sources = measure_diameters(cases)
+    audited = _audit(cases, grouped, memory) if controls else None
+    backbone = None
     if controls and cases.images is not None:
-        audited = audit(cases.dataset(), memory=memory)
-        audited = replace(audited, findings=column_findings(grouped) + audited.findings)
-        backbone = (
-            default_backbone(parts, cases.unit, memory)
-            if control_backbone is None
-            else control_backbone
-        )
-    elif controls:
-        audited = audit_table(grouped)
+        is_given = control_backbone is not None
+        backbone = control_backbone if is_given else default_backbone(parts, cases.unit, memory)
     log.info("Fitting and testing: %s", trial.plan.description)
     folds = trial.run(keep=True)
     frames = [trial.predictions(folds)]
@@ -183,9 +167,7 @@ def evaluate(
     if controls:
         log.info("Running the controls")
         frames += run_controls(trial, cases.images, segmenter, diameters, backbone, memory)
-    predictions = _with_row_facts(pd.concat(frames), trial.cases)
-    if diameters is not None:
-        predictions[DIAMETER] = diameters[predictions.index]
+    predictions = _with_row_facts(pd.concat(frames), trial.cases, diameters)
 
     classes, is_mixed = np.unique(cases.labels).tolist(), count_mixed(grouped.rows) > 0
     highest = protocol.positive if is_mixed else None
@@ -249,6 +231,36 @@ def _gather(cases: Cases, test: Any, unseen: bool, memory: Memory) -> Cases:
     return cases
 
 
+def _grouped(cases: Cases, memory: Memory) -> Cases:
+    """The cases with their groups settled, under nobody's name."""
+    cases = with_groups(cases, memory)
+    if holds_names(cases.settings["columns"]):
+        cases = cases.assign(group=numbered(cases.groups))
+    rows, groups = counted(len(cases), cases.unit), counted(len(set(cases.groups)), "group")
+    log.info("%s in %s (%s)", rows, groups, cases.group_source)
+    return cases
+
+
+def _prepare(
+    models: Models, cases: Cases, protocol: Protocol, augmenter: Any, n_jobs: int | None
+) -> Trial:
+    kind = PaperTrial if protocol.split == "augment-first" else Trial
+    try:
+        return kind.prepare(models, cases, protocol, augmenter, n_jobs)
+    except TooFewGroups as error:
+        if not (names := cases.settings["columns"].get("group")):
+            raise
+        raise TooFewGroups(f"{error} If {names[0]!r} is not the patient, use --group.") from None
+
+
+def _audit(cases: Cases, grouped: Cases, memory: Memory) -> Audit:
+    """Images are audited under the groups that they came with, to show where those overlap."""
+    if cases.images is None:
+        return audit_table(grouped)
+    found = audit(cases.dataset(), memory=memory)
+    return replace(found, findings=column_findings(grouped) + found.findings)
+
+
 def _check_request(
     models: Models, cases: Cases, protocol: Protocol, augmenter: Any, permutations: int
 ) -> None:
@@ -275,13 +287,16 @@ def _check_request(
         )
 
 
-def _with_row_facts(frame: pd.DataFrame, cases: Cases) -> pd.DataFrame:
-    """Add what names each row, and its label, and nothing else. The controls go last."""
+def _with_row_facts(
+    frame: pd.DataFrame, cases: Cases, diameters: np.ndarray | None
+) -> pd.DataFrame:
+    """Add what names each row, its label and its size, and nothing else. The controls go last."""
     order = {name: at for at, name in enumerate(CONTROLS, 1)}
     places = frame["model"].map(order).fillna(0), frame["role"] == "holdout"
     frame = frame.iloc[np.lexsort(places[::-1])]
     facts = cases.rows.filter(["path", "slice", "group", "label", "lesion"])
     facts = facts if cases.site is None else facts.assign(site=cases.sites)
+    facts = facts if diameters is None else facts.assign(**{DIAMETER: diameters})
     frame = frame.assign(**{name: c.to_numpy()[frame.index] for name, c in facts.items()})
     first = ["path", "slice", "group", "repeat", "fold", "label", "model", "predicted"]
     return frame[first + [name for name in frame if name not in first]].rename_axis("row")

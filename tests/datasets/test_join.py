@@ -159,3 +159,10 @@ def test_a_table_that_is_matched_by_path_brings_its_patients(save):
 def test_what_cannot_be_joined(save, text, message):
     with pytest.raises(ValueError, match=rf"t\.csv.*{message}"):
         join_table(dataset(group=list("pq"), label=list("xy")), save("t.csv", text))
+
+
+@pytest.mark.parametrize(("weight", "volume"), [("70,5", 1234), ("70.5", 1.234)])
+def test_a_point_marks_thousands_beside_decimal_commas(tmp_path, weight, volume):
+    (tmp_path / "t.csv").write_text(f"patient;weight;volume\np1;{weight};1.234\np2;80;55\n")
+    data = Dataset(np.zeros((2, 8, 8), np.uint8), groups=["p1", "p2"])
+    assert join_table(data, tmp_path / "t.csv").rows["volume"].tolist() == [volume, 55]

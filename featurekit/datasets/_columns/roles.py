@@ -82,11 +82,20 @@ def _best(role: str, found: Mapping[str, list[pd.Series]], is_named: bool) -> pd
 def with_other_columns(rows: pd.DataFrame, table: pd.DataFrame, sources: Sources) -> pd.DataFrame:
     """Add the columns of ``table`` under their own names, as numbers where that loses nothing."""
     columns = dict(rows.items())
+    has_decimal_commas = any(_is_all(cells, r"\d+,\d{1,2}|0,\d+") for _, cells in table.items())
     for name, cells in table.items():
         if not name or (name in rows and name in sources.get(name, ())):
             continue
         while name in columns or name in _RESERVED:
             name += ".1"
+        if has_decimal_commas and not role_of(name) and _is_all(cells, r"[1-9]\d{0,2}(\.\d{3})+"):
+            cells = cells.str.replace(".", "")  # Beside 70,5 the number 1.234 is whole.
         is_number = cells.str.fullmatch(r"(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?)?").all()
         columns[name] = pd.to_numeric(cells) if is_number and not role_of(name) else cells
     return pd.DataFrame(columns)
+
+
+def _is_all(cells: pd.Series, pattern: str) -> bool:
+    """Whether some cells are numbers of that form, and any others whole or empty."""
+    matches = cells.str.fullmatch(rf"-?(?:{pattern})")
+    return bool(matches.any() and (matches | cells.str.fullmatch(r"-?\d*")).all())
