@@ -154,7 +154,7 @@ def _models(settings: dict[str, Any]) -> list[str]:
         f"what was kept{', with the same total variance in each block' * sweep['equal_blocks']}."
     )
     text.append(
-        f"The classifiers were one-against-one SVMs on standardised features ({_svm(svm)}), with "
+        f"The classifiers were one-against-one SVMs on standardised features ({_penalty(svm)}), with "
         f"a {_listed(kernels, 'or')} kernel."
     )
     if baselines := sweep["baselines"].values():
@@ -215,7 +215,7 @@ def _phrase(part: Any) -> str:
             )
             return f"{score} entropy selection of {_RULES[rule].format(**part)}"
         case {"class": "KernelSVM", "kernel": kernel}:
-            return f"a {kernel.replace('_gaussian', ' Gaussian')} SVM ({_svm(part)})"
+            return f"a {kernel.replace('_gaussian', ' Gaussian')} SVM ({_penalty(part)})"
         case {"class": "NoduleExtractor", "threshold": level, "vessel_filter": vessels}:
             where = " inside the lungs" if part["within"] == "lungs" else ""
             kept = f"keeping grey levels of {level:g} and above{where}"
@@ -227,7 +227,7 @@ def _phrase(part: Any) -> str:
         case {"class": "StandardScaler", "with_mean": True, "with_std": True}:
             return "standardisation"
         case {"class": "LogisticRegression"}:
-            return f"logistic regression ({_svm(part)})"
+            return f"logistic regression ({_penalty(part)})"
         case {"class": "RandomForestClassifier", "n_estimators": trees}:
             weighted = ", class-weighted" if part["class_weight"] else ""
             return f"a random forest ({trees} trees{weighted})"
@@ -246,8 +246,10 @@ def _phrase(part: Any) -> str:
     return str(part)
 
 
-def _svm(part: dict[str, Any]) -> str:
-    return f"C = {part['C']:g}" + (", class-weighted" if part["class_weight"] else "")
+def _penalty(part: dict[str, Any]) -> str:
+    # From scikit-learn 1.10, logistic regression has alpha, and its C is "deprecated".
+    name = "alpha" if isinstance(part.get("C", ""), str) else "C"
+    return f"{name} = {part[name]:g}" + (", class-weighted" if part["class_weight"] else "")
 
 
 def _listed(items: Iterable[str], last: str = "and") -> str:
