@@ -154,8 +154,8 @@ def _models(settings: dict[str, Any]) -> list[str]:
         f"what was kept{', with the same total variance in each block' * sweep['equal_blocks']}."
     )
     text.append(
-        f"The classifiers were one-against-one SVMs on standardised features ({_penalty(svm)}), with "
-        f"a {_listed(kernels, 'or')} kernel."
+        f"The classifiers were one-against-one SVMs on standardised features ({_penalty(svm)}), "
+        f"with a {_listed(kernels, 'or')} kernel."
     )
     if baselines := sweep["baselines"].values():
         text.append(f"Baselines on all features were {'; and '.join(map(_phrase, baselines))}.")

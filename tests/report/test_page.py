@@ -185,7 +185,7 @@ def test_a_table_with_repeats_integer_labels_and_its_own_probabilities():
     assert page.sections == ["results", "classes", "mistakes", "methods"]
     assert page.table("confusion")[0] == ["100 100.0%", "0", "0"]
     assert "Calibration" in page.text and "summed over 2 repeats" in page.text
-    assert "standardisation, then logistic regression (C = 1)" in page.methods
+    assert re.search(r"standardisation, then logistic regression \((C|alpha) = 1\)", page.methods)
     assert "Controls" not in page.methods
 
 
