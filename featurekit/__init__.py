@@ -1,4 +1,4 @@
-"""Classify lung CT slices with deep features, entropy selection and SVMs."""
+"""Classify lung CT lesions and slices with deep features, entropy selection and SVMs."""
 
 import os
 from importlib import import_module
