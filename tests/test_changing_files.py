@@ -62,6 +62,9 @@ COMPUTATIONS = {
     "derived": lambda images, memory: texture(Denoiser().transform(images), memory),
     "masks": lambda images, memory: list(LungSegmenter(memory=memory).regions(images)),
     "masked": lambda images, memory: list(LungSegmenter(memory=memory).transform(images)),
+    "masked features": lambda images, memory: texture(
+        LungSegmenter(memory=memory).transform(images), memory
+    ),
     "thumbnails": thumbnails,
     "fingerprints": lambda images, memory: Fingerprints.of(images, memory).records.tobytes(),
     "network": network,

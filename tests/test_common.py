@@ -204,7 +204,7 @@ def test_the_cache_changes_nothing(estimator, tmp_path):
     expected = output(clone(estimator).fit(X, Y), X)
     for _ in range(2):
         assert_same(output(clone(estimator).set_params(memory=tmp_path).fit(X, Y), X), expected)
-    assert list(tmp_path.rglob("*.npz"))
+    assert list(tmp_path.rglob("*.entry"))
 
 
 @each(lambda estimator: isinstance(estimator, Extractor))

@@ -122,4 +122,4 @@ def test_a_rerun_removes_partial_files_once_their_run_is_killed(kind, tmp_path):
         assert partial.is_file()
         run.send_signal(signal.SIGKILL)
     rerun()
-    assert [path.name for path in folder.iterdir()] == ["entry.npz"]
+    assert [path.stem for path in folder.iterdir()] == ["entry"]

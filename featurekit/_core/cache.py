@@ -1,8 +1,8 @@
 """The on-disk cache behind every ``memory=`` parameter.
 
-An entry is one ``.npz`` file of plain arrays, written atomically, so runs can share a cache and a
-killed one resumes. The zip checksum reveals a damaged entry, which then counts as missing. What
-cannot be written is not kept, and the run goes on.
+An entry is one file, written atomically, so runs can share a cache and a killed one resumes. It
+holds a checksum and then arrays of numbers as safetensors, which open far sooner than an ``.npz``.
+A damaged entry counts as missing. What cannot be written is not kept, and the run goes on.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import hashlib
 import json
 import logging
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,12 +22,15 @@ from typing import Any, TypeAlias
 import joblib
 import numpy as np
 import platformdirs
+import safetensors.numpy
 
 from featurekit._core.files import atomic_path, remove_abandoned
 from featurekit._core.images import Images
 from featurekit._core.text import json_value
 
 Memory: TypeAlias = "str | os.PathLike[str] | joblib.Memory | None"
+
+_SUFFIX = ".entry"
 
 
 def default_location() -> Path:
@@ -74,22 +78,31 @@ class Cache:
         if self.folder is None:
             return None
         try:
-            with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as entry:
-                return dict(entry)
-        except Exception:  # Damage surfaces as any of a dozen errors from zipfile, zlib and NumPy.
+            entry = (self.folder / f"{key}{_SUFFIX}").read_bytes()
+        except OSError:
             return None
+        checksum, content = entry[:4], entry[4:]
+        if not content or checksum != _crc(content):
+            return None
+        numbered = sorted(safetensors.numpy.load(content).items())
+        return {name.partition(" ")[2]: array for name, array in numbered}
 
     def save(self, key: str, arrays: Mapping[str, Any]) -> None:
-        """Store ``arrays`` under ``key``."""
-        if self.folder is not None:
-            with _if_writable(self.folder.parent), atomic_path(self.folder / f"{key}.npz") as path:
-                np.savez(path, allow_pickle=False, **arrays)
+        """Store ``arrays``, which hold numbers, under ``key``."""
+        if self.folder is None:
+            return
+        # The format keeps no order, so the names are numbered.
+        content = safetensors.numpy.save(
+            {f"{i:06} {name}": np.asarray(arrays[name], order="C") for i, name in enumerate(arrays)}
+        )
+        with _if_writable(self.folder.parent), atomic_path(self.folder / f"{key}{_SUFFIX}") as path:
+            path.write_bytes(_crc(content) + content)
 
     def discard(self, key: str) -> None:
         """Remove the entry, if there is one."""
         if self.folder is not None:
             with _if_writable(self.folder.parent):
-                (self.folder / f"{key}.npz").unlink(missing_ok=True)
+                (self.folder / f"{key}{_SUFFIX}").unlink(missing_ok=True)
 
     def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """Return the array under ``key``, computing and storing it if need be.
@@ -126,6 +139,10 @@ class Cache:
             for (digest, rows), value in zip(missing.items(), values, strict=True):
                 self.save(digest, {"value": value})
                 yield from ((row, value) for row in rows)
+
+
+def _crc(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)
 
 
 @contextmanager

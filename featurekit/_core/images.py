@@ -14,6 +14,14 @@ import numpy as np
 Operation = Callable[["Slice"], np.ndarray]
 
 
+class KnowsDigests(ABC):
+    """An `Operation` that may know the digest of a result without computing it."""
+
+    @abstractmethod
+    def digest(self, item: Slice) -> str:
+        """The digest of the operation's result for a pinned slice."""
+
+
 class Slice(ABC):
     """One 2-D uint8 image, read or computed only when its pixels are asked for.
 
@@ -68,8 +76,11 @@ class Slice(ABC):
         """A hash of the pixels: equal for exact duplicates, whatever their names or formats."""
         stamp = self.stamp()
         if self._digest is None or self._digest[0] != stamp:
-            self._digest = stamp, _hash(self.load())
+            self._digest = stamp, self._find_digest()
         return self._digest[1]
+
+    def _find_digest(self) -> str:
+        return digest_of(self.load())
 
     def pinned(self) -> Slice:
         """This slice and its mask, held to what they first give, be it pixels or a digest.
@@ -104,6 +115,11 @@ class DerivedSlice(Slice):
     def load(self) -> np.ndarray:
         return self.operation(self.source.pinned())  # It may have a cache of its own.
 
+    def _find_digest(self) -> str:
+        if isinstance(self.operation, KnowsDigests):
+            return self.operation.digest(self.source.pinned())
+        return super()._find_digest()
+
     @property
     def has_text(self) -> bool:
         return self.source.has_text
@@ -124,7 +140,7 @@ class _PinnedSlice(DerivedSlice):
 
     def load(self) -> np.ndarray:
         pixels = self.operation(self.source)
-        digest = _hash(pixels)
+        digest = digest_of(pixels)
         if self._pin not in ("", digest):
             raise ValueError(f"{self} changed while it was in use: run again once it is at rest")
         self._pin = digest
@@ -136,7 +152,8 @@ class _PinnedSlice(DerivedSlice):
         return self._pin
 
 
-def _hash(pixels: np.ndarray) -> str:
+def digest_of(pixels: np.ndarray) -> str:
+    """The `Slice.digest` of these pixels."""
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()[:32]

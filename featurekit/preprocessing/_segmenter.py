@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import platform
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_choice, check_count, check_range
-from featurekit._core.images import Images, Slice
+from featurekit._core.images import Images, KnowsDigests, Slice, digest_of
 from featurekit._core.lesions import unit_of
 from featurekit._core.pixels import bounds, resize
 from featurekit._core.progress import progress
@@ -128,8 +129,16 @@ class LungSegmenter(ImageTransformer):
             )
         if self.roi == "none" and self.size is None:
             return images
-        view = _View(self._finder(), self.roi, self.size)
-        shown = images.map(view.image)
+        finder = self._finder()
+        digests = Cache.open(
+            self.memory,
+            "segmented",
+            version=_VERSION,
+            view=(finder.nine_step, self.roi, self.size),
+            opencv=(cv2.__version__, platform.machine()),  # Its builds round a resize differently.
+        )
+        view = _View(finder, self.roi, self.size, digests)
+        shown = images.map(view)
         # Later steps that work inside the lungs could not find them again in a masked picture.
         masks = images.map(view.lungs).slices
         for item, source, mask in zip(shown.slices, images.slices, masks, strict=True):
@@ -147,8 +156,7 @@ class _Finder:
 
     def masks(self, item: Slice, pixels: np.ndarray | None = None) -> np.ndarray:
         """The lungs, the region and the chest box: (3, h, w), 0 and 1."""
-        parts = [item] if item.mask is None else [item, item.mask]
-        key = "-".join(part.digest for part in parts) if self.cache.folder else ""
+        key = _key(item) if self.cache.folder else ""
         entry = self.cache.load(key)
         if entry is not None:
             return np.unpackbits(entry["bits"], axis=-1, count=int(entry["width"]))
@@ -175,24 +183,46 @@ class _Finder:
 
 
 @dataclass(frozen=True)
-class _View:
-    """A slice as one ``roi`` shows it."""
+class _View(KnowsDigests):
+    """A slice as one ``roi`` shows it.
+
+    Its digest is cached, so that a run that finds its features need not read the slice again.
+    """
 
     finder: _Finder
     roi: str
     size: int | None
+    digests: Cache
 
-    def image(self, item: Slice) -> np.ndarray:
+    def __call__(self, item: Slice) -> np.ndarray:
+        pixels, lacks_region = self._shown(item)
+        if lacks_region:
+            _note_kept_whole(item.digest)
+        return pixels
+
+    def digest(self, item: Slice) -> str:
+        key = _key(item) if self.digests.folder else ""
+        if (entry := self.digests.load(key)) is None:
+            pixels, lacks_region = self._shown(item)
+            digest = np.frombuffer(digest_of(pixels).encode(), np.uint8)
+            entry = {"digest": digest, "lacks_region": np.array(lacks_region)}
+            self.digests.save(key, entry)
+        if entry["lacks_region"]:
+            _note_kept_whole(item.digest)
+        return entry["digest"].tobytes().decode()
+
+    def _shown(self, item: Slice) -> tuple[np.ndarray, bool]:
+        """The picture, and whether it is whole for want of a region."""
         pixels = item.load()
-        if self.roi != "none":
-            _, region, chest = self.finder.masks(item, pixels)
-            if self.roi == "blank":
-                pixels *= 1 - chest
-            elif not region.any():
-                _note_kept_whole(item.digest)
-            else:
-                pixels = pixels * region if self.roi == "mask" else pixels[bounds(region)]
-        return self._resize(pixels)
+        if self.roi == "none":
+            return self._resize(pixels), False
+        _, region, chest = self.finder.masks(item, pixels)
+        if self.roi == "blank":
+            return self._resize(pixels * (1 - chest)), False
+        if not region.any():
+            return self._resize(pixels), True
+        kept = pixels * region if self.roi == "mask" else pixels[bounds(region)]
+        return self._resize(kept), False
 
     def lungs(self, item: Slice) -> np.ndarray:
         lungs, region, _ = self.finder.masks(item)
@@ -205,6 +235,10 @@ class _View:
             return np.ascontiguousarray(pixels)
         grows = min(pixels.shape) < self.size
         return resize(pixels, self.size, cv2.INTER_LINEAR if grows else None)
+
+
+def _key(item: Slice) -> str:
+    return item.digest if item.mask is None else f"{item.digest}-{item.mask.digest}"
 
 
 def _note_kept_whole(digest: str) -> None:

@@ -139,7 +139,7 @@ def test_only_new_and_damaged_entries_are_computed(tmp_path, computed):
     again = SmallExtractor(memory=joblib.Memory(str(tmp_path)), batch_size=3)
     again.transform(IMAGES[[3, 1]])
     again.transform(IMAGES)
-    next(tmp_path.rglob("*.npz")).write_bytes(b"PK")
+    next(tmp_path.rglob("*.entry")).write_bytes(b"PK")
     assert_close(again.transform(IMAGES[::-1]), expected(make_weights())[::-1])
     assert computed == [4, 3, 1]
 

@@ -149,6 +149,28 @@ def test_masks_are_lazy_cached_and_never_stale(data, tmp_path, monkeypatch):
         assert nine.found(images[:1])[0] == found
 
 
+def test_a_cached_digest_is_that_of_the_picture(data, tmp_path):
+    image = data.images[0]
+    for _ in range(2):
+        for X in ([image], [without_lungs()], with_mask(image, image > 200)):
+            for settings in [{}, {"roi": "crop"}, {"roi": "blank"}, {"size": 32}]:
+                for method in ("body", "nine_step"):
+                    cached = LungSegmenter(method=method, memory=tmp_path, **settings).transform(X)
+                    picture = LungSegmenter(method=method, **settings).transform(X)[0]
+                    assert cached.digests == [ArraySlice(picture).digest]
+
+
+def test_a_cached_digest_needs_no_masks_and_still_tells_of_whole_slices(
+    tmp_path, monkeypatch, caplog
+):
+    cold = LungSegmenter(memory=tmp_path).transform([without_lungs()]).digests
+    monkeypatch.setattr(_segmenter, "_kept_whole", set())
+    monkeypatch.delattr(_segmenter._Finder, "masks")
+    caplog.clear()
+    assert LungSegmenter(memory=tmp_path).transform([without_lungs()]).digests == cold
+    assert "No lungs were found in 1 of the slices" in caplog.text
+
+
 def test_results_survive_clone_and_pickle(data):
     segmenter = LungSegmenter("crop", size=40)
     shown = pickle.loads(pickle.dumps(clone(segmenter).fit_transform(data.images[:2])))

@@ -74,7 +74,7 @@ class Fingerprints:
         cache = Cache.open(memory, "fingerprints", version=2)
         entries = cache.per_image(images[first], lambda missing: map(_record, missing))
         for row, record in progress(entries, "Fingerprinting", total=len(first)):
-            records[row] = record
+            records[row] = record.view(_RECORD)[0]
         blank = are_blank(records["pixels"])
         own = np.where(blank[index], np.arange(len(index)), 0)
         kept, index = np.unique(np.column_stack([index, own]), axis=0, return_inverse=True)
@@ -109,8 +109,9 @@ def unit(picture: np.ndarray) -> np.ndarray:
 
 
 def _record(pixels: np.ndarray) -> np.ndarray:
+    """One `_RECORD`, as bytes for the cache."""
     small = resize(resize(pixels, 256), 128)
-    return np.array((small, pixels.shape, pixels.mean()), _RECORD)
+    return np.array([(small, pixels.shape, pixels.mean())], _RECORD).view(np.uint8)
 
 
 def _candidates(fine: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
