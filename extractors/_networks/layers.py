@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from featurekit.extractors._networks.conv_pool import can_tile, conv_pool
+from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.weights import WeightsRecord
 
 #: What a frozen network returns. Compiling drops whatever is not read.
@@ -24,6 +26,10 @@ class Network(nnx.Module):
         """What regularisation adds to the loss."""
         return 0.0
 
+    def is_tiled(self, shape: tuple[int, ...]) -> bool:
+        """Whether `conv_pool` does every convolution for pixels of this shape."""
+        return False
+
 
 class ConvNorm(nnx.Module):
     """A 3×3 convolution and batch normalisation."""
@@ -35,10 +41,15 @@ class ConvNorm(nnx.Module):
             channels, filters, (3, 3), stride, padding=1, use_bias=False, dtype=dtype, rngs=rngs
         )
         self.norm = BatchNorm(filters)
+        self.stride = stride
 
     def __call__(self, x: jax.Array, training: bool) -> jax.Array:
         x = self.conv(x)
         return self.norm(x, moments(x) if training else None)
+
+    def is_tiled(self, shape: tuple[int, ...]) -> bool:
+        """Whether `pooled` gives maps of this shape to `conv_pool`."""
+        return device.on_cpu() and self.conv.dtype == np.float32 and can_tile(shape)
 
     def pooled(self, x: jax.Array, training: bool) -> jax.Array:
         """``max_pool(self(x))``, pooling first so that a quarter as much is normalised.
@@ -48,18 +59,21 @@ class ConvNorm(nnx.Module):
         sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
         conv = nnx.clone(self.conv)
         conv.kernel = nnx.Param(conv.kernel[...] * sign)
-        x = conv(x)
-        mean, var = moments(x)
-        return self.norm(
-            max_pool(x) * sign.astype(x.dtype), (mean * sign, var) if training else None
-        )
+        if self.is_tiled(x.shape):
+            x, unpooled = conv_pool(x, conv.kernel[...], self.stride)
+        else:
+            unpooled = [conv(x)]
+            x = max_pool(*unpooled)
+        mean, var = moments(*unpooled)
+        return self.norm(x * sign.astype(x.dtype), (mean * sign, var) if training else None)
 
 
-def moments(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The mean and variance of each channel."""
-    rows = x.astype(jnp.float32).reshape(-1, x.shape[-1])
-    mean = rows.mean(0)
-    return mean, jnp.maximum((rows * rows).mean(0) - mean * mean, 0)
+def moments(*parts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean and variance of each channel, over arrays of one size."""
+    rows = [x.astype(jnp.float32).reshape(-1, x.shape[-1]) for x in parts]
+    mean = jnp.asarray(sum(x.mean(0) for x in rows)) / len(rows)
+    square = sum((x * x).mean(0) for x in rows) / len(rows)
+    return mean, jnp.maximum(square - mean * mean, 0)
 
 
 class BatchNorm(nnx.Module):

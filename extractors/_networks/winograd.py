@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-_INPUT = (
+INPUT = (
     (4, 0, -5, 0, 1, 0),
     (0, -4, -4, 1, 1, 0),
     (0, 4, -4, -1, 1, 0),
@@ -20,8 +20,8 @@ _INPUT = (
     (0, 2, -1, -2, 1, 0),
     (0, 4, 0, -5, 0, 1),
 )
-_KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_OUTPUT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
+KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+OUTPUT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
 
 
 class WinogradConv(nnx.Module):
@@ -29,7 +29,7 @@ class WinogradConv(nnx.Module):
 
     def __init__(self, conv: nnx.Conv) -> None:
         kernel = np.asarray(conv.kernel[...])
-        spread = np.kron(_KERNEL, _KERNEL).astype(np.float32) @ kernel.reshape(9, -1)
+        spread = np.kron(KERNEL, KERNEL).astype(np.float32) @ kernel.reshape(9, -1)
         # Separate arrays, since XLA would copy each slice of a single one on every call.
         self.kernels = nnx.List(nnx.Param(row.reshape(kernel.shape[2:])) for row in spread)
         self.bias = conv.bias
@@ -38,18 +38,18 @@ class WinogradConv(nnx.Module):
         n, height, width, channels = x.shape
         down, across = -(-height // 4), -(-width // 4)
         x = jnp.pad(x, ((0, 0), (1, 4 * down - height + 1), (1, 4 * across - width + 1), (0, 0)))
-        rows = _mix(_INPUT, [x[:, i : i + 4 * down - 3 : 4] for i in range(6)])
+        rows = _mix(INPUT, [x[:, i : i + 4 * down - 3 : 4] for i in range(6)])
         tiles = [
             tile.reshape(-1, channels)
             for row in rows
-            for tile in _mix(_INPUT, [row[:, :, j : j + 4 * across - 3 : 4] for j in range(6)])
+            for tile in _mix(INPUT, [row[:, :, j : j + 4 * across - 3 : 4] for j in range(6)])
         ]
         products = [
             (tile @ kernel[...]).reshape(n, down, across, -1)
             for tile, kernel in zip(tiles, self.kernels, strict=True)
         ]
-        rows = [jnp.stack(_mix(_OUTPUT, products[i : i + 6]), 3) for i in range(0, 36, 6)]
-        y = jnp.stack(_mix(_OUTPUT, rows), 2).reshape(n, 4 * down, 4 * across, -1)
+        rows = [jnp.stack(_mix(OUTPUT, products[i : i + 6]), 3) for i in range(0, 36, 6)]
+        y = jnp.stack(_mix(OUTPUT, rows), 2).reshape(n, 4 * down, 4 * across, -1)
         y = y[:, :height, :width]
         return y if self.bias is None else y + self.bias[...]
 

@@ -27,6 +27,8 @@ from featurekit.extractors._runtime.weights import module_arrays
 logger = logging.getLogger("featurekit")
 
 _ADAM = optax.scale_by_adam()
+# The most that one call of the compiled program trains on. It cannot be interrupted.
+_BATCHES_A_ROUND, _PIXELS_A_ROUND = 16, 2**23
 
 
 @dataclass(frozen=True)
@@ -74,16 +76,21 @@ def train(
     schedule, numbers = plan.schedule, itertools.count(1)
     steps = -(-int(np.count_nonzero(~examples.held_out)) // plan.batch_size)
     total = (schedule.epochs - len(history["loss"])) * steps
+    length = _round_length(network, (plan.batch_size, *examples.inputs[0].shape[2:]))
     with progress(None, f"training {name}", total=total, unit="batch") as bar:
         while not schedule.is_finished(history):
-            epoch, scores = len(history["loss"]), []
-            for batch in device.prefetch(_batches(examples, plan, history, steps)):
+            epoch = len(history["loss"])
+            scores: list[np.ndarray] = []
+            rounds = _rounds(_batches(examples, plan, history, steps), length)
+            for batches, count in device.prefetch(rounds):
                 start = perf_counter()
-                state, score = _step(graph, plan.augmentation, plan.weight_decay, state, *batch)
-                scores.append(np.asarray(score))
-                if next(numbers) == 3:  # The first steps compile and warm up.
-                    _announce(name, (perf_counter() - start) * total)
-                bar.update()
+                state, found = _steps(
+                    graph, plan.augmentation, plan.weight_decay, state, batches, count
+                )
+                scores.extend(np.asarray(found)[:count])
+                if next(numbers) == 3:  # The first rounds compile and warm up.
+                    _announce(name, (perf_counter() - start) / count * total)
+                bar.update(count)
             network = nnx.merge(graph, *state[:2])
             arrays = module_arrays(network)
             results = dict(zip(("loss", "accuracy"), np.mean(scores, 0), strict=True))
@@ -144,7 +151,44 @@ def _batches(examples: Examples, plan: Plan, history: History, steps: int) -> It
         yield *device.shard(batch, len(picks)), rate, rng.integers(2**32, dtype=np.uint32)
 
 
+def _round_length(network: Network, shape: tuple[int, ...]) -> int:
+    """How many batches of this shape one call of the compiled program trains on.
+
+    On a CPU each call gets its working memory afresh, which takes half as long as a step. But XLA's
+    own convolutions are several times slower inside a loop.
+    """
+    most = _BATCHES_A_ROUND if network.is_tiled(shape) else 1
+    return int(np.clip(_PIXELS_A_ROUND // np.prod(shape), 1, most))
+
+
+def _rounds(batches: Iterator[tuple], length: int) -> Iterator[tuple[list[tuple], int]]:
+    """The batches in lists that are filled up to ``length``, and how many of each count."""
+    while some := list(itertools.islice(batches, length)):
+        yield some + some[:1] * (length - len(some)), len(some)
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+def _steps(
+    graph: nnx.GraphDef,
+    augmentation: Augmentation | None,
+    weight_decay: float,
+    state: tuple,
+    batches: list[tuple],
+    count: int,
+) -> tuple[tuple, jax.Array]:
+    """Take a ``_step`` on each of the first ``count`` batches. Returns the state and the scores."""
+    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *batches)
+
+    def advance(number: int | jax.Array, carried: tuple) -> tuple[tuple, jax.Array]:
+        state, scores = carried
+        batch = jax.tree.map(lambda array: array[number], stacked)
+        state, score = _step(graph, augmentation, weight_decay, state, *batch)
+        return state, scores.at[number].set(score)
+
+    start = state, jnp.zeros((len(batches), 2))
+    return advance(0, start) if len(batches) == 1 else jax.lax.fori_loop(0, count, advance, start)
+
+
 def _step(
     graph: nnx.GraphDef,
     augmentation: Augmentation | None,

@@ -5,6 +5,7 @@ import pytest
 from flax import nnx
 from scipy import ndimage
 
+from featurekit.extractors._networks.conv_pool import conv_pool
 from featurekit.extractors._networks.layers import BatchNorm, ConvNorm, max_pool, moments
 from featurekit.extractors._networks.winograd import WinogradConv
 from featurekit.extractors._runtime.augment import Augmentation, _sample, augment
@@ -39,24 +40,50 @@ def test_max_pool_and_its_gradient_equal_flax_with_ties_and_odd_sizes():
     np.testing.assert_array_equal(jax.jit(max_pool)(x), expected[0])
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_pooling_before_the_norm_equals_flax_pooling_after_it(training):
+@pytest.mark.parametrize(
+    ("shape", "stride", "training"),
+    [
+        ((4, 6, 6), 1, True),
+        ((4, 6, 6), 1, False),
+        # On a CPU, these are cut into tiles.
+        ((4, 8, 12), 1, True),
+        ((2, 4, 4), 1, False),
+        ((4, 12, 8), 2, True),
+    ],
+)
+def test_pooling_before_the_norm_equals_flax_pooling_after_it(shape, stride, training):
     def ours(x, kernel, scale):
-        layer = nnx.eval_shape(lambda: ConvNorm(2, 3, np.dtype("float32"), nnx.Rngs(0)))
+        layer = nnx.eval_shape(lambda: ConvNorm(2, 3, np.dtype("float32"), nnx.Rngs(0), stride))
         layer.conv.kernel, layer.norm = nnx.Param(kernel), BatchNorm(3)
         layer.norm.scale[...] = scale
         return layer.pooled(x, training)
 
     def plain(x, kernel, scale):
         x = jax.lax.conv_general_dilated(
-            x, kernel, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC")
+            x, kernel, (stride, stride), [(1, 1)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
         )
         mean, var = (x.mean((0, 1, 2)), x.var((0, 1, 2))) if training else (0, 1)
         return nnx.max_pool((x - mean) / jnp.sqrt(var + 1e-5) * scale, (2, 2), (2, 2))
 
-    inputs = normal(4, 6, 6, 2) + 1, normal(3, 3, 2, 3), np.float32([1.5, -0.5, -2])
+    inputs = normal(*shape, 2) + 1, normal(3, 3, 2, 3), np.float32([1.5, -0.5, -2])
     for a, b in zip(value_and_slopes(ours, *inputs), value_and_slopes(plain, *inputs), strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-4)
+        np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_tied_corners_of_a_flat_region_share_one_gradient(stride):
+    x, kernel = normal(2, 16, 16, 1), normal(3, 3, 1, 3)
+    x[0, :, :10], x[1, :10] = 0, 1
+
+    def plain(kernel):
+        y = jax.lax.conv_general_dilated(
+            x, kernel, (stride, stride), [(1, 1)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
+        )
+        return nnx.max_pool(y, (2, 2), (2, 2))
+
+    ours = value_and_slopes(lambda kernel: conv_pool(x, kernel, stride)[0], kernel)
+    for a, b in zip(ours, value_and_slopes(plain, kernel), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4)
 
 
 def test_batch_norm_predicts_as_it_trained_after_one_step():

@@ -30,13 +30,14 @@ def data():
 @pytest.fixture
 def steps(monkeypatch):
     """The arguments of every training step taken, after the state."""
-    calls, step = [], _training._step
+    calls, step = [], _training._steps
 
     def spy(*arguments):
-        calls.append(arguments[4:])
+        batches, count = arguments[4:]
+        calls.extend(batches[:count])
         return step(*arguments)
 
-    monkeypatch.setattr(_training, "_step", spy)
+    monkeypatch.setattr(_training, "_steps", spy)
     return calls
 
 
@@ -162,7 +163,7 @@ def test_a_changed_training_set_or_setting_is_never_served_stale(data, tmp_path,
 
 
 def test_an_interrupted_run_resumes_to_the_same_network(data, tmp_path, steps, monkeypatch):
-    arguments, step = (data.images, data.labels, data.groups), _training._step
+    arguments, step = (data.images, data.labels, data.groups), _training._steps
 
     def interrupt(*inputs):
         if len(steps) == 7:
@@ -170,7 +171,7 @@ def test_an_interrupted_run_resumes_to_the_same_network(data, tmp_path, steps, m
         return step(*inputs)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_training, "_step", interrupt)
+        patch.setattr(_training, "_steps", interrupt)
         tiny(epochs=4, memory=tmp_path).fit(*arguments)
     steps.clear()
     resumed = tiny(epochs=4, memory=tmp_path).fit(*arguments)
@@ -179,11 +180,23 @@ def test_an_interrupted_run_resumes_to_the_same_network(data, tmp_path, steps, m
     assert not list(tmp_path.rglob("checkpoint*"))
 
 
+def test_training_in_rounds_equals_training_step_by_step(data, steps, monkeypatch):
+    def fit(length):
+        monkeypatch.setattr(_training, "_BATCHES_A_ROUND", length)
+        return tiny(input_size=64, learning_rate=1e-5).fit(data.images, data.labels)
+
+    rounds, single = fit(3), fit(1)  # An epoch has 4 batches, so its second round is filled up.
+    np.testing.assert_equal(*jax.device_get((steps[:8], steps[8:])))
+    np.testing.assert_allclose(rounds.history_["loss"], single.history_["loss"], rtol=1e-4)
+    for name, array in rounds.params_.items():
+        np.testing.assert_allclose(array, single.params_[name], atol=1e-5)
+
+
 def test_folds_of_other_sizes_compile_nothing(data):
     tiny().fit(data.images, data.labels)
-    programs = _training._step._cache_size()
+    programs = _training._steps._cache_size()
     tiny(epochs=1, learning_rate=0.01).fit(data.images[:13], data.labels[:13])
-    assert _training._step._cache_size() == programs
+    assert _training._steps._cache_size() == programs
 
 
 def test_a_diverging_loss_names_the_rate(data):
@@ -201,14 +214,14 @@ def test_a_long_run_is_announced(data, monkeypatch, caplog):
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
 def test_running_out_of_memory_halves_the_batch(error, data, monkeypatch, caplog):
-    step = _training._step
+    step = _training._steps
 
     def small_device(*arguments):
-        if len(arguments[5]) > 8:
+        if len(arguments[4][0][1]) > 8:
             raise error("RESOURCE_EXHAUSTED: Out of memory")
         return step(*arguments)
 
-    monkeypatch.setattr(_training, "_step", small_device)
+    monkeypatch.setattr(_training, "_steps", small_device)
     shrunk = tiny(batch_size=32).fit(data.images, data.labels)
     assert "batches of 8" in caplog.text
     assert_same_network(shrunk, tiny().fit(data.images, data.labels))
