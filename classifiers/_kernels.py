@@ -35,17 +35,23 @@ def kernel_values(kernel: str, dots: Any, left: Any, right: Any) -> Any:
         return dots
     if kernel == "quadratic":
         return (1 + dots) ** 2
-    return dots.__array_namespace__().exp((2 * dots - left - right) * GAMMAS[kernel])
+    gamma = GAMMAS[kernel]
+    exponent = 2 * gamma * dots
+    exponent -= gamma * left
+    exponent -= gamma * right
+    return dots.__array_namespace__().exp(exponent)
 
 
 def kernel_sums(kernels: Sequence[str], rows: Any, vectors: Any, weights: Any) -> Any:
     """Return Σ weight × K(row, vector) as (n_kernels, n_rows, n_sums), in float64.
 
-    ``weights`` is (n_kernels, n_sums, n_vectors). The terms nearly cancel, and those of the fine
-    Gaussian can lie below the range of float32.
+    ``weights`` is (n_kernels, n_sums, n_vectors). The terms nearly cancel, so they are added in
+    float64. Those of the fine Gaussian can lie below the range of float32.
     """
-    dots = (rows @ vectors.T).astype(np.float64)
-    left, right = squared_norms(rows)[:, None], squared_norms(vectors)
-    return dots.__array_namespace__().stack(
-        [kernel_values(name, dots, left, right) @ weights[k].T for k, name in enumerate(kernels)]
-    )
+    dots, left, right = rows @ vectors.T, squared_norms(rows)[:, None], squared_norms(vectors)
+    sums = []
+    for name, own in zip(kernels, weights, strict=True):
+        precise = dots.astype(np.float64) if name == "fine_gaussian" else dots
+        values = kernel_values(name, precise, left, right)
+        sums.append(values.astype(np.float64, copy=False) @ own.T)
+    return dots.__array_namespace__().stack(sums)

@@ -14,7 +14,7 @@ from featurekit.classifiers._kernels import kernel_values
 from featurekit.classifiers._problems import Problem, Solution
 
 _CACHE_MB = 100  # libsvm's own copy of the rows that it used last
-_BLOCK = 2**15  # kernel values computed at a time, so that temporaries stay in cache
+_BLOCK = 2**17  # kernel values computed at a time, so that temporaries stay in cache
 
 
 def threads_within(budget: float, rows: np.ndarray, problems: Sequence[Problem]) -> int:
@@ -80,8 +80,10 @@ def _gram(rows: np.ndarray) -> np.ndarray:
 
 def _fill(matrix: np.ndarray, gram: np.ndarray, problem: Problem) -> None:
     """Write the kernel values of the problem's rows into ``matrix``."""
-    members = problem.members
-    norms = gram.diagonal()[members]
-    for band in gen_batches(len(members), max(1, _BLOCK // len(members))):
-        dots = np.hstack([gram[members[band], side] for side in problem[1:]])
-        matrix[band] = kernel_values(problem.kernel, dots, norms[band, None], norms)
+    sides, norms = (problem.positive, problem.negative), gram.diagonal().copy()
+    split = [problem.positive.stop - problem.positive.start]
+    for down, half in zip(sides, np.vsplit(matrix, split), strict=True):
+        for across, block in zip(sides, np.hsplit(half, split), strict=True):
+            dots, left = gram[down, across], norms[down, None]
+            for band in gen_batches(len(block), max(1, _BLOCK // block.shape[1])):
+                block[band] = kernel_values(problem.kernel, dots[band], left[band], norms[across])
