@@ -10,6 +10,7 @@ from sklearn import config_context
 from sklearn.svm import SVC
 from sklearn.utils import gen_batches
 
+from featurekit._core.progress import progress
 from featurekit.classifiers._kernels import kernel_values
 from featurekit.classifiers._problems import Problem, Solution
 
@@ -64,7 +65,8 @@ def solve(
         return Solution(coefficients, -svc.intercept_[0], svc.n_iter_[0])
 
     with ThreadPoolExecutor(n_threads) as pool:
-        return list(pool.map(solve_one, problems))
+        solutions = pool.map(solve_one, problems)
+        return list(progress(solutions, "Pairs of classes", total=len(problems), unit="SVM"))
 
 
 def _gram(rows: np.ndarray) -> np.ndarray:

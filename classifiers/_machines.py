@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array, check_scalar, gen_batches
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -80,13 +79,12 @@ def fit_machines(
     classes, codes, bounds = _weigh(y, weights, class_weight)
 
     dtype = np.promote_types(X.dtype, np.float32)
-    scaler = StandardScaler()
-    for batch in gen_batches(len(X), 4096):
-        if weights[batch].any():
-            scaler.partial_fit(X[batch].astype(dtype, copy=False), sample_weight=weights[batch])
-    mean, scale = scaler.mean_, scaler.scale_ * np.sqrt(X.shape[1])
-    if not standardise:
-        scale = np.full_like(scale, np.sqrt(scaler.var_.sum()) or 1)
+    mean, variance = _moments(X, weights)
+    if standardise:
+        is_constant = np.sqrt(variance) <= len(X) * np.finfo(float).eps * np.abs(mean)
+        scale = np.sqrt(np.where(is_constant, 1, variance) * X.shape[1])
+    else:
+        scale = np.full_like(mean, np.sqrt(variance.sum()) or 1)
     order = np.argsort(codes, kind="stable")
     order = order[bounds[order] > 0]
     rows, codes = _scaled(X[order], mean, scale, dtype), codes[order]
@@ -141,6 +139,20 @@ def _choose_solver(solver: str, *, fits: bool) -> Callable[..., list[Solution]]:
     from featurekit.classifiers import _smo
 
     return partial(_smo.solve, batched=batched)
+
+
+def _moments(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's weighted mean and variance in float64, in bands that stay in cache."""
+    bands = list(gen_batches(len(X), max(1, 2**17 // X.shape[1])))
+
+    def average(values: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        sums = (np.einsum("i,ij->j", weights[band], values(X[band])) for band in bands)
+        return sum(sums, np.zeros(X.shape[1])) / weights.sum()
+
+    # Measured from one of the rows, a constant column has no variance at all.
+    origin = X[weights.argmax()].astype(float)
+    mean = origin + average(lambda rows: rows - origin)
+    return mean, average(lambda rows: np.square(rows - mean))
 
 
 def _scaled(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, dtype: DTypeLike) -> np.ndarray:

@@ -16,7 +16,7 @@ from flax import nnx
 from scipy.special import log_softmax
 
 from featurekit._core.cache import Cache
-from featurekit._core.progress import progress
+from featurekit._core.progress import announce, progress
 from featurekit.extractors._networks.layers import Network
 from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.augment import Augmentation, augment
@@ -89,7 +89,7 @@ def train(
                 )
                 scores.extend(np.asarray(found)[:count])
                 if next(numbers) == 3:  # The first rounds compile and warm up.
-                    _announce(name, (perf_counter() - start) / count * total)
+                    announce(f"Training {name}", (perf_counter() - start) / count * total)
                 bar.update(count)
             network = nnx.merge(graph, *state[:2])
             arrays = module_arrays(network)
@@ -232,9 +232,3 @@ def _validate(network: Network, examples: Examples, batch_size: int) -> dict[str
         "val_loss": float(np.mean(_class_weights(labels) * losses)),
         "val_accuracy": float(np.mean(logits.argmax(1) == labels)),
     }
-
-
-def _announce(name: str, seconds: float) -> None:
-    if seconds >= 45:
-        level = logging.WARNING if seconds >= 900 else logging.INFO
-        logger.log(level, "Training %s will take up to about %.0f min.", name, seconds / 60)

@@ -1,5 +1,6 @@
-"""Progress bars on stderr, drawn only on a terminal and only for work that takes a while."""
+"""Telling of work that takes a while: bars on a terminal's stderr, and estimates in the log."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,3 +12,11 @@ def progress(
 ) -> tqdm:
     """Wrap ``items`` in a bar. With ``None`` and a ``total``, call the bar's ``update``."""
     return tqdm(items, desc=label, total=total, unit=unit, leave=False, disable=None, delay=1)
+
+
+def announce(work: str, seconds: float) -> None:
+    """Log how long ``work`` will take, if that is long. From 15 minutes on it is a warning."""
+    if seconds >= 45:
+        level = logging.WARNING if seconds >= 900 else logging.INFO
+        message = "%s will take up to about %.0f min."
+        logging.getLogger("featurekit").log(level, message, work, seconds / 60)

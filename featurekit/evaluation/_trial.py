@@ -1,6 +1,7 @@
 """Running models on splits. This is the only place where training and test rows meet."""
 
 from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from featurekit._core.fitting import Scored
 from featurekit._core.images import Images
-from featurekit._core.progress import progress
+from featurekit._core.progress import announce, progress
 from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._models import Choice, FoldResult, Models
 from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits, make_plan
@@ -55,11 +56,17 @@ class Trial:
 
     def run(self, *, keep: bool = False) -> list[FoldResult]:
         """Run every split. With ``keep``, the first also returns its fitted headline."""
-        splits = self.plan.splits
+        splits, start = self.plan.splits, perf_counter()
         results = Parallel(n_jobs=self.n_jobs, return_as="generator")(
             delayed(self._fold)(split, keep and i == 0) for i, split in enumerate(splits)
         )
-        return list(progress(results, "Folds", total=len(splits), unit="fold"))
+        folds = []
+        for fold in progress(results, "Folds", total=len(splits), unit="fold"):
+            folds.append(fold)
+            if len(folds).bit_count() == 1:  # After 1, 2, 4 and so on.
+                each, left = (perf_counter() - start) / len(folds), len(splits) - len(folds)
+                announce(f"Fold {len(folds)} of {len(splits)} is done. The rest", each * left)
+        return folds
 
     def predictions(self, folds: list[FoldResult]) -> pd.DataFrame:
         """One line for each model and test row, indexed by the row."""

@@ -78,7 +78,8 @@ class LungSegmenter(ImageTransformer):
 
     def found(self, X: Any) -> np.ndarray:
         """For each slice, whether it has a region."""
-        return np.array([region.any() for region in progress(self.regions(X), "Finding lungs")])
+        finder, slices = self._finder(), as_images(X).pinned().slices
+        return np.array([finder.has_region(item) for item in progress(slices, "Finding lungs")])
 
     def stages(self, image: Any) -> dict[str, np.ndarray]:
         """The steps of the method on one slice, in order, as uint8 pictures by name."""
@@ -156,17 +157,23 @@ class _Finder:
 
     def masks(self, item: Slice, pixels: np.ndarray | None = None) -> np.ndarray:
         """The lungs, the region and the chest box: (3, h, w), 0 and 1."""
-        key = _key(item) if self.cache.folder else ""
-        entry = self.cache.load(key)
-        if entry is not None:
-            return np.unpackbits(entry["bits"], axis=-1, count=int(entry["width"]))
-        pixels = item.load() if pixels is None else pixels
-        masks = self._compute(pixels, item.region(pixels.shape))
-        self.cache.save(key, {"bits": np.packbits(masks, axis=-1), "width": masks.shape[-1]})
-        return masks
+        entry = self._packed(item, pixels)
+        return np.unpackbits(entry["bits"], axis=-1, count=int(entry["width"]))
+
+    def has_region(self, item: Slice) -> bool:
+        return bool(self._packed(item)["bits"][_REGION].any())
 
     def picture(self, which: int, item: Slice) -> np.ndarray:
         return self.masks(item)[which] * 255
+
+    def _packed(self, item: Slice, pixels: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        key = _key(item) if self.cache.folder else ""
+        if (entry := self.cache.load(key)) is None:
+            pixels = item.load() if pixels is None else pixels
+            masks = self._compute(pixels, item.region(pixels.shape))
+            entry = {"bits": np.packbits(masks, axis=-1), "width": np.array(masks.shape[-1])}
+            self.cache.save(key, entry)
+        return entry
 
     def _compute(self, pixels: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         lungs, body = find_lungs(pixels)

@@ -74,6 +74,19 @@ def test_equals_scaler_and_svc(kernel, n_classes, settings):
     assert_allclose(ours.decision_function(test), theirs.decision_function(test), atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_columns_are_scaled_as_by_standard_scaler(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.normal(100, rng.uniform(1, 9, 700), (400, 700)).astype(dtype)  # Several bands.
+    X[:, 0], X[:, 1], X[:, 2] = 0, 0.1, rng.choice([0.3, 0.1 + 0.2], 400)
+    weights = rng.integers(0, 3, 400)
+    X[weights == 0, 1] = 7
+    machines = KernelSVM("linear").fit(X, np.arange(400) % 2, weights).machines_
+    scaler = StandardScaler().fit(np.repeat(X.astype(float), weights, axis=0))
+    np.testing.assert_allclose(machines["mean"], scaler.mean_, rtol=1e-12)
+    np.testing.assert_allclose(machines["scale"], scaler.scale_ * np.sqrt(700), rtol=1e-9)
+
+
 def test_two_points_on_paper():
     # Standardised to ∓1, the widest margin is f(x) = x.
     svm = KernelSVM("linear").fit([[10], [20]], [False, True])

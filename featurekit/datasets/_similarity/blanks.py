@@ -9,18 +9,17 @@ from featurekit._core.pixels import disk
 _FIELD = np.hypot(*np.ogrid[-63.5:64, -63.5:64]) < 60
 
 
-def are_blank(pictures: np.ndarray) -> np.ndarray:
-    """Whether each picture (n, 128, 128) is flat, but for noise, thin lines or a small mark.
+def are_blank(content: np.ndarray) -> np.ndarray:
+    """From `content_of`, whether each picture is flat but for noise, thin lines or a small mark.
 
     Small is measured against the fuller pictures, so that a collection of lone nodules on black
     is not taken for blanks.
     """
-    content = np.array([_content(pixels) for pixels in pictures])
     return content <= max(0.001, np.quantile(content, 0.9) / 20)
 
 
-def _content(pixels: np.ndarray) -> float:
-    """The share of the field that lies in patches over 4 grey levels from its median."""
+def content_of(pixels: np.ndarray) -> float:
+    """At 128×128, the share of the field in patches over 4 grey levels from its median."""
     soft = cv2.medianBlur(pixels, 3)
     differs = np.abs(soft - np.median(soft[_FIELD])) > 4
     patches = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, disk(1))

@@ -16,12 +16,14 @@ from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets._formats.slices import as_images
-from featurekit.datasets._similarity.blanks import are_blank
+from featurekit.datasets._similarity.blanks import are_blank, content_of
 
 BLOCK = 512
 # The largest local difference between two pictures, in standard deviations of their grey levels.
 COPY, LOOKALIKE = 0.12, 0.5
-_RECORD = np.dtype([("pixels", "u1", (128, 128)), ("shape", "i4", 2), ("mean", "f8")])
+_RECORD = np.dtype(
+    [("pixels", "u1", (128, 128)), ("shape", "i4", 2), ("mean", "f8"), ("content", "f8")]
+)
 _FLIPS = ((), (1,), (2,), (1, 2))
 
 
@@ -57,9 +59,9 @@ def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
 class Fingerprints:
     """The distinct pictures of a collection, in an order that depends on their pixels alone.
 
-    ``records`` holds each one's ``pixels`` at 128×128, ``shape`` and ``mean``. ``index`` gives the
-    record of each image. ``blank`` marks the records with no content: those are not shared, since
-    one patient's padding is the same as another's.
+    ``records`` holds each one's ``pixels`` at 128×128, ``shape``, ``mean`` and ``content``.
+    ``index`` gives the record of each image. ``blank`` marks the records with no content: those are
+    not shared, since one patient's padding is the same as another's.
     """
 
     records: np.ndarray
@@ -71,11 +73,11 @@ class Fingerprints:
         digests = [item.digest for item in progress(images.slices, "Reading slices")]
         _, first, index = np.unique(digests, return_index=True, return_inverse=True)
         records = np.empty(len(first), _RECORD)
-        cache = Cache.open(memory, "fingerprints", version=2)
+        cache = Cache.open(memory, "fingerprints", version=3)
         entries = cache.per_image(images[first], lambda missing: map(_record, missing))
         for row, record in progress(entries, "Fingerprinting", total=len(first)):
             records[row] = record.view(_RECORD)[0]
-        blank = are_blank(records["pixels"])
+        blank = are_blank(records["content"])
         own = np.where(blank[index], np.arange(len(index)), 0)
         kept, index = np.unique(np.column_stack([index, own]), axis=0, return_inverse=True)
         return cls(records[kept[:, 0]], index.ravel(), blank[kept[:, 0]])
@@ -111,7 +113,9 @@ def unit(picture: np.ndarray) -> np.ndarray:
 def _record(pixels: np.ndarray) -> np.ndarray:
     """One `_RECORD`, as bytes for the cache."""
     small = resize(resize(pixels, 256), 128)
-    return np.array([(small, pixels.shape, pixels.mean())], _RECORD).view(np.uint8)
+    return np.array([(small, pixels.shape, pixels.mean(), content_of(small))], _RECORD).view(
+        np.uint8
+    )
 
 
 def _candidates(fine: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 import pandas as pd
 
+from featurekit._core.progress import progress
 from featurekit.evaluation._models import CONTROL_ROLES, Role
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._statistics.intervals import Resampled
@@ -76,7 +77,8 @@ def summarise(
     shared = GroupBootstrap(tested, is_cross_validated(tested), protocol.seed)
     results: list[Any] = []
     controls = {}
-    for (model, role), lines in predictions.groupby(["model", "role"], sort=False):
+    by_model = predictions.groupby(["model", "role"], sort=False)
+    for (model, role), lines in progress(by_model, "Intervals", unit="model"):
         bootstrap = shared
         if role == "holdout" or set(lines["group"]) != set(tested["group"]):
             bootstrap = GroupBootstrap(lines, is_cross_validated(lines), protocol.seed)
