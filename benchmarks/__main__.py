@@ -1,6 +1,7 @@
 """Run featurekit and its peers in turn, check that they agree, and print the ratios.
 
-    python -m benchmarks --data DATA [svm entropy networks segmentation scans ceiling scale paper]
+    python -m benchmarks --data DATA [svm entropy networks segmentation scans ceiling]
+    python -m benchmarks --data DATA [scale tables paper]
     python -m benchmarks --data DATA --pyradiomics PYTHON radiomics
 
 DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
@@ -19,7 +20,8 @@ from pathlib import Path
 from benchmarks._tables import timed
 
 PEERS = ("svm", "entropy", "networks", "segmentation")
-PARTS = (*PEERS, "scans", "radiomics", "ceiling", "scale", "paper")
+PARTS = (*PEERS, "scans", "radiomics", "ceiling", "scale", "tables", "paper")
+AT_SCALE = "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}"
 
 
 def lines(part: str, data: Path | None, quick: bool, pyradiomics: Path | None) -> Iterator[str]:
@@ -36,7 +38,9 @@ def lines(part: str, data: Path | None, quick: bool, pyradiomics: Path | None) -
     elif part == "scale":
         for name in ("entropy", "svm", "scans"):
             for row in import_module(f"benchmarks.{name}").scale(data, quick):
-                yield "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}".format(**row)
+                yield AT_SCALE.format(**row)
+    elif part == "tables":
+        yield from map(AT_SCALE.format_map, import_module("benchmarks.large_tables").scale(quick))
     elif data is None:
         raise SystemExit("paper needs --data")
     else:
@@ -52,7 +56,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "parts", nargs="*", help="default: all but scans, radiomics, scale and paper"
+        "parts", nargs="*", help="default: svm entropy networks segmentation ceiling"
     )
     parser.add_argument("--data", type=Path)
     parser.add_argument("--pyradiomics", type=Path, metavar="PYTHON")

@@ -28,7 +28,7 @@ def run(data: Path | None, quick: bool) -> list[dict]:
 
     The peer estimates the same quantity from nearest neighbours, so they are compared by rank.
     """
-    X, y = _dense_layer(data, 8400, 64 if quick else 4096)
+    X, y = _dense_layer(data, 8400, 64 if quick else 1000)
     theirs, peer_s = timed(mutual_info_classif, X, y, n_jobs=-1, random_state=0)
     rows = []
     for gain in (shannon_gain, fuzzy_gain):

@@ -19,4 +19,5 @@ def announce(work: str, seconds: float) -> None:
     if seconds >= 45:
         level = logging.WARNING if seconds >= 900 else logging.INFO
         message = "%s will take up to about %.0f min."
-        logging.getLogger("featurekit").log(level, message, work, seconds / 60)
+        with tqdm.external_write_mode():  # Or the line would run on from a bar.
+            logging.getLogger("featurekit").log(level, message, work, seconds / 60)
