@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import inspect
 import logging
 import pkgutil
@@ -57,6 +59,7 @@ def run_experiment(
 
 
 def _new_app() -> typer.Typer:
+    atexit.register(gc.freeze)  # Or Python spends its last second searching JAX for garbage.
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
