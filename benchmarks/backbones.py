@@ -8,12 +8,11 @@ import argparse
 import time
 from typing import Any
 
+from featurekit import make_model
 from featurekit._core.cache import default_location
 from featurekit.datasets import Dataset, load_images
-from featurekit.evaluation import EntropySweep, evaluate
+from featurekit.evaluation import evaluate
 from featurekit.extractors import BACKBONES, TrainedExtractor
-from featurekit.preprocessing import LungSegmenter
-from featurekit.selection import ShannonEntropySelector
 
 CANDIDATES = "vgg16,dinov2,resnet50,inception_v3,texture,untrained,lungcfex24,dcnn,hybrid,xception"
 
@@ -28,12 +27,8 @@ def build(name: str, roi: str, **settings: Any) -> Any:
 
 def scores(data: Dataset, name: str, roi: str, positive: str) -> str:
     memory = default_location()
-    sweep = EntropySweep.of_extractors(
-        [build(name, roi, memory=memory)],
-        {"shannon": ShannonEntropySelector()},
-        segmenter=LungSegmenter(roi, memory=memory),
-    )
-    result = evaluate(sweep.headline_only(), data, controls=False).headline
+    model = make_model(data, backbones=[build(name, roi, memory=memory)], roi=roi, memory=memory)
+    result = evaluate(model, data, controls=False).headline
     low, high = result["intervals"]["balanced_accuracy"]
     auc = result["per_class"][positive]["auc"]
     return f"{result['balanced_accuracy']:.3f} ({low:.2f}–{high:.2f}) | {auc:.3f}"

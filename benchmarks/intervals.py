@@ -17,7 +17,7 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 from featurekit.classifiers import KernelSVM
-from featurekit.evaluation import StratifiedGroupSplit
+from featurekit.evaluation import Question, StratifiedGroupSplit
 from featurekit.evaluation._statistics.bootstrap import difference
 from featurekit.evaluation._statistics.intervals import Resampled
 from featurekit.evaluation._statistics.metrics import by_group
@@ -136,7 +136,8 @@ def predictions(study: Study, scores: np.ndarray, **facts: Any) -> pd.DataFrame:
     """The lines that an evaluation would hold, by row or by group."""
     columns = {f"score_{label}": column for label, column in enumerate(scores.T)}
     lines = pd.DataFrame(facts | columns | {"predicted": scores.argmax(1)})
-    lines = by_group(lines, study.classes, 1 if study.mixed else None) if study.pooled else lines
+    question = Question("row", "1", "highest") if study.mixed else Question("row")
+    lines = by_group(lines, study.classes, question) if study.pooled else lines
     return lines.assign(role="headline")
 
 

@@ -7,23 +7,24 @@ DATA holds lidc-2d.csv, lidc-3d.csv and lidc-3d-points.csv.
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurekit.cli import EvaluateOptions
+from featurekit import make_model
+from featurekit._core.cache import default_location
 from featurekit.datasets import Dataset, load_lesions
 from featurekit.evaluation import EntropySweep, evaluate
-from featurekit.experiments import entropy_svm
 from featurekit.selection import ShannonEntropySelector
 
 SEEDS = (0, 1, 2)
 
 
-def aucs(sweep: EntropySweep, data: Dataset, **options: Any) -> pd.Series:
-    runs = [evaluate(replace(sweep, seed=s), data, seed=s, **options).results for s in SEEDS]
+def aucs(model: Any, data: Dataset, **options: Any) -> pd.Series:
+    runs = [evaluate(model, data, seed=s, **options).results for s in SEEDS]
     return pd.concat(runs).groupby("model", sort=False)["auc"].mean()
 
 
@@ -38,22 +39,25 @@ def shuffled(data: Dataset, seed: int) -> Dataset:
 
 
 def measure(manifest: Path, cache: Path | None) -> pd.Series:
-    options = EvaluateOptions(data=str(manifest), unit="lesion", cache=cache)
-    sweep, data = entropy_svm.sweep(options), load_lesions(manifest)
-    linear = replace(sweep, selectors={"shannon": sweep.selectors["shannon"]}, kernels=("linear",))
-    figures, plain = aucs(linear, data), linear.headline_only()
+    data = load_lesions(manifest)
+    make = partial(make_model, data, memory=cache or default_location())
+
+    def linear(k: int, baselines: bool) -> EntropySweep:
+        selectors = {"shannon": ShannonEntropySelector(k)}
+        return EntropySweep(make(), selectors, kernels=("linear",), baselines=baselines)
+
+    figures, plain = aucs(linear(500, baselines=True), data), make()
     null = [evaluate(plain, shuffled(data, s), seed=s, controls=False) for s in SEEDS]
     figures["shuffled labels"] = np.mean([run.headline["auc"] for run in null])
     if manifest.stem == "lidc-2d":
         figures["with diameter_mm"] = aucs(
-            plain, data, clinical="diameter_mm", controls=False
+            make(clinical=["diameter_mm"]), data, controls=False
         ).iloc[0]
         for k in (16, 64, 256):
-            few = replace(plain, selectors={"shannon": ShannonEntropySelector(k)}, controls=True)
-            found = aucs(few, data)
+            found = aucs(linear(k, baselines=False), data)
             figures[f"Shannon, {k} a block"] = found["shannon/linear"]
             figures[f"random, {k} a block"] = found["control/random_features"]
-        trained = entropy_svm.sweep(replace(options, backbones="lungcfex24")).headline_only()
+        trained = make(backbones=["lungcfex24"])
         figures["lungcfex24, seed 0"] = evaluate(trained, data, controls=False).headline["auc"]
     return figures
 

@@ -1,1 +1,1 @@
-"""Each paper's experiment, as a script. ``featurekit evaluate`` runs ``entropy_svm``."""
+"""Each paper's experiment, as a script."""

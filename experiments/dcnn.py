@@ -14,15 +14,16 @@ from sklearn.pipeline import make_pipeline
 
 from featurekit.classifiers import NetworkClassifier
 from featurekit.cli import EvaluateOptions, recipes, run_experiment
+from featurekit.datasets import Dataset
 from featurekit.preprocessing import Denoiser, LungSegmenter
 from featurekit.report import write_comparison_plot
 
 PUBLISHED = {"dcnn": 0.9827, "resnet50": 0.952, "inception_v3": 0.9336, "xception": 0.9524}
 
 
-def recipe(options: EvaluateOptions) -> recipes.Recipe:
+def recipe(options: EvaluateOptions, data: Dataset) -> recipes.Recipe:
     models, not_measured = {}, {}
-    for name in recipes.backbone_names(options, ",".join(PUBLISHED)):
+    for name in recipes.model_arguments(options)["backbones"] or PUBLISHED:
         extractor = recipes.backbone(name, options)
         try:
             if name == "xception" and options.backbones is None:

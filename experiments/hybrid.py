@@ -17,6 +17,7 @@ from typer import Option
 
 from featurekit.classifiers import NetworkClassifier
 from featurekit.cli import EvaluateOptions, recipes, run_experiment
+from featurekit.datasets import Dataset
 from featurekit.preprocessing import LungSegmenter, NoduleExtractor
 
 # Without augmentation the paper gives only a range, 83 to 85%.
@@ -30,7 +31,7 @@ class Options(EvaluateOptions):
     ] = False
 
 
-def recipe(options: Options) -> recipes.Recipe:
+def recipe(options: Options, data: Dataset) -> recipes.Recipe:
     if options.backbones not in (None, "hybrid"):
         raise ValueError("this experiment has one backbone; featurekit evaluate fuses others")
     paper = options.recipe == "paper"

@@ -10,7 +10,7 @@ import numpy as np
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_range
 from featurekit._core.images import Images
-from featurekit._core.lesions import Lesion, as_lesions
+from featurekit._core.lesions import BaseLesion, as_lesions
 from featurekit.extractors._base import Extractor
 from featurekit.extractors._measures.cooccurrence import cooccurrence_features
 from featurekit.extractors._measures.intensity import intensity_features
@@ -86,7 +86,7 @@ class RadiomicsExtractor(Extractor):
             "hu_range": [float(low), float(high)],
         }
 
-    def _masked(self, images: Images) -> list[Lesion]:
+    def _masked(self, images: Images) -> list[BaseLesion]:
         lesions = as_lesions(images, type(self).__name__)
         if missing := [lesion for lesion in lesions if not lesion.has_mask]:
             raise ValueError(

@@ -5,7 +5,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-__all__ = ["load_metadata", "load_model", "save_model"]
+# Each function's module. They are imported on use, since scikit-learn takes a second to load.
+_HOMES = {
+    "load_metadata": "persistence",
+    "load_model": "persistence",
+    "make_model": "models",
+    "predict": "models",
+    "save_model": "persistence",
+    "train": "evaluation",
+}
+__all__ = list(_HOMES)
 __version__ = "0.2.0"
 
 # Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
@@ -18,6 +27,6 @@ if (_root / "setup.cfg").is_file():
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:  # imported on use, since scikit-learn takes a second to load
-        return getattr(import_module("featurekit.persistence"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"featurekit.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

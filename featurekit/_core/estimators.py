@@ -34,6 +34,14 @@ def walk(value: Any, descend: Callable[[Any], bool] = lambda _: True) -> Iterato
         stack += reversed(children)
 
 
+def blocks_of(model: Any) -> dict[str, Pipeline]:
+    """The branches of the master vector before a pipeline's classifier. Empty if it has none."""
+    union: Any = model[-2] if type(model) is Pipeline and len(model) > 1 else None
+    branches = dict(union.transformer_list) if type(union) is FeatureUnion else {}
+    are_blocks = all(type(b) is Pipeline and b.steps[0][0] == "extract" for b in branches.values())
+    return branches if are_blocks else {}
+
+
 def learns_from_labels(estimator: Any) -> bool:
     """Whether the tags of any part say that it needs ``y``."""
     parts = (part for part in walk(estimator) if hasattr(part, "__sklearn_tags__"))

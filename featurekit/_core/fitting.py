@@ -1,21 +1,18 @@
-"""Fitting any scikit-learn estimator so that its inner splits respect groups, and scoring it."""
+"""Fitting any scikit-learn estimator a step at a time, so that models can share their steps."""
 
+import copy
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import config_context
-from sklearn.base import ClassifierMixin, clone
-from sklearn.compose import ColumnTransformer
-from sklearn.feature_selection import SelectFromModel
-from sklearn.frozen import FrozenEstimator
+import pandas as pd
+from sklearn.base import ClassifierMixin
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
-from featurekit._core.estimators import walk
-from featurekit._core.splits import StratifiedGroupSplit
+from featurekit._core.routing import call, requested, with_grouped_splits
 
-# These fit their parts on the very rows that they are given.
-_PASS_ROWS_ON = Pipeline | FeatureUnion | ColumnTransformer | SelectFromModel
+Sides = tuple[Any, ...]  # What a step is given: for the training rows, and for any test rows.
+Steps = Sequence[tuple[str, Any]]
 
 
 class Scored(NamedTuple):
@@ -29,66 +26,133 @@ class Scored(NamedTuple):
 class MostProbableMixin(ClassifierMixin):
     """For a classifier whose label follows from ``predict_proba``, so one pass gives both."""
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, **metadata: Any) -> np.ndarray:
         """Return the most probable class of each row, (n,)."""
-        most_probable = self.predict_proba(X).argmax(axis=1)
+        most_probable = self.predict_proba(X, **metadata).argmax(axis=1)
         return self.classes_[most_probable]
 
 
-def fit_grouped(estimator: Any, X: Any, y: np.ndarray, groups: np.ndarray) -> Any:
-    """Fit a clone of ``estimator``, handing ``groups`` to every step and splitter that takes them.
+class Fitter:
+    """Fits clones on one set of training rows, and passes any test rows through them.
 
-    An integer ``cv`` ignores groups, and some estimators drop them on the way to their splitter.
-    So each ``cv`` is replaced: by explicit splits where its owner sees exactly these rows, and by
-    a grouped splitter deeper down. An estimator that requests groups for itself keeps its ``cv``.
+    A step that several models hold, as the same object after the same steps, is fitted once.
+    ``rows`` has a table for each side, from which steps get the columns that they request.
     """
-    model = clone(estimator)
-    see_all_rows = {id(part) for part in walk(model, lambda p: isinstance(p, _PASS_ROWS_ON))}
-    for part in walk(model, lambda part: not isinstance(part, FrozenEstimator)):
-        cv = part.get_params(deep=False).get("cv", False)
-        splits = cv is None or type(cv) is int or hasattr(cv, "get_n_splits")
-        if splits and not isinstance(_groups_request(part, "fit"), MetadataRequest):
-            try:
-                part.set_params(cv=_grouped_cv(cv, y, groups, explicit=id(part) in see_all_rows))
-            except ValueError as error:
-                raise ValueError(f"in the inner cv of {type(part).__name__}: {error}") from error
-    with config_context(enable_metadata_routing=True):
-        if _groups_request(model, "fit") is not None:
-            return model.fit(X, y, groups=groups)
-    return model.fit(X, y)
+
+    def __init__(self, y: np.ndarray, *rows: pd.DataFrame) -> None:
+        self.y, self.rows = y, rows
+        # By the ids of a step and its input, which are kept so that their ids stay their own.
+        self._done: dict[tuple[int, int], tuple[Any, Sides, Any, Sides]] = {}
+
+    def fit(self, model: Any, X: Sides) -> Any:
+        """The fitted model."""
+        if _is_skipped(model):
+            return model
+        if not _is_pipeline(model):
+            if (id(model), id(X)) not in self._done:
+                fitted = call(self._clone(model), "fit", X[0], self.y, rows=self.rows[0])
+                self.remember(model, X, fitted, (None,))
+            return self._done[id(model), id(X)][2]
+        front, X = self.up_to_last(model, X)
+        name, last = front.steps[-1]
+        return with_parts(front, [*front.steps[:-1], (name, self.fit(last, X))])
+
+    def up_to_last(self, model: Any, X: Sides) -> tuple[Pipeline, Sides]:
+        """The model as a pipeline that is fitted but for its last step, and what that is given."""
+        model = model if _is_pipeline(model) else Pipeline([("model", model)])
+        steps, X = self.chain(model.steps[:-1], X)
+        return with_parts(model, [*steps, model.steps[-1]]), X
+
+    def chain(self, steps: Steps, X: Sides) -> tuple[Steps, Sides]:
+        """The fitted transformers, and what they make of ``X`` one after another."""
+        fitted = []
+        for name, step in steps:
+            if not _is_skipped(step):
+                if (id(step), id(X)) not in self._done:
+                    self.remember(step, X, *self._fit_transform(step, X))
+                _, _, step, X = self._done[id(step), id(X)]
+            fitted.append((name, step))
+        return fitted, X
+
+    def remember(self, step: Any, X: Sides, fitted: Any, output: Sides) -> None:
+        """Take a step's work on ``X`` as done."""
+        self._done[id(step), id(X)] = step, X, fitted, output
+
+    def seen_by(self, fitted: Any) -> tuple[Any, Any]:
+        """The training rows as a fitted step took them and as it gave them. None if not kept."""
+        kept = ((X[0], out[0]) for _, X, step, out in self._done.values() if step is fitted)
+        return next(kept, (None, None))
+
+    def _fit_transform(self, step: Any, X: Sides) -> tuple[Any, Sides]:
+        if _is_pipeline(step):  # Nothing inside it is shared, so its stages need not be kept.
+            steps, X = Fitter(self.y, *self.rows).chain(step.steps, X)
+            return with_parts(step, steps), X
+        if _is_union(step):
+            branches = {name: self._branch(branch, X) for name, branch in step.transformer_list}
+            sides = list(zip(*(output for _, output in branches.values()), strict=True))
+            if all(isinstance(block, np.ndarray) for block in sides[0]):  # Else the union joins.
+                fitted = with_parts(step, [(name, part) for name, (part, _) in branches.items()])
+                return fitted, tuple(map(np.hstack, sides))
+        # The usual fit_transform would hand transform no metadata.
+        if requested(step, "transform", self.rows[0]) or not hasattr(step, "fit_transform"):
+            fitted = call(self._clone(step), "fit", X[0], self.y, rows=self.rows[0])
+            first = call(fitted, "transform", X[0], rows=self.rows[0])
+        else:
+            fitted = self._clone(step)
+            first = call(fitted, "fit_transform", X[0], self.y, rows=self.rows[0])
+        tests = zip(X[1:], self.rows[1:], strict=True)
+        return fitted, (first, *(call(fitted, "transform", x, rows=rows) for x, rows in tests))
+
+    def _branch(self, branch: Any, X: Sides) -> tuple[Any, Sides]:
+        if not _is_pipeline(branch):
+            return self._fit_transform(branch, X)
+        steps, X = self.chain(branch.steps, X)
+        return with_parts(branch, steps), X
+
+    def _clone(self, estimator: Any) -> Any:
+        return with_grouped_splits(estimator, self.y, self.rows[0]["group"].to_numpy())
 
 
-def _groups_request(part: Any, method: str) -> Any:
-    """The part's own request for groups, or the router that passes them on, or None."""
-    try:
-        routing = get_routing_for_object(part)
-    except (NotImplementedError, RecursionError):  # AdaBoost routes nothing; RidgeCV, to itself.
-        return None
-    return routing if routing.consumes(method, ["groups"]) else None
+def with_parts(model: Pipeline | FeatureUnion, parts: Steps) -> Any:
+    """The same pipeline or union, holding these very objects."""
+    other = copy.copy(model)
+    setattr(other, "steps" if isinstance(model, Pipeline) else "transformer_list", list(parts))
+    return other
 
 
-def _grouped_cv(cv: Any, y: np.ndarray, groups: np.ndarray, *, explicit: bool) -> Any:
-    if _groups_request(cv, "split") is None:
-        n_folds = cv if isinstance(cv, int) else getattr(cv, "n_splits", 5)
-        cv = StratifiedGroupSplit(n_folds, every_class=explicit)
-    return list(cv.split(y, y, groups)) if explicit else cv
+def _is_skipped(step: Any) -> bool:
+    return step is None or isinstance(step, str)
 
 
-def score(model: Any, X: Any) -> Scored:
+def _is_pipeline(step: Any) -> bool:
+    """Whether it only runs its steps in turn, which a subclass may not."""
+    return type(step) is Pipeline and not step.transform_input
+
+
+def _is_union(step: Any) -> bool:
+    if type(step) is not FeatureUnion or step.transformer_weights:
+        return False
+    return not any(_is_skipped(branch) for _, branch in step.transformer_list)
+
+
+def score(model: Any, X: Any, rows: pd.DataFrame | None = None) -> Scored:
     """Ask a fitted classifier for all that it can say, transforming ``X`` only once."""
     while isinstance(model := getattr(model, "best_estimator_", model), Pipeline):
-        *steps, model = (step for _, step in model.steps if step not in (None, "passthrough"))
+        *steps, model = (step for _, step in model.steps if not _is_skipped(step))
         for step in steps:
-            X = X if hasattr(step, "fit_resample") else step.transform(X)
+            X = X if hasattr(step, "fit_resample") else call(step, "transform", X, rows=rows)
     if getattr(model, "decision_function_shape", "ovr") != "ovr":
         raise ValueError("one score a class is needed: set decision_function_shape='ovr'")
-    probabilities: Any = model.predict_proba(X) if hasattr(model, "predict_proba") else None
+
+    probabilities: Any = None
+    if hasattr(model, "predict_proba"):
+        probabilities = call(model, "predict_proba", X, rows=rows)
     if getattr(model.predict, "__func__", None) is MostProbableMixin.predict:
         labels = model.classes_[np.argmax(probabilities, axis=1)]
     else:
-        labels = np.asarray(model.predict(X))
+        labels = np.asarray(call(model, "predict", X, rows=rows))
     if hasattr(model, "decision_function"):
-        scores = model.decision_function(X)
+        scores = call(model, "decision_function", X, rows=rows)
         scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
     else:
         scores = labels[:, None] == model.classes_ if probabilities is None else probabilities

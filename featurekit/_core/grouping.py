@@ -1,7 +1,5 @@
 """Merging groups of rows that something ties together."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -31,11 +29,6 @@ def joined(names: ArrayLike, *others: ArrayLike) -> np.ndarray:
 def same_partition(first: ArrayLike, second: ArrayLike) -> bool:
     """Whether the two put the same rows together, under whatever names."""
     return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
-
-
-def holds_names(columns: Mapping[str, list[str]]) -> bool:
-    """Whether the groups go by people's names, given the user's columns for each role."""
-    return "name" in columns.get("group", [""])[0].lower()
 
 
 def numbered(groups: ArrayLike) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 
 from featurekit._core.images import ArraySlice, Images, Operation, Slice
 from featurekit._core.patches import FIELD_MM, Patch
+from featurekit._core.text import option
 
 # For each plane, the directions of its rows and columns: towards the head, back and left.
 PLANES = {
@@ -43,7 +44,7 @@ class Crop:
         return [np.round(255 * np.clip(each, 0, 1)).astype(np.uint8) for each in levels]
 
 
-class Lesion(Slice):
+class BaseLesion(Slice):
     """One lesion. As an image it is the first plane of its crop; `patch` has the scan's values.
 
     Its digest covers the patch, which never changes.
@@ -77,15 +78,15 @@ class Lesion(Slice):
         parts = self._patch_digest, self.crop, [key for _, key in self._operations]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
-    def pinned(self) -> Lesion:
+    def pinned(self) -> BaseLesion:
         return self
 
-    def derived(self, operation: Operation, key: str, keep_mask: bool) -> Lesion:
+    def derived(self, operation: Operation, key: str, keep_mask: bool) -> BaseLesion:
         other = copy.copy(self)
         other._operations = (*self._operations, (operation, key))
         return other
 
-    def with_crop(self, crop: Crop) -> Lesion:
+    def with_crop(self, crop: Crop) -> BaseLesion:
         """The same lesion, shown in another way."""
         other = copy.copy(self)
         other.crop = replace(crop, planes=AXIAL) if self.is_flat else crop
@@ -95,7 +96,7 @@ class Lesion(Slice):
         return "a lesion"
 
 
-class ArrayLesion(Lesion):
+class ArrayLesion(BaseLesion):
     """A lesion that is already in memory."""
 
     def __init__(self, patch: Patch) -> None:
@@ -106,10 +107,10 @@ class ArrayLesion(Lesion):
         return self._patch
 
 
-class DerivedLesion(Lesion):
+class DerivedLesion(BaseLesion):
     """A lesion whose patch is changed by ``operation``. ``key`` stands for that in its digest."""
 
-    def __init__(self, source: Lesion, operation: Callable[[Patch], Patch], key: str) -> None:
+    def __init__(self, source: BaseLesion, operation: Callable[[Patch], Patch], key: str) -> None:
         super().__init__(f"{source.digest} {key}", source.has_mask, source.is_flat)
         self.source, self.operation, self.crop = source, operation, source.crop
         self._operations = source._operations
@@ -125,13 +126,13 @@ class DerivedLesion(Lesion):
         return str(self.source)
 
 
-def as_lesions(images: Images, needed_by: str) -> list[Lesion]:
+def as_lesions(images: Images, needed_by: str) -> list[BaseLesion]:
     """The lesions that ``images`` are. Slices are refused, since they have no scale."""
-    lesions = [item for item in images.slices if isinstance(item, Lesion)]
+    lesions = [item for item in images.slices if isinstance(item, BaseLesion)]
     if len(lesions) < len(images):
         raise ValueError(
             f"{needed_by} measures lesions in Hounsfield units and millimetres, and these are "
-            "slices: load them as lesions, with --unit lesion (load_lesions)"
+            f"slices: load them as lesions, with {option('unit', 'lesion')} (load_lesions)"
         )
     return lesions
 
@@ -140,4 +141,4 @@ def unit_of(images: Images | None) -> str:
     """What a row is: ``"lesion"`` or ``"slice"``, and ``"row"`` where there are no images."""
     if images is None:
         return "row"
-    return "lesion" if any(isinstance(item, Lesion) for item in images.slices[:1]) else "slice"
+    return "lesion" if any(isinstance(item, BaseLesion) for item in images.slices[:1]) else "slice"

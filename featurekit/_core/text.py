@@ -1,9 +1,8 @@
-"""Values as text: lists and counts for messages, and arrays for JSON."""
+"""Values as text: lists, counts and options for messages, and arrays for JSON."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
-
-import numpy as np
 
 
 def listing(items: Iterable[object], limit: int = 10, separator: str = ", ") -> str:
@@ -23,15 +22,25 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def columns_used(sources: Mapping[str, list[str]]) -> str:
-    """A sentence that names the user's columns, given those of each role. It may be empty."""
-    roles = [role for role in ("label", "group", "fold", "split") if role in sources]
-    parts = [f"{' and '.join(map(repr, sources[role]))} as the {role}" for role in roles]
-    return f"The columns used were {', '.join(parts)}." if parts else ""
+def _as_argument(name: str, value: Any) -> str:
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+#: How `option` spells. The command line puts its own spelling here.
+SPELLING = ContextVar("spelling", default=_as_argument)
+
+
+def option(name: str, value: Any = None) -> str:
+    """A parameter, perhaps with a value, as the reader of a message would give it.
+
+    >>> option("split", "site")
+    "split='site'"
+    """
+    return SPELLING.get()(name, value)
 
 
 def json_value(value: Any) -> Any:
     """NumPy's values as JSON's, for the ``default`` of ``json.dumps``."""
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"metadata holds {value!r}; give only numbers, text, lists and dicts.")

@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import featurekit
+from featurekit._core.text import SPELLING
 from featurekit.cli import _options
 from featurekit.cli._output import (
     PrintableFormatter,
+    as_flag,
     printable,
     spell_out_what_cannot_be_encoded,
-    without_python_advice,
 )
 
 if TYPE_CHECKING:
@@ -48,11 +49,11 @@ def main(args: list[str] | None = None) -> None:
 
 
 def run_experiment(
-    recipe: Callable[[Any], Recipe],
+    recipe: Callable[[Any, Any], Recipe],
     description: str | None,
     options: type[_options.EvaluateOptions] = _options.EvaluateOptions,
 ) -> None:
-    """Run ``featurekit evaluate`` as a script, with the models that ``recipe(options)`` gives."""
+    """Run ``featurekit evaluate`` as a script, with the models of ``recipe(options, data)``."""
     app = _new_app()
     app.command(help=description)(_command(options, "_evaluate:run", recipe))
     app()
@@ -92,16 +93,18 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
         handler.setFormatter(PrintableFormatter())
         log.setLevel(logging.INFO)
         log.handlers, log.propagate = [handler], False
+        spelling = SPELLING.set(as_flag)
         try:
             pkgutil.resolve_name(f"featurekit.cli.{target}")(options(**values), *extra)
         except (ValueError, OSError) as error:
-            typer.echo(printable(f"Error: {without_python_advice(error)}"), err=True)
+            typer.echo(printable(f"Error: {error}"), err=True)
             raise typer.Exit(1) from error
         except KeyboardInterrupt:
             typer.echo("Stopped. The same command goes on from what is cached.", err=True)
             raise typer.Exit(130) from None
         finally:
             log.handlers, log.propagate = [], True
+            SPELLING.reset(spelling)
 
     signature = inspect.signature(options)
     command.__signature__ = signature  # type: ignore[attr-defined]

@@ -2,33 +2,18 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
-import numpy as np
 
 from featurekit._core.cache import default_location
 from featurekit._core.files import partial_path, remove_abandoned, writing
-from featurekit._core.patches import CROP_LIMIT_MM
-from featurekit._core.text import columns_used, listing
-from featurekit.cli._options import InputOptions, ModelOptions, PredictOptions, SelectionOptions
-from featurekit.datasets import (
-    LUNG_WINDOW,
-    Dataset,
-    FeatureTable,
-    find_column,
-    join_table,
-    lesion_locators,
-    load_images,
-    load_lesions,
-    read_features,
-)
-from featurekit.tables import TABLE_SUFFIXES, read_table
+from featurekit.cli._options import InputOptions, ModelOptions, SelectionOptions
+from featurekit.datasets import Dataset, FeatureTable, load_sources, read_features
 
-Options = TypeVar("Options", bound=InputOptions)
+log = logging.getLogger("featurekit")
 
 
 def memory(options: InputOptions) -> str | None:
@@ -38,125 +23,43 @@ def memory(options: InputOptions) -> str | None:
     return str((options.cache or default_location()).expanduser().absolute())
 
 
-def window(options: InputOptions, default: Any = None) -> tuple[float, float]:
-    """The ``--window`` option, else ``default``, else the lung window."""
-    try:
-        centre, width = map(
-            float, options.window.split(",") if options.window else default or LUNG_WINDOW
-        )
-    except ValueError:
-        raise ValueError(
-            f"--window takes CENTRE,WIDTH, such as --window=-600,1500, not {options.window!r}"
-        ) from None
-    return centre, width
+def names(text: str | None) -> list[str]:
+    """The names in an option such as ``--clinical``, each once."""
+    return list(dict.fromkeys(filter(None, (name.strip() for name in (text or "").split(",")))))
 
 
-def load(
-    source: str,
-    options: InputOptions,
-    *,
-    beside: Iterable[str | None] = (),
-    default_window: Any = None,
-    **settings: Any,
-) -> Dataset:
-    """Load images as the input options say. Column names may be meant for a source ``beside``."""
-    manifests = [s for s in (source, *beside) if s and Path(s).suffix.lower() in TABLE_SUFFIXES]
-    named = {role: name for role in ("label", "group") if (name := getattr(options, role))}
-    needs_labels = settings.get("labelled", True)
-    if options.join:  # The label, and the patient, may be in either table.
-        settings["labelled"] = False
-        settings |= {r: n for r, n in named.items() if source in manifests and _has(source, n)}
-    elif source in manifests or not manifests:
-        settings |= named
-    class_map = {}
+def reading(options: InputOptions) -> dict[str, Any]:
+    """The input options that were given, as the arguments of a loader."""
+    plain = ("unit", "every", "label", "group", "join", "skip_bad", "id")
+    given = {name: getattr(options, name) for name in plain if is_given(options, name)}
+    if options.window:
+        try:
+            centre, width = map(float, options.window.split(","))
+        except ValueError:
+            raise ValueError(
+                f"--window takes CENTRE,WIDTH, such as --window=-600,1500, not {options.window!r}"
+            ) from None
+        given["window"] = centre, width
     for pair in options.map_class or []:
         old, _, new = pair.partition("=")
         if not old or not new:
             raise ValueError(f"--map-class takes OLD=NEW, not {pair!r}")
-        class_map[old] = new
-    settings |= {"window": window(options, default_window), "skip_bad": options.skip_bad}
-    if options.unit == "lesion":
-        refuse_options(options, "every", "on lesions")
-        data = load_lesions(source, class_map=class_map, **settings)
-    else:
-        data = load_images(source, class_map=class_map, every=options.every, **settings)
-        _point_to_lesions(data)
-    for path in options.join or []:
-        asked = {"labelled": needs_labels, "ask": settings.get("ask", True)}
-        data = join_table(data, path, class_map=class_map, **asked, **named)
-    if options.join and needs_labels:
-        _check_joined(data, named, source, options.join)
-    if columns := columns_used(data.settings.get("columns", {})):
-        logging.getLogger("featurekit").info(columns)
-    return data
+        given.setdefault("class_map", {})[old] = new
+    return given
 
 
-def with_unit(options: Options, *sources: str | None) -> Options:
-    """The options, with ``unit`` settled by the first source if it was not given."""
-    source = next(filter(None, sources), None)
-    if options.unit is None and source and "point" in lesion_locators(source):
-        options = replace(options, unit="lesion")
-    if options.unit == "lesion" and isinstance(options, ModelOptions):
-        refuse_options(options, "roi recipe", "on lesions")
-    return options
-
-
-def _point_to_lesions(data: Dataset) -> None:
-    if data.spacings is not None:
-        rows = np.linspace(0, len(data) - 1, 5).astype(int)
-        widths = [data.images[row].shape * data.spacings[row, 1:] for row in rows]
-        if np.max(widths) <= CROP_LIMIT_MM:
-            logging.getLogger("featurekit").warning(
-                "These slices are %.0f mm across, like crops of lesions. To look at the lesion in "
-                "each, use --unit lesion.",
-                np.median(widths),
-            )
-
-
-def _has(table: str | Path, column: str) -> bool:
-    """Whether a table has this column. Any table will do for ``--group none``."""
-    header = read_table(Path(table).expanduser(), lambda name: name.lower() == column.lower())
-    with suppress(ValueError):
-        return column == "none" or bool(find_column(header, column))
-    return False
-
-
-def _check_joined(data: Dataset, named: dict[str, str], source: str, tables: list[Path]) -> None:
-    tables = [Path(source)] * (Path(source).suffix.lower() in TABLE_SUFFIXES) + tables
-    for role, name in named.items():
-        if not any(_has(table, name) for table in tables):
-            raise ValueError(f"there is no column {name!r} (--{role}) in {listing(tables)}")
-    if data.labels is None:
-        raise ValueError(f"found no column of labels in {listing(tables)}: name it with --label")
-
-
-def clinical(options: SelectionOptions) -> list[str]:
-    """The names in ``--clinical``."""
-    return [name.strip() for name in (options.clinical or "").split(",") if name.strip()]
-
-
-def load_table(
-    paths: Iterable[str | Path],
-    options: SelectionOptions | PredictOptions,
-    not_features: Iterable[str | None],
-    labelled: bool = True,
-) -> FeatureTable:
-    """Read feature files as the input options say."""
-    return read_features(
-        paths,
-        label=options.label,
-        group=options.group,
-        id=options.id,
-        join=options.join or (),
-        not_features=filter(None, not_features),
-        labelled=labelled,
-    )
+def load(sources: Iterable[str], options: InputOptions, **settings: Any) -> list[Dataset]:
+    """Load each source of images as the input options say."""
+    datasets = load_sources(list(sources), **settings | reading(options))
+    if columns := str(datasets[0].schema):
+        log.info(columns)
+    return datasets
 
 
 def load_study(
     sources: Iterable[str | None], options: SelectionOptions, test: str | None = None
-) -> Dataset | FeatureTable | None:
-    """The images or ``--features`` to learn from, if the options name any."""
+) -> list[Dataset] | list[FeatureTable]:
+    """The images or ``--features`` to learn from, if the options name any, and any test set."""
     given = [source for source in sources if source is not None]
     if len(given) + bool(options.features) > 1:
         raise ValueError(
@@ -164,8 +67,18 @@ def load_study(
             "images, use --join and --clinical"
         )
     if options.features:
-        return load_table(options.features, options, [*clinical(options), options.site])
-    return load(given[0], options, beside=[test]) if given else None
+        kept = [*names(options.clinical), *filter(None, [options.site])]
+        columns: Any = {"not_features": kept, "exclude": names(options.exclude)}
+        return [read_features(options.features, **columns, **reading(options))]
+    return load([*given, *filter(None, [test])], options) if given else []
+
+
+def study_arguments(options: SelectionOptions) -> dict[str, Any]:
+    """The arguments that `evaluate` and `train` share."""
+    shared = {
+        n: getattr(options, n) for n in ("site", "positive", "nested", "unseen", "controls", "seed")
+    }
+    return shared | {"n_folds": options.folds, "memory": memory(options)}
 
 
 def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
@@ -174,7 +87,7 @@ def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
         for_images += " backbones epochs recipe roi map_class window every skip_bad unit"
         refuse_options(options, for_images, "on --features")
     else:
-        refuse_options(options, "id unseen normal_scores", "without --features")
+        refuse_options(options, "id exclude unseen normal_scores", "without --features")
 
 
 def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False) -> None:
@@ -189,10 +102,14 @@ def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False)
         probe.write_bytes(b"\0")  # An empty file fits on a full disk.
 
 
+def is_given(options: Any, name: str) -> bool:
+    return getattr(options, name, None) != getattr(type(options), name, None)
+
+
 def refuse_options(options: Any, names: str, reason: str) -> None:
     """Fail if one of the options ``names`` was set, since it would have no effect."""
     for name in names.split():
-        if getattr(options, name) != getattr(type(options), name):
+        if is_given(options, name):
             raise ValueError(f"--{name.replace('_', '-')} has no effect {reason}")
 
 

@@ -17,13 +17,12 @@ from featurekit.preprocessing import LungSegmenter
 def audit_data(options: AuditOptions) -> None:
     if options.out is not None:
         _context.check_writable(options.out, options.data)
-    data = _context.load(options.data, _context.with_unit(options, options.data), labelled=False)
+    (data,) = _context.load([options.data], options, labelled=False)
     found = audit(data, memory=_context.memory(options))
     if options.out is not None:
         with atomic_path(options.out) as path:
             text = json.dumps(
-                found.to_dict()
-                | {"paths": data.paths.tolist(), "columns": data.settings.get("columns", {})},
+                found.to_dict() | {"paths": data.paths.tolist(), "columns": data.schema.columns},
                 indent=2,
             )
             path.write_text(text + "\n", encoding="utf-8")
@@ -41,7 +40,7 @@ def segment(options: SegmentOptions) -> None:
         raise ValueError(
             f"in {options.out} the pictures would pass for slices: write them elsewhere"
         )
-    data = _context.load(options.data, options, labelled=False, ask=False)
+    (data,) = _context.load([options.data], options, unit="slice", labelled=False, ask=False)
     if options.view3d and data.groups is None:
         raise ValueError("--view3d needs a series, a volume or data with groups")
     segmenter = LungSegmenter(method=options.method, memory=_context.memory(options))

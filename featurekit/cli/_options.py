@@ -102,6 +102,10 @@ class ModelOptions(InputOptions):
 class SelectionOptions(ModelOptions):
     features: Features = None
     id: Id = None
+    exclude: Annotated[
+        str | None,
+        _in("Input", "Columns of --features to leave out, such as follow-up time.", metavar="A,B"),
+    ] = None
     unseen: Annotated[
         bool,
         _in(
@@ -135,7 +139,7 @@ class SelectionOptions(ModelOptions):
     ] = None
     equal_blocks: Annotated[
         bool | None,
-        _in("Model", "Weigh each block equally. Default: but for slices without --clinical."),
+        _in("Model", "Weigh each block equally. On, except for slices without --clinical."),
     ] = None
     normal_scores: Annotated[
         bool | None,
@@ -143,13 +147,15 @@ class SelectionOptions(ModelOptions):
     ] = None
     baselines: Annotated[
         bool | None,
-        _in(
-            "Testing", "Also run logistic regression and a random forest. Default: but for slices."
-        ),
+        _in("Testing", "Also run logistic regression and a random forest. On, except for slices."),
     ] = None
     positive: Annotated[
-        str | None, _in("Testing", "Tell this class from the rest.", metavar="CLASS")
+        str | None, _in("Testing", "The class to find. It is told from the rest.", metavar="CLASS")
     ] = None
+    nested: Annotated[
+        bool, _in("Testing", "Choose the model, C and k by inner folds.", "--nested")
+    ] = False
+    controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
 
 
 @dataclass(kw_only=True)
@@ -190,11 +196,7 @@ class EvaluateOptions(SelectionOptions):
     )
     repeats: Annotated[int, _in("Testing", "Draw the folds this many times.", min=1)] = 1
     specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
-    nested: Annotated[
-        bool, _in("Testing", "Choose the model, C and k by inner folds.", "--nested")
-    ] = False
     permutations: Annotated[int, _in("Testing", "Label shuffles for a p-value.", min=0)] = 0
-    controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
 
 
 @dataclass(kw_only=True)
@@ -256,7 +258,6 @@ class TrainOptions(SelectionOptions):
     embed_weights: Annotated[
         bool, _in("Output", "Store pretrained weights too.", "--embed-weights")
     ] = False
-    controls: Annotated[bool, _in("Testing", "Run the audit and the controls.")] = True
 
 
 @dataclass(kw_only=True)

@@ -3,17 +3,22 @@
 import io
 import logging
 import re
+import shlex
 import sys
 from typing import Any
 
 # Control characters but the line feed, and those that reverse the direction of writing.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# What a message adds for those who call the library, as in `--label (label= in Python)`.
-_PYTHON_ADVICE = re.compile(r" \(\w+=(?:True| in Python)\)")
+# The options whose flags are not simply their names in Python.
+_FLAGS = {"n_folds": "folds", "class_map": "map-class", "augmenter": "copies"}
 
 
-def without_python_advice(message: Any) -> str:
-    return _PYTHON_ADVICE.sub("", str(message))
+def as_flag(name: str, value: Any) -> str:
+    """A parameter of the library, as it is given to the command."""
+    flag = f"--{_FLAGS.get(name, name.replace('_', '-'))}"
+    if isinstance(value, dict):
+        return " ".join(f"{flag} {shlex.quote(f'{old}={new}')}" for old, new in value.items())
+    return flag if value in (None, True) else f"{flag} {value}"
 
 
 def printable(text: Any) -> str:
@@ -27,7 +32,7 @@ def say(text: Any = "") -> None:
 
 class PrintableFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(without_python_advice(super().format(record)))
+        return printable(super().format(record))
 
 
 def spell_out_what_cannot_be_encoded() -> None:

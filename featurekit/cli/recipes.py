@@ -4,18 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from featurekit._core.estimators import learns_from_labels
-from featurekit.cli._context import memory
-from featurekit.cli._options import EvaluateOptions, ModelOptions
-from featurekit.datasets import lesion_locators
-from featurekit.evaluation import Evaluation
+from featurekit.cli._context import memory, names
+from featurekit.cli._options import EvaluateOptions, ModelOptions, SelectionOptions
+from featurekit.evaluation import EntropySweep, Evaluation
+from featurekit.models import make_backbone, make_model
 from featurekit.preprocessing import Augmenter
+from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
-# Frozen networks pool their middle layers at the lesion, and a crop needs no large input.
-_FOR_LESIONS: dict[str, dict[str, Any]] = {
-    "vgg16": {"layer": "lesion"},
-    "dinov2": {"layer": "lesion"},
-    "lungcfex24": {"input_size": 64},
+# The entropy paper's copies for each class, its epochs, and its accuracies.
+_COPIES, _EPOCHS = 4000, 50
+_PUBLISHED = {
+    "shannon/quadratic": 0.9592,
+    "shannon/fine_gaussian": 0.8854,
+    "fuzzy/quadratic": 0.9445,
 }
 
 
@@ -36,30 +37,44 @@ class Recipe:
 
 
 def backbone(name: str, options: ModelOptions, **settings: Any) -> Any:
-    """The extractor called ``name``, with the cache, unit, seed and recipe of ``options``."""
-    from featurekit.extractors import BACKBONES
-
-    if name not in BACKBONES:
-        raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(BACKBONES)}")
-    kind: Any = BACKBONES[name]
-    if options.unit == "lesion":
-        settings = _FOR_LESIONS.get(name, {}) | settings
-    if not learns_from_labels(kind()):
-        return kind(memory=memory(options), **settings)
-    settings |= {"memory": memory(options), "random_state": options.seed}
-    settings |= {} if options.epochs is None else {"epochs": options.epochs}
-    return kind.paper(**settings) if options.recipe == "paper" else kind(**settings)
+    """The extractor of slices called ``name``, with the cache, seed and recipe of ``options``."""
+    return make_backbone(name, "slice", **_training(options), **settings)
 
 
-def backbone_names(options: ModelOptions, default: str) -> list[str]:
-    """The names in ``--backbones``, each once."""
-    return list(dict.fromkeys(n.strip().lower() for n in (options.backbones or default).split(",")))
+def model_arguments(options: ModelOptions) -> dict[str, Any]:
+    """The options, as the arguments of `make_model`."""
+    backbones = names(options.backbones and options.backbones.lower()) or None
+    arguments = {"backbones": backbones, "roi": options.roi, **_training(options)}
+    if isinstance(options, SelectionOptions):
+        arguments |= {"classifier": options.kernel, "clinical": names(options.clinical)}
+        arguments |= {"equal_blocks": options.equal_blocks, "normal_scores": options.normal_scores}
+    return arguments
 
 
-def has_masks(options: ModelOptions) -> bool:
-    """Whether every lesion will have a mask, as phantoms do."""
-    source = getattr(options, "source", None) or getattr(options, "data", None)
-    return source is None or "mask" in lesion_locators(source)
+def _training(options: ModelOptions) -> dict[str, Any]:
+    chosen = {"recipe": options.recipe, "epochs": options.epochs, "seed": options.seed}
+    return chosen | {"memory": memory(options)}
+
+
+def sweep(options: SelectionOptions, data: Any) -> EntropySweep:
+    """What ``evaluate`` and ``train`` run: the default model, under both entropies."""
+    kind = ShannonEntropySelector if options.selector == "shannon" else FuzzyEntropySelector
+    model = make_model(
+        data, selector=kind(options.k, rule=options.rule), **model_arguments(options)
+    )
+    return EntropySweep(model, baselines=options.baselines)
+
+
+def beside_the_paper(models: EntropySweep, options: EvaluateOptions) -> Recipe:
+    """A sweep with its copies and, under the paper's recipe, the published figures."""
+    if options.recipe != "paper":
+        return Recipe(models, augmenter(options))
+    departures = fewer_epochs(options, _EPOCHS)
+    if options.copies is not None and options.copies < _COPIES:
+        departures.append(
+            f"Scaled down: {options.copies:,} slices a class where the paper has {_COPIES:,}."
+        )
+    return Recipe(models, augmenter(options, _COPIES), _PUBLISHED, departures=departures)
 
 
 def augmenter(options: EvaluateOptions, default: int = 0) -> Augmenter | None:

@@ -12,7 +12,8 @@ from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
 from featurekit.datasets._join import join_table
 from featurekit.datasets._lesions.load import lesion_locators, load_lesions
-from featurekit.datasets._load import fetch_iq_oth_nccd, load_images
+from featurekit.datasets._lesions.locate import Lesion
+from featurekit.datasets._load import fetch_iq_oth_nccd, load_images, load_sources
 from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
 from featurekit.datasets._scans.read import read_volume
@@ -26,6 +27,7 @@ __all__ = [
     "FeatureTable",
     "Fingerprints",
     "Images",
+    "Lesion",
     "Volume",
     "as_frame",
     "as_images",
@@ -37,6 +39,7 @@ __all__ = [
     "lesion_locators",
     "load_images",
     "load_lesions",
+    "load_sources",
     "make_phantoms",
     "near_duplicates",
     "read_features",

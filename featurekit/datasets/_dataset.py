@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.images import Images
+from featurekit._core.lesions import unit_of
 from featurekit._core.rows import RowTable, make_rows
+from featurekit._core.schema import Schema
 from featurekit.datasets._formats.slices import as_images
 
 
@@ -45,6 +47,8 @@ class Dataset(RowTable):
     group_source : str or None
         Where ``groups`` came from: ``manifest``, ``folders``, ``dicom``, ``volume``, ``phantom``,
         or ``inferred`` where only some files carry an id.
+    schema : Schema
+        Which of a manifest's columns gave the label, the group and so on.
     skipped, settings : dict
         The unreadable files that were left out, each with the reason; and how the rest were read.
     """
@@ -52,6 +56,7 @@ class Dataset(RowTable):
     images: Images
     rows: pd.DataFrame
     group_source: str | None
+    schema: Schema
     skipped: dict[str, str]
     settings: dict[str, Any]
 
@@ -66,6 +71,7 @@ class Dataset(RowTable):
         rows: pd.DataFrame | None = None,
         masks: Any = ...,
         group_source: str | None = None,
+        schema: Schema | None = None,
         skipped: dict[str, str] | None = None,
         settings: dict[str, Any] | None = None,
         **columns: Any,
@@ -76,9 +82,15 @@ class Dataset(RowTable):
             images=images if masks is ... else _with_masks(images, masks),
             rows=make_rows(len(images), rows, labels=labels, groups=groups, **columns),
             group_source=group_source,
+            schema=schema or Schema(),
             skipped=skipped or {},
             settings=settings or {},
         )
+
+    @property
+    def unit(self) -> str:
+        """What a row is: ``"lesion"`` or ``"slice"``."""
+        return unit_of(self.images)
 
     @property
     def masks(self) -> Images | None:

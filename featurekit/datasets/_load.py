@@ -1,46 +1,39 @@
 """From a tree, a manifest or a file to a checked dataset of slices."""
 
 import logging
-import os
-from collections.abc import Mapping
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks
-from featurekit._core.text import counted, listing
+from featurekit._core.patches import CROP_LIMIT_MM
+from featurekit._core.text import counted, listing, option
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import STRETCHED
+from featurekit.datasets._lesions.load import lesion_locators, load_lesions
 from featurekit.datasets._scans.slicing import cut_into_slices
 from featurekit.datasets._sources.collection import collect
 from featurekit.datasets._sources.fetch import download_iq_oth_nccd, manifest_for
 from featurekit.datasets._sources.request import Request
+from featurekit.tables import Given, as_source, is_table
 
 logger = logging.getLogger("featurekit")
 
 
 def load_images(
-    source: str | os.PathLike[str],
-    *,
-    window: Window = LUNG_WINDOW,
-    every: int = 1,
-    class_map: Mapping[str, str] | None = None,
-    skip_bad: bool = False,
-    labelled: bool = True,
-    label: str | None = None,
-    group: str | None = None,
-    ask: bool = True,
+    source: Given, *, window: Window = LUNG_WINDOW, every: int = 1, **options: Any
 ) -> Dataset:
     """Find and check a collection of slices. Their pixels stay on disk.
 
     Parameters
     ----------
-    source : path
-        A tree of folders, a CSV or xlsx manifest, one file or volume, or ``"iq-oth-nccd"``.
+    source : path or DataFrame
+        A tree of folders, a manifest, one file or volume, or ``"iq-oth-nccd"``. The paths in a
+        DataFrame start from the working folder.
     window : (float, float)
         The centre and width, in Hounsfield units, through which CT is shown.
     every : int
@@ -55,12 +48,15 @@ def load_images(
     label, group : str, optional
         A manifest's columns for the class and the patient, where the usual names do not find them.
         ``group="none"`` states that every file is another patient's.
+    join : table, or list of tables
+        To add as `join_table` does. They may bring the label and the patient.
     ask : bool
         Stop where a manifest's column could be the patient. Data that nothing splits need not.
 
     Examples
     --------
-    >>> import cv2, numpy as np, tempfile
+    >>> import cv2, tempfile
+    >>> from pathlib import Path
     >>> with tempfile.TemporaryDirectory() as root:
     ...     for label in ("benign", "normal"):
     ...         Path(root, label).mkdir()
@@ -70,16 +66,8 @@ def load_images(
     """
     settings: dict[str, Any] = {"window": check_window(window), "every": every}
     if not isinstance(every, Integral) or every < 1:
-        raise ValueError(f"every (--every) must be a whole number from 1 up, not {every!r}")
-    request = Request(
-        label=label,
-        group=group,
-        class_map=class_map or {},
-        labelled=labelled,
-        skip_bad=skip_bad,
-        ask=ask,
-    )
-    found = collect(source, request)
+        raise ValueError(f"{option('every')} must be a whole number from 1 up, not {every!r}")
+    found = collect(source, Request(**options))
     rows, slices = cut_into_slices(found.files, settings["window"], every, found.finder)
     found.check(bool(slices))
     if stretched := [item.path for item in slices if item.is_stretched]:
@@ -90,8 +78,47 @@ def load_images(
         logger.warning("Not axial: %s (%s)", counted(len(others), "slice"), listing(others, 3))
     images = Images(slices)
     if "mask" in rows:
-        rows, images, settings["empty_masks"] = _without_empty_masks(rows, images, found.path)
+        rows, images, settings["empty_masks"] = _without_empty_masks(rows, images, found.title)
     return found.dataset(rows, images, settings)
+
+
+def load_sources(
+    sources: list[Given], *, unit: str | None = None, every: int = 1, **options: Any
+) -> list[Dataset]:
+    """Load each source alike, with `load_images` or `load_lesions` as ``unit`` says.
+
+    Without one, they are lesions if the first is a manifest with points or boxes. ``label`` and
+    ``group`` apply to those that are manifests.
+    """
+    has_manifests = any(is_table(as_source(source)) for source in sources)
+    if unit is None and "point" in lesion_locators(sources[0]):
+        unit = "lesion"
+    if unit == "lesion" and every != 1:
+        raise ValueError(f"{option('every')} has no effect on lesions")
+    datasets = []
+    for source in sources:
+        own = dict(options)
+        if has_manifests and not is_table(as_source(source)) and not options.get("join"):
+            own |= {"label": None, "group": None}
+        if unit == "lesion":
+            datasets.append(load_lesions(source, **own))
+        else:
+            datasets.append(load_images(source, every=every, **own))
+            _point_to_lesions(datasets[-1])
+    return datasets
+
+
+def _point_to_lesions(data: Dataset) -> None:
+    if data.spacings is not None:
+        rows = np.linspace(0, len(data) - 1, 5).astype(int)
+        widths = [data.images[row].shape * data.spacings[row, 1:] for row in rows]
+        if np.max(widths) <= CROP_LIMIT_MM:
+            logger.warning(
+                "These slices are %.0f mm across, like crops of lesions. To look at the lesion in "
+                "each, use %s.",
+                np.median(widths),
+                option("unit", "lesion"),
+            )
 
 
 def fetch_iq_oth_nccd() -> Dataset:
@@ -101,12 +128,11 @@ def fetch_iq_oth_nccd() -> Dataset:
     the 72 ``groups`` are featurekit's own, and model-labelled. It is by Al-Yasriy et al.
     (doi:10.17632/bhmdr45bh2), and needs the ``kaggle`` extra.
     """
-    with manifest_for(download_iq_oth_nccd(), skip_bad=False) as manifest:
-        return load_images(manifest)
+    return load_images(manifest_for(download_iq_oth_nccd(), skip_bad=False))
 
 
 def _without_empty_masks(
-    rows: pd.DataFrame, images: Images, source: Path
+    rows: pd.DataFrame, images: Images, source: str
 ) -> tuple[pd.DataFrame, Images, int]:
     """A slice whose mask marks nothing does not show what its label is about."""
     empty = have_empty_masks(images)

@@ -1,22 +1,26 @@
 """Evaluation that keeps patients apart and says what a figure is worth."""
 
+from featurekit._core.question import Question
 from featurekit._core.splits import StratifiedGroupSplit
 from featurekit.evaluation._audit.audit import Audit, audit
 from featurekit.evaluation._audit.controls import CONTROLS
 from featurekit.evaluation._engine import evaluate
 from featurekit.evaluation._features import extract_features
-from featurekit.evaluation._inference.calibration import CalibratedModel
-from featurekit.evaluation._inference.explain import Explanation, explain
-from featurekit.evaluation._inference.novelty import NoveltyCheck
 from featurekit.evaluation._models import CONTROL_ROLES, Choice
+from featurekit.evaluation._plan import Protocol
+from featurekit.evaluation._ranking import RANKING_COLUMNS
 from featurekit.evaluation._result import Evaluation, Experiment
+from featurekit.evaluation._scoring import Scores, score_predictions
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.compare import compare
 from featurekit.evaluation._sweep import EntropySweep
+from featurekit.evaluation._train import train
+from featurekit.models import CalibratedModel, Explanation, NoveltyCheck, explain
 
 __all__ = [
     "CONTROLS",
     "CONTROL_ROLES",
+    "RANKING_COLUMNS",
     "Audit",
     "CalibratedModel",
     "Choice",
@@ -26,10 +30,15 @@ __all__ = [
     "Explanation",
     "ModelResult",
     "NoveltyCheck",
+    "Protocol",
+    "Question",
+    "Scores",
     "StratifiedGroupSplit",
     "audit",
     "compare",
     "evaluate",
     "explain",
     "extract_features",
+    "score_predictions",
+    "train",
 ]

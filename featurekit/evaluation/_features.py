@@ -15,12 +15,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
 from featurekit import __version__
+from featurekit._cases.cases import as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import is_stateless, learns_from_labels, walk
-from featurekit._core.fitting import fit_grouped
+from featurekit._core.fitting import Fitter
 from featurekit._core.images import Images
 from featurekit.datasets import Dataset, FeatureBlock, FeatureTable
-from featurekit.evaluation._cases import as_cases, with_groups
 from featurekit.evaluation._plan import Protocol, make_plan
 from featurekit.evaluation._provenance import json_ready, weight_digests
 
@@ -48,7 +48,7 @@ def extract_features(
     if data.folds is not None:  # They are stored as text, in which 10 sorts before 2.
         data = replace(data, rows=data.rows.astype({"fold": str}))
     labels = np.zeros(len(data)) if data.labels is None else data.labels
-    cases = with_groups(as_cases(data, labels), memory)
+    cases = with_groups(as_labelled(data, labels), memory)
     blocks: list[FeatureBlock] = []
     folds = data.folds
     for name, extractor in extractors.items():
@@ -66,13 +66,14 @@ def extract_features(
             if data.labels is not None:
                 plan = make_plan(cases, Protocol(n_folds=n_folds, seed=seed))
                 training = (split.train for split in plan.splits)
+                facts = cases.facts()
                 fitted = [
-                    fit_grouped(extractor, images[t], labels[t], plan.units[t]) for t in training
+                    Fitter(labels[t], facts.iloc[t]).fit(extractor, (images[t],)) for t in training
                 ]
             elif is_supervised:
                 raise ValueError(
                     f"{name} learns from labels, and these slices have none. Choose a frozen "
-                    "backbone such as vgg16, or pass a trained model with --model."
+                    "backbone such as vgg16, or take the features of a trained model."
                 )
         path = None if scratch is None else Path(scratch) / f"{len(blocks)}.npy"
         columns, values = _extract(name, fitted, images, path)
@@ -87,12 +88,14 @@ def extract_features(
 
     settings = {"featurekit": __version__, "preprocessing": preprocessing, "extractors": extractors}
     settings |= {"weights": weight_digests(extractors), "skipped": data.skipped, **data.settings}
+    settings |= {"unit": data.unit}
     return FeatureTable(
         blocks,
         rows=cases.rows,
         labels=data.labels,
         folds=None if folds is None else folds.astype(str),
         group_source=cases.group_source,
+        schema=data.schema,
         settings=json_ready(settings),
     )
 

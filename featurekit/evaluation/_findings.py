@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from featurekit._core.pooling import count_mixed
-from featurekit._core.text import columns_used, counted, listing
-from featurekit.evaluation._cases import FINER_THAN_PATIENT
+from featurekit._core.question import count_mixed
+from featurekit._core.text import counted, listing, option
 
 if TYPE_CHECKING:
     from featurekit.evaluation._result import Evaluation
@@ -44,12 +42,12 @@ def sentences(result: Evaluation) -> list[str]:
         f"{cases.rows['group'].nunique():,} {groups}.",
     ]
     text[0] += _against_size(result)
-    if columns := columns_used(cases.settings["columns"]):
+    if columns := str(cases.schema):
         text[1] += f" {columns}"
-    if protocol.positive:
+    if result.question.is_named:
         text.append(
             f"At a specificity of {protocol.specificity:.0%}, its ROC curve for "
-            f"{protocol.positive} gives a sensitivity of "
+            f"{result.question.positive} gives a sensitivity of "
             f"{_with_interval(headline, 'sensitivity_at_specificity')}."
         )
     if test := result.permutation_test:
@@ -99,9 +97,14 @@ def notes(result: Evaluation) -> list[str]:
         text.append(
             f"There is more than one label in {counted(mixed, group)}. So a {group} counts as "
             f"{positive} if any of its rows is, and is scored by its highest row."
-            if (positive := result.protocol.positive)
+            if (positive := result.question.named)
             else f"There are no figures by {group}, since more than one label is found in "
-            f"{counted(mixed, group)}. Name the class that decides with --positive."
+            f"{counted(mixed, group)}. Name the class that decides with {option('positive')}."
+        )
+    elif result.question.positive is None and len(result.classes) == 2:
+        text.append(
+            "The names do not say which class is to be found. For its sensitivity and a decision "
+            f"curve, name it with {option('positive')}."
         )
     text += result.settings.get("assumed", [])
     if estimated := result.settings.get("diameters", {}).get("image"):
@@ -109,10 +112,10 @@ def notes(result: Evaluation) -> list[str]:
             f"The diameters of {counted(estimated, 'lesion')} were estimated from the image. "
             "Measured ones, as masks or in a diameter_mm column, make control/size a harder test."
         )
-    if result.cases.unit == "lesion" and "diameters" not in result.settings:
+    if result.cases.unit == "lesion" and not result.size_bands:
         text.append(
             "Nothing here says whether the model beats size. For that, evaluate the images, or "
-            "add a diameter_mm for every lesion with --join."
+            f"add a diameter_mm for every lesion with {option('join')}."
         )
     if stretched := result.settings.get("stretched"):
         text.append(
@@ -124,7 +127,9 @@ def notes(result: Evaluation) -> list[str]:
         text.append(f"Left out, since their masks are empty: {counted(empty, 'slice')}.")
     splits = result.cases.splits
     if splits is not None and result.protocol.split != "given" and "test" in splits:
-        text.append("The data come with a test split; --split given scores it as a hold-out.")
+        text.append(
+            f"The data come with a test split; {option('split', 'given')} scores it as a hold-out."
+        )
     return text
 
 
@@ -168,10 +173,7 @@ def _cohort_notes(result: Evaluation) -> Iterator[str]:
     if result.imputed:
         cells = counted(sum(result.imputed.values()), "empty cell")
         columns = listing((f"{name} {count:,}" for name, count in result.imputed.items()), 5)
-        if "sweep" in result.settings:
-            yield f"Imputed from each fold's training rows: {cells} ({columns})."
-        else:
-            yield f"Left to the estimator to impute in each fold: {cells} ({columns})."
+        yield f"Imputed by the model, from each fold's training rows: {cells} ({columns})."
     for join in cases.settings.get("joins", []):
         if join["left_out"]:
             rows = counted(join["left_out"], cases.unit)
@@ -211,18 +213,18 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
     if result.cases.group_source == "rows":
         yield (
             "No groups were given, so each row counts as its own patient. If patients have "
-            "several rows, the figures are optimistic: name the column with --group."
+            f"several rows, the figures are optimistic: name the column with {option('group')}."
         )
     if result.cases.group_source == "volume" and result.cases.unit == "lesion":
         yield (
             "No patients were given, so each file counts as one. If patients have several files, "
             "the figures are optimistic: add a patient column to the manifest."
         )
-    names = result.cases.settings["columns"].get("group", [])
-    if names and re.search(FINER_THAN_PATIENT, names[0], re.I):
+    if result.cases.schema.groups_scans:
+        name = result.cases.schema.name("group")
         yield (
-            f"By its name, the column {names[0]!r} tells scans or lesions apart. If a patient has "
-            "several, the figures are optimistic: name the patient's column with --group."
+            f"By its name, the column {name!r} tells scans or lesions apart. If a patient has "
+            f"several, the figures are optimistic: name the patient with {option('group')}."
         )
     if dropped := result.settings.get("features", {}).get("label_columns"):
         yield (
@@ -256,7 +258,7 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
         yield (
             "The site alone predicts the class, with a balanced accuracy of "
             f"{_with_interval(site)}. A model may be recognising the hospital or its scanner, not "
-            "the disease: test on unseen sites with --split site."
+            f"the disease: test on unseen sites with {option('split', 'site')}."
         )
     if not _beats_chance(headline):
         yield "The headline is not clearly better than chance."

@@ -1,21 +1,25 @@
-"""What the engine runs on a fold: one or more named models, fitted and scored together."""
+"""The models of an evaluation: ordinary estimators by name, fitted and scored fold by fold."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
-from featurekit._core.estimators import walk
-from featurekit._core.fitting import Scored, fit_grouped, score
-from featurekit.classifiers import KernelSVM
-from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._ranking import describe_pipeline
-from featurekit.selection import ClinicalEncoder
+from featurekit._cases.cases import Cases
+from featurekit._core.estimators import blocks_of, first_memory, is_stateless, walk
+from featurekit._core.fitting import Fitter, Scored, Sides, score
+from featurekit._core.routing import call, requested
+from featurekit.classifiers import KernelSVM, predict_kernels
+from featurekit.evaluation._baselines import score_baseline
+from featurekit.evaluation._ranking import describe_features
+from featurekit.evaluation._variants import with_random_columns
+from featurekit.models import CLINICAL
+from featurekit.selection import ClinicalEncoder, ColumnPicker
 
 #: Why a model was run. A ``candidate`` competes with the ``headline``, an ``ablation`` is the
 #: headline on one block, a ``baseline`` is a stock classifier on all features, and ``holdout`` is
@@ -31,7 +35,7 @@ Role = Literal[
     "leaky control",
 ]
 CONTROL_ROLES = ("control", "leaky control")
-CLINICAL = "clinical"  # The name of the clinical columns' block.
+RANDOM_FEATURES = "control/random_features"
 
 
 @dataclass(frozen=True)
@@ -51,131 +55,159 @@ class Choice:
 class FoldResult:
     """What one fold gave.
 
-    ``roles`` names the models that are no candidates. ``history`` holds each trained network's
-    curves, and ``selection[selector][block]`` the scores, if it has any, and the mask of kept
-    columns. ``features`` describes the headline's features and ``model`` is the fitted headline,
-    where they were asked for. ``choice`` is what an inner cross-validation chose.
+    ``history`` holds each trained network's curves, and ``selection[selector][block]`` the scores,
+    if it has any, and the mask of kept columns. ``features`` describes the headline's features and
+    ``model`` is the fitted headline, where they were asked for. ``choice`` is what an inner
+    cross-validation chose.
     """
 
     predictions: dict[str, Scored] = field(default_factory=dict)
-    roles: dict[str, Role] = field(default_factory=dict)
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     selection: dict[str, dict[str, tuple[Any, np.ndarray]]] = field(default_factory=dict)
     model: Any = None
     choice: Choice | None = None
     features: pd.DataFrame | None = None
 
-    def record_training(self, name: str, fitted: Any) -> None:
-        """Keep the curves of any network in ``fitted``."""
-        for part in walk(fitted):
-            if history := getattr(part, "history_", None):
-                self.history[name] = history
 
+@dataclass(frozen=True, repr=False)
+class Models:
+    """Estimators that are evaluated on the same folds. Steps that they share are fitted once.
 
-class Models(ABC):
-    """Named models that are evaluated on the same folds."""
-
-    @property
-    @abstractmethod
-    def names(self) -> list[str]:
-        """The headline, then the other candidates."""
-
-    @abstractmethod
-    def fit_predict(self, train: Cases, test: Cases, fold: int, keep: bool) -> FoldResult:
-        """Fit, and score the unlabelled ``test``. With ``keep``, return the fitted headline too."""
-
-    def choices(self) -> list[Choice]:
-        """What nested cross-validation chooses from. Of equals, it takes the first."""
-        return [Choice(name) for name in self.names]
-
-    def trying(self, choices: Sequence[Choice]) -> Self:
-        """The same, made to score ``choices`` and nothing else, each under ``str(choice)``."""
-        return self
-
-    def choosing(self, choice: Choice) -> Self:
-        """The same, made to score ``choice`` too, and to describe its features."""
-        return self
-
-    @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """The unfitted estimators that the models are made of, for the result's settings."""
-
-    @abstractmethod
-    def headline_only(self) -> "Models":
-        """The same, with no work spent on the other models."""
-
-    def for_data(self, cases: Cases) -> Self:
-        """The same, once it is known what they will be given."""
-        if cases.label_trained:
-            raise ValueError(
-                "label-trained features have one matrix for each fold, which an ordinary estimator "
-                "cannot follow: evaluate EntropySweep.of_table(...), or the images"
-            )
-        return self
-
-    def inputs(self, X: Any) -> Any:
-        """Apply the steps that learn nothing and come before augmentation."""
-        return X
-
-    def prepared(self, X: Any, fit_once: Cases | None = None) -> Self:
-        """Do ahead, for all of ``X``, the work that every fold shares."""
-        return self
-
-    def without_controls(self) -> Self:
-        """The same, less any controls of its own."""
-        return self
-
-
-class Estimators(Models):
-    """Ordinary scikit-learn classifiers or pipelines, by name.
-
-    Beside the one that is ``described``, any clinical columns are also tried alone.
+    ``roles`` names all but the candidates, and ``choices`` is what nested cross-validation chooses
+    from: of equals, the first. A sweep has a ``grid`` of names by selector and kernel, and perhaps
+    a step that is applied once, ``before_copies``. ``settings`` is what the result records.
     """
 
-    def __init__(self, models: Mapping[str, Any], described: str | None = None) -> None:
-        self.models = {str(name): model for name, model in models.items()}
-        self.described = described
+    estimators: Mapping[str, Any]
+    headline: str
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    choices: Mapping[Choice, Any] = field(default_factory=dict)
+    grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    before_copies: Any = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: For each block that no fold refits: its model, its extractor, that fitted, and all features.
+    extracted: tuple[tuple[Pipeline, Any, Any, np.ndarray], ...] = ()
 
-    def trying(self, choices: Sequence[Choice]) -> Self:
-        return type(self)({choice.model: self.models[choice.model] for choice in choices})
+    def only(self, estimators: Mapping[str, Any]) -> Self:
+        """These estimators, of which the first is the headline, with the work that is done."""
+        return replace(
+            self, estimators=estimators, headline=next(iter(estimators)), roles={}, grid={}
+        )
 
-    def choosing(self, choice: Choice) -> Self:
-        return type(self)(self.models, choice.model)
+    def headline_only(self) -> Self:
+        return self.only({self.headline: self.estimators[self.headline]})
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.models)
+    def without(self, *roles: str) -> Self:
+        """Less the models that have these roles."""
+        kept = {name: m for name, m in self.estimators.items() if self.role(name) not in roles}
+        return replace(self, estimators=kept, grid={} if "candidate" in roles else self.grid)
 
-    def settings(self) -> dict[str, Any]:
-        return {"estimators": self.models}
+    def role(self, name: str) -> Role:
+        return "headline" if name == self.headline else self.roles.get(name, "candidate")
 
-    def headline_only(self) -> "Estimators":
-        return Estimators({self.names[0]: self.models[self.names[0]]})
+    def ready_for_copies(self, X: Any) -> tuple[Self, Any]:
+        """Apply the step that comes before any augmentation, and take it out of the models."""
+        if self.before_copies is None:
+            return self, X
+        parts = self.estimators, self.choices
+        applied = {id(p): "passthrough" for p in walk(parts) if type(p) is type(self.before_copies)}
+        estimators, choices = copy.deepcopy(parts, applied)
+        return replace(self, estimators=estimators, choices=choices), self.before_copies.transform(
+            X
+        )
 
-    def fit_predict(self, train: Cases, test: Cases, fold: int, keep: bool) -> FoldResult:
-        result, models = FoldResult(), dict(self.models)
-        X_train, X_test = train.model_input(), test.model_input()
-        if train.clinical and self.described and (alone := f"alone/{CLINICAL}") not in models:
-            svm = KernelSVM("linear", class_weight="balanced", standardise=False)
-            models[alone] = make_pipeline(ClinicalEncoder(list(train.clinical)), svm)
-            result.roles[alone] = "ablation"
-        for name, estimator in models.items():
-            model = fit_grouped(estimator, X_train, train.labels, train.groups)
-            result.predictions[name] = score(model, X_test)
-            result.record_training(name, model)
-            if name == self.described:
-                result.features = describe_pipeline(model, train)
-            if keep and result.model is None:
-                result.model = model
+    def with_features(self, cases: Cases, train: Cases, train_networks: bool = False) -> Self:
+        """Extract, for all ``cases`` at once, the blocks of images that learn nothing."""
+        extracted, fitter = {}, Fitter(train.labels, train.facts())
+        for model in self.estimators.values() if cases.images is not None else ():
+            for name, block in blocks_of(model).items():
+                steps = [*(step for _, step in model.steps[:-2]), block["extract"]]
+                key = tuple(map(id, steps))
+                if (
+                    key in extracted
+                    or name == CLINICAL
+                    or not (train_networks or is_stateless(steps))
+                ):
+                    continue
+                fitted = fitter.fit(make_pipeline(*steps), (self._input(train),))
+                features = call(fitted, "transform", self._input(cases), rows=cases.facts())
+                extracted[key] = model, block["extract"], fitted[-1], features
+        return replace(self, extracted=tuple(extracted.values()))
+
+    def fit(self, model: Any, train: Cases) -> Any:
+        """One of the estimators or choices, fitted."""
+        fitter, X = self._fitter(train)
+        return fitter.fit(model, X)
+
+    def fit_predict(
+        self, train: Cases, test: Cases, rng: np.random.Generator, describe: bool, keep: bool
+    ) -> FoldResult:
+        """Fit, and score ``test``. With ``keep``, return the fitted headline too."""
+        fitter, X = self._fitter(train, test)
+        scored, fitted = {}, {}
+        svms: dict[Any, dict[str, tuple[KernelSVM, Sides]]] = defaultdict(dict)
+        for name, model in self.estimators.items():
+            if name == RANDOM_FEATURES:
+                model = with_random_columns(model, fitter, X, rng)
+            fitted[name], features = fitter.up_to_last(model, X)
+            last = fitted[name][-1]
+            if self.role(name) == "baseline":
+                scored[name] = score_baseline(last, features, train.labels, first_memory(model))
+            elif type(last) is KernelSVM and not requested(last, "fit", fitter.rows[0]):
+                settings = last.get_params() | {"kernel": None}
+                svms[id(features), repr(settings)][name] = last, features
+            else:
+                fitted[name] = fitter.fit(model, X)
+                scored[name] = score(fitter.fit(last, features), features[1], fitter.rows[1])
+        for sharing in svms.values():
+            scored |= _score_kernels(sharing, train.labels)
+
+        result = FoldResult({name: scored[name] for name in self.estimators})
+        if describe:
+            result.history = dict(self._histories(fitted))
+            result.selection = dict(self._selections(fitted))
+            result.features = describe_features(fitted[self.headline], fitter, X[0], train)
+        if keep:
+            result.model = fitter.fit(self.estimators[self.headline], X)
+            if self.before_copies is not None:
+                result.model = make_pipeline(self.before_copies, result.model)
         return result
 
+    def _input(self, cases: Cases) -> Any:
+        by_name = any(isinstance(p, ColumnPicker | ClinicalEncoder) for p in walk(self.estimators))
+        return cases.frame() if cases.clinical or (by_name and cases.blocks) else cases.X
 
-def as_models(estimator: Any) -> Models:
-    """Take an estimator, a dict of them by name, or ready ``Models``."""
-    if isinstance(estimator, Models):
-        return estimator
-    named = estimator if isinstance(estimator, Mapping) else {"model": estimator}
-    for model in named.values() or [None]:
-        if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
-            raise ValueError(f"expected a classifier, or a dict of them by name, not {model!r}")
-    return Estimators(named, described=str(next(iter(named))))
+    def _fitter(self, *sides: Cases) -> tuple[Fitter, Sides]:
+        fitter = Fitter(sides[0].labels, *(cases.facts() for cases in sides))
+        X = tuple(self._input(cases) for cases in sides)
+        for model, extractor, fitted, features in self.extracted:
+            own = tuple(features[cases.rows.index] for cases in sides)
+            fitter.remember(extractor, fitter.chain(model.steps[:-2], X)[1], fitted, own)
+        return fitter, X
+
+    def _histories(self, fitted: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        """The curves of each trained network, under the name of its block or else of its model."""
+        for name, model in fitted.items():
+            for owner, parts in (blocks_of(model) or {name: model}).items():
+                yield from (
+                    (owner, p.history_) for p in walk(parts) if getattr(p, "history_", None)
+                )
+
+    def _selections(self, fitted: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for selector, names in self.grid.items():
+            blocks = blocks_of(fitted[next(iter(names.values()))])
+            steps = {name: block.named_steps.get("select") for name, block in blocks.items()}
+            if masks := {name: s for name, s in steps.items() if hasattr(s, "get_support")}:
+                yield (
+                    selector,
+                    {n: (getattr(s, "scores_", None), s.get_support()) for n, s in masks.items()},
+                )
+
+
+def _score_kernels(svms: Mapping[str, tuple[KernelSVM, Sides]], y: np.ndarray) -> dict[str, Scored]:
+    """SVMs that differ in their kernel alone, from one Gram matrix."""
+    first, (X_train, X_test) = next(iter(svms.values()))
+    settings = {name: value for name, value in first.get_params().items() if name != "kernel"}
+    kernels = dict.fromkeys(svm.kernel for svm, _ in svms.values())
+    found = predict_kernels(X_train, y, X_test, kernels=kernels, **settings)
+    return {name: Scored(*found[svm.kernel]) for name, (svm, _) in svms.items()}

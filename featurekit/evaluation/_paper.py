@@ -10,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from featurekit._cases.cases import Cases
 from featurekit._core.images import Images
-from featurekit.evaluation._cases import Cases
+from featurekit._core.text import option
 from featurekit.evaluation._models import FoldResult, Models
 from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits
 from featurekit.evaluation._trial import Trial
@@ -26,12 +27,13 @@ class PaperTrial(Trial):
     original_labels: np.ndarray
 
     @classmethod
-    def prepare(
-        cls, models: Models, cases: Cases, protocol: Protocol, augmenter: Any, n_jobs: int | None
-    ) -> Self:
-        if augmenter is None or cases.images is None:
-            raise ValueError("--split augment-first needs copies: add --recipe paper or --copies N")
-        X, y = augmenter.fit_resample(models.inputs(cases.X), cases.labels)
+    def prepare(cls, models: Models, cases: Cases, protocol: Protocol, n_jobs: int | None) -> Self:
+        if (augmenter := protocol.augmenter) is None or cases.images is None:
+            raise ValueError(
+                f"{option('split', 'augment-first')} needs copies: add {option('augmenter')}"
+            )
+        models, X = models.ready_for_copies(cases.X)
+        X, y = augmenter.fit_resample(X, cases.labels)
         sources, units, seed = augmenter.sample_indices_, np.arange(len(y)), protocol.seed
         rows = cases.rows.iloc[sources].drop(columns=["fold", "split"], errors="ignore")
         # The report shows a copy by its source.
@@ -49,9 +51,12 @@ class PaperTrial(Trial):
             f"{protocol.n_folds}-fold cross-validation inside a random {len(inside) / len(y):.0%} "
             "of the augmented slices"
         )
-        models = models.prepared(X, fit_once=copies.assign(group=units).subset(inside))
+        models = models.with_features(
+            copies, copies.assign(group=units).subset(inside), train_networks=True
+        )
         own = {"holdout": holdout, "copier": augmenter, "original_labels": cases.labels}
-        return cls(models, copies, Plan(splits, units, description), protocol, None, n_jobs, **own)
+        plan, protocol = Plan(splits, units, description), replace(protocol, augmenter=None)
+        return cls(models, copies, plan, protocol, n_jobs, **own)
 
     def for_rows(self, images: Images) -> Images:
         return self.copier.fit_resample(images, self.original_labels)[0]

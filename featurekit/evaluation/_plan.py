@@ -6,27 +6,61 @@ from typing import Any
 
 import numpy as np
 
+from featurekit._cases.cases import UNKNOWN_SITE, Cases
 from featurekit._core.checks import check_choice, check_count
 from featurekit._core.splits import Indices, StratifiedGroupSplit, make_splits, splits_of_folds
-from featurekit._core.text import counted, listing
-from featurekit.evaluation._cases import UNKNOWN_SITE, Cases
+from featurekit._core.text import counted, listing, option
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """How rows are divided and models judged. `evaluate` describes each field."""
+    """How rows are divided and models judged: the further arguments of `evaluate`.
+
+    Parameters
+    ----------
+    split : {"grouped", "site", "slice", "given", "augment-first"}
+        Who is tested: unseen groups (on the data's own folds, if it has them); each site in turn;
+        random slices, which is optimistic; the data's own ``test`` rows; or the paper's leaky
+        protocol.
+    n_folds, test_size, repeats
+        The number of folds, or the share of one hold-out in their place, and how often to redraw.
+    cv : splitter or list of (training rows, test rows), optional
+        Your own splits, in place of those four options. One that divides a group is refused.
+    seed : int
+    augmenter : Augmenter, optional
+        Adds copies to each fold's training rows.
+    nested : bool
+        Choose among the models by inner grouped folds, and make that choice the headline. For a
+        sweep, or a model from `make_model`, they choose the selector, the kernel, ``C`` and ``k``.
+    specificity : float
+        Report the sensitivity of a ``positive`` class at this.
+    permutations : int
+        How many times to refit with labels shuffled between groups, for a p-value.
+    controls : bool
+        Run the audit and the controls.
+    control_backbone : transformer, optional
+        The controls' frozen backbone. By default the estimator's own, or else VGG16. For lesions it
+        is texture, which looks at a crop's surroundings and not only at its centre.
+    """
 
     split: str = "grouped"
     n_folds: int = 5
     test_size: float | None = None
     repeats: int = 1
-    seed: int = 0
     cv: Any = None
-    positive: str | None = None
-    specificity: float = 0.9
+    seed: int = 0
+    augmenter: Any = None
     nested: bool = False
+    specificity: float = 0.9
+    permutations: int = 0
+    controls: bool = True
+    control_backbone: Any = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.cv, int):
+            vars(self).update(cv=None, n_folds=self.cv)
+        elif isinstance(self.cv, Iterable):
+            vars(self).update(cv=list(self.cv))
         check_choice("split", self.split, ("grouped", "site", "slice", "given", "augment-first"))
         check_count("repeats", self.repeats)
         if not 0 < self.specificity < 1:
@@ -117,7 +151,10 @@ def _own_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
     if protocol.split == "given" and cases.splits is not None and "test" in cases.splits:
         return splits_of_folds(cases.splits != "test")[:1], "the given hold-out"
     if cases.folds is None:
-        raise ValueError("--split given needs a test folder, a split column with 'test', or --test")
+        raise ValueError(
+            f"{option('split', 'given')} needs a test folder, a split column with 'test', or "
+            + option("test")
+        )
     pairs = splits_of_folds(cases.folds)
     return pairs, f"cross-validation on the {len(pairs)} given folds"
 
@@ -125,9 +162,12 @@ def _own_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
 def _site_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
     """Each site against the others. One that holds all of a class can only be trained on."""
     if (sites := cases.sites) is None:
-        raise ValueError("--split site needs the site's column: name it with --site")
+        raise ValueError(
+            f"{option('split', 'site')} needs the site's column: name it with {option('site')}"
+        )
     if (protocol.n_folds, protocol.repeats, protocol.test_size) != (5, 1, None):
-        raise ValueError("the sites are the folds: leave out --folds, --repeats and --test-size")
+        others = listing(map(option, ("n_folds", "repeats", "test_size")))
+        raise ValueError(f"the sites are the folds: leave out {others}")
     if unknown := int((sites == UNKNOWN_SITE).sum()):
         raise ValueError(
             f"{cases.site!r} is empty for {counted(unknown, cases.unit)}, which may come from a "

@@ -9,15 +9,18 @@ import pandas as pd
 from scipy import sparse
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from featurekit._cases.cases import Cases
+from featurekit._core.estimators import blocks_of
+from featurekit._core.fitting import Fitter
 from featurekit._core.images import Images
+from featurekit._core.routing import call
 from featurekit.datasets import feature_names
-from featurekit.evaluation._cases import Cases
 from featurekit.selection import ShannonEntropySelector
 
 log = logging.getLogger("featurekit")
 
 #: The header of features.csv.
-COLUMNS = ["block", "feature", "entropy_score", "share_kept", "higher_in"]
+RANKING_COLUMNS = ["block", "feature", "entropy_score", "share_kept", "higher_in"]
 
 
 def describe_block(
@@ -61,18 +64,18 @@ def names_out(transformer: Any, given: Any = None) -> np.ndarray | None:
         return None
 
 
-def describe_pipeline(model: Any, train: Cases) -> pd.DataFrame | None:
-    """Describe the features of a user's fitted model, as far as its steps have names."""
-    model, X = getattr(model, "best_estimator_", model), train.model_input()
-    steps = [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
+def describe_features(model: Any, fitter: Fitter, X: Any, train: Cases) -> pd.DataFrame | None:
+    """Describe the named features of a model that ``fitter`` fitted on ``X``."""
+    model = getattr(model, "best_estimator_", model)
+    steps = model.steps[:-1] if isinstance(model, Pipeline) else []
     names = list(X) if isinstance(X, pd.DataFrame) else None
     names = train.feature_names() if train.blocks and names is None else names
     # To pass images through again could take as long as the fit did.
     is_table = not isinstance(train.X, Images) and train.X.ndim == 2
-    if is_table and names is None:
+    if is_table and names is None and not blocks_of(model):
         return None
     try:
-        frames = list(_branches("features", steps, names, X if is_table else None, train.labels))
+        frames = list(_branches("features", steps, names, X if is_table else None, fitter))
     except Exception as error:  # The steps are the user's own, and may fail in any way.
         log.warning("The model's features cannot be listed: %s", error)
         return None
@@ -87,25 +90,30 @@ def describe_pipeline(model: Any, train: Cases) -> pd.DataFrame | None:
     return frame
 
 
-def _branches(
-    block: str, steps: list[Any], names: Any, X: Any, y: np.ndarray
-) -> Iterator[pd.DataFrame]:
+def _branches(block: str, named: Any, names: Any, X: Any, fitter: Fitter) -> Iterator[pd.DataFrame]:
     """Describe the input of the last selector, or else each branch of a union, or the output."""
-    steps = [step for step in steps if step not in (None, "passthrough")]
-    steps = [step for step in steps if not hasattr(step, "fit_resample")]
-    selectors = [at for at, step in enumerate(steps) if hasattr(step, "get_support")]
-    unions = [at for at, step in enumerate(steps) if isinstance(step, FeatureUnion)]
-    stop = (selectors or unions or [len(steps)])[-1]
-    last = steps[stop] if stop < len(steps) else None
-    for step in steps[:stop]:
-        names, X = names_out(step, names), None if X is None else step.transform(X)
+    named = [(name, step) for name, step in named if hasattr(step, "transform")]
+    selectors = [
+        at for at, (n, s) in enumerate(named) if n == "select" or hasattr(s, "get_support")
+    ]
+    unions = [at for at, (_, step) in enumerate(named) if isinstance(step, FeatureUnion)]
+    stop = (selectors or unions or [len(named)])[-1]
+    last = named[stop][1] if stop < len(named) else None
+    for _, step in named[:stop]:
+        names, (_, output) = names_out(step, names), fitter.seen_by(step)
+        if output is None and X is not None:
+            output = call(step, "transform", X, rows=fitter.rows[0])
+        X = output if len(getattr(output, "shape", ())) == 2 else None
     if isinstance(last, FeatureUnion):
         for name, branch in last.transformer_list:
             if not isinstance(branch, str):
-                own = [s for _, s in branch.steps] if isinstance(branch, Pipeline) else [branch]
-                yield from _branches(name, own, names, X, y)
-    elif names is not None and (X is None or X.shape[1] == len(names)):
-        yield describe_block(block, names, last, X, y)
+                own = branch.steps if isinstance(branch, Pipeline) else [(name, branch)]
+                yield from _branches(name, own, names, X, fitter)
+        return
+    is_named = names is not None and (X is None or X.shape[1] == len(names))
+    if is_named or (X is not None and named and named[0][0] == "extract"):
+        names = names if is_named else [f"{block}_{at}" for at in range(X.shape[1])]
+        yield describe_block(block, names, last, X, fitter.y)
 
 
 def rank_features(folds: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
@@ -119,6 +127,6 @@ def rank_features(folds: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
     )
     votes = lines.value_counts([*key, "higher_in"]).reset_index().drop_duplicates(key)
     ranked = ranked.assign(share_kept=ranked["share_kept"] / len(folds)).reset_index()
-    ranked = ranked.merge(votes.astype({"higher_in": object}), how="left", on=key)[COLUMNS]
+    ranked = ranked.merge(votes.astype({"higher_in": object}), how="left", on=key)[RANKING_COLUMNS]
     best_first = ["entropy_score", "share_kept"]
     return ranked.sort_values(best_first, ascending=False, kind="stable", ignore_index=True)

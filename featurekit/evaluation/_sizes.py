@@ -1,17 +1,16 @@
 """The size of each lesion: the ruler that a model must beat."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from featurekit._cases.cases import Cases
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.lesions import as_lesions
 from featurekit.datasets import find_column
-from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._statistics.breakdown import by_column
+from featurekit.evaluation._statistics.metrics import Scoring
 from featurekit.tables import as_measurements
 
 DIAMETER = "diameter_mm"
@@ -52,19 +51,17 @@ def _given(rows: pd.DataFrame) -> np.ndarray:
     return diameters
 
 
-def by_size(
-    predictions: pd.DataFrame, classes: Sequence[Any], protocol: Protocol
-) -> dict[str, dict[str, Any]]:
+def by_size(predictions: pd.DataFrame, scoring: Scoring) -> dict[str, dict[str, Any]]:
     """For each band of size, its ``rows`` by class, and figures for ``headline`` and ``size``."""
     if DIAMETER not in predictions:
         return {}
     lines = predictions.assign(band=pd.cut(predictions[DIAMETER], _EDGES, False, _BANDS))
     headline = lines[lines["role"] == "headline"]
     models = {"headline": headline, "size": lines[lines["model"] == "control/size"]}
-    figures = {name: by_column(own, "band", classes, protocol) for name, own in models.items()}
+    figures = {name: by_column(own, "band", scoring) for name, own in models.items()}
     tested = headline[~headline.index.duplicated()]
     return {
         band: {name: own.get(band) for name, own in figures.items()}
-        | {"rows": {str(c): int((rows["label"] == c).sum()) for c in classes}}
+        | {"rows": {str(c): int((rows["label"] == c).sum()) for c in scoring.classes}}
         for band, rows in tested.groupby("band", observed=True)
     }

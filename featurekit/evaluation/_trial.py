@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
+from featurekit._cases.cases import Cases
 from featurekit._core.fitting import Scored
 from featurekit._core.images import Images
 from featurekit._core.progress import announce, progress
-from featurekit.evaluation._cases import Cases
 from featurekit.evaluation._models import Choice, FoldResult, Models
 from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits, make_plan
 
@@ -21,31 +21,29 @@ _INNER_FOLDS = 3
 
 @dataclass(frozen=True, repr=False)
 class Trial:
-    """Models, ready to run on the splits of ``cases``, whose ``X`` has been through ``inputs``."""
+    """Models, ready to run on the splits of ``cases``."""
 
     models: Models
     cases: Cases
     plan: Plan
     protocol: Protocol
-    augmenter: Any = None
     n_jobs: int | None = None
 
     @classmethod
-    def prepare(
-        cls, models: Models, cases: Cases, protocol: Protocol, augmenter: Any, n_jobs: int | None
-    ) -> Self:
+    def prepare(cls, models: Models, cases: Cases, protocol: Protocol, n_jobs: int | None) -> Self:
         """Plan the splits, and do the work that all folds share."""
-        plan, cases = make_plan(cases, protocol), replace(cases, X=models.inputs(cases.X))
-        if protocol.positive is not None and len(set(cases.labels[plan.tested])) < 2:
-            raise ValueError(
-                f"the test rows must hold both {protocol.positive!r} and another class"
-            )
-        models = models.prepared(cases.X) if augmenter is None else models
-        return cls(models, cases, plan, protocol, augmenter, n_jobs)
+        plan = make_plan(cases, protocol)
+        if protocol.augmenter is not None:
+            models, X = models.ready_for_copies(cases.X)
+            return cls(models, replace(cases, X=X), plan, protocol, n_jobs)
+        trained = np.unique(np.concatenate([split.train for split in plan.splits]))
+        return cls(
+            models.with_features(cases, cases.subset(trained)), cases, plan, protocol, n_jobs
+        )
 
     @property
     def headline(self) -> str:
-        return "nested" if self.protocol.nested else self.models.names[0]
+        return "nested" if self.protocol.nested else self.models.headline
 
     def on_splits(self, splits: list[Split]) -> Self:
         return replace(self, plan=replace(self.plan, splits=splits))
@@ -54,11 +52,12 @@ class Trial:
         """One picture for each row of ``cases``, given one for each row of the data."""
         return images
 
-    def run(self, *, keep: bool = False) -> list[FoldResult]:
-        """Run every split. With ``keep``, the first also returns its fitted headline."""
+    def run(self, *, describe: bool = False) -> list[FoldResult]:
+        """Run every split. With ``describe``, say what was fitted, and keep the first headline."""
         splits, start = self.plan.splits, perf_counter()
         results = Parallel(n_jobs=self.n_jobs, return_as="generator")(
-            delayed(self._fold)(split, keep and i == 0) for i, split in enumerate(splits)
+            delayed(self._fold)(split, describe, describe and split is splits[0])
+            for split in splits
         )
         folds = []
         for fold in progress(results, "Folds", total=len(splits), unit="fold"):
@@ -70,7 +69,10 @@ class Trial:
 
     def predictions(self, folds: list[FoldResult]) -> pd.DataFrame:
         """One line for each model and test row, indexed by the row."""
-        classes, roles = np.unique(self.cases.labels), {self.headline: "headline"} | folds[0].roles
+        classes, roles = (
+            np.unique(self.cases.labels),
+            {self.headline: "headline", **self.models.roles},
+        )
 
         def lines(split: Split, model: str, scored: Scored) -> pd.DataFrame:
             columns = {"repeat": split.repeat, "fold": split.fold, "model": model}
@@ -92,27 +94,25 @@ class Trial:
         predicted = np.concatenate([fold.predictions[model].labels for fold in folds])
         return float(np.mean([(predicted[truth == c] == c).mean() for c in np.unique(truth)]))
 
-    def _fold(self, split: Split, keep: bool) -> FoldResult:
-        cases = self.cases.in_fold(split.fold).assign(group=self.plan.units)
-        train, test = cases.subset(split.train), cases.subset(split.test)
-        choice = self._choose(train) if self.protocol.nested else None
-        if self.augmenter is not None:
-            augmenter = clone(self.augmenter)
-            X, _ = augmenter.fit_resample(train.X, train.labels)
-            train = replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
-        models = self.models if choice is None else self.models.choosing(choice)
-        result = models.fit_predict(train, test.unlabelled(), split.fold, keep)
-        if choice is not None:
-            scored = result.predictions
-            chosen = scored[str(choice)] if str(choice) in models.names else scored.pop(str(choice))
-            result.choice, result.predictions = choice, {"nested": chosen, **scored}
-        return result
-
-    def _choose(self, train: Cases) -> Choice:
-        """The choice with the best balanced accuracy in grouped folds of the training rows."""
+    def choose(self, train: Cases) -> Choice:
+        """The choice with the best balanced accuracy in grouped folds of these training rows."""
         splits = draw_splits(train.labels, train.groups, _INNER_FOLDS, self.protocol.seed)
-        plan = Plan(splits, train.groups, "inner folds")
-        choices = self.models.choices()
-        inner = Trial(self.models.trying(choices), train, plan, Protocol(), self.augmenter, 1)
+        plan, choices = Plan(splits, train.groups, "inner folds"), self.models.choices
+        models = self.models.only({str(choice): model for choice, model in choices.items()})
+        inner = Trial(models, train, plan, Protocol(augmenter=self.protocol.augmenter), 1)
         folds = inner.run()
         return max(choices, key=lambda choice: inner.balanced_accuracy(folds, str(choice)))
+
+    def _fold(self, split: Split, describe: bool, keep: bool) -> FoldResult:
+        cases = self.cases.in_fold(split.fold).assign(group=self.plan.units)
+        train, test = cases.subset(split.train), cases.subset(split.test)
+        models, choice = self.models, self.choose(train) if self.protocol.nested else None
+        if choice is not None:
+            estimators = {"nested": models.choices[choice], **models.estimators}
+            models = replace(models, estimators=estimators, headline="nested")
+        if self.protocol.augmenter is not None:
+            augmenter = clone(self.protocol.augmenter)
+            X, _ = augmenter.fit_resample(train.X, train.labels)
+            train = replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
+        rng = np.random.default_rng([self.protocol.seed, split.fold])
+        return replace(models.fit_predict(train, test, rng, describe, keep), choice=choice)

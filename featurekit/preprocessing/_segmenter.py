@@ -17,6 +17,7 @@ from featurekit._core.images import Images, KnowsDigests, Slice, digest_of
 from featurekit._core.lesions import unit_of
 from featurekit._core.pixels import bounds, resize
 from featurekit._core.progress import progress
+from featurekit._core.text import option
 from featurekit.datasets import as_images
 from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, with_masses
@@ -126,7 +127,7 @@ class LungSegmenter(ImageTransformer):
         if self.roi != "none" and unit_of(images) == "lesion":
             raise ValueError(
                 "LungSegmenter takes whole slices, and these are lesions: use LesionCropper, or "
-                "load them as slices (--unit slice)"
+                f"load them as slices ({option('unit', 'slice')})"
             )
         if self.roi == "none" and self.size is None:
             return images

@@ -1,6 +1,7 @@
 """Pages and pictures for people to look at."""
 
 from featurekit.report._charts import write_comparison_plot
+from featurekit.report._files import write_evaluation
 from featurekit.report._page import render
 from featurekit.report._pictures import write_explanations
 from featurekit.report._segmentation import overlay, write_segmentations, write_view3d
@@ -9,6 +10,7 @@ __all__ = [
     "overlay",
     "render",
     "write_comparison_plot",
+    "write_evaluation",
     "write_explanations",
     "write_segmentations",
     "write_view3d",

@@ -170,7 +170,7 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
             axes.xaxis.set_major_formatter(PercentFormatter(1))
     panels[0].set_yticks(range(len(results)), [r["model"] for r in results], parse_math=False)
     panels[0].set_ylim(len(results) - 0.5, -0.5)
-    positive = evaluation.protocol.positive
+    positive = evaluation.question.named
     figure.supxlabel(
         f"Test slices, {evaluation.protocol.split} split. Lines are 95% intervals. Recall is "
         + (f"that of {positive}" if positive else "the mean over classes")

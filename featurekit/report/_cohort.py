@@ -5,18 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit._core.pooling import class_to_find
 from featurekit.evaluation import Evaluation
 
 _PREVALENCES = (0.01, 0.05, 0.2, 0.5)
 _THRESHOLDS = np.arange(1, 100) / 100
-
-
-def positive_class(evaluation: Evaluation) -> str | None:
-    """Of two classes, the one to find. It may be a guess, so whatever uses it names it."""
-    if len(classes := evaluation.classes) != 2:
-        return None
-    return evaluation.protocol.positive or class_to_find(classes) or classes[1]
 
 
 def site_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -46,7 +38,7 @@ def fold_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
 
 def other_prevalences(evaluation: Evaluation) -> list[dict[str, float]]:
     """For two classes, the predictive values that Bayes' rule gives in other populations."""
-    if (positive := positive_class(evaluation)) is None:
+    if (positive := evaluation.question.positive) is None:
         return []
     figures = evaluation.headline["per_class"][positive]
     sensitivity, specificity = figures["sensitivity"], figures["specificity"]

@@ -114,6 +114,8 @@ def _inputs(settings: dict[str, Any]) -> list[str]:
         files = made.get("files", {"": made}).values()
         if extractors := [e for file in files for e in file.get("extractors", {}).values()]:
             text.append(f"They had been extracted by {_listed(map(_phrase, extractors))}.")
+    if excluded := settings.get("features", {}).get("excluded"):
+        text.append(f"Kept out of the features: {_listed(f'“{name}”' for name in excluded)}.")
     if keys := [join["by"] for join in settings.get("joins", [])]:
         text.append(f"Further columns were joined by {_listed(dict.fromkeys(keys))}.")
     if clinical := settings["clinical"]:
@@ -148,10 +150,15 @@ def _models(settings: dict[str, Any]) -> list[str]:
     text = [f"Preprocessing was {', then '.join(map(_phrase, steps))}."] if steps else []
     text += [f"Features came from {_listed(map(_phrase, extractors))}."] if extractors else []
     text += _preparation(settings)
+    blocks = "each block of features" + (" but the clinical one" if settings["clinical"] else "")
+    if sweep["steps"]:
+        text.append(
+            f"Within each fold, {blocks} went through {_listed(map(_phrase, sweep['steps']))}."
+        )
+    weights = ", with the same total variance in each block" if sweep["equal_blocks"] else ""
     text.append(
         f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
-        f"each block of features{' but the clinical one' * bool(settings['clinical'])}, and joined "
-        f"what was kept{', with the same total variance in each block' * sweep['equal_blocks']}."
+        f"{blocks}, and joined what was kept{weights}."
     )
     text.append(
         f"The classifiers were one-against-one SVMs on standardised features ({_penalty(svm)}), "
@@ -205,8 +212,8 @@ def _phrase(part: Any) -> str:
             kept = f"{part['hu_range']} HU" if part["hu_range"] else "every value"
             return f"IBSI radiomics ({voxel} mm voxels, bins of {width} HU, keeping {kept})"
         case {"class": "Enhancer", "negative": negative, "adaptive_threshold": threshold}:
-            steps = ["a negative"] * negative + ["an adaptive threshold"] * threshold
-            return _listed(steps) or "no enhancement"
+            used = {"a negative": negative, "an adaptive threshold": threshold}
+            return _listed(name for name in used if used[name]) or "no enhancement"
         case {"class": "ShannonEntropySelector" | "FuzzyEntropySelector" as kind, "rule": rule}:
             score = (
                 f"fuzzy {part['method']}"

@@ -41,7 +41,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         size_bands=evaluation.size_bands,
         folds=_cohort.fold_rows(evaluation),
         prevalences=_cohort.other_prevalences(evaluation),
-        positive=_cohort.positive_class(evaluation),
+        question=evaluation.question,
         decision=_decision(evaluation),
         features=_tables.feature_rows(evaluation),
         headline=headline,
@@ -65,7 +65,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
 
 
 def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
-    only, frequencies = _cohort.positive_class(evaluation), evaluation.class_frequencies
+    only, frequencies = evaluation.question.positive, evaluation.class_frequencies
     charts = [_charts.roc_chart(lines, evaluation.headline, only)]
     for result in evaluation.models:
         if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
@@ -75,7 +75,7 @@ def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
 
 
 def _decision(evaluation: Evaluation) -> _charts.Chart | None:
-    positive = _cohort.positive_class(evaluation)
+    positive = evaluation.question.positive
     if positive is None or evaluation.lines()["label"].nunique() < 2:
         return None
     curve, caption = _cohort.decision_curve(evaluation, positive)
@@ -94,11 +94,9 @@ def _figure(value: Any, metric: str = "accuracy", sign: bool = True) -> str:
     """AUC and loss as decimals, shares as percentages, and a dash for what is undefined."""
     if pd.isna(value):
         return "–"
-    return (
-        f"{value:.3f}"
-        if metric in ("auc", "log_loss", "score")
-        else f"{100 * value:.1f}" + "%" * sign
-    )
+    if metric in ("auc", "log_loss", "score"):
+        return f"{value:.3f}"
+    return f"{value:.1%}" if sign else f"{100 * value:.1f}"
 
 
 def _template() -> jinja2.Template:

@@ -17,7 +17,8 @@ from featurekit._core.files import atomic_path
 from featurekit._core.images import Images
 from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
-from featurekit.evaluation import Evaluation, Explanation, explain
+from featurekit.evaluation import Evaluation
+from featurekit.models import Explanation, explain
 from featurekit.report._segmentation import overlay, picture_name
 
 log = logging.getLogger("featurekit")
@@ -95,7 +96,7 @@ def segmentations(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str,
 def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any]]:
     """The first fold's model on three of that fold's test slices."""
     model, data = evaluation.folds[0].model, evaluation.data
-    if model is None or data is None:
+    if model is None or data is None or evaluation.cases.clinical:
         return []
     first = lines.iloc[0]
     chosen = _spread(

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from featurekit.cli import EvaluateOptions, main
-from featurekit.datasets import make_phantoms, read_features
-from featurekit.experiments import entropy_svm
+from featurekit import make_model
+from featurekit.cli import main
+from featurekit.datasets import load_lesions, make_phantoms, read_features
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +37,9 @@ def model(study):
 
 def test_the_default_for_lesions(study):
     for name, extra in (("masks.csv", ["radiomics"]), ("points.csv", [])):
-        sweep = entropy_svm.sweep(EvaluateOptions(data=str(study / name), unit="lesion"))
-        assert list(sweep.blocks) == ["vgg16", "dinov2", "profile", *extra]
-        assert [sweep.blocks[name].layer for name in ("vgg16", "dinov2")] == ["lesion"] * 2
+        blocks = dict(make_model(load_lesions(study / name))[-2].transformer_list)
+        assert list(blocks) == ["vgg16", "dinov2", "profile", *extra]
+        assert [blocks[name]["extract"].layer for name in ("vgg16", "dinov2")] == ["lesion"] * 2
 
 
 def test_evaluate_compares_with_size(run, study):
@@ -133,10 +133,7 @@ def test_runs_on_masks_and_on_points_compare_and_stored_features_can_meet_size(r
             f"--no-controls --out {name}",
         )
     assert "24 rows from 12 groups" in run("compare masks turned")
-    assert (
-        json.loads(Path("masks/results.json").read_text())["settings"]["pool_by_highest"]
-        == "malignant"
-    )
+    assert json.loads(Path("masks/results.json").read_text())["question"]["positive"] == "malignant"
     run("extract", study / "points.csv", "--backbones profile --out f.csv")
     assert "Nothing here says whether" in run("evaluate --features f.csv", quick)
     rows[["patient", "lesion"]].assign(diameter_mm=np.arange(24) + 4).to_csv("d.csv", index=False)

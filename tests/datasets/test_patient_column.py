@@ -149,7 +149,7 @@ def test_a_manifest_asks_too_and_takes_the_answer(tmp_path, png):
         load_images(path, label="histology")
     data = load_images(path, label="histology", group="PT")
     assert data.groups.tolist() == CODES[:30].tolist()
-    assert data.settings["columns"].items() >= {"label": ["Histology"], "group": ["pt"]}.items()
+    assert data.schema.columns.items() >= {"label": ["Histology"], "group": ["pt"]}.items()
     assert len(set(load_images(path, label="histology", group="none").groups)) == 30
     with pytest.raises(ValueError, match="is no manifest"):
         load_images(tmp_path, group="pt")

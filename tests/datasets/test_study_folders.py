@@ -87,7 +87,7 @@ def test_the_other_cases(case, study_cases):
     assert case("float-slice").slice_numbers.tolist() == [2, 0]
     data = case("pyradiomics-label-manifest", label="diagnosis")
     assert list(dict.fromkeys(data.labels)) == ["benign", "malignant"]
-    assert data.settings["columns"]["structure"] == ["Label"]
+    assert data.schema.columns["structure"] == ["Label"]
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ from sklearn.metrics import balanced_accuracy_score, precision_score, roc_auc_sc
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from featurekit import make_model
 from featurekit.datasets import FeatureBlock, FeatureTable, as_frame, make_phantoms
 from featurekit.evaluation import EntropySweep, evaluate
-from featurekit.extractors import TextureExtractor
-from featurekit.preprocessing import Augmenter, LungSegmenter
+from featurekit.preprocessing import Augmenter
 from featurekit.selection import NormalScores, ShannonEntropySelector, shannon_gain
 
 N = 120
@@ -46,7 +46,7 @@ def with_gaps(table):
 
 
 def sweep(k=3, **settings):
-    settings = {"kernels": ("linear",), "baselines": False, "controls": False} | settings
+    settings = {"kernels": ("linear",), "baselines": False} | settings
     return EntropySweep({}, {"shannon": ShannonEntropySelector(k)}, **settings)
 
 
@@ -99,7 +99,12 @@ def test_no_imputer_encoder_or_scaler_is_fitted_on_a_test_row(monkeypatch):
 def test_one_clinical_column_is_not_drowned_by_many_features():
     table = cohort(width=400, signal=0)
     equal, plain = (
-        evaluate(sweep(400, equal_blocks=on), table, clinical="age", n_folds=3, controls=False)
+        evaluate(
+            replace(sweep(400), model=make_model(table, clinical="age", equal_blocks=on)),
+            table,
+            n_folds=3,
+            controls=False,
+        )
         for on in (None, False)
     )
     assert equal.headline["auc"] > 0.85 and plain.headline["auc"] < 0.7
@@ -181,14 +186,14 @@ def test_a_patient_of_two_sites_a_tiny_site_and_one_with_a_whole_class():
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ({}, {"clinical": "weight"}, "no column 'weight'.*--join"),
+        ({}, {"clinical": "weight"}, "no column 'weight'.*join="),
         ({}, {"clinical": "label"}, "cannot be clinical"),
         ({"event": np.where(Y, "yes", "no")}, {"clinical": "event"}, "label under another name"),
         ({"age": [">89", *range(N - 1)]}, {"clinical": "age"}, "numbers, but also '>89'"),
         ({"age": [f"{n % 40} y" for n in range(N)]}, {"clinical": "age"}, "but also '0 y'"),
         ({"size": ["#DIV/0!", "1.5"] * 60}, {"clinical": "size"}, "but also '#DIV/0!'"),
         ({"note": [f"n{n}" for n in range(N)]}, {"clinical": "note"}, "120 different texts"),
-        ({}, {"split": "site"}, "name it with --site"),
+        ({}, {"split": "site"}, "name it with site="),
         ({"centre": ["A", "a ", "b"] * 40}, {"site": "centre"}, "differ only in spelling"),
         ({"centre": ["a", "", "b"] * 40}, {"site": "centre", "split": "site"}, "empty for 40 rows"),
         ({"centre": Y}, {"site": "centre", "split": "site"}, "no site can be left out"),
@@ -224,27 +229,27 @@ def test_an_outside_table_gets_the_linear_headline_and_baselines_and_ours_does_n
     ours = replace(table, settings={"extractors": {"t": {}}})
     found = evaluate(models, ours, test_size=0.3, controls=False).results.index
     assert found.tolist() == ["shannon/linear", "shannon/quadratic"]
-    assert EntropySweep.of_table(ours, models.selectors).names[0] == "shannon/quadratic"
+    assert make_model(ours)[-1].kernel == "quadratic"
 
 
 def test_nested_folds_choose_c_and_k_and_the_choice_is_what_is_scored():
     table = cohort(width=300, signal=2)
     result = evaluate(sweep(300), table, nested=True, n_folds=2, controls=False)
-    choices, X = result.summary["nested_settings"], table.blocks[0].values
+    choices, X = result.summary["nested_settings"], as_frame(table)
     assert [choice["k"] for choice in choices] == [20, 20]
     assert result.features["share_kept"].sum() == pytest.approx(20)
     for choice, split in zip(choices, result.plan.splits, strict=True):
         model = EntropySweep.of_table(table, sweep(choice["k"]).selectors).pipeline()
-        model.set_params(kernelsvm__C=choice["C"]).fit(X[split.train], Y[split.train])
+        model.set_params(kernelsvm__C=choice["C"]).fit(X.iloc[split.train], Y[split.train])
         found = result.lines("nested").loc[split.test, "score_1"]
-        assert_allclose(found, model.decision_function(X[split.test]), atol=1e-6)
+        assert_allclose(found, model.decision_function(X.iloc[split.test]), atol=1e-6)
     assert "C = 0.1, 1 or 10 and k = 20, 100 or 300" in result.to_html()
 
 
 def test_images_with_clinical_columns_give_the_same_as_their_pipeline():
     data = make_phantoms(12, 1, size=48)
     data = replace(data, rows=data.rows.assign(age=[np.nan, *range(50, 61)]))
-    models = replace(sweep(), blocks={"texture": TextureExtractor()}, segmenter=LungSegmenter())
+    models = replace(sweep(), model=make_model(data, backbones=["texture"], clinical="age"))
     options = {"clinical": "age", "n_folds": 2, "controls": False}
     swept, plain = (evaluate(m, data, **options) for m in (models, models.pipeline(data, ["age"])))
     for ours, theirs in (("shannon/linear", "model"), ("alone/clinical", "alone/clinical")):

@@ -30,4 +30,4 @@ def test_mixed_labels_without_a_positive_class_give_no_figure_by_patient():
     result = evaluate(KernelSVM(), *MIXED, groups=GROUPS)
     assert {model["per_group"] for model in result.models} == {None}
     page = result.to_html()
-    assert "no figures by patient" in page and "--positive" in page and "By patient" not in page
+    assert "no figures by patient" in page and "positive=" in page and "By patient" not in page

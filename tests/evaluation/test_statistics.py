@@ -6,9 +6,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from featurekit.classifiers import KernelSVM
-from featurekit.evaluation import compare, evaluate
-from featurekit.evaluation._plan import Protocol
-from featurekit.evaluation._statistics.bootstrap import summarise
+from featurekit.evaluation import Question, compare, evaluate, score_predictions
 from featurekit.evaluation._statistics.metrics import log_loss, measure, tally
 
 CLASSES = ["a", "b", "c"]
@@ -71,17 +69,11 @@ def answers(hits, sizes, model="m"):
     return frame(labels, np.arange(len(labels)), scores, model)
 
 
-def summary(*models, is_mixed=False, **protocol):
+def summary(*models, is_mixed=False, positive=None, **settings):
     """The headline's figures, and its leads."""
-    classes = [c for c in CLASSES if f"score_{c}" in models[0]]
-    results, leads = summarise(
-        pd.concat(models),
-        classes,
-        Protocol(**protocol),
-        is_mixed,
-        protocol.get("positive") if is_mixed else None,
-    )
-    return results[0], leads
+    question = Question.settle("row", [], positive, is_mixed)
+    scores = score_predictions(pd.concat(models), question, **settings)
+    return scores.headline, scores.differences
 
 
 def every_interval(figures):

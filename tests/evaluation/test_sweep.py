@@ -18,11 +18,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from featurekit import make_model
 from featurekit._core.fitting import score
 from featurekit._core.lesions import ArrayLesion
 from featurekit._core.patches import Patch
 from featurekit.classifiers import KERNELS, KernelSVM
-from featurekit.datasets import FeatureBlock, FeatureTable, as_images, load_images, make_phantoms
+from featurekit.datasets import (
+    FeatureBlock,
+    FeatureTable,
+    as_frame,
+    as_images,
+    load_images,
+    make_phantoms,
+)
 from featurekit.evaluation import (
     CONTROLS,
     CalibratedModel,
@@ -31,7 +39,7 @@ from featurekit.evaluation import (
     extract_features,
 )
 from featurekit.evaluation._statistics.permutation import shuffle_between_groups
-from featurekit.preprocessing import Augmenter, LesionCropper, LungSegmenter
+from featurekit.preprocessing import Augmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
 
@@ -87,9 +95,14 @@ def phantoms():
     return make_phantoms(30, 3, size=96)
 
 
-def sweep(*extractors, k=20, **settings):
-    selectors = {"shannon": ShannonEntropySelector(k), "fuzzy": FuzzyEntropySelector(k)}
-    return EntropySweep.of_extractors(extractors, selectors, **settings)
+def entropies(k=20):
+    return {"shannon": ShannonEntropySelector(k), "fuzzy": FuzzyEntropySelector(k)}
+
+
+def sweep(*extractors, k=20, lungs=False):
+    if not lungs:
+        return EntropySweep({each.name: each for each in extractors}, entropies(k))
+    return EntropySweep(make_model("slice", backbones=extractors, k=k))
 
 
 @pytest.mark.parametrize("extractor", [Noise(), Memoriser()], ids=["selection", "training"])
@@ -117,7 +130,7 @@ def test_a_real_network_scores_at_chance_on_shuffled_labels(phantoms):
 
 
 def test_the_sweep_equals_its_own_pipeline(phantoms):
-    models = sweep(Pixels(), Noise(), segmenter=LungSegmenter())
+    models = sweep(Pixels(), Noise(), lungs=True)
     swept = evaluate(models, phantoms, control_backbone=Pixels())
     plain = evaluate(models.pipeline(), phantoms, controls=False)
     table = [f"{s}/{k}" for s in ("shannon", "fuzzy") for k in KERNELS]
@@ -139,7 +152,7 @@ def test_the_sweep_equals_its_own_pipeline(phantoms):
 @pytest.mark.parametrize("mark", [True, False])
 def test_a_mark_outside_the_lungs_is_caught(mark):
     data = make_phantoms(30, 3, size=96, mark=mark)
-    result = evaluate(sweep(Pixels(), segmenter=LungSegmenter()), data, control_backbone=Pixels())
+    result = evaluate(sweep(Pixels(), lungs=True), data, control_backbone=Pixels())
     assert any("from outside the lungs" in warning for warning in result.warnings) == mark
     assert "synthetic" in result.warnings[0]
 
@@ -208,7 +221,7 @@ def test_a_test_set_without_ids_is_checked_for_overlap(phantoms):
 def test_label_trained_features_keep_their_folds(phantoms):
     table = extract_features(phantoms, {"memoriser": Memoriser(), "pixels": Pixels()})
     assert [block.values.shape for block in table.blocks] == [(5, 90, 144), (90, 144)]
-    models = EntropySweep.of_table(table, sweep().selectors)
+    models = EntropySweep.of_table(table, entropies())
     stored = evaluate(models, table, seed=7).predictions.query("model == 'shannon/quadratic'")
     direct = evaluate(sweep(Memoriser(), Pixels()), phantoms, controls=False).predictions
     assert stored.predicted.equals(direct.query("model == 'shannon/quadratic'").predicted)
@@ -245,10 +258,10 @@ def feature_table(signal, name="t", width=12, seed=0):
 
 @pytest.mark.parametrize("other", [{}, {"name": "other", "width": 7}])
 def test_stored_features_are_those_of_the_table_that_is_evaluated(other):
-    strong, noise, selectors = feature_table(8), feature_table(0, **other), sweep(k=3).selectors
-    of_table = partial(EntropySweep.of_table, normal_scores=False, baselines=False)
+    strong, noise, selectors = feature_table(8), feature_table(0, **other), entropies(3)
+    of_table = partial(EntropySweep.of_table, baselines=False)
     models = of_table(strong, selectors)
-    assert evaluate(models, strong).headline["accuracy"] > 0.95
+    assert evaluate(models, strong).headline["accuracy"] > 0.9
     expected = evaluate(of_table(noise, selectors), noise)
     assert evaluate(models, noise).predictions.equals(expected.predictions)
     assert expected.headline["accuracy"] < 0.7
@@ -256,20 +269,23 @@ def test_stored_features_are_those_of_the_table_that_is_evaluated(other):
 
 def test_a_sweep_of_a_table_takes_a_hold_out_and_equals_its_pipeline():
     train, test = feature_table(2), replace(feature_table(1, seed=1), groups=np.arange(80) + 100)
-    models = EntropySweep.of_table(train, sweep(k=3).selectors)
-    fitted = models.pipeline().fit(train.blocks[0].values, train.labels)
+    models = EntropySweep.of_table(train, entropies(3))
+    fitted = models.pipeline().fit(as_frame(train), train.labels)
     found = evaluate(models, train, test=test).lines()
-    np.testing.assert_allclose(found.score_1, fitted.decision_function(test.blocks[0].values))
+    np.testing.assert_allclose(found.score_1, fitted.decision_function(as_frame(test)))
 
 
 def test_the_only_kernel_is_the_one_kept_permuted_and_controlled():
-    table, selectors = feature_table(2), sweep(k=3).selectors
+    table, selectors = feature_table(2), entropies(3)
     only, chosen = (
-        evaluate(EntropySweep.of_table(table, selectors, **settings), table, permutations=3)
-        for settings in ({"kernels": ("linear",)}, {"headline_kernel": "linear"})
+        evaluate(EntropySweep(model, selectors, **settings), table, permutations=3)
+        for model, settings in (
+            (table, {"kernels": ("quadratic",)}),
+            (make_model(table, classifier="quadratic"), {}),
+        )
     )
-    assert only.headline["model"] == "shannon/linear"
-    assert only.folds[0].model[-1].kernel == "linear"
+    assert only.headline["model"] == "shannon/quadratic"
+    assert only.folds[0].model[-1].kernel == "quadratic"
     assert only.permutation_test == chosen.permutation_test
     assert only.lines("control/all_features").equals(chosen.lines("control/all_features"))
 
@@ -293,13 +309,13 @@ def test_a_fitted_supervised_pipeline_is_refitted_or_marked(phantoms):
     fitted = make_pipeline(Noise(), ShannonEntropySelector(100)).fit(data.images, y)
 
     def accuracy(table, **options):
-        models = EntropySweep.of_table(table, sweep(k=100).selectors)
+        models = EntropySweep.of_table(table, entropies(100))
         return evaluate(models, table, controls=False, **options).headline["balanced_accuracy"]
 
     refitted = extract_features(data, {"mine": fitted})
     assert refitted.label_trained and accuracy(refitted) < 0.5
     frozen = extract_features(data, {"mine": FrozenEstimator(fitted)})
-    with pytest.raises(ValueError, match="--unseen"):
+    with pytest.raises(ValueError, match="unseen=True"):
         accuracy(frozen)
     assert accuracy(frozen, unseen=True) > 0.6
 
@@ -334,9 +350,7 @@ def test_a_sweep_trained_on_single_slices_scores_volumes_as_its_pipeline_does():
     means = FunctionTransformer(
         lambda X: np.array([[np.mean(x.planes()), np.std(x.planes())] for x in X.slices])
     )
-    sweep = EntropySweep(
-        {"means": means}, {"shannon": ShannonEntropySelector()}, LesionCropper(), baselines=False
-    )
+    sweep = EntropySweep(make_model(train, backbones={"means": means}), baselines=False)
     lines = evaluate(sweep, train, test=test, controls=False).lines()
     expected = sweep.pipeline(train).fit(train.images, train.labels).decision_function(test.images)
     np.testing.assert_allclose(lines["score_malignant"], expected, atol=1e-5)

@@ -14,13 +14,14 @@ from sklearn.metrics import confusion_matrix
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from featurekit import make_model
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms, read_features
 from featurekit.evaluation import EntropySweep, Experiment, Explanation, evaluate
 from featurekit.evaluation._provenance import json_ready
 from featurekit.extractors import BACKBONES
 from featurekit.extractors._runtime.weights import WEIGHTS
-from featurekit.preprocessing import Augmenter, LungSegmenter
+from featurekit.preprocessing import Augmenter
 from featurekit.report import _pictures, render, write_comparison_plot, write_explanations
 from featurekit.report._charts import reliability
 from featurekit.report._cohort import net_benefit
@@ -81,7 +82,7 @@ def page_of(evaluation, **options):
 
 def sweep():
     selectors = {"shannon": ShannonEntropySelector(7), "fuzzy": FuzzyEntropySelector(rule="mean")}
-    return EntropySweep.of_extractors([Thumbnails()], selectors, segmenter=LungSegmenter("crop"))
+    return EntropySweep(make_model("slice", backbones=[Thumbnails()], roi="crop"), selectors)
 
 
 @pytest.fixture(scope="module")

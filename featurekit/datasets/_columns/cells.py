@@ -60,4 +60,4 @@ def lookalikes(names: Iterable[str]) -> list[list[str]]:
 
 def row_numbers(where: pd.Series, limit: int = 20) -> str:
     """``rows 4, 9``, for the rows of a table at which ``where`` is true."""
-    return f"row{'s' * int(where.sum() > 1)} {listing(where.index[where], limit)}"
+    return f"{'rows' if where.sum() > 1 else 'row'} {listing(where.index[where], limit)}"

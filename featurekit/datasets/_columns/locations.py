@@ -10,7 +10,7 @@ import pandas as pd
 from featurekit._core.text import listing
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.names import name_key
-from featurekit.tables import as_numbers
+from featurekit.tables import NUMBER, as_numbers
 
 # For each field of a location, its columns: each under our name, and then any others.
 _COLUMNS = {
@@ -30,7 +30,6 @@ _AXIS = re.compile(r"(c|coord|min|max|cent(er|re|roid))?[xyz](c|min|max|[012])?|
 _WORD = re.compile(r"[A-Z]?[a-z]+\d?|[A-Z]+\d?(?![a-z])")
 _NO_PLACE = re.compile(r"spacing|size|dim|shape|res|pixel|scale|thick|count")
 _TRIPLES = ({"i", "j", "k"}, {"r", "a", "s"}, {"l", "p", "s"}, {"left", "top", "width"})
-_NUMBER = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 _PLACE = re.compile(r"box|cent|coord|point|position|location|roi")
 HOW = (
     "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
@@ -75,13 +74,11 @@ def unclear_columns(table: pd.DataFrame) -> list[str]:
         if key in _KNOWN or filled.empty or _NO_PLACE.search(key):
             continue
         is_axis = key in triples or any(_AXIS.fullmatch(w.lower()) for w in _WORD.findall(name))
-        if is_axis and filled.str.fullmatch(_NUMBER).all():
+        if is_axis and filled.str.fullmatch(NUMBER).all():
             axes.append(name)
-        elif (
-            _PLACE.search(key) and filled.str.fullmatch(rf"\W*{_NUMBER}([,; ]+{_NUMBER})+\W*").all()
-        ):
+        elif _PLACE.search(key) and filled.str.fullmatch(rf"\W*{NUMBER}([,; ]+{NUMBER})+\W*").all():
             lists.append(name)
-    return axes * (len(axes) > 1) + lists
+    return axes + lists if len(axes) > 1 else lists
 
 
 def read_locations(table: pd.DataFrame) -> pd.Series:
@@ -91,7 +88,6 @@ def read_locations(table: pd.DataFrame) -> pd.Series:
     if len(set(ours)) < len(ours):
         raise ValueError(f"two of the columns {listing(map(repr, names))} say the same: remove one")
     cells = table[names].set_axis(ours, axis=1)
-    numbers = as_numbers(cells)
     fields = {}
     for field, columns in _COLUMNS.items():
         wanted = [names.split()[0] for names in columns]
@@ -99,7 +95,8 @@ def read_locations(table: pd.DataFrame) -> pd.Series:
             continue
         if missing := [name for name in wanted if name not in present]:
             raise ValueError(f"it has {listing(present)}, but no {listing(missing)}. {HOW}")
-        values, is_empty = numbers[wanted].to_numpy(), (cells[wanted] == "").all(axis=1)
+        values = cells[wanted].apply(as_numbers).to_numpy()
+        is_empty = (cells[wanted] == "").all(axis=1)
         is_sound = np.isfinite(values).all(axis=1)
         if field == "box":
             is_sound &= (values[:, 2:] >= values[:, :2]).all(axis=1)
@@ -108,7 +105,7 @@ def read_locations(table: pd.DataFrame) -> pd.Series:
         if (wrong := ~(is_sound | is_empty)).any():
             raise ValueError(f"{listing(wanted)} give no {field} in {row_numbers(wrong)}")
         fields[field] = [
-            tuple(row) * ok for row, ok in zip(values.tolist(), is_sound.tolist(), strict=True)
+            tuple(row) if ok else () for row, ok in zip(values.tolist(), is_sound, strict=True)
         ]
     return pd.Series(
         [Location(**{field: fields[field][at] for field in fields}) for at in range(len(table))],

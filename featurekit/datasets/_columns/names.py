@@ -5,6 +5,8 @@ import unicodedata
 
 import pandas as pd
 
+from featurekit.tables import as_text
+
 PATIENT = re.compile(
     r"(patient|subject|participant)s?(u?id|no|nr|num|number|name|code)?s?|(pid|patid|mrn)s?"
 )
@@ -48,6 +50,11 @@ def role_of(name: str) -> str | None:
     return "group" if PATIENT.fullmatch(name_key(name)) else _ROLES.get(name_key(name), (None,))[0]
 
 
+def names_lesions(name: str) -> bool:
+    """Whether a column of this name says which lesion a row is. ``nodule`` may be yes or no."""
+    return bool(re.fullmatch(r"lesion|(lesion|nodule)(id|no|nr|number)", name_key(name)))
+
+
 def rank_of(name: str) -> int:
     """Of two columns that could have one role, the one with the lower rank has the better name."""
     return _ROLES.get(name_key(name), (None, 0))[1]
@@ -56,6 +63,12 @@ def rank_of(name: str) -> int:
 def tidy(text: str) -> str:
     """Without stray spaces, and with accents in one form."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def without_decimal_zero(cells: pd.Series) -> pd.Series:
+    """Labels or ids as text, in which ``1.0`` is ``1``."""
+    text = cells.astype(object).map(as_text).map(tidy).astype(str)
+    return text.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
 
 
 def filled_column(table: pd.DataFrame, names: str) -> pd.Series | None:

@@ -7,16 +7,12 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import same_partition
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 from featurekit.datasets._columns.names import PATIENT, name_key, rank_of, role_of
 
 #: As the group column's name, the user's word that every row is another patient's.
 INDEPENDENT = "none"
 _FEWEST_PATIENTS = 5
-_ASK = (
-    "Name the patient's column with --group NAME, or state that every row is another patient's "
-    f"with --group {INDEPENDENT} (group= in Python)"
-)
 
 
 def names_patients(columns: Iterable[str]) -> bool:
@@ -40,7 +36,7 @@ def group_columns(candidates: list[pd.Series], roles: dict[str, pd.Series]) -> l
             return patients  # It is the arm of the study.
         raise ValueError(
             f"the column {own[0].name!r} has fewer values than {patients[0].name!r}, and may be "
-            "the arm of the study. Name the one that no split may divide with --group"
+            f"the arm of the study. Name the one that no split may divide with {option('group')}"
         )
     if own or named(PATIENT):
         return own + patients
@@ -67,7 +63,9 @@ def check_for_patient_ids(rows: pd.DataFrame, others: Iterable[tuple[str, pd.Ser
     if suspects:
         raise ValueError(
             f"no column is plainly the patient, but in these {len(rows):,} rows "
-            f"{listing(suspects, 5)} could be. {_ASK}"
+            f"{listing(suspects, 5)} could be. Name the patient's column with "
+            f"{option('group', 'NAME')}, or state that every row is another patient's with "
+            f"{option('group', INDEPENDENT)}"
         )
 
 

@@ -7,10 +7,11 @@ import pandas as pd
 
 from featurekit._core.grouping import joined, same_partition
 from featurekit._core.rows import COLUMNS
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 from featurekit.datasets._columns.cells import lookalikes
-from featurekit.datasets._columns.names import SPLITS, name_key, rank_of, role_of
+from featurekit.datasets._columns.names import SPLITS, name_key, names_lesions, rank_of, role_of
 from featurekit.datasets._columns.patient import INDEPENDENT, group_columns
+from featurekit.tables import as_typed
 
 Sources = dict[str, list[str]]  # For each role, the user's columns that it was read from.
 
@@ -18,13 +19,18 @@ Sources = dict[str, list[str]]  # For each role, the user's columns that it was 
 _RESERVED = {"id", "mask", "_file", "_structure", "_location"}.union(*COLUMNS.values())
 
 
+def has_column(header: Iterable[str], name: str, role: str) -> bool:
+    """Whether the user can give ``name`` for this role. Any table will do for ``none`` as group."""
+    return name_key(name) in map(name_key, header) or (role, name) == ("group", INDEPENDENT)
+
+
 def check_named(named: Mapping[str, str], header: Iterable[str], source: object) -> None:
     """Refuse a column that the user named and the table lacks."""
-    names = [name for name in header if name.strip()]
+    names = [name for name in header if name.strip() and not name.endswith("_token")]
     for role, name in named.items():
-        if name_key(name) not in map(name_key, names) and (role, name) != ("group", INDEPENDENT):
+        if not has_column(names, name, role):
             raise ValueError(
-                f"there is no column {name!r} (--{role}) in {source}. "
+                f"there is no column {name!r} ({option(role)}) in {source}. "
                 f"The columns are: {listing(names, 20)}"
             )
 
@@ -67,35 +73,36 @@ def _best(role: str, found: Mapping[str, list[pd.Series]], is_named: bool) -> pd
     if has_values and not is_named and (rest or first.name == "Label"):
         raise ValueError(
             f"beside a mask, the column {first.name!r} may be the mask's value, not the class. "
-            f"Name the class's column with --label: {listing(repr(c.name) for c in found[role])}"
+            f"Name the class's column with {option('label')}: "
+            + listing(repr(cells.name) for cells in found[role])
         )
     for other in rest:
         is_tied = name_key(other.name) == key or (role == "label" and key != "label")
         if is_tied and not same_partition(first, other):
+            is_alike = name_key(other.name) == key
             raise ValueError(
                 f"the columns {first.name!r} and {other.name!r} could both be the {role}: "
-                + ("choose one with --label" if name_key(other.name) != key else "rename one")
+                + ("rename one" if is_alike else f"choose one with {option('label')}")
             )
     return first
+
+
+def with_lesions(rows: pd.DataFrame, text: pd.DataFrame, sources: Sources) -> pd.DataFrame:
+    """Add the table's column of lesions, if it has one, and note it in ``sources``."""
+    names = [name for name in text if names_lesions(name) and all(text[name])]
+    if not names or names[0] in sources.get("label", ()):
+        return rows
+    sources["lesion"] = names[:1]
+    return rows.assign(lesion=text[names[0]])
 
 
 def with_other_columns(rows: pd.DataFrame, table: pd.DataFrame, sources: Sources) -> pd.DataFrame:
     """Add the columns of ``table`` under their own names, as numbers where that loses nothing."""
     columns = dict(rows.items())
-    has_decimal_commas = any(_is_all(cells, r"\d+,\d{1,2}|0,\d+") for _, cells in table.items())
     for name, cells in table.items():
         if not name or (name in rows and name in sources.get(name, ())):
             continue
         while name in columns or name in _RESERVED:
             name += ".1"
-        if has_decimal_commas and not role_of(name) and _is_all(cells, r"[1-9]\d{0,2}(\.\d{3})+"):
-            cells = cells.str.replace(".", "")  # Beside 70,5 the number 1.234 is whole.
-        is_number = cells.str.fullmatch(r"(?:-?(?:0|[1-9]\d{0,14})(?:\.\d+)?)?").all()
-        columns[name] = pd.to_numeric(cells) if is_number and not role_of(name) else cells
+        columns[name] = cells if role_of(name) else as_typed(cells)
     return pd.DataFrame(columns)
-
-
-def _is_all(cells: pd.Series, pattern: str) -> bool:
-    """Whether some cells are numbers of that form, and any others whole or empty."""
-    matches = cells.str.fullmatch(rf"-?(?:{pattern})")
-    return bool(matches.any() and (matches | cells.str.fullmatch(r"-?\d*")).all())

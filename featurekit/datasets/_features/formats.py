@@ -14,20 +14,22 @@ from featurekit._core.files import decoding
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._features.write import DESCRIPTION, FORMAT, column_prefix
-from featurekit.tables import TABLE_SUFFIXES, NameTest, as_text, read_table
+from featurekit.tables import NameTest, Source, as_text, is_table, read_table, title_of
 
 Description = dict[str, Any]  # Empty for a file that is not ours.
 _ROW, _COLUMN = 100, 1000  # The bytes that each takes in a table, beside its values.
 
 
-def read_file(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[pd.DataFrame, Description]:
+def read_file(
+    path: Source, is_name: NameTest, is_text: NameTest
+) -> tuple[pd.DataFrame, Description]:
     """Read a feature file by its suffix, indexed by row as the user would count."""
-    suffix = path.suffix.lower()
-    if suffix in TABLE_SUFFIXES:
+    if is_table(path):
         table = read_table(path, is_name, is_text)
-        return table, _description(
-            table.pop(DESCRIPTION).max(), path
-        ) if DESCRIPTION in table else {}
+        if DESCRIPTION not in table:
+            return table, {}
+        return table, _description(table.pop(DESCRIPTION).max(), title_of(path))
+    suffix = path.suffix.lower()
     if suffix not in (".npz", ".parquet", ".pq"):
         raise ValueError(f"{path} is no feature file: expected .npz, .parquet, .csv or .xlsx")
     table, description = _read_npz(path, is_text) if suffix == ".npz" else _read_parquet(path)
@@ -36,7 +38,7 @@ def read_file(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[pd.Data
     return table.set_axis(table.index + 1), description
 
 
-def _description(text: str | bytes, path: Path) -> Description:
+def _description(text: str | bytes, path: object) -> Description:
     try:
         description = json.loads(text)
         version = description["format"]

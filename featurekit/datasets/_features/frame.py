@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from featurekit._core.rows import IMAGE
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
@@ -59,7 +59,8 @@ def find_column(columns: Iterable[str], name: str) -> str:
         raise ValueError(
             f"{name!r} could be any of the columns {listing(map(repr, found))}: spell it exactly"
             if found
-            else f"there is no column {name!r}. If it is in another table, add that with --join. "
-            f"The columns are: {listing((c for c in known if not c.endswith('_token')), 30)}"
+            else f"there is no column {name!r}. If it is in another table, add that with "
+            f"{option('join')}. The columns are: "
+            + listing((column for column in known if not column.endswith("_token")), 30)
         )
     return found[0]

@@ -11,36 +11,24 @@ from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._columns.patient import check_for_patient_ids, names_patients
-from featurekit.datasets._features.fuse import FeatureFile
-from featurekit.datasets._features.table import FeatureBlock, FeatureTable
+from featurekit.datasets._features.table import FeatureTable
 
 logger = logging.getLogger("featurekit")
 
 _OWN_COLUMNS = {name for names in COLUMNS.values() for name in names}
 
 
-def check_groups(
-    table: FeatureTable, files: list[FeatureFile], is_named: bool, known: Collection[str] = ()
-) -> None:
+def check_groups(table: FeatureTable, known: Collection[str]) -> None:
     """Unless some column is plainly the patient, stop if another, not ``known``, could be."""
-    groups = [name for file in files for name in file.sources.get("group", ())]
-    groups += table.settings.get("columns", {}).get("group", [])
-    if not is_named and not names_patients(groups):
-        columns = _unexplained_columns(table, files)
+    if not names_patients(table.schema.columns.get("group", ())):
+        columns = _unexplained_columns(table)
         check_for_patient_ids(table.rows, (c for c in columns if name_key(c[0]) not in known))
 
 
-def _unexplained_columns(
-    table: FeatureTable, files: list[FeatureFile]
-) -> Iterator[tuple[str, pd.Series]]:
+def _unexplained_columns(table: FeatureTable) -> Iterator[tuple[str, pd.Series]]:
     """The columns without a role, and the features that are whole numbers."""
-    used = {
-        name
-        for file in files
-        for role, names in file.sources.items()
-        if role not in ("id", "lesion")
-        for name in names
-    }
+    columns = table.schema.columns
+    used = {name for role in columns if role not in ("id", "lesion") for name in columns[role]}
     for name, cells in table.rows.items():
         if name not in used and name not in _OWN_COLUMNS and not name.startswith("diagnostics"):
             yield name, cells
@@ -54,18 +42,16 @@ def without_label_columns(table: FeatureTable) -> FeatureTable:
     """Drop the features that are the label under another name: constant within each class."""
     classes, codes = np.unique(table.labels, return_inverse=True)
     fewest = max(10, 2 * len(classes))  # In fewer rows, a real feature can be that by chance.
-    blocks, dropped = [], []
+    blocks, dropped = [], list[str]()
     for block in table.blocks:
-        values, columns = block.values, np.array(block.columns)
         if not block.label_trained:
-            by_class = pd.DataFrame(values, copy=False).groupby(codes)
+            by_class = pd.DataFrame(block.values, columns=block.columns, copy=False).groupby(codes)
             low, high = by_class.min(), by_class.max()
             is_label = (low == high).all() & (high.max() > low.min())
-            is_label = (is_label & (by_class.count().sum() >= fewest)).to_numpy(bool)
-            if is_label.any():
-                dropped += columns[is_label].tolist()
-                block = FeatureBlock(block.name, columns[~is_label].tolist(), values[:, ~is_label])
-        blocks += [block] if len(block.columns) else []
+            names = low.columns[is_label & (by_class.count().sum() >= fewest)].tolist()
+            block, dropped = block.without(names), dropped + names
+        if len(block.columns):
+            blocks.append(block)
     if not dropped:
         return table
     if not blocks:

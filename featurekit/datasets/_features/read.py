@@ -1,31 +1,40 @@
 """Reading feature files: which columns are features, and what the others say."""
 
 import logging
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.grouping import same_partition
-from featurekit._core.text import indented_list, listing
+from featurekit._core.schema import Schema
+from featurekit._core.text import indented_list, listing, option
 from featurekit.datasets._columns.cells import faults, row_numbers
-from featurekit.datasets._columns.lesions import names_lesions, with_lesions
-from featurekit.datasets._columns.names import name_key, role_of, tidy
+from featurekit.datasets._columns.names import (
+    name_key,
+    names_lesions,
+    role_of,
+    tidy,
+    without_decimal_zero,
+)
 from featurekit.datasets._columns.patient import INDEPENDENT
-from featurekit.datasets._columns.roles import Sources, by_role, check_named, with_other_columns
+from featurekit.datasets._columns.roles import (
+    Sources,
+    by_role,
+    check_named,
+    with_lesions,
+    with_other_columns,
+)
 from featurekit.datasets._features.formats import Description, read_file
 from featurekit.datasets._features.fuse import FeatureFile, fuse
-from featurekit.datasets._features.keys import without_decimal_zero
 from featurekit.datasets._features.leaks import check_groups, without_label_columns
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix
 from featurekit.datasets._join import join_table
-from featurekit.tables import as_numbers, as_text
+from featurekit.tables import Source, Tables, as_numbers, as_sources, as_text, stray_text, title_of
 
 logger = logging.getLogger("featurekit")
 
@@ -39,79 +48,84 @@ _BOOKKEEPING = re.compile(
 # As in site_id and SiteID, but not centroid, nor pyradiomics' inverse difference, glcm_Id.
 _ID = re.compile(r"(?i:^(?!.*glcm).*[\W_]u?id)$|[a-z]U?I[Dd]$")
 _PYRADIOMICS = r"original_(?:shape|firstorder|gl\w+)_"
-_MISSING = {"", "na", "nan", "null", "none"}
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def read_features(
-    paths: Paths,
+    paths: Tables,
     *,
     label: str | None = None,
     group: str | None = None,
     id: str | None = None,
-    join: Paths = (),
+    join: Tables = (),
+    exclude: Iterable[str] = (),
     not_features: Iterable[str] = (),
     labelled: bool = True,
 ) -> FeatureTable:
     """Read one feature file, or fuse several by lesion, path, id or patient.
 
-    A file is one that `write_features` wrote, anyone's table (.csv, .xlsx, .parquet), or an .npz
-    file with ``X`` and ``y``. ``label``, ``group`` and ``id`` name those columns, where the usual
-    names do not find them. ``group="none"`` states that every row is another patient's. An empty
-    cell among the features is NaN.
+    A file is one that `write_features` wrote, anyone's table (.csv, .xlsx, .parquet, or a
+    DataFrame), or an .npz file with ``X`` and ``y``. ``label``, ``group`` and ``id`` name those
+    columns, where the usual names do not find them. ``group="none"`` states that every row is
+    another patient's. An empty cell among the features is NaN.
 
-    ``join`` names tables to add as `join_table` does, which may bring the label. ``not_features``
-    are columns to keep in ``rows`` alone, such as a site's number or the clinical columns. With
-    ``labelled=False``, rows are read to be predicted: anyone's labels are passed over.
+    ``join`` names tables to add as `join_table` does, which may bring the label. ``exclude`` names
+    columns to leave unread, such as the time of follow-up. ``not_features`` are columns to keep in
+    ``rows`` alone, such as a site's number or the clinical columns. With ``labelled=False``, rows
+    are read to be predicted: anyone's labels are passed over.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "t.csv").write_text("ID;Grade;volume\\n007;low;1,5\\n008;high;9,25\\n")
-    ...     table = read_features(Path(folder, "t.csv"), label="grade")
+    >>> frame = pd.DataFrame({"ID": ["007", "008"], "Grade": ["low", "high"], "mm": [1.5, 9.25]})
+    >>> table = read_features(frame, label="grade")
     >>> table.paths.tolist(), table.blocks[0].values.tolist()
     (['007', '008'], [[1.5], [9.25]])
     """
-    paths, join = ([p] if isinstance(p, str | os.PathLike) else list(p) for p in (paths, join))
+    paths, join = as_sources(paths), as_sources(join)
     if not paths:
         raise ValueError("expected at least one feature file, got none")
     named = {role: name for role, name in (("label", label), ("group", group), ("id", id)) if name}
+    exclude, not_features = (
+        [n] if isinstance(n, str) else list(n) for n in (exclude, not_features)
+    )
     kept = set(map(name_key, not_features))
-    files = [_read(Path(path).expanduser(), named, kept, labelled) for path in paths]
-    headers, source = [name for file in files for name in file.header], listing([*paths, *join])
+    files = [_read(path, named, kept, set(map(name_key, exclude)), labelled) for path in paths]
+    header = [name for file in files for name in file.header]
+    source = listing(map(title_of, [*paths, *join]))
     if not join:
-        check_named(named, headers, source)
-    table = fuse(files, named)
+        check_named(named, header, source)
+    table = fuse(files, by_id=bool(id))
     if not kept and not len(table.blocks[0].columns):
-        raise ValueError(f"there is no column of numbers in {listing(paths)}")
+        raise ValueError(f"there is no column of numbers in {listing(map(title_of, paths))}")
     for path in join:
         table = join_table(
             table, path, label=label, group=group, id=id, labelled=labelled, ask=False
         )
-    headers += [name for names in table.settings.get("columns", {}).values() for name in names]
-    check_named(named, dict.fromkeys(headers), source)
+    known = dict.fromkeys([*header, *table.rows])
+    check_named(named, known, source)
+    for name in exclude:
+        check_named({"exclude": name}, known, source)
+    if exclude:
+        table = replace(table, settings=table.settings | {"excluded": exclude})
     if group == INDEPENDENT:
-        table = replace(
-            table,
-            rows=table.rows.drop(columns="group", errors="ignore"),
-            group_source="independent",
-        )
-    if not labelled or all(file.description for file in files):
+        rows = table.rows.drop(columns="group", errors="ignore")
+        table = replace(table, rows=rows, group_source="independent")
+    if not labelled or all(file.settings is not None for file in files):
         return table
     # A label under a name that we do not know would pass for a feature.
     if table.labels is None:
         raise ValueError(
-            f"found no column of labels in {source}: name it with --label (label= in Python). "
-            f"The columns are: {listing(filter(None, headers), 20)}"
+            f"found no column of labels in {source}: name it with {option('label')}. "
+            f"The columns are: {listing(filter(None, header), 20)}"
         )
     try:
-        check_groups(table, files, bool(group), kept)
+        if not group:
+            check_groups(table, kept)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
     return without_label_columns(table)
 
 
-def _read(path: Path, named: dict[str, str], kept: set[str], labelled: bool) -> FeatureFile:
+def _read(
+    path: Source, named: dict[str, str], kept: set[str], excluded: set[str], labelled: bool
+) -> FeatureFile:
     wanted = {name_key(name) for name in named.values()} | {DESCRIPTION}
 
     def has_role(name: str) -> bool:
@@ -125,6 +139,9 @@ def _read(path: Path, named: dict[str, str], kept: set[str], labelled: bool) -> 
         )
 
     table, description = read_file(path, has_role, is_about)
+    header, title = list(table), title_of(path)
+    if not description:
+        table = table.drop(columns=[name for name in header if name_key(name) in excluded])
     about = table.columns.map(is_about).to_numpy(bool)
     text, cells = table.loc[:, about].astype(object).map(as_text), table.loc[:, ~about]
     try:
@@ -139,10 +156,24 @@ def _read(path: Path, named: dict[str, str], kept: set[str], labelled: bool) -> 
         if lines := faults(rows, spelling=not description) + lines:
             raise ValueError(indented_list("it needs mending", lines))
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    has_own_groups = description and sources.get("group") in (["group"], ["groups"])
-    source = description["group_source"] if has_own_groups else "table"
-    return FeatureFile(path, list(table), rows, sources, blocks, source, description)
+        raise ValueError(f"{title}: {error}") from None
+    if not description:
+        return FeatureFile(rows, Schema(sources), "table", title, header, blocks, None)
+
+    # The user's own columns are those that the data were read by, unless they now name others.
+    settings = dict(description["settings"])
+    chosen = {role: names for role, names in sources.items() if not names[0].startswith(role)}
+    schema = Schema(settings.pop("columns", {}) | chosen, settings.pop("numbered_lesions", False))
+    group_source = "table" if "group" in chosen else description["group_source"]
+    header += [name for block in blocks for name in block.columns]
+    blocks = [_without(block, excluded) for block in blocks]
+    return FeatureFile(rows, schema, group_source, title, header, blocks, settings)
+
+
+def _without(block: FeatureBlock, excluded: set[str]) -> FeatureBlock:
+    """A feature of ours is excluded by its name, with its block's or without."""
+    keys = {name: {name_key(name), name_key(block.name + name)} for name in block.columns}
+    return block.without({name for name in keys if keys[name] & excluded})
 
 
 def _read_own(
@@ -154,7 +185,9 @@ def _read_own(
         if set(own.get("fold", ())) != set(description["folds"]):
             raise ValueError("its folds are no longer those that its features were trained under")
         if not rows.filter(["label"]).equals(own.filter(["label"])):
-            raise ValueError("its features were trained on its own labels, so it takes no --label")
+            raise ValueError(
+                f"its features were trained on its own labels, so it takes no {option('label')}"
+            )
     blocks, lines = [], []
     for block in description["blocks"]:
         name, width, matrices = block["name"], block["width"], []
@@ -164,7 +197,7 @@ def _read_own(
             part = cells.loc[:, cells.columns.str.startswith(prefix)]
             if part.shape[1] != width:
                 raise ValueError(f"the block {name!r} has {part.shape[1]} of its {width} columns")
-            numbers = as_numbers(part)
+            numbers = _as_floats(part)
             lines += _bad_cells(part, numbers)
             matrices.append(numbers.to_numpy(block["dtype"]))
         if "stacked" in block:
@@ -194,7 +227,7 @@ def _check_not_transposed(table: pd.DataFrame) -> None:
 def _read_foreign(
     text: pd.DataFrame,
     cells: pd.DataFrame,
-    path: Path,
+    path: Source,
     named: dict[str, str],
     kept: set[str],
     labelled: bool,
@@ -227,14 +260,8 @@ def _read_foreign(
         if "group" not in rows and rows[key][rows[key] != ""].duplicated().any():
             rows["group"], sources["group"] = rows[key], sources[key]
 
-    numbers = as_numbers(cells)
-    # Text that starts as a number is a feature gone wrong, and is reported. Other text is a note.
-    left_out = [
-        name
-        for name in numbers.columns[numbers.isna().all()]
-        if not re.fullmatch(r"[-+(<>~]?\d[\d.,\s]*\D*|\(.*j\)", _first_text(cells[name]))
-        and (labelled or _first_text(cells[name]))  # To a model, an empty column is not missing.
-    ]
+    numbers = _as_floats(cells)
+    left_out = [n for n in numbers.columns[numbers.isna().all()] if _is_note(cells[n], labelled)]
     if labelled and len(numbers) >= 10:  # Row numbers, under whatever name.
         starts = numbers.iloc[0].isin([0, 1]) & (numbers.iloc[1] == numbers.iloc[0] + 1)
         counters = numbers.loc[:, starts].diff().iloc[1:].eq(1).all()
@@ -248,14 +275,18 @@ def _read_foreign(
         and name_key(name) not in kept
     ]
     if labelled and (names := listing(map(repr, unused + left_out))):
-        hint = ". To use one, name it in --clinical"
-        hint += "" if "group" in rows else ". If one names the patient, pass it as --group"
-        logger.warning("%s: these columns are not taken as features: %s%s", path, names, hint)
+        hint = f"To use one, name it in {option('clinical')}"
+        if "group" not in rows:
+            hint += f". If one names the patient, pass it as {option('group')}"
+        logger.warning(
+            "%s: these columns are not taken as features: %s. %s", title_of(path), names, hint
+        )
     rows = with_other_columns(
         rows, pd.concat([text, cells[left_out].map(as_text)], axis=1), sources
     )
     cells, numbers = cells.drop(columns=left_out), numbers.drop(columns=left_out)
-    block = FeatureBlock(path.stem.replace(":", "_"), list(numbers), _writable(numbers.to_numpy()))
+    name = "features" if isinstance(path, pd.DataFrame) else path.stem.replace(":", "_")
+    block = FeatureBlock(name, list(numbers), _writable(numbers.to_numpy()))
     return rows, sources, [block], _bad_cells(cells, numbers)
 
 
@@ -266,19 +297,27 @@ def _writable(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _first_text(cells: Iterable[object]) -> str:
-    """The first cell that is not a word for a missing value."""
-    return next((t.strip() for t in map(as_text, cells) if name_key(t) not in _MISSING), "")
+def _as_floats(cells: pd.DataFrame) -> pd.DataFrame:
+    """Columns of floats are left as they are, since a copy may take gigabytes."""
+    numbers = cells.copy(deep=False)
+    for at in np.flatnonzero(~cells.dtypes.astype(str).isin(["float32", "float64"])):
+        numbers.isetitem(at, as_numbers(cells.iloc[:, at]))
+    return numbers
+
+
+def _is_note(cells: pd.Series, labelled: bool) -> bool:
+    """Whether a column without a number is no feature. One with units is a feature gone wrong."""
+    if (text := stray_text(cells)).empty:
+        return labelled  # To a model, an empty column is not missing.
+    return not re.fullmatch(r"[-+(<>~]?\d[\d.,\s]*\D*|\(.*j\)", text.iloc[0].strip())
 
 
 def _bad_cells(cells: pd.DataFrame, numbers: pd.DataFrame) -> list[str]:
     """One line for each column with cells that are neither finite numbers nor empty."""
     lines = []
     for at in np.flatnonzero((~np.isfinite(numbers)).any()):
-        column, texts = numbers.iloc[:, at], cells.iloc[:, at]
-        is_text = column.isna()
-        is_text &= texts.isin([cell for cell in texts[is_text].unique() if _first_text([cell])])
-        if (bad := is_text | np.isinf(column)).any():
-            what = f"text, such as {_first_text(texts[is_text])!r}" if is_text.any() else "infinite"
+        column, text = numbers.iloc[:, at], stray_text(cells.iloc[:, at])
+        if (bad := np.isinf(column) | column.index.isin(text.index)).any():
+            what = f"text, such as {text.iloc[0].strip()!r}" if len(text) else "infinite"
             lines.append(f"column {column.name!r}, {row_numbers(bad, 10)}: {what}")
     return lines

@@ -1,6 +1,6 @@
 """Feature matrices with all that is needed to evaluate them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.rows import RowTable, make_rows
+from featurekit._core.schema import Schema
 from featurekit._core.text import listing
 
 
@@ -38,6 +39,15 @@ class FeatureBlock:
         """Whether a model that was trained beforehand, on rows unknown, made these features."""
         return self.name.startswith("saved_model")
 
+    def without(self, names: Collection[str]) -> Self:
+        """The same block, less the columns of these names."""
+        kept = [at for at, name in enumerate(self.columns) if name not in names]
+        if len(kept) == len(self.columns):
+            return self
+        return replace(
+            self, columns=[self.columns[at] for at in kept], values=self.values[..., kept]
+        )
+
     def __repr__(self) -> str:
         return f"<FeatureBlock {self.name!r}: shape {self.values.shape}>"
 
@@ -49,7 +59,7 @@ class FeatureTable(RowTable):
     Attributes
     ----------
     blocks : list of FeatureBlock
-    rows, slice_numbers, labels, groups, folds, splits
+    rows, slice_numbers, labels, groups, folds, splits, schema
         As in `Dataset`.
     paths : ndarray of str
         Each row's file. In a table that names none, its id, or else ``row 2``, ``row 3``...
@@ -64,6 +74,7 @@ class FeatureTable(RowTable):
     blocks: list[FeatureBlock]
     rows: pd.DataFrame
     group_source: str | None
+    schema: Schema
     settings: dict[str, Any]
 
     def __init__(
@@ -76,6 +87,7 @@ class FeatureTable(RowTable):
         group_source: str | None = None,
         *,
         rows: pd.DataFrame | None = None,
+        schema: Schema | None = None,
         settings: dict[str, Any] | None = None,
         **columns: Any,
     ) -> None:
@@ -88,6 +100,7 @@ class FeatureTable(RowTable):
                 blocks[0].values.shape[-2], rows, labels=labels, groups=groups, **columns
             ),
             group_source=group_source,
+            schema=schema or Schema(),
             settings=settings or {},
         )
 
@@ -97,10 +110,20 @@ class FeatureTable(RowTable):
         return any(block.label_trained for block in self.blocks)
 
     @property
+    def origins(self) -> list[dict[str, Any]]:
+        """What each file records of how its features were made."""
+        return list(self.settings.get("files", {"": self.settings}).values())
+
+    @property
+    def unit(self) -> str:
+        """What a row is: ``"lesion"`` if featurekit extracted from lesions, and else ``"row"``."""
+        return "lesion" if any(file.get("unit") == "lesion" for file in self.origins) else "row"
+
+    @property
     def from_slices(self) -> bool:
         """Whether featurekit extracted every block, and from slices."""
-        files = self.settings.get("files", {"": self.settings}).values()
-        ours = {n for f in files if f.get("unit") != "lesion" for n in f.get("extractors", ())}
+        files = [file for file in self.origins if file.get("unit") != "lesion"]
+        ours = {name for file in files for name in file.get("extractors", ())}
         names = (block.name.rstrip("+") for block in self.blocks)
         return all(name in ours or name.removeprefix("saved_model-") in ours for name in names)
 

@@ -57,7 +57,7 @@ def write_features(table: FeatureTable, path: str | os.PathLike[str]) -> None:
         ],
         "folds": _folds(table),
         "group_source": table.group_source,
-        "settings": table.settings,
+        "settings": table.settings | table.schema.to_settings(),
     }
     writers[path.suffix.lower()](table, json.dumps(description, default=_json_setting), path)
 
@@ -76,7 +76,9 @@ def _check(table: FeatureTable) -> None:
     if table.label_trained and (table.folds is None or table.labels is None):
         raise ValueError("label-trained features need the folds and labels that made them")
     for block in table.blocks:
-        shape = (len(_folds(table)),) * block.label_trained + (len(table), len(block.columns))
+        shape: tuple[int, ...] = len(table), len(block.columns)
+        if block.label_trained:
+            shape = len(_folds(table)), *shape
         if block.values.shape != shape:
             raise ValueError(f"block {block.name!r} has shape {block.values.shape}, not {shape}")
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from featurekit._core.lesions import Lesion
+from featurekit._core.lesions import BaseLesion
 from featurekit._core.patches import Patch
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import open_image, reading
@@ -36,7 +36,7 @@ class Source:
                 yield patch.digest(), patch
 
 
-class FileLesion(Lesion):
+class FileLesion(BaseLesion):
     """Its patch waits on disk, under its digest."""
 
     def __init__(self, patch: Patch, source: Source, has_text: bool) -> None:

@@ -1,9 +1,8 @@
 """From a manifest, a tree or a file to a checked dataset of lesions."""
 
 import logging
-import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,36 +19,27 @@ from featurekit.datasets._formats.read import Unreadable, reason_for
 from featurekit.datasets._lesions.cutting import OpenScan, Target
 from featurekit.datasets._lesions.files import FileLesion, Source
 from featurekit.datasets._scans.scan import Scan
-from featurekit.datasets._sources.collection import Collection, collect, is_manifest
+from featurekit.datasets._sources.collection import Collection, collect
 from featurekit.datasets._sources.manifest import read_cells
 from featurekit.datasets._sources.request import Request
+from featurekit.tables import Given, as_source, is_table
 
 logger = logging.getLogger("featurekit")
 
 Row = dict[str, Any]
 
 
-def load_lesions(
-    source: str | os.PathLike[str],
-    *,
-    window: Window = LUNG_WINDOW,
-    class_map: Mapping[str, str] | None = None,
-    skip_bad: bool = False,
-    labelled: bool = True,
-    label: str | None = None,
-    group: str | None = None,
-    ask: bool = True,
-) -> Dataset:
+def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any) -> Dataset:
     """Find and check a collection of lesions. Estimators take its ``images`` as they do slices.
 
     Parameters
     ----------
-    source : path
+    source : path or DataFrame
         A manifest that locates each lesion in its scan or picture by a mask, a point or a box; or
         any source of `load_images` whose files are small crops, each with a lesion at its centre.
     window : (float, float)
         For pictures without Hounsfield units: the centre and width that their grey levels show.
-    class_map, skip_bad, labelled, label, group, ask
+    class_map, skip_bad, labelled, label, group, join, ask
         As for `load_images`.
 
     Returns
@@ -59,23 +49,13 @@ def load_lesions(
         ``settings["assumed"]`` lists what the files did not state.
     """
     settings: dict[str, Any] = {"unit": "lesion", "window": check_window(window)}
-    request = Request(
-        label=label,
-        group=group,
-        class_map=class_map or {},
-        labelled=labelled,
-        skip_bad=skip_bad,
-        ask=ask,
-        for_lesions=True,
-    )
-    found, assumed = collect(source, request), Counter[str]()
+    found, assumed = collect(source, Request(for_lesions=True, **options)), Counter[str]()
     cut = sorted(_cut_all(found, settings["window"], assumed), key=lambda each: each[0])
     found.check(bool(cut))
     rows = pd.DataFrame([row for _, row, _ in cut])
     targets = [_target(row) for _, row, _ in cut]
-    settings["located"] = any(each.mask or each.location.is_given for each in targets)
-    settings["numbered_lesions"] = "lesion" not in rows
-    if "lesion" not in rows:
+    located = any(each.mask or each.location.is_given for each in targets)
+    if numbered := "lesion" not in rows:
         rows["lesion"] = (rows.groupby("path").cumcount() + 1).astype(str)
     settings["assumed"] = [
         f"For {counted(count, 'lesion')} it was assumed that {what}."
@@ -83,16 +63,17 @@ def load_lesions(
     ]
     for sentence in settings["assumed"]:
         logger.warning(sentence)
-    return found.dataset(rows, Images(lesion for _, _, lesion in cut), settings)
+    images = Images(lesion for _, _, lesion in cut)
+    return found.dataset(rows, images, settings, located=located, numbered_lesions=numbered)
 
 
-def lesion_locators(source: str | os.PathLike[str]) -> set[str]:
+def lesion_locators(source: Given) -> set[str]:
     """How a manifest locates lesions: by ``"point"`` (or box), and by ``"mask"`` if every row does.
 
     No image is opened. Any other source gives an empty set.
     """
-    path = Path(source).expanduser()
-    if not (is_manifest(path) and path.exists()):
+    path = as_source(source)
+    if not is_table(path) or (isinstance(path, Path) and not path.exists()):
         return set()
     table = read_cells(path, {})
     has_masks = any(role_of(name) == "mask" and all(cells) for name, cells in table.items())
@@ -117,7 +98,8 @@ def _cut_all(
             try:
                 patch = opened.cut(target)
             except ValueError as error:
-                found.finder.bad[f"{scan.path}{f' (row {number})' * bool(number)}"] = str(error)
+                where = f"{scan.path} (row {number})" if number else str(scan.path)
+                found.finder.bad[where] = str(error)
                 continue
             assumed.update(opened.assumed)
             row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}

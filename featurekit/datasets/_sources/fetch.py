@@ -5,10 +5,7 @@ similarity, the table's position and neighbouring file numbers: the set publishe
 """
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -48,9 +45,8 @@ def download_iq_oth_nccd() -> Path:
     raise OSError(f"the download in {root} has no folder 'Malignant cases': delete it and retry")
 
 
-@contextmanager
-def manifest_for(folder: Path, skip_bad: bool) -> Iterator[Path]:
-    """Yield a copy of our manifest that names the files in the downloaded ``folder``."""
+def manifest_for(folder: Path, skip_bad: bool) -> pd.DataFrame:
+    """Our manifest, naming the files in the downloaded ``folder``."""
     table = pd.read_csv(_MANIFEST)
     if not skip_bad and (
         missing := [name for name in table["path"] if not (folder / name).exists()]
@@ -59,7 +55,4 @@ def manifest_for(folder: Path, skip_bad: bool) -> Iterator[Path]:
             f"the download in {folder} lacks {counted(len(missing), 'file')} "
             f"({listing(missing, 3)}): delete it and retry"
         )
-    table["path"] = [folder.absolute() / name for name in table["path"]]
-    with TemporaryDirectory() as scratch:  # The download may be read-only, as it is on Kaggle.
-        table.to_csv(path := Path(scratch, _MANIFEST.name), index=False)
-        yield path
+    return table.assign(path=[folder.absolute() / name for name in table["path"]])

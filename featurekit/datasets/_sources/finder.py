@@ -61,7 +61,7 @@ class Finder:
     def originals(self, files: Sequence[Found], apart: Iterable[Hashable]) -> list[bool]:
         """Which files are not `second_copies`. The others are counted."""
         is_copy = second_copies(files, apart)
-        self.passed.update(["second copies"] * sum(is_copy))
+        self.passed.update("second copies" for each in is_copy if each)
         return [not each for each in is_copy]
 
     def reject(self, path: Path, error: Unreadable | OSError) -> None:
@@ -77,7 +77,7 @@ class Finder:
                 self._reasons(),
             )
 
-    def check(self, source: Path, has_images: bool, advice: str) -> None:
+    def check(self, source: object, has_images: bool, advice: str) -> None:
         """Stop for unreadable files, with ``advice`` on how to go on. With none, only warn."""
         if self.bad:
             lines = [f"{name}: {reason}" for name, reason in self.bad.items()]

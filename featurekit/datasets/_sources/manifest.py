@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ from featurekit._core.progress import progress
 from featurekit._core.text import indented_list
 from featurekit.datasets._columns.cells import faults
 from featurekit.datasets._columns.names import filled_column, name_key, role_of, tidy
-from featurekit.datasets._columns.roles import Sources, check_named, with_other_columns
+from featurekit.datasets._columns.roles import Sources, check_named, has_column, with_other_columns
 from featurekit.datasets._formats.header import Kind
 from featurekit.datasets._masks.read import referenced_series
 from featurekit.datasets._scans.scan import Found, Scan, scans_among
@@ -19,23 +20,30 @@ from featurekit.datasets._scans.study import choose_scan, named_by, outranked
 from featurekit.datasets._sources.finder import Finder, map_classes
 from featurekit.datasets._sources.manifest_columns import manifest_roles
 from featurekit.datasets._sources.request import Request
-from featurekit.tables import read_table
+from featurekit.tables import Source, read_table, title_of
 
 _SERIES = "series seriesinstanceuid seriesuid seriesnumber"
 _UID = re.compile(r"\d+(?:\.\d+){3,}")
 
 
-def read_manifest(manifest: Path, finder: Finder, request: Request) -> tuple[pd.DataFrame, Sources]:
+def read_manifest(
+    manifest: Source, finder: Finder, request: Request
+) -> tuple[pd.DataFrame, Sources]:
     """One row for each file. All faults are reported together, before any file is opened."""
-    table = read_cells(manifest, request.named)
+    table, title = read_cells(manifest, request.named), title_of(manifest)
+    folder = manifest.parent if isinstance(manifest, Path) else Path()
+    if request.join:  # A named column may be in either table.
+        own = {role: n for role, n in request.named.items() if has_column(table, n, role)}
+        request = replace(request, label=own.get("label"), group=own.get("group"))
+    check_named(request.named, table, title)
     try:
         rows, sources = manifest_roles(table, request)
     except ValueError as error:
-        raise ValueError(f"{manifest}: {error}") from None
+        raise ValueError(f"{title}: {error}") from None
     if "label" in rows:
         rows["label"] = map_classes(rows["label"].to_numpy(str), request.class_map)
-    lines = faults(rows.drop(columns=["mask"] * request.for_lesions, errors="ignore"))
-    files = rows.filter(["path", "mask"]).map(lambda cell: _locate(manifest.parent, cell))
+    lines = faults(rows.drop(columns="mask", errors="ignore") if request.for_lesions else rows)
+    files = rows.filter(["path", "mask"]).map(lambda cell: _locate(folder, cell))
     if "mask" in files:  # Such a lesion has a point or a box.
         files["mask"] = files["mask"].where(rows["mask"] != "", None)
     series = filled_column(table, _SERIES)
@@ -45,7 +53,7 @@ def read_manifest(manifest: Path, finder: Finder, request: Request) -> tuple[pd.
         if not request.skip_bad and not path.exists():
             lines.append(f"row {row}: there is no file {path}")
     if lines:
-        raise ValueError(indented_list(f"{manifest} needs mending", lines))
+        raise ValueError(indented_list(f"{title} needs mending", lines))
 
     paths = progress(files["path"], "Finding images", unit="file")
     found = pd.Series([finder.files(path) for path in paths], rows.index, object)
@@ -67,13 +75,11 @@ def read_manifest(manifest: Path, finder: Finder, request: Request) -> tuple[pd.
     return rows.explode("_file").dropna(subset="_file"), sources
 
 
-def read_cells(manifest: Path, named: Mapping[str, str]) -> pd.DataFrame:
+def read_cells(manifest: Source, named: Mapping[str, str]) -> pd.DataFrame:
     """A manifest as text, indexed by the numbers of its rows."""
     wanted = set(map(name_key, named.values()))
     table = read_table(manifest, lambda name: bool(role_of(name)) or name_key(name) in wanted)
-    table = table.rename(columns=tidy).map(tidy)
-    check_named(named, table, manifest)
-    return table
+    return table.rename(columns=tidy).map(tidy)
 
 
 def _names_series(names: pd.Series, scans: Mapping[int, list[Scan]]) -> bool:
@@ -123,9 +129,10 @@ def _locate(folder: Path, cell: str) -> Path:
 def _contradictions(rows: pd.DataFrame) -> Iterator[str]:
     """Rows that list one slice twice and say different things of it."""
     for role, cells in rows.filter(["label", "group"]).items():
-        # One slice can hold lesions of several classes.
-        lesion = ["mask", "_structure", "_location"] * (role == "label" and "_location" in rows)
-        key = rows.filter(["path", "slice", "series", *lesion]).astype(str)
+        names = ["path", "slice", "series"]
+        if role == "label" and "_location" in rows:  # A slice can hold lesions of several classes.
+            names += ["mask", "_structure", "_location"]
+        key = rows.filter(names).astype(str)
         first = rows.index.to_series().groupby([key[name] for name in key]).transform("first")
         for row, before in first[cells != cells[first].to_numpy()].items():
             yield f"rows {before} and {row} give {rows['path'][row]} a different {role}"

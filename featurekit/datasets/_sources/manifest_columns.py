@@ -4,9 +4,8 @@ import logging
 
 import pandas as pd
 
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 from featurekit.datasets._columns.cells import row_numbers
-from featurekit.datasets._columns.lesions import with_lesions
 from featurekit.datasets._columns.locations import (
     HOW,
     has_points_or_boxes,
@@ -16,8 +15,9 @@ from featurekit.datasets._columns.locations import (
 )
 from featurekit.datasets._columns.names import filled_column, name_key
 from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
-from featurekit.datasets._columns.roles import Sources, by_role
+from featurekit.datasets._columns.roles import Sources, by_role, with_lesions
 from featurekit.datasets._sources.request import Request
+from featurekit.tables import as_typed
 
 logger = logging.getLogger("featurekit")
 
@@ -34,9 +34,9 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
     rows = rows.drop(columns="digest", errors="ignore")
     for role in ("path", "label") if labelled else ("path",):
         if role not in rows:
-            option = ", or choose one with --label" if role == "label" else ""
+            choice = f", or choose one with {option('label')}" if role == "label" else ""
             raise ValueError(
-                f"it has no {role} column, or an empty one: name one {role!r}{option}. "
+                f"it has no {role} column, or an empty one: name one {role!r}{choice}. "
                 f"Its header reads: {listing(map(repr, table))}"
             )
     if not labelled and "label" in rows and (rows["label"] == "").any():
@@ -54,7 +54,8 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
     if named.get("group") == INDEPENDENT:
         rows["group"] = rows["path"]
     elif request.ask and "group" not in named and not names_patients(sources.get("group", ())):
-        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), others.items())
+        typed = ((name, as_typed(cells)) for name, cells in others.items())
+        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), typed)
     if "group" not in rows and (unused := listing(name for name in others if name)):
         logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)
     return rows, sources
@@ -70,8 +71,9 @@ def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | 
         if known or unclear:
             logger.warning(
                 "Slices are read whole, so these columns go unused: %s. To look at the lesions "
-                "that they locate, use --unit lesion (load_lesions)",
+                "that they locate, use %s (load_lesions)",
                 listing(known + unclear),
+                option("unit", "lesion"),
             )
         return None, rest
     if unclear and not has_points_or_boxes(known):

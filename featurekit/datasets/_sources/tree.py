@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featurekit._core.text import indented_list, listing
+from featurekit._core.text import indented_list, listing, option
 from featurekit.datasets._columns.cells import lookalikes
 from featurekit.datasets._columns.names import SPLITS, name_key, tidy
 from featurekit.datasets._scans.scan import Found
@@ -166,6 +165,5 @@ def _check(
 def _fix(names: list[str]) -> str:
     """The options that give classes one name, guessed where one name begins another."""
     stems = [a for a in names if any(b != a and b.startswith(a) for b in names)]
-    pairs = [f"{stem}*={stem}" for stem in stems] or [f"{names[0]}={names[-1]}"]
-    options = " ".join(f"--map-class {shlex.quote(pair)}" for pair in pairs)
-    return f"Give each class one name with --map-class OLD=NEW (class_map= in Python): {options}"
+    class_map = {f"{stem}*": stem for stem in stems} or {names[0]: names[-1]}
+    return f"Give each class one name, as with {option('class_map', class_map)}"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._cases.cases import Cases, as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.lesions import as_lesions, unit_of
@@ -15,7 +16,6 @@ from featurekit.datasets import Dataset, FeatureTable, Fingerprints, as_images, 
 from featurekit.evaluation._audit.checks import Finding, Survey, findings
 from featurekit.evaluation._audit.columns import column_findings
 from featurekit.evaluation._audit.shortcuts import shortcut_score
-from featurekit.evaluation._cases import Cases, as_cases, with_groups
 from featurekit.preprocessing import LungSegmenter
 
 
@@ -109,7 +109,7 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
     1
     """
     if isinstance(data, FeatureTable):
-        return audit_table(with_groups(as_cases(data, groups=groups), memory))
+        return audit_table(with_groups(as_labelled(data, groups=groups), memory))
     if not isinstance(data, Dataset):
         raise ValueError(f"expected a Dataset, got {type(data).__name__}: pass load_images(path)")
     images = as_images(data.images)

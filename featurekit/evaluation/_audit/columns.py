@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import sparse, stats
 from sklearn.utils import gen_batches
 
+from featurekit._cases.cases import Cases
 from featurekit._core.text import listing
 from featurekit.evaluation._audit.checks import Finding
-from featurekit.evaluation._cases import Cases
 from featurekit.selection import ClinicalEncoder
 
 # A copy of a two-class label with one row in twenty wrong has an AUC of 0.95.

@@ -11,13 +11,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from featurekit._cases.cases import Cases
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.estimators import learns_from_labels
 from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit.classifiers import KernelSVM
-from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._models import Estimators, Role
+from featurekit.evaluation._models import Models, Role
 from featurekit.evaluation._plan import Protocol, Split, draw_splits
 from featurekit.evaluation._trial import Trial
 from featurekit.preprocessing import LesionCropper, LungSegmenter
@@ -66,7 +66,10 @@ def run_controls(
     """Predict the trial's test rows with each control. Only lesions have ``diameters``."""
 
     def control(name: str, model: Any, X: Any, role: Role = "control") -> pd.DataFrame:
-        cases, models = Cases(X, trial.cases.rows), Estimators({f"control/{name}": model})
+        cases, models = (
+            Cases(X, trial.cases.rows),
+            Models({f"control/{name}": model}, f"control/{name}"),
+        )
         run = Trial(models, cases, trial.plan, Protocol(), n_jobs=1)
         run = run if role == "control" else run.on_splits(_random_splits(trial))
         return run.predictions(run.run()).assign(role=role).filter(regex="^(?!probability_)")

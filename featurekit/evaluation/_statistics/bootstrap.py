@@ -1,22 +1,17 @@
 """Each model's figures with their intervals, and the headline's lead over each control."""
 
-from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import pandas as pd
 
 from featurekit._core.progress import progress
 from featurekit.evaluation._models import CONTROL_ROLES, Role
-from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._statistics.intervals import Resampled
-from featurekit.evaluation._statistics.metrics import by_group, log_loss
+from featurekit.evaluation._statistics.metrics import Scoring, by_group, log_loss
 from featurekit.evaluation._statistics.resampling import (
-    N_RESAMPLES,
     GroupBootstrap,
     is_cross_validated,
 )
-
-__all__ = ["N_RESAMPLES", "Figures", "ModelResult", "describe", "difference", "summarise"]
 
 _COMPARED = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
 
@@ -62,30 +57,27 @@ def difference(first: Resampled, second: Resampled) -> dict[str, Any]:
 
 
 def summarise(
-    predictions: pd.DataFrame,
-    classes: Sequence[Any],
-    protocol: Protocol,
-    is_mixed: bool = False,
-    highest: str | None = None,
+    predictions: pd.DataFrame, scoring: Scoring, is_mixed: bool
 ) -> tuple[list[ModelResult], list[dict[str, Any]]]:
     """Return each model's figures, and the headline's lead over each control and plainer model.
 
-    A group is scored by its ``highest`` row for that class, or else by its mean. Where some group
-    ``is_mixed``, holding several labels, figures by group need the positive class to be named.
+    Where some group ``is_mixed``, holding several labels, figures by group need the class to find
+    to be named.
     """
+    classes, question, specificity, seed = scoring
     tested = predictions[predictions["role"] == "headline"]
-    shared = GroupBootstrap(tested, is_cross_validated(tested), protocol.seed)
+    shared = GroupBootstrap(tested, is_cross_validated(tested), seed)
     results: list[Any] = []
     controls = {}
     by_model = predictions.groupby(["model", "role"], sort=False)
     for (model, role), lines in progress(by_model, "Intervals", unit="model"):
         bootstrap = shared
         if role == "holdout" or set(lines["group"]) != set(tested["group"]):
-            bootstrap = GroupBootstrap(lines, is_cross_validated(lines), protocol.seed)
-        options = classes, bootstrap, protocol.positive, protocol.specificity
+            bootstrap = GroupBootstrap(lines, is_cross_validated(lines), seed)
+        options = classes, bootstrap, question.named, specificity
         by_row, per_group = Resampled(lines, *options), None
-        if protocol.positive or not is_mixed:
-            pooled = by_group(lines, classes, highest).assign(role=role)
+        if question.named or not is_mixed:
+            pooled = by_group(lines, classes, question).assign(role=role)
             per_group = describe(Resampled(pooled, *options))
         result = {"model": model, "role": role, **describe(by_row)}
         result |= {

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit.evaluation._cases import Cases
-from featurekit.evaluation._plan import Protocol
+from featurekit._cases.cases import Cases
 from featurekit.evaluation._statistics.bootstrap import describe
 from featurekit.evaluation._statistics.intervals import Resampled
-from featurekit.evaluation._statistics.metrics import METRICS, measure, tally
+from featurekit.evaluation._statistics.metrics import METRICS, Scoring, measure, tally
 from featurekit.evaluation._statistics.resampling import GroupBootstrap, is_cross_validated
 
 # With one class there is nothing to balance or to rank.
@@ -30,17 +29,13 @@ def cohort_table(cases: Cases) -> pd.DataFrame:
     return pd.DataFrame(counts, pd.Index([str(name) for name, _ in parts], name="site"))
 
 
-def by_column(
-    lines: pd.DataFrame, column: str, classes: Sequence[Any], protocol: Protocol
-) -> dict[str, Any]:
+def by_column(lines: pd.DataFrame, column: str, scoring: Scoring) -> dict[str, Any]:
     """One model's figures and intervals for each value of a column, such as each site."""
-    figures = {}
+    figures, (classes, question, specificity, seed) = {}, scoring
     for value, own in lines.groupby(column, observed=True) if column in lines else ():
-        bootstrap = GroupBootstrap(own, is_cross_validated(own), protocol.seed)
-        found = describe(
-            Resampled(own, classes, bootstrap, protocol.positive, protocol.specificity)
-        )
-        for metric in _undefined(own, protocol.positive):
+        bootstrap = GroupBootstrap(own, is_cross_validated(own), seed)
+        found = describe(Resampled(own, classes, bootstrap, question.named, specificity))
+        for metric in _undefined(own, question.named):
             found[metric], found["intervals"][metric] = np.nan, [np.nan, np.nan]
         figures[str(value)] = found
     return figures

@@ -82,7 +82,7 @@ def _credit(lines: pd.DataFrame) -> pd.Series:
 
 def _read(folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     if not (folder / "results.json").is_file():
-        raise FileNotFoundError(f"{folder} holds no results.json; name the --out of an evaluation")
+        raise FileNotFoundError(f"{folder} holds no results.json; name the folder of an evaluation")
     run = json.loads((folder / "results.json").read_text(encoding="utf-8"))
     if run.get("format") != FORMAT:
         raise ValueError(f"{folder} has result format {run.get('format')!r}, not {FORMAT}")

@@ -7,13 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from featurekit._core.pooling import pool
+from featurekit._core.question import Question
 
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity", "auc")
 _VALUES_AT_ONCE = 2_000_000
 
 #: Keys are the names in ``METRICS``, and ``(name, class)`` for one class against the rest.
 Measured = dict[Any, np.ndarray]
+
+
+class Scoring(NamedTuple):
+    """How predictions become figures. ``seed`` is the bootstrap's."""
+
+    classes: Sequence[Any]
+    question: Question
+    specificity: float
+    seed: int
 
 
 class Tally(NamedTuple):
@@ -131,12 +140,14 @@ def measure(
     return dict(zip(found, np.where(np.ptp(values, 1) == 0, values[:, 0], means), strict=True))
 
 
-def by_group(lines: pd.DataFrame, classes: Sequence[Any], highest: str | None) -> pd.DataFrame:
-    """One line for each group and repeat, with the label ``highest`` if any of its rows has it."""
+def by_group(lines: pd.DataFrame, classes: Sequence[Any], question: Question) -> pd.DataFrame:
+    """One line for each group and repeat, with the class to find if any of its rows has it."""
     frames = []
     for repeat, own in lines.groupby("repeat"):
-        pooled = pool(own[[f"score_{c}" for c in classes]], own["group"], classes, highest)
-        ranked = own.sort_values("label", key=lambda labels: labels != highest)
+        pooled = question.pool(own[[f"score_{c}" for c in classes]], own["group"], classes)
+        ranked = own.sort_values(
+            "label", key=lambda labels: labels.astype(str) != question.positive
+        )
         labels = ranked.groupby("group")["label"].first()
         frames.append(pooled.assign(repeat=repeat, group=pooled.index, label=labels))
     return pd.concat(frames, ignore_index=True)

@@ -30,8 +30,8 @@ def shuffle_between_groups(
     return labels[unit]
 
 
-def permutation_test(trial: Trial, folds: list[FoldResult], n: int) -> dict[str, Any]:
-    """Refit the headline, networks included, on ``n`` shuffles of the labels."""
+def permutation_test(trial: Trial, folds: list[FoldResult]) -> dict[str, Any]:
+    """Refit the headline, networks included, on shuffles of the labels."""
     cases, observed = trial.cases, trial.balanced_accuracy(folds, trial.headline)
     if not trial.protocol.nested:
         trial = replace(trial, models=trial.models.headline_only())
@@ -40,11 +40,11 @@ def permutation_test(trial: Trial, folds: list[FoldResult], n: int) -> dict[str,
         if trial.plan.is_fixed and split.repeat == 0:
             strata[split.test] = split.fold
     rng, null = np.random.default_rng(trial.protocol.seed), []
-    for _ in progress(range(n), "Permutations", unit="shuffle"):
+    for _ in progress(range(trial.protocol.permutations), "Permutations", unit="shuffle"):
         shuffled = cases.assign(
             label=shuffle_between_groups(cases.labels, cases.groups, rng, strata)
         )
         again = replace(trial, cases=shuffled, plan=make_plan(shuffled, trial.protocol))
         null.append(again.balanced_accuracy(again.run(), trial.headline))
-    p_value = (1 + sum(value >= observed - 1e-12 for value in null)) / (n + 1)
+    p_value = (1 + sum(value >= observed - 1e-12 for value in null)) / (len(null) + 1)
     return {"metric": "balanced_accuracy", "null": null, "p_value": p_value}

@@ -14,14 +14,14 @@ from featurekit._core.diameter import estimate_diameter
 from featurekit._core.estimators import walk
 from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
-from featurekit._core.lesions import Crop, DerivedLesion, Lesion
+from featurekit._core.lesions import BaseLesion, Crop, DerivedLesion
 from featurekit._core.masks import own_masks
 from featurekit._core.patches import Patch
 from featurekit._core.pixels import bounds, disk
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
-from featurekit.evaluation._inference.calibration import CalibratedModel
-from featurekit.evaluation._inference.occlusion import Cell, class_margins, occlusion_map
+from featurekit.models._calibration import CalibratedModel
+from featurekit.models._occlusion import Cell, class_margins, occlusion_map
 from featurekit.preprocessing import LungSegmenter
 
 _RIM_MM = 2
@@ -79,7 +79,7 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     scorer = getattr(scorer, "best_estimator_", scorer)
     return [
         _explain_lesion(scorer, item, label)
-        if isinstance(item, Lesion)
+        if isinstance(item, BaseLesion)
         else _explain_slice(scorer, item, label, stacked)
         for item, label in zip(progress(slices.slices, "Heat maps"), labels, strict=True)
     ]
@@ -104,14 +104,14 @@ def _explain_slice(model: Any, item: Slice, label: Any, stacked: bool) -> Explan
     return Explanation(heat / (size.max() or 1), label, min(float(share), 1.0))
 
 
-def _explain_lesion(model: Any, lesion: Lesion, label: Any) -> Explanation:
+def _explain_lesion(model: Any, lesion: BaseLesion, label: Any) -> Explanation:
     """A cell of the axial crop is wiped to lung at every height, so that each plane loses it."""
     shown, patch = lesion.with_crop(Crop()), lesion.patch()
     pixels, offsets = shown.load(), patch.offsets()
     rows, columns = np.moveaxis((offsets[..., 1:] / patch.field_mm + 0.5) * len(pixels), -1, 0)
     column = np.asarray(model.classes_).tolist().index(label)
 
-    def wiped(cell: Cell) -> Lesion:
+    def wiped(cell: Cell) -> BaseLesion:
         (top, bottom), (left, right) = ((side.start or 0, side.stop) for side in cell)
         where = (rows >= top) & (rows < bottom) & (columns >= left) & (columns < right)
         return DerivedLesion(lesion, partial(Patch.wiped, where=where), f"wiped {cell}")

@@ -1,17 +1,17 @@
 """The columns that a cohort study names: the clinical ones, and the site."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from featurekit._cases.cases import Cases
 from featurekit._core.grouping import same_partition
 from featurekit._core.rows import COLUMNS, IMAGE
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 from featurekit.datasets import find_column
-from featurekit.evaluation._cases import Cases
 from featurekit.tables import as_variable
 
 _NO_FEATURES = {IMAGE, "id", "lesion", *(name for names in COLUMNS.values() for name in names)}
@@ -19,8 +19,9 @@ _NO_FEATURES -= set(COLUMNS["spacings"])
 _MANY_CATEGORIES = 20
 
 
-def with_cohort(cases: Cases, clinical: Sequence[str], site: str | None) -> Cases:
+def with_cohort(cases: Cases, clinical: Iterable[str], site: str | None) -> Cases:
     """Find the named columns, take them out of the features, and check and type them."""
+    clinical = [clinical] if isinstance(clinical, str) else list(clinical)
     if not clinical and site is None:
         return cases
     features = [] if cases.images is not None else cases.feature_names()
@@ -49,10 +50,9 @@ def _moved_to_rows(cases: Cases, names: Sequence[str]) -> Cases:
     moved = np.isin(np.array(cases.feature_names(), object), names)
     frame = pd.DataFrame(cases.X, copy=False).reset_index(drop=True)
     rows = dict(cases.rows.items()) | dict(frame.loc[:, moved].set_axis(names, axis=1).items())
-    ends = np.cumsum([len(block.columns) for block in cases.blocks])
     blocks = [
-        replace(block, columns=np.array(block.columns)[own].tolist(), values=block.values[:, own])
-        for block, own in zip(cases.blocks, np.split(~moved, ends), strict=False)
+        block.without({c for c in block.columns if c in names or f"{block.name}:{c}" in names})
+        for block in cases.blocks
     ]
     X = cases.X.loc[:, ~moved] if isinstance(cases.X, pd.DataFrame) else cases.X[:, ~moved]
     return replace(cases, X=X, rows=pd.DataFrame(rows), blocks=blocks)
@@ -60,16 +60,17 @@ def _moved_to_rows(cases: Cases, names: Sequence[str]) -> Cases:
 
 def _checked(cases: Cases, name: str) -> pd.Series:
     """A clinical column as numbers or categories, unless it would leak or says nothing."""
-    roles = [role for role, names in cases.settings["columns"].items() if name in names]
+    roles = [role for role, names in cases.schema.columns.items() if name in names]
     if roles or name in _NO_FEATURES:
         raise ValueError(f"{name!r} gives the {(roles or [name])[0]}, so it cannot be clinical")
     cells = as_variable(cases.rows[name])
-    filled, labels = cells.dropna(), cases.rows["label"][cells.notna()]
+    filled = cells.dropna()
     if filled.empty:
         raise ValueError(f"the clinical column {name!r} is empty")
     if "split" in cases.rows and (empty := cells.isna().groupby(cases.rows["split"]).all()).any():
         raise ValueError(f"the clinical column {name!r} is empty in all {empty.idxmax()} rows")
-    if len(filled) >= 10 and labels.nunique() > 1 and same_partition(filled, labels):
+    could_tell = "label" in cases.rows and len(filled) >= 10 and filled.nunique() > 1
+    if could_tell and same_partition(filled, cases.rows["label"][cells.notna()]):
         raise ValueError(f"the clinical column {name!r} is the label under another name")
     owners = cases.rows.get("group", cases.rows["path"])[cells.notna()].nunique()
     if cells.dtype == "category" and filled.nunique() > max(_MANY_CATEGORIES, owners / 2):
@@ -88,7 +89,7 @@ def _check_sites(cases: Cases, sites: np.ndarray) -> None:
     ):
         raise ValueError(
             f"the column {cases.site!r} has {len(names):,} values, and seems to name patients: "
-            "give --site that of hospitals or scanners"
+            f"give {option('site')} that of hospitals or scanners"
         )
     keys = names.str.casefold().str.replace(r"\.0+$|\.(?!\d)|[^\w.]|_", "", regex=True)
     if (alike := keys.duplicated(keep=False)).any():

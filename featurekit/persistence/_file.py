@@ -1,4 +1,4 @@
-"""Model files that can be passed between labs.
+"""Writing and reading a model file.
 
 A file is a skops archive with one more member, a JSON header. Loading builds only the types listed
 in ``_trusted``, and so runs no code from the file.
@@ -20,17 +20,18 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit import __version__, _libraries
+from featurekit import __version__
 from featurekit._core.estimators import walk
 from featurekit._core.expansion import MARKUP, TooLarge, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
+from featurekit._core.question import Question
 from featurekit._core.text import json_value, listing
-from featurekit._trees import check_trees
-from featurekit._trusted import FORMAT_1_MODULES, TRUSTED
+from featurekit.models import CalibratedModel
+from featurekit.persistence import _libraries
+from featurekit.persistence._trees import check_trees
+from featurekit.persistence._trusted import FORMAT_1_MODULES, TRUSTED
 
-__all__ = ["load_metadata", "load_model", "save_model"]
-
-FORMAT = 2
+FORMAT = 3
 _HEADER = "featurekit.json"
 
 
@@ -46,7 +47,7 @@ def save_model(
     The saved copy has no ``memory`` and no paths of weights. Published weights are referred to by
     name and digest, unless ``embed_weights`` copies them in for offline use; other weights are
     always copied in. A network's ``precision="auto"`` is saved as what it means on this machine.
-    ``metadata``, JSON values, is saved as given for :func:`load_metadata`.
+    ``metadata``, JSON values, is saved for :func:`load_metadata`, beside that of `train`.
 
     >>> from tempfile import TemporaryDirectory
     >>> from featurekit.classifiers import KernelSVM
@@ -68,7 +69,7 @@ def save_model(
             "version": __version__,
             "libraries": _libraries.installed_versions(),
             "weights": _settle_weights(portable, embed_weights),
-            "metadata": dict(metadata or {}),
+            "metadata": vars(portable).pop("metadata_", {}) | dict(metadata or {}),
         }
         text = json.dumps(header, indent=1, default=json_value)
         data = skops.io.dumps(portable)
@@ -124,11 +125,25 @@ def load_model(path: str | os.PathLike[str]) -> Any:
         if advice := _libraries.version_advice(saved):
             message = f"The {listing(doubtful)} in {path} may fail or give other answers.{advice}"
             warnings.warn(message, stacklevel=2)
+    if isinstance(model, CalibratedModel):
+        model.metadata_ = header["metadata"]
+        if header["format"] < 3 and "cross_validated" in model.metadata_:
+            _take_from_metadata(model)
     return model
 
 
+def _take_from_metadata(model: Any) -> None:
+    """Before format 3, what ``featurekit train`` knew of a model was in the header alone."""
+    settings, highest = model.metadata_["settings"], model.metadata_.get("pool_by_highest")
+    unit = "row" if model.novelty_ is None else settings.get("unit", "slice")
+    named = settings.get("positive")
+    positive = highest or Question.settle(unit, model.classes_, named).positive
+    model.question_ = Question(unit, positive, "highest" if highest else "mean", bool(named))
+    model.window_, model.site_ = tuple(model.metadata_["window"]), settings.get("site")
+
+
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the ``metadata`` that was given to :func:`save_model`, without loading the model."""
+    """Return the ``metadata`` that :func:`save_model` stored, without loading the model."""
     return _read_header(path)["metadata"]
 
 
@@ -185,7 +200,7 @@ def _untrusted(data: bytes) -> list[str]:
 
 def _public_module(name: str) -> str:
     """The package that exports what one of featurekit's modules defines."""
-    if name == "featurekit._core.splits":
+    if name.startswith(("featurekit._core.", "featurekit.models.")):
         return "featurekit.evaluation"
     return name.partition("._")[0] if name.startswith("featurekit.") else name
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from featurekit._cases.cases import Cases
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
 from featurekit._core.rows import make_rows
+from featurekit._core.text import option
 from featurekit.datasets import infer_groups
-from featurekit.evaluation._cases import Cases
 
 # Sources whose ids mean the same in two datasets. The others are numbered afresh on each load.
 _NAMED_BY_USER = {"given", "manifest", "folders", "table"}
@@ -20,10 +21,14 @@ _NAMED_BY_USER = {"given", "manifest", "folders", "table"}
 
 def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
     """Stack two sets of cases, marked ``train`` and ``test``, with groups that span both."""
+    if train.label_trained or test.label_trained:
+        raise ValueError(
+            "label-trained features hold only under their own folds: drop the test set"
+        )
     if unseen := set(test.labels.tolist()) - set(train.labels.tolist()):
         raise ValueError(
             f"the test set has classes {sorted(unseen)} that the training set lacks; it has "
-            f"{np.unique(train.labels).tolist()}. Rename them with --map-class OLD=NEW."
+            f"{np.unique(train.labels).tolist()}. Rename them with {option('class_map')}."
         )
     if (train.images is None) != (test.images is None):
         raise ValueError("the training and test sets must both be images or both be tables")
@@ -39,7 +44,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         rows=make_rows(len(rows), rows, groups=groups, folds=None, links=None),
         images=images,
         group_source=source,
-        settings=train.settings | {"columns": test.settings["columns"] | train.settings["columns"]},
+        schema=test.schema.with_columns(train.schema.columns),
         skipped=train.skipped | test.skipped,
     )
 

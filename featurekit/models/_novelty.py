@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.images import Images
-from featurekit._core.lesions import Lesion, as_lesions, unit_of
+from featurekit._core.lesions import BaseLesion, as_lesions, unit_of
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
@@ -81,7 +81,7 @@ class NoveltyCheck(BaseEstimator):
         check_is_fitted(self)
         images, unit = as_images(X), getattr(self, "unit_", "slice")
         if unit_of(images) != unit:
-            raise ValueError(f"this model was trained on {unit}s: use --unit {unit}")
+            raise ValueError(f"this model was trained on {unit}s, and these are not")
         found, traits = _measure(images)
         reasons = np.array([reason for _, reason in self._traits().values()])
         odd = [set(reasons[row]) for row in (traits < self.low_) | (traits > self.high_)]
@@ -112,7 +112,7 @@ def _measure(images: Images) -> tuple[np.ndarray, np.ndarray]:
     return np.array(found), np.array(traits)
 
 
-def _lesion_traits(lesion: Lesion) -> list[Any]:
+def _lesion_traits(lesion: BaseLesion) -> list[Any]:
     grey = lesion.load().astype(np.float32) / 255
     core = slice(len(grey) * 15 // 32, len(grey) * 17 // 32 + 1)
     return [

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,27 +17,19 @@ from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
-from featurekit._core.text import listing
+from featurekit.tables._cells import as_text, with_marks_settled
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 NameTest = Callable[[str], bool]
+Source: TypeAlias = Path | pd.DataFrame
+Given: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Tables: TypeAlias = Given | Iterable[Given]
 
 _HEAD = 50  # The header is among this many rows.
 _CELL = 16  # The bytes that a cell takes in memory, filled or not.
 # Text that a spreadsheet would evaluate gets an apostrophe. So does text that looks as if it had
 # been given one, which makes the escape reversible.
 _FORMULA = re.compile(r"'*[\s=+\-@]")
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity)"
-_MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
-# For each thousands separator, the numbers in which it can be nothing else: 1,234.5 and 1.234,5.
-_THOUSANDS = {
-    ",": r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})",
-    ".": r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+,\d+",
-}
-# pyradiomics writes some real numbers as complex ones: (0.78+0j).
-_REAL_PART = rf"^\(({_NUMBER})[-+](?:0|[\d.]+e-[1-9]\d+)j\)$"
-_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
-_FEW_CODES = 20
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
@@ -64,12 +56,37 @@ def read_csv(path: str | os.PathLike[str], *, numeric: Iterable[str] = ()) -> pd
     return frame.assign(**{name: pd.to_numeric(frame[name]) for name in numeric})
 
 
-def read_table(path: Path, is_name: NameTest, is_text: NameTest = lambda _: True) -> pd.DataFrame:
+def as_source(source: Given) -> Source:
+    return source if isinstance(source, pd.DataFrame) else Path(source).expanduser()
+
+
+def as_sources(sources: Tables) -> list[Source]:
+    """One source or several, as a list."""
+    is_one = isinstance(sources, str | os.PathLike | pd.DataFrame)
+    return [as_source(sources)] if is_one else [as_source(source) for source in sources]
+
+
+def is_table(source: Source) -> bool:
+    """Whether this is something for `read_table`."""
+    if isinstance(source, pd.DataFrame):
+        return True
+    return source.suffix.lower() in _SUFFIXES and not source.is_dir()
+
+
+def title_of(source: Source) -> str:
+    """What a message calls a file or a DataFrame."""
+    return "the DataFrame" if isinstance(source, pd.DataFrame) else str(source)
+
+
+def read_table(path: Source, is_name: NameTest, is_text: NameTest = lambda _: True) -> pd.DataFrame:
     """Read a CSV or xlsx file, indexed by row as a spreadsheet counts, less titles and blank rows.
 
     The header is the first row, under any separator or on any sheet, with the most cells for which
     ``is_name`` holds. Columns whose name ``is_text`` stay text; pass the others to `as_numbers`.
+    A DataFrame is read as if it had been saved, with any index that has a name or holds text.
     """
+    if isinstance(path, pd.DataFrame):
+        return _read_frame(path, is_text)
     if path.suffix.lower() in (".xls", ".ods"):
         raise ValueError(f"{path} is in a format that cannot be read: save it as .xlsx or CSV")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
@@ -96,88 +113,6 @@ def read_table(path: Path, is_name: NameTest, is_text: NameTest = lambda _: True
     return body
 
 
-def as_text(cell: Any) -> str:
-    """A label or id that was saved as a number or as bytes. 1.0 is ``1``, and NaN is empty."""
-    if isinstance(cell, bytes):
-        return cell.decode()
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return "" if pd.isna(cell) else str(cell)
-
-
-def as_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """The table as floats, with a decimal point or comma. A cell that is no number is NaN."""
-    names, numbers = table.columns, table.set_axis(range(table.shape[1]), axis=1)
-    text = numbers.select_dtypes(exclude=["number", "bool"])
-    if not text.empty:
-        cells = pd.concat(dict(text.items())).astype(str).fillna("").str.strip().str.lower()
-        cells = cells.replace({"true": "1", "false": "0"}).str.replace("−", "-")
-        cells = _without_thousands(cells.str.replace(_REAL_PART, r"\1", regex=True))
-        cells = cells.where(cells.str.replace(",", ".").str.fullmatch(_NUMBER), "nan")
-        commas = cells[cells.str.contains(",")]
-        points = cells.str.contains(r"\.").any()
-        if len(commas) and (points or commas.str.fullmatch(_MAYBE_THOUSANDS).all()):
-            column, row = commas.index[0]
-            raise ValueError(
-                f"column {names[column]!r}, row {row}: the comma in {commas.iloc[0]!r} could mark "
-                "decimals or thousands. Save the table with one decimal mark throughout, and no "
-                "thousands separator"
-            )
-        numbers[text.columns] = cells.str.replace(",", ".").astype(float).unstack(0)
-    is_exact = numbers.dtypes.astype(str).isin(["float32", "float64"]).all()
-    return (numbers if is_exact else numbers.astype(float)).set_axis(names, axis=1)
-
-
-def _without_thousands(cells: pd.Series) -> pd.Series:
-    """Take the thousands separator out of each column in which some cell shows which it is."""
-    for mark, pattern in _THOUSANDS.items():
-        if (is_plain := cells.str.fullmatch(pattern)).any():
-            in_column = is_plain.groupby(level=0).transform("any")
-            is_whole = cells.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+")
-            cells = cells.mask(is_plain | (in_column & is_whole), cells.str.replace(mark, ""))
-    return cells
-
-
-def is_empty(cells: pd.Series) -> pd.Series:
-    """Whether each cell is blank, or says so, as ``NA`` does. ``none`` and ``-`` are values."""
-    return cells.astype(object).map(as_text).astype(str).str.strip().str.lower().isin(_EMPTY)
-
-
-def as_categories(cells: pd.Series) -> pd.Series:
-    """A column as text without case or stray spaces, in which an empty cell is NaN."""
-    text = cells.astype(object).map(as_text).astype(str).str.strip().str.casefold()
-    return text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True).mask(is_empty(cells))
-
-
-def as_measurements(cells: pd.Series) -> pd.Series:
-    """A column as floats, in which an empty cell is NaN. Any other cell is refused."""
-    numbers = as_numbers(cells.reset_index(drop=True).to_frame()).iloc[:, 0].set_axis(cells.index)
-    if (wrong := ~np.isfinite(numbers) & ~is_empty(cells)).any():
-        examples = listing((repr(as_text(cell)) for cell in cells[wrong].unique()), 3)
-        raise ValueError(
-            f"the column {cells.name!r} holds numbers, but also {examples}: make each such cell "
-            "a number, or leave it empty"
-        )
-    return numbers.astype(float)
-
-
-def as_variable(cells: pd.Series) -> pd.Series:
-    """A clinical column as floats, or else with the dtype ``category``.
-
-    Text among a few small whole numbers, as in the stages 1, 2 and 3a, makes them all categories.
-    Among measurements it is refused, as are measurements with a unit.
-    """
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return cells
-    numbers = as_numbers(cells.reset_index(drop=True).to_frame()).iloc[:, 0]
-    is_text = numbers.isna().to_numpy() & ~is_empty(cells)
-    if is_text.any() and numbers.dropna().isin(range(_FEW_CODES)).all():
-        text = as_categories(cells)
-        if text[text.str.match(r"[-+<>~]?\d", na=False)].nunique() <= _FEW_CODES:
-            return text.astype("category")
-    return as_measurements(cells)
-
-
 def _escape(cell: Any) -> Any:
     if isinstance(cell, os.PathLike):
         cell = os.fspath(cell)
@@ -186,6 +121,18 @@ def _escape(cell: Any) -> Any:
 
 def _unescape(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+
+def _read_frame(frame: pd.DataFrame, is_text: NameTest) -> pd.DataFrame:
+    if any(frame.index.names) or not is_numeric_dtype(frame.index):
+        frame = frame.reset_index(allow_duplicates=True)
+    frame = frame.rename(columns=str).set_axis(range(1, len(frame) + 1)).dropna(how="all")
+    if frame.empty:
+        raise ValueError("the DataFrame has no rows")
+    for at, (name, cells) in enumerate(frame.items()):
+        if is_text(name) or not is_numeric_dtype(cells):
+            frame.isetitem(at, cells.astype(object).map(as_text).astype(str))
+    return frame
 
 
 def _find_header(
@@ -240,13 +187,23 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
                     skipinitialspace=True,
                 )
 
-            text = [at for at, name in enumerate(header) if is_text(name)]
-            body = parse(dict.fromkeys(text, str))
-            # With decimal commas, `as_numbers` must see how every number was written.
-            unread = body.drop(columns=text).select_dtypes(exclude=["number", "bool"])
-            if any(c.astype(str).str.match(r"[-+−]?\d*,\d").any() for _, c in unread.items()):
+            body = parse({at: str for at, name in enumerate(header) if is_text(name)})
+            unnamed = [at for at, name in enumerate(header) if not is_name(name)]
+            unread = body[unnamed].select_dtypes(exclude=["number", "bool"])
+            may_have_commas = separator != "," and any(
+                cells.astype(str).str.match(r"\s*[-+−]?[\d.]*,\d").any()
+                for _, cells in unread.items()
+            )
+            if may_have_commas:  # Then it matters how every number was written.
                 body = parse(str)
-    return header, body.set_axis(range(row + 1, row + 1 + len(body)))
+    body = body.set_axis(range(row + 1, row + 1 + len(body)))
+    if may_have_commas:
+        try:
+            cells = body[unnamed].set_axis([header[at] for at in unnamed], axis=1)
+            body[unnamed] = with_marks_settled(cells, separator).set_axis(unnamed, axis=1)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+    return header, body
 
 
 def _refuse_spaces(lines: list[str], is_name: NameTest, path: Path) -> None:

@@ -1,7 +1,6 @@
-"""The rows of an evaluation, whatever form they came in, and the groups that tie them."""
+"""The rows of a study, and the groups that tie them."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -12,9 +11,10 @@ from scipy import sparse
 
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
-from featurekit._core.images import Images
+from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import unit_of
 from featurekit._core.rows import RowTable, make_rows
+from featurekit._core.schema import Schema
 from featurekit.datasets import (
     Dataset,
     FeatureBlock,
@@ -27,8 +27,6 @@ from featurekit.datasets import (
 )
 from featurekit.tables import as_text, is_empty
 
-#: In the name of a column, the words for what one patient may have several of.
-FINER_THAN_PATIENT = "scan|series|study|lesion|nodule|roi|accession"
 UNKNOWN_SITE = "(not given)"
 
 
@@ -37,8 +35,8 @@ class Cases(RowTable):
     """What models see (``X``), and the rows, indexed by their place in the whole evaluation.
 
     ``images`` is None for a table. ``blocks`` are those of a `FeatureTable`, side by side in ``X``.
-    ``clinical`` and ``site`` name columns of ``rows``. ``is_outside`` marks a feature table that
-    featurekit did not extract from slices.
+    ``clinical`` and ``site`` name columns of ``rows``. ``of_slices`` holds for slices, and for the
+    features that featurekit extracted from them. ``settings`` only records how all was read.
     """
 
     X: Any
@@ -50,21 +48,14 @@ class Cases(RowTable):
     settings: dict[str, Any] = field(default_factory=dict)
     clinical: Sequence[str] = ()
     site: str | None = None
-    is_outside: bool = False
-
-    @property
-    def unit(self) -> str:
-        """What a row is, in the reader's word."""
-        made = self.settings.get("features", {})
-        if any(file.get("unit") == "lesion" for file in made.get("files", {"": made}).values()):
-            return "lesion"
-        return unit_of(self.images)
+    schema: Schema = field(default_factory=Schema)
+    unit: str = "row"
+    of_slices: bool = False
 
     @property
     def by_patient(self) -> bool:
         """Whether the groups are patients, for all that their source says."""
-        names = self.settings.get("columns", {}).get("group", [""])
-        is_other = re.search(f"group|{FINER_THAN_PATIENT}", names[0], re.I)
+        is_other = self.schema.groups_scans or "group" in self.schema.name("group").lower()
         return not is_other and self.group_source not in (None, "inferred", "rows", "volume")
 
     @property
@@ -83,24 +74,24 @@ class Cases(RowTable):
         """The same cases, with these columns of ``rows`` set."""
         return replace(self, rows=self.rows.assign(**columns))
 
-    def subset(self, rows: np.ndarray) -> "Cases":
+    def subset(self, rows: np.ndarray) -> Self:
         """Some rows of ``X`` and ``rows``, for a model."""
         X = self.X.iloc[rows] if hasattr(self.X, "iloc") else self.X[rows]
-        return Cases(X, self.rows.iloc[rows], blocks=self.blocks, clinical=self.clinical)
+        return replace(self, X=X, rows=self.rows.iloc[rows], images=None)
 
-    def unlabelled(self) -> Self:
-        """With no more of ``rows`` than a model may know of a test row."""
-        return replace(self, rows=self.rows[list(self.clinical)])
+    def facts(self) -> pd.DataFrame:
+        """The columns that a step may request: all but the label's. ``site`` is the named one."""
+        labels = ["label", *self.schema.columns.get("label", ())]
+        facts = self.rows.drop(columns=labels, errors="ignore")
+        return facts if self.site is None else facts.assign(site=self.sites)
 
-    def model_input(self) -> Any:
-        """What an estimator is given: ``X``, or with clinical columns an `as_frame` frame."""
-        if not self.clinical:
-            return self.X
+    def frame(self) -> pd.DataFrame:
+        """``X`` and the clinical columns as from `as_frame`, for a model that goes by names."""
         if isinstance(self.X, Images) or self.X.ndim == 3:
             frame = as_frame(Dataset(self.X))
         else:
             X = self.X.toarray() if sparse.issparse(self.X) else self.X
-            frame = pd.DataFrame(X, columns=self.feature_names()).reset_index(drop=True)
+            frame = pd.DataFrame(X, columns=self.feature_names(), copy=False).reset_index(drop=True)
         return pd.concat([frame, self.rows[list(self.clinical)].reset_index(drop=True)], axis=1)
 
     def feature_names(self) -> list[Any]:
@@ -123,12 +114,12 @@ class Cases(RowTable):
 def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
     if isinstance(X, FeatureTable):
-        settings = {"features": X.settings, "columns": X.settings.get("columns", {})}
-        settings |= {"joins": X.settings["joins"]} if "joins" in X.settings else {}
+        settings = {"features": X.settings, "joins": X.settings.get("joins", [])}
         cases = Cases(_matrix(X.blocks), X.rows, X.group_source, blocks=X.blocks, settings=settings)
-        cases = replace(cases, is_outside=not X.from_slices)
+        cases = replace(cases, schema=X.schema, unit=X.unit, of_slices=X.from_slices)
     elif isinstance(X, Dataset):
         cases = Cases(X.images, X.rows, X.group_source, X.images, (), X.skipped, X.settings)
+        cases = replace(cases, schema=X.schema)
     elif (images := _images_in(X)) is not None:
         # A user's own first step may expect the stacked array that they passed.
         X = X if getattr(X, "ndim", 1) == 3 else images
@@ -137,27 +128,33 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
         if not isinstance(X, pd.DataFrame):
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
         cases = Cases(X, make_rows(X.shape[0]))
+    if cases.images is not None:
+        unit = unit_of(cases.images)
+        cases = replace(cases, unit=unit, of_slices=unit == "slice")
 
     given = {name: v for name, v in {"labels": y, "groups": groups}.items() if v is not None}
-    if cases.images is not None:
-        given["digests"] = cases.images.digests
-    elif cases.digests is None:
-        given["digests"] = _row_digests(cases.X)
-    rows = make_rows(len(cases), cases.rows, **given)
-    if "label" not in rows:
+    columns = {r: names for r, names in cases.schema.columns.items() if f"{r}s" not in given}
+    return replace(
+        cases,
+        rows=make_rows(len(cases), cases.rows, **given),
+        group_source=cases.group_source if groups is None else "given",
+        schema=replace(cases.schema, columns=columns),
+    )
+
+
+def as_labelled(X: Any, y: Any = None, groups: Any = None) -> Cases:
+    """As `as_cases`, to learn from: each row needs a label, and gets a digest that tells copies."""
+    cases = as_cases(X, y, groups)
+    if cases.labels is None:
         raise ValueError("there are no labels to evaluate against")
-    for name, empty in rows.filter(["label", "group"]).isna().items():
+    for name, empty in cases.rows.filter(["label", "group"]).isna().items():
         if empty.any():
             raise ValueError(
                 f"{empty.sum()} of the {name}s are missing, the first in row {empty.argmax()}"
             )
-    columns = {
-        r: names for r, names in cases.settings.get("columns", {}).items() if f"{r}s" not in given
-    }
-    source = cases.group_source if groups is None else "given"
-    return replace(
-        cases, rows=rows, group_source=source, settings=cases.settings | {"columns": columns}
-    )
+    if cases.images is not None:
+        return cases.assign(digest=cases.images.digests)
+    return cases if "digest" in cases.rows else cases.assign(digest=_row_digests(cases.X))
 
 
 def _matrix(blocks: Sequence[FeatureBlock], fold: int = 0) -> np.ndarray:
@@ -171,7 +168,8 @@ def _images_in(X: Any) -> Images | None:
     if isinstance(X, pd.DataFrame) or sparse.issparse(X) or not len(X):
         return None
     first = next(iter(X))
-    return as_images(X) if isinstance(first, str | os.PathLike) or np.ndim(first) == 2 else None
+    is_image = isinstance(first, str | os.PathLike | Slice) or np.ndim(first) == 2
+    return as_images(X) if is_image else None
 
 
 def _row_digests(X: Any) -> np.ndarray:

@@ -1,0 +1,146 @@
+"""From a volume, and a point or a mask in it, to a lesion."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from featurekit._core.diameter import estimate_diameter
+from featurekit._core.lesions import ArrayLesion
+from featurekit._core.patches import CROP_LIMIT_MM, FIELD_MM, Patch
+from featurekit._core.volumes import Volume
+from featurekit.datasets._columns.locations import HOW
+
+_WIDEST_MM = 145  # The widest lesion that a point alone can be found to have.
+_NEAR_MM = 10  # How far from its mask a lesion's point may lie.
+_APART_MM = 20
+_NEIGHBOURS = np.ones((3, 3, 3))
+
+
+class Lesion(ArrayLesion):
+    """A lesion in memory, as `load_lesions` would cut it. A list of them is an ``X``.
+
+    Parameters
+    ----------
+    volume : Volume
+        The scan. With neither a point nor a mask, it must be a crop with the lesion at its centre.
+    point : (x, y, z), optional
+        Millimetres in DICOM's patient axes: left, back, head.
+    mask : array in the scan's shape, optional
+        Not 0 inside, as from `read_mask`. With a point, the lesion is the piece nearest to it.
+
+    Examples
+    --------
+    >>> scan = Volume.from_spacing(np.full((40, 64, 64), -850), (2, 1, 1))
+    >>> Lesion(scan, point=(30, 20, 41)).patch().field_mm
+    45.0
+    """
+
+    def __init__(
+        self, volume: Volume, point: ArrayLike | None = None, mask: ArrayLike | None = None
+    ) -> None:
+        if not isinstance(volume, Volume) or np.ndim(volume.array) != 3:
+            raise ValueError("volume must be a 3-D Volume, from read_volume or Volume.from_spacing")
+        try:
+            centre = None if point is None else index_of(volume, np.asarray(point, float))
+            if mask is not None:
+                patch = around_mask(volume, _labels(np.asarray(mask), volume), centre, "its mask")
+            else:
+                patch = around_point(volume, centre_of_crop(volume) if centre is None else centre)
+        except ValueError as error:
+            raise ValueError(f"cannot take a lesion from {volume}: {error}") from None
+        if not np.isfinite(patch.volume.array).all() or volume.array.min() > -100:
+            raise ValueError(f"{volume} is not in Hounsfield units, in which air is -1000")
+        super().__init__(patch)
+
+
+def _labels(mask: np.ndarray, volume: Volume) -> list[np.ndarray]:
+    if mask.shape != volume.array.shape:
+        raise ValueError(f"its mask has shape {mask.shape}: place it with read_mask(path, volume)")
+    values = np.unique(mask[mask != 0]).astype(float)
+    if not len(values) or (values % 1 != 0).any():
+        raise ValueError("its mask must mark something, by whole numbers or as True")
+    return [mask == value for value in values]
+
+
+def centre_of_crop(volume: Volume) -> np.ndarray:
+    """The index of the middle of a volume that is small enough to hold one lesion."""
+    if (width := max(np.multiply(volume.array.shape, volume.spacing))) > CROP_LIMIT_MM:
+        raise ValueError(
+            f"it is {width:.0f} mm across, too large for a crop of one lesion, and has no "
+            f"location. Give a mask, a point or a box in a manifest. {HOW}"
+        )
+    return (np.array(volume.array.shape) - 1) / 2
+
+
+def index_of(volume: Volume, point: np.ndarray) -> np.ndarray:
+    """The fractional index of a point (x, y, z) in millimetres, which must lie in the volume."""
+    if point.shape != (3,):
+        raise ValueError(f"a point is (x, y, z) in millimetres, not {point.tolist()}")
+    last = np.subtract(volume.array.shape, 1)
+
+    def holds(point: np.ndarray) -> bool:
+        return bool(np.all(np.abs(volume.to_index(point) - last / 2) <= last / 2 + 0.5))
+
+    if holds(point):
+        return volume.to_index(point)
+    corners = np.sort(volume.to_patient(np.outer([0, 1], last)), axis=0)
+    spans = ", ".join(f"{a:.0f} to {b:.0f}" for a, b in corners.T)
+    hints = {
+        "with the signs of x and y reversed, as from NIfTI or 3D Slicer (RAS)": point * (-1, -1, 1),
+        "with x and z swapped": point[::-1],
+        "with x and y swapped": point[[1, 0, 2]],
+        "with the sign of z reversed": point * (1, 1, -1),
+    }
+    hint = next((f". It would fit {how}" for how, other in hints.items() if holds(other)), "")
+    raise ValueError(f"the point {tuple(point.tolist())} is outside it ({spans} mm){hint}")
+
+
+def around_point(volume: Volume, centre: np.ndarray) -> Patch:
+    """The patch about an index, widened if the lesion there looks large."""
+    if estimate_diameter(usual := Patch.around(volume, centre)) < FIELD_MM / 3:
+        return usual
+    estimate = estimate_diameter(Patch.around(volume, centre, width_mm=_WIDEST_MM))
+    # The estimate falls short for a large tumour, which merges with the hilum or the wall.
+    width_mm = float(np.interp(estimate, (0, 34, 60, _WIDEST_MM), (0, 40, 90, 190)))
+    return Patch.around(volume, centre, width_mm=width_mm)
+
+
+def around_mask(
+    volume: Volume, masks: list[np.ndarray], centre: np.ndarray | None, called: str
+) -> Patch:
+    """The patch about the one mask or, given a ``centre``, about the nearest piece of any."""
+    if centre is None:
+        if len(masks) > 1:
+            raise ValueError(f"{called} has {len(masks)} labels: choose one, or give a point in it")
+        _check_one_piece(masks[0], volume.spacing, called)
+        return Patch.around(volume, mask=masks[0])
+    distance, piece = min(
+        (_nearest_piece(mask, centre, volume.spacing) for mask in masks), key=lambda found: found[0]
+    )
+    z, y, x = centre.round().astype(int).clip(0, np.subtract(piece.shape, 1))
+    if distance > _NEAR_MM and not ndimage.binary_fill_holes(piece[z])[y, x]:
+        raise ValueError(f"its point lies {distance:.0f} mm from {called}")
+    return Patch.around(volume, mask=piece)
+
+
+def _nearest_piece(
+    mask: np.ndarray, centre: np.ndarray, spacing: tuple[float, ...]
+) -> tuple[float, np.ndarray]:
+    """The connected piece that is nearest to the index ``centre``, and how near in millimetres."""
+    voxels, pieces = np.argwhere(mask), ndimage.label(mask, _NEIGHBOURS)[0]
+    distances = np.linalg.norm((voxels - centre) * spacing, axis=1)
+    return distances.min(), pieces == pieces[tuple(voxels[distances.argmin()])]
+
+
+def _check_one_piece(mask: np.ndarray, spacing: tuple[float, ...], called: str) -> None:
+    """Satellites and stray voxels belong to a lesion. A sizeable piece far away is another."""
+    pieces, count = ndimage.label(mask[ndimage.find_objects(mask.view(np.uint8))[0]], _NEIGHBOURS)
+    if count > 1:
+        sizes = np.bincount(pieces.ravel())[1:]
+        distances = ndimage.distance_transform_edt(pieces != sizes.argmax() + 1, spacing)
+        others = np.flatnonzero(sizes >= 0.02 * sizes.max()) + 1
+        if (gap := np.max(ndimage.minimum(distances, pieces, others))) > _APART_MM:
+            raise ValueError(
+                f"{called} has pieces {gap:.0f} mm apart. Give each lesion a row, with its "
+                "own structure or a point in it"
+            )

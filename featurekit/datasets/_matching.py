@@ -1,0 +1,219 @@
+"""Matching the rows of two tables, by every key that both have and never by their order."""
+
+import logging
+import posixpath
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.schema import Schema
+from featurekit._core.text import option
+from featurekit.datasets._columns.cells import row_numbers
+from featurekit.datasets._columns.names import PATIENT, name_key, without_decimal_zero
+
+# Groups from these sources have featurekit's own names, which a user's table need not know.
+_OUR_OWN_GROUPS = {"dicom", "volume", "inferred", "independent", "rows"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """One side of a match. ``rows`` has a column for each role, beside the user's others."""
+
+    rows: pd.DataFrame
+    schema: Schema
+    group_source: str | None
+
+
+class Key(NamedTuple):
+    """A column of each side, in one spelling."""
+
+    name: str
+    ours: pd.Series
+    theirs: pd.Series
+
+    @property
+    def overlaps(self) -> bool:
+        return bool(self.ours[self.ours != ""].isin(self.theirs).any())
+
+
+def match_rows(ours: Table, theirs: Table, by_id: bool = False) -> tuple[list[str], np.ndarray]:
+    """The keys that were used, and for each of our rows its place among theirs, or -1.
+
+    Many of our rows may have one partner. ``by_id`` says that the user named the column of ids.
+    """
+    keys, spares = _keys(ours, theirs, by_id)
+    for key in spares:
+        if key.overlaps and (not keys or _repeated(keys).any()):
+            keys.append(key)
+    if not keys:
+        _check_unmatched(spares, np.full(len(ours.rows), -1))
+        raise ValueError(
+            "they share no lesions, patients, paths or ids, and rows are never matched by row "
+            f"order. Name such a column with {option('group')} or {option('id')}"
+        )
+    names = [key.name for key in keys]
+    by_lesion_alone = {"lesion", "patient", "path"}.intersection(names) == {"lesion"}
+    if (
+        by_lesion_alone
+        and "group" in ours.rows
+        and ours.rows.groupby("lesion")["group"].nunique().max() > 1
+    ):
+        raise ValueError("several patients have a lesion of one name: add their column to it")
+    if (repeated := _repeated(keys)).any():
+        raise ValueError(
+            f"one {' and '.join(names)} has several rows: see {row_numbers(repeated, 10)}. Add a "
+            f"column that tells them apart, or name it with {option('id')}"
+        )
+    filled = np.flatnonzero(np.all([key.theirs != "" for key in keys], axis=0))
+    index = pd.MultiIndex.from_arrays([key.theirs for key in keys])[filled]
+    found = index.get_indexer(pd.MultiIndex.from_arrays([key.ours for key in keys]))
+    order = np.append(filled, -1)[found]
+    _check_unmatched(keys, order)
+    if (order < 0).all():
+        raise ValueError(f"no {' and '.join(names)} in it is spelled as one in the data is")
+    return names, order
+
+
+def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]]:
+    """The keys that must agree, and spare ones, which serve only to tell rows apart."""
+    a, b = _key_columns(ours), _key_columns(theirs)
+    shared = {name: Key(name, a[name], b[name]) for name in a if name in b}
+    if "path" in shared:
+        shared["path"] = _path_key("path", a["path"], b["path"])
+    by_path = "path" in shared and shared["path"].overlaps
+    keys, spares = _patient_keys(ours, theirs, by_path)
+
+    if "lesion" in shared:
+        keys.append(shared.pop("lesion"))
+    # Ids under two names may be of different things. So are those of rows and of whole patients.
+    are_alike = name_key(ours.schema.name("id") or "id") == name_key(theirs.schema.name("id"))
+    is_coarser = any(
+        k.name == "patient" and k.theirs.is_unique and not k.ours.is_unique for k in keys
+    )
+    if "id" in shared and (by_id or (are_alike and not is_coarser)):
+        keys.append(shared.pop("id"))
+    # Paths with nothing in common are of other files, such as PET beside CT.
+    if "path" in shared and (by_path or not (by_id or any(key.name != "id" for key in keys))):
+        keys.append(shared.pop("path"))
+    # The slice through a lesion's centre depends on how the lesion was located.
+    if "slice" in shared and by_path and "lesion" not in {*ours.rows, *theirs.rows}:
+        keys.append(shared.pop("slice"))
+
+    spares += [shared[name] for name in ("digest", "slice", "id") if name in shared]
+    for x, y in (("path", "id"), ("id", "path"), ("patient", "id"), ("id", "patient")):
+        if x in a and y in b and (by_id or not b[y].str.isdecimal().all()):
+            spares.append(
+                _path_key("id", a[x], b[y]) if "path" in (x, y) else Key("id", a[x], b[y])
+            )
+    return keys, spares
+
+
+def _key_columns(table: Table) -> dict[str, pd.Series]:
+    """The columns that say which row is which, less those that featurekit made up."""
+    rows = table.rows.filter(["lesion", "id", "path", "digest", "slice"])
+    columns = {name: without_decimal_zero(cells) for name, cells in rows.items()}
+    if table.schema.numbered_lesions:
+        del columns["lesion"]
+    if "slice" in columns:
+        columns["slice"] = columns["slice"].replace("", "0").astype(int).astype(str)
+    if "path" in columns and not table.schema.name("path"):
+        # Rows that name no file go by their id, their group or their number.
+        paths = columns.pop("path")
+        copied = (
+            paths == without_decimal_zero(table.rows[c]) for c in table.rows.filter(["id", "group"])
+        )
+        if table.schema.name("id") and "id" not in columns:  # As in a feature file of ours.
+            columns["id"] = paths
+        elif not any(map(all, copied)) and not paths.str.fullmatch(r"(?:row )?\d+").all():
+            columns["path"] = paths
+    return columns
+
+
+def _patient_columns(table: Table) -> dict[str, pd.Series]:
+    """The columns that may name the patient, best first, under their names' keys.
+
+    The user's own come before ``group``, in which several patients may have been merged.
+    """
+    names = [name for name in table.rows if PATIENT.fullmatch(name_key(name))]
+    own = [name for name in table.schema.columns.get("group", ()) if name != "group"]
+    names = [name for name in [*own, *names, "group"] if name in table.rows]
+    names.sort(key=lambda name: not PATIENT.fullmatch(name_key(name)))
+    return {name_key(name): without_decimal_zero(table.rows[name]) for name in names}
+
+
+def _patient_keys(ours: Table, theirs: Table, by_path: bool) -> tuple[list[Key], list[Key]]:
+    """The patient as a key that must agree or, where the two may name them apart, as a spare."""
+    a, b = _patient_columns(ours), _patient_columns(theirs)
+    if shared := [name for name in a if name in b and name != "group"]:
+        return [Key("patient", a[shared[0]], b[shared[0]])], []
+    if not a or not b:
+        return [], []
+    names = next(iter(a)), next(iter(b))
+    key = Key("patient", a[names[0]], b[names[1]])
+    sides = zip(names, (ours, theirs), strict=True)
+    is_our_own = any(n == "group" and side.group_source in _OUR_OWN_GROUPS for n, side in sides)
+    if is_our_own or (by_path and ("group" in names or not key.overlaps)):
+        return [], [key]
+    return [key], []
+
+
+def _path_key(name: str, *paths: pd.Series) -> Key:
+    """Paths as they are if any match. Failing that, one side may name more folders above them."""
+    ours, theirs = (
+        cells.str.replace("\\", "/").map(posixpath.normpath).where(cells != "", "")
+        for cells in paths
+    )
+    if (exact := Key(name, ours, theirs)).overlaps:
+        return exact
+    shortened = [(root, Key(name, ours.str.removeprefix(root), theirs)) for root in _roots(ours)]
+    shortened += [(root, Key(name, ours, theirs.str.removeprefix(root))) for root in _roots(theirs)]
+    for root, key in shortened:
+        if key.overlaps:
+            logging.getLogger("featurekit").info("Paths are compared without their %r.", root)
+            return key
+    return exact
+
+
+def _roots(paths: pd.Series) -> list[str]:
+    """The folders that all paths start with: the first, the first two, and so on."""
+    shared = commonprefix([path.split("/")[:-1] for path in paths if path])  # noqa: RUF071
+    return ["/".join(shared[:depth]) + "/" for depth in range(1, len(shared) + 1)]
+
+
+def _repeated(keys: list[Key]) -> pd.Series:
+    """Which of their rows the keys do not tell apart."""
+    cells = pd.concat([key.theirs for key in keys], axis=1, ignore_index=True)
+    return cells.duplicated(keep=False) & (cells != "").all(axis=1)
+
+
+def _check_unmatched(keys: list[Key], order: np.ndarray) -> None:
+    """Refuse rows without a partner that seem meant for each other."""
+    for key in keys:
+        is_spare = ~np.isin(np.arange(len(key.theirs)), order)
+        ours, theirs = key.ours[order < 0], key.theirs[is_spare]
+        lost, unused = ours[~ours.isin(key.theirs)], theirs[~theirs.isin(key.ours)]
+        if len(alike := unused[_unpadded(unused).isin(_unpadded(lost))]):
+            ours = lost[_unpadded(lost) == _unpadded(alike).iloc[0]]
+            raise ValueError(
+                f"its {key.name} {alike.iloc[0]!r} and the data's {ours.iloc[0]!r} differ only in "
+                "leading zeros, which a spreadsheet drops: save both columns as the same text"
+            )
+    filled = np.all([key.theirs != "" for key in keys], axis=0)
+    for key in keys:
+        if key.name in ("slice", "digest") or not (key.ours.is_unique and key.theirs.is_unique):
+            continue
+        is_spare = ~np.isin(np.arange(len(key.theirs)), order) & filled
+        if len(keys) > 1 and (torn := key.theirs.isin(key.ours[order < 0]) & is_spare).any():
+            others = " or ".join(other.name for other in keys if other is not key)
+            raise ValueError(
+                f"the keys disagree: in {row_numbers(torn, 5)} it has the {key.name} of a row of "
+                f"the data, but not that row's {others}. If a column only numbers each table's "
+                "own rows, remove it"
+            )
+
+
+def _unpadded(ids: pd.Series) -> pd.Series:
+    return ids.str.replace(r"(^|\D)0+(\d)", r"\1\2", regex=True)

@@ -1,0 +1,144 @@
+"""From a table of predictions, whoever made it, to figures. Nothing is fitted here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.question import Question, count_mixed
+from featurekit._core.text import listing
+from featurekit.evaluation._models import CONTROL_ROLES
+from featurekit.evaluation._sizes import by_size
+from featurekit.evaluation._statistics.bootstrap import Figures, ModelResult, summarise
+from featurekit.evaluation._statistics.breakdown import by_column, by_fold, predictive_values
+from featurekit.evaluation._statistics.metrics import METRICS, Scoring
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """What `score_predictions` found.
+
+    Attributes
+    ----------
+    question : Question
+    classes : list of str
+    predictions : DataFrame
+        What was scored. In an evaluation that is predictions.csv, indexed by the row of the data.
+    models, differences : list of dict
+        Each model's ``role`` and figures, and the headline's paired lead over each control.
+    leads : dict
+        Its paired lead over each block alone and each baseline, by their names.
+    sites : dict
+        The headline's figures at each tested site.
+    size_bands : dict
+        For lesions, the headline's figures and those of size alone, within bands of diameter.
+    """
+
+    question: Question
+    classes: list[str]
+    predictions: pd.DataFrame
+    models: list[ModelResult]
+    differences: list[dict[str, Any]]
+    leads: dict[str, dict[str, Any]]
+    sites: dict[str, Figures]
+    size_bands: dict[str, dict[str, Any]]
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """The main figures, one row for each model and control."""
+        return pd.DataFrame(self.models).set_index("model")[list(METRICS)]
+
+    @property
+    def headline(self) -> ModelResult:
+        """All the figures of the model that was fixed in advance."""
+        return next(result for result in self.models if result["role"] == "headline")
+
+    @property
+    def by_fold(self) -> pd.DataFrame:
+        """The headline's figures in each fold."""
+        return by_fold(_as_text(self.lines()), self.classes, self.question.named)
+
+    @property
+    def predictive_values(self) -> dict[str, dict[str, float]]:
+        """For each class against the rest: ``ppv`` and ``npv``, at the tested ``prevalence``."""
+        return predictive_values(self.lines(), self.classes)
+
+    def result(self, model: str) -> ModelResult:
+        """All the figures of one model, with intervals, per class and per group."""
+        return {result["model"]: result for result in self.models}[model]
+
+    def lines(self, model: str | None = None) -> pd.DataFrame:
+        """One model's rows of ``predictions``: by default the headline's."""
+        return self.predictions[self.predictions["model"] == (model or self.headline["model"])]
+
+    def __repr__(self) -> str:
+        return repr(self.results)
+
+
+def score_predictions(
+    predictions: pd.DataFrame,
+    question: Question | None = None,
+    *,
+    specificity: float = 0.9,
+    seed: int = 0,
+) -> Scores:
+    """Compute the figures of `evaluate`, with their intervals, from predictions alone.
+
+    Parameters
+    ----------
+    predictions : DataFrame
+        ``label``; ``predicted``; ``group``, the patient; and ``score_<class>`` or
+        ``probability_<class>`` for each class. It may have ``model``, ``role``, ``fold``,
+        ``repeat``, ``site`` and ``diameter_mm`` too. The first model is the headline, unless
+        roles say otherwise.
+    question : Question, optional
+        Such as a model's ``question_``. By default a patient gets the mean of their rows.
+    specificity, seed
+        Where a named class's sensitivity is read, and the seed of the intervals.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"label": list("aabb"), "predicted": list("abbb"), "group": range(4)})
+    >>> table["score_a"], table["score_b"] = [3, -1, -2, -3], [-3, 1, 2, 3]
+    >>> score_predictions(table).headline["balanced_accuracy"]
+    0.75
+    """
+    predictions, classes = _completed(predictions)
+    lines, question = _as_text(predictions), question or Question.settle("row", classes)
+    scoring = Scoring(classes, question, specificity, seed)
+    models, leads = summarise(lines, scoring, is_mixed=count_mixed(lines) > 0)
+    controls = {result["model"] for result in models if result["role"] in CONTROL_ROLES}
+    return Scores(
+        question,
+        classes,
+        predictions.drop(columns="role"),
+        models,
+        differences=[lead for lead in leads if lead["control"] in controls],
+        leads={lead["control"]: lead for lead in leads if lead["control"] not in controls},
+        sites=by_column(lines[lines["role"] == "headline"], "site", scoring),
+        size_bands=by_size(lines, scoring),
+    )
+
+
+def _completed(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table with every column that has a default, and its classes."""
+    kind = "score_" if len(table.filter(regex="^score_").columns) else "probability_"
+    classes = [name.removeprefix(kind) for name in table.filter(regex=f"^{kind}")]
+    needed = ["label", "predicted", "group", *(kind + name for name in classes)]
+    if faulty := [name for name in needed if name not in table or table[name].isna().any()]:
+        raise ValueError(f"the predictions need a value in every row of {listing(faulty)}")
+    if unknown := set(_as_text(table)[["label", "predicted"]].stack()) - set(classes):
+        raise ValueError(
+            f"there is no column of scores or probabilities for {listing(sorted(unknown))}"
+        )
+    defaults = {"model": "model", "repeat": 0, "fold": 0}
+    defaults |= {f"score_{name}": table[kind + name] for name in classes}
+    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
+    if "role" not in table:
+        table["role"] = np.where(table["model"] == table["model"].iloc[0], "headline", "candidate")
+    return table, classes
+
+
+def _as_text(lines: pd.DataFrame) -> pd.DataFrame:
+    return lines.astype({"label": str, "predicted": str, "group": str})

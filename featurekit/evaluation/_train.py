@@ -1,0 +1,132 @@
+"""Training: an evaluation, and then one fit on every row."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.pipeline import make_pipeline
+
+from featurekit._cases.cases import as_labelled
+from featurekit._core.cache import Memory
+from featurekit._core.estimators import first_memory
+from featurekit.datasets import Dataset, FeatureTable, as_frame
+from featurekit.evaluation._plan import Protocol
+from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._statistics.probabilities import scores_of
+from featurekit.evaluation._study import Study, ask_of, check_class_to_find, check_learnable
+from featurekit.models import CalibratedModel, ModelInputs
+from featurekit.selection import ColumnPicker
+
+log = logging.getLogger("featurekit")
+# The rest of a summary can name files and groups, which must not travel with a model.
+_SAVED = (
+    "classes",
+    "question",
+    "n_images",
+    "n_groups",
+    "group_source",
+    "sentences",
+    "settings",
+    "versions",
+    "weights",
+)
+
+
+def train(
+    model: Any,
+    data: Any,
+    *,
+    positive: Any = None,
+    clinical: Iterable[str] = (),
+    site: str | None = None,
+    nested: bool = False,
+    n_folds: int = 5,
+    controls: bool = True,
+    unseen: bool = False,
+    memory: Memory = None,
+    seed: int = 0,
+) -> CalibratedModel:
+    """Cross-validate a model by patient, calibrate it on those scores, and fit it on everything.
+
+    The result is ready for `predict` and `save_model`. Print its ``evaluation_`` to see what it is
+    worth. Rows that the data mark as ``test`` are left out.
+
+    Parameters
+    ----------
+    model : classifier or EntropySweep
+        As from `make_model`. Of a sweep, the headline is trained.
+    data : Dataset or FeatureTable
+        Or a path or DataFrame, which is read as what the model takes.
+    nested : bool
+        Choose the selector, the kernel, ``C`` and ``k`` by inner folds of all rows. The figures are
+        those of making that choice anew in each fold.
+    positive, clinical, site, n_folds, controls, unseen, memory, seed
+        As for `evaluate`.
+
+    Examples
+    --------
+    >>> from featurekit import make_model
+    >>> from featurekit.datasets import make_phantoms
+    >>> data = make_phantoms(6, 2, unit="lesion")
+    >>> model = train(make_model(data, backbones=["profile"]), data, n_folds=2, controls=False)
+    >>> model.question_.positive
+    'malignant'
+    """
+    if not isinstance(data, Dataset | FeatureTable):
+        data, *others = ModelInputs.of(model).read(data, site)
+        if others:
+            raise ValueError("train takes one source of images: list them all in a manifest")
+    if data.splits is not None and "test" in data.splits:
+        log.warning("The %d rows marked as test are left out.", (data.splits == "test").sum())
+        data = data.subset(data.splits != "test")
+    if isinstance(data, FeatureTable):
+        as_frame(data)  # Label-trained features are refused now, not after the evaluation.
+    cases = ask_of(as_labelled(data), model, clinical, site, positive)
+    check_learnable(cases, unseen)
+    takes_matrix = (
+        isinstance(model, BaseEstimator)
+        and is_classifier(model)
+        and not ModelInputs.of(model).columns
+    )
+    if takes_matrix and cases.blocks and not cases.clinical:
+        model = make_pipeline(ColumnPicker(cases.feature_names()), model)  # To go by name later.
+
+    protocol = Protocol(n_folds=n_folds, nested=nested, controls=controls, seed=seed)
+    study = Study.prepare(model, cases, protocol, positive, memory or first_memory(model), None)
+    check_class_to_find(study.question, np.unique(cases.labels))
+    trial = replace(study.trial, models=study.trial.models.without("candidate"))
+    evaluation = replace(study, trial=trial).run()
+    estimator, lines = trial.models.estimators[trial.models.headline], evaluation.lines()
+    if nested:  # Each fold's choice has scores on a scale of its own, so the last is run again.
+        log.info("On all rows, the inner folds choose %s", choice := trial.choose(trial.cases))
+        estimator = trial.models.choices[choice]
+        again = replace(trial, models=trial.models.only({"chosen": estimator}), protocol=Protocol())
+        lines = again.predictions(again.run())
+
+    log.info("Fitting on every %s", cases.unit)
+    trained = CalibratedModel(clone(estimator), cv=n_folds, random_state=seed).calibrate(
+        trial.models.fit(estimator, trial.cases),
+        scores_of(lines, np.unique(cases.labels).tolist()),
+        cases.labels[lines.index],
+        cases.images,
+    )
+    trained.question_, trained.site_ = study.question, cases.site
+    trained.window_ = data.settings.get("window") if isinstance(data, Dataset) else None
+    trained.evaluation_, trained.metadata_ = evaluation, _metadata(trained, evaluation)
+    if nested:
+        trained.metadata_["chosen"] = str(choice)
+    return trained
+
+
+def _metadata(model: CalibratedModel, evaluation: Evaluation) -> dict[str, Any]:
+    summary = evaluation.summary
+    summary["settings"].pop("features", None)  # How a feature file was made names files too.
+    frequencies = dict(zip(evaluation.classes, model.class_frequencies_.tolist(), strict=True))
+    return {key: summary[key] for key in _SAVED} | {
+        "window": model.window_,
+        "class_frequencies": frequencies,
+        "cross_validated": summary["results"],
+    }

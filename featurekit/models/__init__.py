@@ -1,0 +1,22 @@
+"""What a model is: the default one, its probabilities and checks, and its answers."""
+
+from featurekit.models._calibration import CalibratedModel
+from featurekit.models._default import CLINICAL, assemble, make_backbone, make_model
+from featurekit.models._explain import Explanation, explain
+from featurekit.models._inputs import ModelInputs
+from featurekit.models._novelty import NoveltyCheck
+from featurekit.models._predict import Prediction, predict
+
+__all__ = [
+    "CLINICAL",
+    "CalibratedModel",
+    "Explanation",
+    "ModelInputs",
+    "NoveltyCheck",
+    "Prediction",
+    "assemble",
+    "explain",
+    "make_backbone",
+    "make_model",
+    "predict",
+]

@@ -1,0 +1,236 @@
+"""The default model. Whatever depends on the kind of data is settled here, and nowhere else."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
+
+from featurekit._cases.cases import Cases, as_cases
+from featurekit._cases.cohort import with_cohort
+from featurekit._core.cache import Memory
+from featurekit._core.checks import check_choice
+from featurekit._core.estimators import learns_from_labels
+from featurekit._core.lesions import as_lesions
+from featurekit._core.rows import IMAGE
+from featurekit._core.text import option
+from featurekit.classifiers import KERNELS, KernelSVM
+from featurekit.datasets import feature_names
+from featurekit.preprocessing import Enhancer, LesionCropper, LungSegmenter
+from featurekit.selection import (
+    BlockScaler,
+    ClinicalEncoder,
+    ColumnPicker,
+    NormalScores,
+    ShannonEntropySelector,
+)
+
+CLINICAL = "clinical"  # The name of the clinical columns' block.
+# Frozen networks pool their middle layers at the lesion, and a crop needs no large input.
+_FOR_LESIONS: dict[str, dict[str, Any]] = {
+    "vgg16": {"layer": "lesion"},
+    "dinov2": {"layer": "lesion"},
+    "lungcfex24": {"input_size": 64},
+}
+
+
+def make_model(
+    data: Any,
+    *,
+    backbones: Iterable[Any] | None = None,
+    classifier: Any = None,
+    k: int = 500,
+    clinical: Iterable[str] = (),
+    steps: Sequence[Any] = (),
+    memory: Memory = None,
+    selector: Any = None,
+    equal_blocks: bool | None = None,
+    normal_scores: bool | None = None,
+    roi: str = "mask",
+    recipe: str = "default",
+    epochs: int | None = None,
+    seed: int = 0,
+) -> Pipeline:
+    """The default model for these data, as an unfitted pipeline. Nothing is learnt from them.
+
+    It takes images. For a table, or with ``clinical``, it takes ``as_frame(data, clinical)``.
+
+    Parameters
+    ----------
+    data : Dataset, FeatureTable, images, "slice" or "lesion"
+    backbones : list of names or transformers, or a dict of transformers
+        Each gives a block of features. By default LungCFEx24 and VGG16 for slices; for lesions
+        VGG16, DINOv2, the profile and, if all have masks, radiomics. A table has its own blocks.
+    classifier : estimator, or the name of a kernel
+        By default a class-weighted SVM: quadratic for slices and their features, and else linear.
+    k, selector
+        Each block keeps ``k`` features by Shannon entropy, or those that ``selector`` keeps.
+    clinical : names of columns
+        One more block, which is kept whole.
+    steps : list of transformers
+        They go into each other block, before its selector.
+    memory : path or joblib.Memory, optional
+        The cache for masks, features and trained networks.
+    equal_blocks : bool, optional
+        Give each block the same total variance. It is off only for slices without ``clinical``,
+        and under the paper's recipe.
+    normal_scores : bool, optional
+        Replace a table's features by their `NormalScores`. It is off only for those of slices.
+    roi, recipe
+        For slices: the region, as in `LungSegmenter`; and ``"paper"`` for the entropy paper's
+        resizing, enhancement and training.
+    epochs, seed
+        For the named backbones that are trained.
+
+    Examples
+    --------
+    >>> [name for name, _ in make_model("lesion")[-2].transformer_list]
+    ['vgg16', 'dinov2', 'profile']
+    """
+    check_choice("recipe", recipe, ("default", "paper"))
+    cases = _described(data, clinical)
+    for name, is_set in {"roi": roi != "mask", "recipe": recipe != "default"}.items():
+        if is_set and (cases.blocks or cases.unit == "lesion"):
+            raise ValueError(
+                f"{option(name)} has no effect on {'tables' if cases.blocks else 'lesions'}"
+            )
+    if cases.blocks and backbones is not None:
+        raise ValueError(f"a table has its own blocks: leave out {option('backbones')}")
+    if normal_scores and not cases.blocks:
+        raise ValueError(f"{option('normal_scores')} is for tables: put NormalScores() in steps")
+
+    if cases.blocks:
+        preprocessing, blocks = [], _stored_blocks(cases, normal_scores)
+    else:
+        preprocessing = _preprocessing(cases.unit, roi, recipe, memory)
+        settings: Any = {"recipe": recipe, "epochs": epochs, "seed": seed, "memory": memory}
+        blocks = _backbones(cases, backbones, **settings)
+    if equal_blocks is None and recipe == "paper":
+        equal_blocks = False
+    selector = ShannonEntropySelector(k) if selector is None else selector
+    return assemble(cases, blocks, selector, preprocessing, steps, classifier, equal_blocks)
+
+
+def assemble(
+    cases: Cases,
+    blocks: Mapping[str, Any],
+    selector: Any,
+    preprocessing: Sequence[Any] = (),
+    steps: Sequence[Any] = (),
+    classifier: Any = None,
+    equal_blocks: bool | None = None,
+) -> Pipeline:
+    """`make_model`, from the transformer that gives each block."""
+    if not blocks and not cases.clinical:
+        raise ValueError("there are no features, and no clinical columns")
+    if cases.clinical and CLINICAL in blocks:
+        raise ValueError(f"the clinical columns are the block {CLINICAL!r}: rename yours")
+    if equal_blocks is None:
+        equal_blocks = bool(cases.clinical) or not cases.of_slices
+    if classifier is None:
+        classifier = "quadratic" if cases.of_slices else "linear"
+    if isinstance(classifier, str):
+        check_choice("classifier", classifier, KERNELS)
+        classifier = KernelSVM(classifier, class_weight="balanced", standardise=not equal_blocks)
+    if cases.clinical and cases.unit != "row" and not cases.blocks:  # Each block finds the images.
+        first = [ColumnPicker(IMAGE), *preprocessing]
+        preprocessing, blocks = [], {n: make_pipeline(*first, b) for n, b in blocks.items()}
+
+    between = make_pipeline(*steps).steps if steps else []
+    branches = {n: [("extract", b), *between, ("select", selector)] for n, b in blocks.items()}
+    if cases.clinical:
+        branches[CLINICAL] = [("extract", ClinicalEncoder(list(cases.clinical)))]
+    if equal_blocks:
+        for name, branch in branches.items():
+            # The encoder has given each clinical column one share, whatever its categories.
+            branch.append(("scale", BlockScaler(standardise=name in blocks)))
+    self_named = all(getattr(blocks.get(name), "name", None) == name for name in branches)
+    union = FeatureUnion(
+        # A block is named after its file, and to scikit-learn two underscores part a name.
+        [(re.sub("__+", "_", name), Pipeline(branch)) for name, branch in branches.items()],
+        verbose_feature_names_out=not self_named,
+    )
+    return clone(make_pipeline(*preprocessing, union, classifier))
+
+
+def make_backbone(
+    name: str,
+    unit: str,
+    *,
+    recipe: str = "default",
+    epochs: int | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Any:
+    """The extractor called ``name``, as `make_model` sets it up, with any other ``settings``."""
+    from featurekit.extractors import BACKBONES
+
+    if name not in BACKBONES:
+        raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(BACKBONES)}")
+    kind: Any = BACKBONES[name]
+    if unit == "lesion":
+        settings = _FOR_LESIONS.get(name, {}) | settings
+    if not learns_from_labels(kind()):
+        return kind(**settings)
+    settings["random_state"] = seed
+    if epochs is not None:
+        settings["epochs"] = epochs
+    return kind.paper(**settings) if recipe == "paper" else kind(**settings)
+
+
+def _described(data: Any, clinical: Iterable[str]) -> Cases:
+    """What is known of the data. Of a unit's name, that is no row."""
+    if isinstance(data, Cases):
+        return data
+    if isinstance(data, str) and data in ("slice", "lesion"):
+        names = [clinical] if isinstance(clinical, str) else list(clinical)
+        return Cases(None, pd.DataFrame(), clinical=names, unit=data, of_slices=data == "slice")
+    cases = None if isinstance(data, str | PathLike) else as_cases(data)
+    if cases is None or (cases.images is None and not cases.blocks):
+        raise ValueError(
+            "give make_model 'slice', 'lesion', or the data as load_images, load_lesions or "
+            "read_features return them"
+        )
+    return with_cohort(cases, clinical, None)
+
+
+def _preprocessing(unit: str, roi: str, recipe: str, memory: Memory) -> list[Any]:
+    """Keep the lesion, or the lungs. The paper also resizes a slice and thresholds its negative."""
+    if unit == "lesion":
+        return [LesionCropper()]
+    if recipe == "paper":
+        return [LungSegmenter(roi, size=256, memory=memory), Enhancer()]
+    return [LungSegmenter(roi, memory=memory)]
+
+
+def _backbones(cases: Cases, backbones: Iterable[Any] | None, **settings: Any) -> dict[str, Any]:
+    if isinstance(backbones, Mapping):
+        return dict(backbones)
+    if backbones is None and cases.unit == "lesion":
+        backbones = ["vgg16", "dinov2", "profile"]
+        if cases.images and all(each.has_mask for each in as_lesions(cases.images, "make_model")):
+            backbones.append("radiomics")
+    elif backbones is None:
+        backbones = ["lungcfex24", "vgg16"]
+    blocks = {}
+    for each in [backbones] if isinstance(backbones, str) else backbones:
+        extractor = make_backbone(each, cases.unit, **settings) if isinstance(each, str) else each
+        if (name := getattr(extractor, "name", type(extractor).__name__.lower())) in blocks:
+            raise ValueError(f"two backbones are called {name!r}: name them apart, in a dict")
+        blocks[name] = extractor
+    return blocks
+
+
+def _stored_blocks(cases: Cases, normal_scores: bool | None) -> dict[str, Pipeline]:
+    """For each of a table's blocks, the steps that take its columns and make them ready."""
+    steps = [SimpleImputer(strategy="median", keep_empty_features=True)]
+    if normal_scores or (normal_scores is None and not cases.of_slices):
+        steps.append(NormalScores())
+    columns = {block: names for block, names in feature_names(cases.blocks).items() if names}
+    if cases.clinical and CLINICAL in columns:  # It comes from a file called clinical.csv.
+        columns[f"{CLINICAL}+"] = columns.pop(CLINICAL)
+    return {block: make_pipeline(ColumnPicker(names), *steps) for block, names in columns.items()}

@@ -1,0 +1,143 @@
+"""What a model takes: images, columns of a table by name, or both. And reading data for it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Self
+
+import pandas as pd
+
+from featurekit._core.estimators import walk
+from featurekit._core.rows import IMAGE
+from featurekit._core.text import counted, listing, option
+from featurekit.datasets import (
+    Dataset,
+    FeatureTable,
+    as_frame,
+    find_column,
+    load_sources,
+    read_features,
+)
+from featurekit.preprocessing import LesionCropper, LungSegmenter
+from featurekit.selection import ClinicalEncoder, ColumnPicker
+from featurekit.tables import as_categories, is_empty
+
+Data = Dataset | FeatureTable
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """The ``columns`` of the frame that a model takes, if it takes one and not plain images.
+
+    ``categories`` are those that it knows of each clinical column of text. ``unit`` and ``window``
+    are those of its images, where it knows them.
+    """
+
+    columns: list[str]
+    clinical: list[str]
+    categories: dict[str, list[str]]
+    unit: str | None
+    window: tuple[float, float] | None
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        columns: list[str] = []
+        clinical: list[str] = []
+        categories: dict[str, list[str]] = {}
+        unit = getattr(getattr(model, "novelty_", None), "unit_", None)
+        for part in walk(model):
+            if isinstance(part, ColumnPicker):
+                columns += part.get_feature_names_out().tolist()
+            elif isinstance(part, ClinicalEncoder):
+                clinical += part.columns
+                categories |= getattr(part, "categories_", {})
+            elif isinstance(part, LesionCropper | LungSegmenter):
+                unit = "lesion" if isinstance(part, LesionCropper) else "slice"
+        # scikit-learn's own estimators remember the frame that they were fitted on.
+        fitted_on = getattr(getattr(model, "estimator_", model), "feature_names_in_", [])
+        columns = [*columns, *clinical] if columns else [*fitted_on, *clinical]
+        columns, clinical = list(dict.fromkeys(columns)), list(dict.fromkeys(clinical))
+        return cls(columns, clinical, categories, unit, getattr(model, "window_", None))
+
+    @property
+    def takes_images(self) -> bool:
+        return not self.columns or IMAGE in self.columns
+
+    def read(self, data: Any, site: str | None, **options: Any) -> list[Data]:
+        """The data as the model's own were read: each source of images, or all tables as one."""
+        given = list(data) if isinstance(data, list | tuple) else [data]
+        unit = options.pop("unit", None)
+        if unit and self.unit not in (None, unit):
+            raise ValueError(
+                f"this model was trained on {self.unit}s: leave out {option('unit', unit)}"
+            )
+        if not given:
+            raise ValueError(
+                f"this model takes {'images' if self.takes_images else 'a table'}, and got none"
+            )
+        if not isinstance(given[0], str | PathLike | pd.DataFrame):
+            if extra := set(options) - {"labelled", "ask"}:
+                raise ValueError(
+                    f"{listing(map(option, extra))} is for data that are yet to be read"
+                )
+            return [
+                self._checked(p) for p in (given if isinstance(given[0], Data) else [Dataset(data)])
+            ]
+        if not self.takes_images:
+            options.pop("ask", None)
+            not_features = [*self.clinical, site] if site else self.clinical
+            return [read_features(given, not_features=not_features, **options)]
+        if self.window:
+            options.setdefault("window", self.window)
+        return list(load_sources(given, unit=unit or self.unit, **options))
+
+    def _checked(self, data: Data) -> Data:
+        if isinstance(data, Dataset) != self.takes_images:
+            raise ValueError(f"this model takes {'images' if self.takes_images else 'a table'}")
+        window = data.settings.get("window")
+        if data.unit == "slice" and window and self.window and tuple(window) != self.window:
+            logging.getLogger("featurekit").warning(
+                "These slices were read through the window %s, and the model's through %s.",
+                window,
+                self.window,
+            )
+        return data
+
+    def frame(self, parts: Sequence[Data]) -> pd.DataFrame:
+        """The model's input. Every column that is missing is listed at once."""
+        frames = []
+        for data in parts:
+            found = []
+            for name in self.clinical:
+                with suppress(ValueError):
+                    find_column(data.rows, name)
+                    found.append(name)
+            frame = as_frame(data, found)
+            if missing := [name for name in self.columns if name not in frame]:
+                raise ValueError(
+                    f"the data lack {counted(len(missing), 'column')} that the model needs: "
+                    f"{listing(map(repr, missing), 50)}. "
+                    f"If they are in another table, add it with {option('join')}"
+                )
+            frames.append(frame[self.columns])
+        return pd.concat(frames, ignore_index=True)
+
+    def doubts(self, X: pd.DataFrame) -> Iterator[str]:
+        """What the model had to make up for."""
+        empty = X.isna().sum()
+        for name in self.clinical:
+            empty[name] = is_empty(X[name]).sum()
+        if empty.any():
+            columns = listing((f"{name} {count}" for name, count in empty[empty > 0].items()), 5)
+            cells = counted(empty.sum(), "empty cell")
+            yield f"Filled in from the training data: {cells} ({columns})."
+        for name, known in self.categories.items():
+            cells = as_categories(X[name]).dropna()
+            if len(unseen := cells[~cells.isin(known)]):
+                yield (
+                    f"In {counted(len(unseen), 'row')}, {name!r} has a category that the model "
+                    f"never saw: {listing(map(repr, unseen.unique()), 5)}. It knows "
+                    f"{listing(map(repr, known))}."
+                )
