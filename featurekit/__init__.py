@@ -15,7 +15,7 @@ _HOMES = {
     "train": "evaluation",
 }
 __all__ = list(_HOMES)
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

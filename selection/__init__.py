@@ -1,6 +1,6 @@
 """Entropy scores, selectors and fusion, and the steps that make any table ready for them."""
 
-from featurekit.selection._columns import ClinicalEncoder, ColumnPicker
+from featurekit.selection._columns import ClinicalEncoder, ColumnPicker, check_columns
 from featurekit.selection._fusion import make_master_vector
 from featurekit.selection._scaling import BlockScaler, NormalScores
 from featurekit.selection._scores import fuzzy_gain, shannon_gain
@@ -13,6 +13,7 @@ __all__ = [
     "FuzzyEntropySelector",
     "NormalScores",
     "ShannonEntropySelector",
+    "check_columns",
     "fuzzy_gain",
     "make_master_vector",
     "shannon_gain",

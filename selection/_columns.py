@@ -13,9 +13,9 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit._core.text import counted, listing
+from featurekit._core.cells import as_categories, as_measurements, as_variable
+from featurekit._core.text import counted, listing, option
 from featurekit.selection._scaling import BlockScaler
-from featurekit.tables import as_categories, as_measurements, as_variable
 
 
 def check_columns(X: Any, names: Sequence[str]) -> None:
@@ -25,7 +25,7 @@ def check_columns(X: Any, names: Sequence[str]) -> None:
     if missing := [name for name in names if name not in X.columns]:
         raise ValueError(
             f"the data lack {counted(len(missing), 'column')} that the model needs: "
-            f"{listing(map(repr, missing), 50)}"
+            f"{listing(map(repr, missing), 50)}. Add any other table with {option('join')}"
         )
 
 

@@ -215,7 +215,7 @@ def test_a_model_that_builds_many_arrays_from_one_member(model):
 
 
 def test_a_model_that_would_compress_too_well_is_saved_so_that_it_loads(model, monkeypatch):
-    monkeypatch.setattr("featurekit.persistence.MARKUP", 10**5)
+    monkeypatch.setattr("featurekit.persistence._file.MARKUP", 10**5)
     monkeypatch.setattr("featurekit._core.expansion.limit.__defaults__", (10**5,))
     save_model(KNeighborsClassifier(1).fit(np.zeros((2, 10**5)), [0, 1]), model)
     assert load_model(model).n_features_in_ == 10**5

@@ -82,3 +82,10 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(tmp_path):
     )
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert {n for n in names if ".dist-info/" not in n} == {p.as_posix() for p in SOURCES.values()}
+
+
+def test_the_library_names_no_flag_of_the_command():
+    library = [p for p in SOURCES if p.suffix == ".py" and not {"cli", "experiments"} & {*p.parts}]
+    assert len(library) > 100
+    flag = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+    assert {path.name for path in library if flag.search(path.read_text("utf-8"))} == set()

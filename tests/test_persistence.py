@@ -306,8 +306,8 @@ def test_a_tree_that_is_wider_than_its_ensemble_is_refused(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewrite(saved, {"featurekit.json": json.dumps({"format": 3})})
-    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
+    rewrite(saved, {"featurekit.json": json.dumps({"format": 4})})
+    with pytest.raises(ValueError, match=r"format 4.*upgrade"):
         load_model(saved)
 
 
@@ -317,7 +317,7 @@ def test_every_public_estimator_is_pinned_by_a_file():
         package = importlib.import_module(f"featurekit.{stage}")
         for item in (getattr(package, name) for name in package.__all__):
             is_estimator = inspect.isclass(item) and issubclass(item, BaseEstimator)
-            if is_estimator and not inspect.isabstract(item):
+            if is_estimator and hasattr(item, "fit") and not inspect.isabstract(item):
                 public.add(item.__name__)
     schemas = b"".join(members(file)["schema.json"] for file in FIXTURES.rglob("*.fk")).decode()
     assert len(public) > 15

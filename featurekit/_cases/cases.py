@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from featurekit._core.cache import Memory
+from featurekit._core.cells import as_text, is_empty
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import unit_of
@@ -25,7 +26,6 @@ from featurekit.datasets import (
     feature_names,
     infer_groups,
 )
-from featurekit.tables import as_text, is_empty
 
 UNKNOWN_SITE = "(not given)"
 

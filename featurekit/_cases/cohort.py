@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
+from featurekit._core.cells import as_variable
 from featurekit._core.grouping import same_partition
 from featurekit._core.rows import COLUMNS, IMAGE
 from featurekit._core.text import listing, option
 from featurekit.datasets import find_column
-from featurekit.tables import as_variable
 
 _NO_FEATURES = {IMAGE, "id", "lesion", *(name for names in COLUMNS.values() for name in names)}
 _NO_FEATURES -= set(COLUMNS["spacings"])

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import joined
-from featurekit._core.rows import COLUMNS
 from featurekit._core.schema import Schema
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._columns.cells import faults, row_numbers
@@ -21,7 +20,7 @@ from featurekit.datasets._columns.names import (
     tidy,
     without_decimal_zero,
 )
-from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
+from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids
 from featurekit.datasets._columns.roles import Sources, by_role, with_lesions, with_other_columns
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._features.table import FeatureTable
@@ -103,15 +102,9 @@ def join_table(
     schema = data.schema.with_columns({role: sources[role] for role in brought})
     found: Any = replace(data, rows=rows, schema=schema, **changes)
     data = found.subset(~unusable) if unusable.any() else found
-    if (
-        ask
-        and not group
-        and by != "patient"
-        and not names_patients(schema.columns.get("group", ()))
-    ):
-        taken = {name for names in (*schema.columns.values(), *COLUMNS.values()) for name in names}
-        others = data.rows.drop(columns=[*taken, "lesion", "mask"], errors="ignore")
-        check_for_patient_ids(data.rows, others.items())
+    if ask and not group and by != "patient":
+        others = data.rows.drop(columns=["lesion", "mask", "id"], errors="ignore")
+        check_for_patient_ids(data.rows, schema.columns, others.items())
     return data
 
 

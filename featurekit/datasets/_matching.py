@@ -16,6 +16,7 @@ from featurekit.datasets._columns.names import PATIENT, name_key, without_decima
 
 # Groups from these sources have featurekit's own names, which a user's table need not know.
 _OUR_OWN_GROUPS = {"dicom", "volume", "inferred", "independent", "rows"}
+_WITHIN_A_FILE = ("digest", "slice")  # These tell apart the rows that another key has found.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ def match_rows(ours: Table, theirs: Table, by_id: bool = False) -> tuple[list[st
     """
     keys, spares = _keys(ours, theirs, by_id)
     for key in spares:
-        if key.overlaps and (not keys or _repeated(keys).any()):
+        is_needed = _repeated(keys).any() if keys else key.name not in _WITHIN_A_FILE
+        if is_needed and key.overlaps:
             keys.append(key)
     if not keys:
         _check_unmatched(spares, np.full(len(ours.rows), -1))
@@ -80,7 +82,7 @@ def match_rows(ours: Table, theirs: Table, by_id: bool = False) -> tuple[list[st
 def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]]:
     """The keys that must agree, and spare ones, which serve only to tell rows apart."""
     a, b = _key_columns(ours), _key_columns(theirs)
-    shared = {name: Key(name, a[name], b[name]) for name in a if name in b}
+    shared = {name: Key(name, a[name], b[name]) for name in a if name in b and name != "patient"}
     if "path" in shared:
         shared["path"] = _path_key("path", a["path"], b["path"])
     by_path = "path" in shared and shared["path"].overlaps
@@ -102,13 +104,15 @@ def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]
     if "slice" in shared and by_path and "lesion" not in {*ours.rows, *theirs.rows}:
         keys.append(shared.pop("slice"))
 
-    spares += [shared[name] for name in ("digest", "slice", "id") if name in shared]
+    if "id" in shared:
+        spares.append(shared["id"])
     for x, y in (("path", "id"), ("id", "path"), ("patient", "id"), ("id", "patient")):
-        if x in a and y in b and (by_id or not b[y].str.isdecimal().all()):
+        # A running number would match numbered patients by accident.
+        if x in a and y in b and (by_id or "path" in (x, y) or not b[y].str.isdecimal().all()):
             spares.append(
                 _path_key("id", a[x], b[y]) if "path" in (x, y) else Key("id", a[x], b[y])
             )
-    return keys, spares
+    return keys, spares + [shared[name] for name in _WITHIN_A_FILE if name in shared]
 
 
 def _key_columns(table: Table) -> dict[str, pd.Series]:
@@ -116,7 +120,9 @@ def _key_columns(table: Table) -> dict[str, pd.Series]:
     rows = table.rows.filter(["lesion", "id", "path", "digest", "slice"])
     columns = {name: without_decimal_zero(cells) for name, cells in rows.items()}
     if table.schema.numbered_lesions:
-        del columns["lesion"]
+        columns.pop("lesion", None)
+    if patients := list(_patient_columns(table).values()):
+        columns["patient"] = patients[0]
     if "slice" in columns:
         columns["slice"] = columns["slice"].replace("", "0").astype(int).astype(str)
     if "path" in columns and not table.schema.name("path"):
@@ -203,7 +209,7 @@ def _check_unmatched(keys: list[Key], order: np.ndarray) -> None:
             )
     filled = np.all([key.theirs != "" for key in keys], axis=0)
     for key in keys:
-        if key.name in ("slice", "digest") or not (key.ours.is_unique and key.theirs.is_unique):
+        if key.name in _WITHIN_A_FILE or not (key.ours.is_unique and key.theirs.is_unique):
             continue
         is_spare = ~np.isin(np.arange(len(key.theirs)), order) & filled
         if len(keys) > 1 and (torn := key.theirs.isin(key.ours[order < 0]) & is_spare).any():

@@ -13,7 +13,7 @@ import pandas as pd
 
 from featurekit._cases.cases import Cases
 from featurekit._core.files import atomic_path
-from featurekit._core.probabilities import fit_slope
+from featurekit._core.probabilities import fit_slope, scores_of
 from featurekit.datasets import Dataset
 from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
@@ -23,7 +23,6 @@ from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._scoring import Scores
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.breakdown import cohort_table
-from featurekit.evaluation._statistics.probabilities import scores_of
 from featurekit.preprocessing import LungSegmenter
 
 FORMAT = 1

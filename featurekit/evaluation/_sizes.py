@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
+from featurekit._core.cells import as_measurements
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.lesions import as_lesions
 from featurekit.datasets import find_column
 from featurekit.evaluation._statistics.breakdown import by_column
 from featurekit.evaluation._statistics.metrics import Scoring
-from featurekit.tables import as_measurements
 
 DIAMETER = "diameter_mm"
 _EDGES = (0, 6, 10, 20, np.inf)

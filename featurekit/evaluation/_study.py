@@ -16,6 +16,7 @@ from featurekit._core.estimators import walk
 from featurekit._core.grouping import numbered
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks, have_masks
+from featurekit._core.probabilities import cross_calibrated
 from featurekit._core.question import Question, count_mixed
 from featurekit._core.splits import TooFewGroups
 from featurekit._core.text import counted, listing, option
@@ -31,7 +32,6 @@ from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import score_predictions
 from featurekit.evaluation._sizes import DIAMETER, measure_diameters
 from featurekit.evaluation._statistics.permutation import permutation_test
-from featurekit.evaluation._statistics.probabilities import cross_calibrated
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
 from featurekit.evaluation._sweep import as_models
 from featurekit.evaluation._trial import Trial

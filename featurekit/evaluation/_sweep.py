@@ -117,10 +117,10 @@ class EntropySweep(BaseEstimator):
         if isinstance(model, Mapping | FeatureTable):
             if cases is None:
                 raise ValueError("the default model depends on the data: call pipeline(data)")
-            has_own = isinstance(model, Mapping) and model
-            model = (
-                assemble(cases, model, ShannonEntropySelector()) if has_own else make_model(cases)
-            )
+            if isinstance(model, Mapping) and model:
+                model = assemble(cases, model, ShannonEntropySelector())
+            else:
+                model = make_model(cases)
         if not blocks_of(model) or not isinstance(model[-1], KernelSVM):
             raise ValueError(
                 "a sweep takes a pipeline that ends in a master vector and a KernelSVM"
@@ -209,7 +209,8 @@ def _comparisons(model: Pipeline, baselines: Mapping[str, Any]) -> dict[str, tup
 
 def _recorded(model: Pipeline) -> dict[str, Any]:
     """The model by its parts, as the result's settings and its Methods give it."""
-    preprocessing, blocks, stored, between = [step for _, step in model.steps[:-2]], {}, {}, []
+    preprocessing, blocks, stored = [step for _, step in model.steps[:-2]], {}, {}
+    between: dict[str, Any] = {}
     for name, block in blocks_of(model).items():
         extractor = block["extract"]
         picker = extractor[0] if isinstance(extractor, Pipeline) else None
@@ -219,14 +220,14 @@ def _recorded(model: Pipeline) -> dict[str, Any]:
             stored[name] = len(picker.columns)
         elif not isinstance(extractor, ClinicalEncoder):
             blocks[name] = extractor
-        between = between or [s for n, s in block.steps if n not in ("extract", "select", "scale")]
+        between |= {n: step for n, step in block.steps if n not in ("extract", "select", "scale")}
     kinds = {type(part) for part in walk(model)}
     return {
         "preprocessing": preprocessing,
         "blocks": blocks,
         "stored_blocks": stored,
         "normal_scores": NormalScores in kinds,
-        "steps": between,
+        "steps": list(between.values()),
         "equal_blocks": BlockScaler in kinds,
         "classifier": model[-1],
     }

@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 from featurekit._cases.cases import as_labelled
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
+from featurekit._core.probabilities import scores_of
 from featurekit.datasets import Dataset, FeatureTable, as_frame
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._result import Evaluation
-from featurekit.evaluation._statistics.probabilities import scores_of
 from featurekit.evaluation._study import Study, ask_of, check_class_to_find, check_learnable
 from featurekit.models import CalibratedModel, ModelInputs
 from featurekit.selection import ColumnPicker

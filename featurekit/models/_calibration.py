@@ -85,6 +85,9 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
         self, fitted: Any, scores: np.ndarray, y: np.ndarray, images: Images | None
     ) -> Self:
         """Take ``estimator`` as ``fitted`` on ``images``, with its out-of-fold scores for ``y``."""
+        for name in ("question_", "window_", "site_", "metadata_"):  # They told of another fit.
+            self.__dict__.pop(name, None)
+        self.evaluation_ = None
         slope, self.class_frequencies_ = fit_slope(scores, y)
         self.calibration_ = np.r_[slope, np.zeros(scores.shape[1])]
         self.estimator_, self.classes_ = fitted, fitted.classes_

@@ -1,7 +1,7 @@
 """What a model takes: images, columns of a table by name, or both. And reading data for it."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -9,20 +9,22 @@ from typing import Any, Self
 
 import pandas as pd
 
+from featurekit._core.cells import as_categories, is_empty
 from featurekit._core.estimators import walk
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import (
+    LUNG_WINDOW,
     Dataset,
     FeatureTable,
+    Images,
     as_frame,
     find_column,
     load_sources,
     read_features,
 )
 from featurekit.preprocessing import LesionCropper, LungSegmenter
-from featurekit.selection import ClinicalEncoder, ColumnPicker
-from featurekit.tables import as_categories, is_empty
+from featurekit.selection import ClinicalEncoder, ColumnPicker, check_columns
 
 Data = Dataset | FeatureTable
 
@@ -68,61 +70,43 @@ class ModelInputs:
     def read(self, data: Any, site: str | None, **options: Any) -> list[Data]:
         """The data as the model's own were read: each source of images, or all tables as one."""
         given = list(data) if isinstance(data, list | tuple) else [data]
-        unit = options.pop("unit", None)
-        if unit and self.unit not in (None, unit):
-            raise ValueError(
-                f"this model was trained on {self.unit}s: leave out {option('unit', unit)}"
-            )
-        if not given:
-            raise ValueError(
-                f"this model takes {'images' if self.takes_images else 'a table'}, and got none"
-            )
-        if not isinstance(given[0], str | PathLike | pd.DataFrame):
-            if extra := set(options) - {"labelled", "ask"}:
-                raise ValueError(
-                    f"{listing(map(option, extra))} is for data that are yet to be read"
-                )
-            return [
-                self._checked(p) for p in (given if isinstance(given[0], Data) else [Dataset(data)])
-            ]
+        if not (given and isinstance(given[0], str | PathLike | pd.DataFrame)):
+            if unused := set(options) - {"labelled", "ask"}:
+                raise ValueError(f"{listing(map(option, unused))} is for data not yet read")
+            return self._in_memory(given)
         if not self.takes_images:
             options.pop("ask", None)
             not_features = [*self.clinical, site] if site else self.clinical
             return [read_features(given, not_features=not_features, **options)]
-        if self.window:
-            options.setdefault("window", self.window)
-        return list(load_sources(given, unit=unit or self.unit, **options))
+        options = {"unit": self.unit, "window": self.window or LUNG_WINDOW} | options
+        if self.unit not in (None, options["unit"]):
+            raise ValueError(f"this model was trained on {self.unit}s: leave out {option('unit')}")
+        return list(load_sources(given, **options))
 
-    def _checked(self, data: Data) -> Data:
-        if isinstance(data, Dataset) != self.takes_images:
+    def _in_memory(self, given: list[Any]) -> list[Data]:
+        if not given or isinstance(given[0], FeatureTable) == self.takes_images:
             raise ValueError(f"this model takes {'images' if self.takes_images else 'a table'}")
-        window = data.settings.get("window")
-        if data.unit == "slice" and window and self.window and tuple(window) != self.window:
-            logging.getLogger("featurekit").warning(
-                "These slices were read through the window %s, and the model's through %s.",
-                window,
-                self.window,
-            )
-        return data
-
-    def frame(self, parts: Sequence[Data]) -> pd.DataFrame:
-        """The model's input. Every column that is missing is listed at once."""
-        frames = []
-        for data in parts:
-            found = []
-            for name in self.clinical:
-                with suppress(ValueError):
-                    find_column(data.rows, name)
-                    found.append(name)
-            frame = as_frame(data, found)
-            if missing := [name for name in self.columns if name not in frame]:
-                raise ValueError(
-                    f"the data lack {counted(len(missing), 'column')} that the model needs: "
-                    f"{listing(map(repr, missing), 50)}. "
-                    f"If they are in another table, add it with {option('join')}"
+        if not isinstance(given[0], Data):
+            are_stacked = isinstance(given[0], Images) or getattr(given[0], "ndim", 0) == 3
+            return [Dataset(given[0] if are_stacked else given)]
+        for data in given:
+            window = data.settings.get("window", self.window)
+            if self.unit == "slice" and self.window not in (None, window):
+                message = (
+                    "These slices were read through the window %s, and the model's through %s."
                 )
-            frames.append(frame[self.columns])
-        return pd.concat(frames, ignore_index=True)
+                logging.getLogger("featurekit").warning(message, window, self.window)
+        return given
+
+    def frame(self, data: Data) -> pd.DataFrame:
+        """The model's input. Every column that is missing is listed at once."""
+        found = []
+        for name in self.clinical:
+            with suppress(ValueError):
+                find_column(data.rows, name)
+                found.append(name)
+        check_columns(frame := as_frame(data, found), self.columns)
+        return frame[self.columns]
 
     def doubts(self, X: pd.DataFrame) -> Iterator[str]:
         """What the model had to make up for."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import as_cases
+from featurekit._core.cells import as_text
 from featurekit._core.fitting import score
 from featurekit._core.grouping import is_neutral, numbered
 from featurekit._core.images import Images
@@ -17,7 +18,7 @@ from featurekit._core.question import Question
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
 from featurekit.models._inputs import Data, ModelInputs
-from featurekit.tables import as_text, write_csv
+from featurekit.tables import write_csv
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +97,7 @@ def predict(
         raise ValueError("a model that takes columns of a table has no heat maps")
     parts = inputs.read(data, site or own_site, labelled=False, ask=False, **options)
     images = Images(i for p in parts if isinstance(p, Dataset) for i in p.images.slices) or None
-    X = inputs.frame(parts) if inputs.columns else images
+    X: Any = pd.concat(map(inputs.frame, parts), ignore_index=True) if inputs.columns else images
     facts = pd.concat([_facts(part, site, own_site) for part in parts], ignore_index=True)
     if len(parts) > 1:  # Each source's own names for groups may clash with another's.
         facts["group"] = np.concatenate([_apart(p, at) for at, p in enumerate(parts, 1)])

@@ -10,7 +10,7 @@ import json
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from featurekit._core.text import json_value, listing
 from featurekit.models import CalibratedModel
 from featurekit.persistence import _libraries
 from featurekit.persistence._trees import check_trees
-from featurekit.persistence._trusted import FORMAT_1_MODULES, TRUSTED
+from featurekit.persistence._trusted import TRUSTED
 
 FORMAT = 3
 _HEADER = "featurekit.json"
@@ -75,7 +75,7 @@ def save_model(
         data = skops.io.dumps(portable)
         # A large model that compressed well would be refused for how far it expands.
         compression = zipfile.ZIP_DEFLATED if len(data) < MARKUP else zipfile.ZIP_STORED
-        data = _with_modules_renamed(data, _public_module, compression)
+        data = _with_public_modules(data, compression)
     except (TypeError, RecursionError) as error:
         raise ValueError(f"Cannot save this model: {error}") from error
     if unknown := _untrusted(data):
@@ -95,8 +95,8 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     advice = _libraries.version_advice(header["libraries"])
     try:
         data = Path(path).read_bytes()
-        if header["format"] == 1:
-            data = _with_modules_renamed(data, lambda name: FORMAT_1_MODULES.get(name, name))
+        if header["format"] == 1:  # It names the private modules.
+            data = _with_public_modules(data)
         unknown = _untrusted(data)
         with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
             model = None if unknown else skops.io.loads(data, trusted=list(TRUSTED))
@@ -205,14 +205,12 @@ def _public_module(name: str) -> str:
     return name.partition("._")[0] if name.startswith("featurekit.") else name
 
 
-def _with_modules_renamed(
-    data: bytes, rename: Callable[[str], str], compression: int = zipfile.ZIP_STORED
-) -> bytes:
-    """A skops archive whose schema gives each type's module another name."""
+def _with_public_modules(data: bytes, compression: int = zipfile.ZIP_STORED) -> bytes:
+    """A skops archive whose schema gives each of our types its public module."""
 
     def renamed(node: dict[str, Any]) -> dict[str, Any]:
         module = node.get("__module__")
-        return node | {"__module__": rename(module)} if isinstance(module, str) else node
+        return node | {"__module__": _public_module(module)} if isinstance(module, str) else node
 
     buffer = io.BytesIO()
     with (

@@ -51,18 +51,3 @@ _NAMES = {
 TRUSTED = frozenset(
     f"{module}.{name}" for module, names in _NAMES.items() for name in names.split()
 )
-
-_FORMAT_1 = {
-    "featurekit.classifiers": "_network _svm",
-    "featurekit.evaluation": "_calibration _novelty",
-    "featurekit.extractors": """_dcnn _hybrid _inception_v3 _keras _lungcfex24 _resnet50 _texture
-        _vgg16 _xception""",
-    "featurekit.preprocessing": "_augmenter _denoiser _enhancer _nodules _segmenter",
-    "featurekit.selection": "_scores _selectors",
-}
-#: The private modules that files of format 1 name, each with the package that exports its classes.
-FORMAT_1_MODULES = {
-    f"{package}.{module}": package
-    for package, modules in _FORMAT_1.items()
-    for module in modules.split()
-}

@@ -142,7 +142,7 @@ def test_label_trained_features_cannot_lose_their_mark_or_change_labels(tmp_path
     frame.assign(fold="a").to_csv(tmp_path / "refolded.csv", index=False)
     with pytest.raises(ValueError, match="folds are no longer"):
         read_features(tmp_path / "refolded.csv")
-    with pytest.raises(ValueError, match="takes no --label"):
+    with pytest.raises(ValueError, match="takes no label="):
         read_features(FIXTURES / "features-v1.csv", label="split")
 
 
@@ -224,9 +224,9 @@ def test_bad_cells_are_named(save, cells, message):
 
 def test_the_label_must_be_found(save):
     path = save("t.csv", "id,malignant,a\np,0,1.5\nq,1,2.5")
-    with pytest.raises(ValueError, match=r"--label.*malignant"):
+    with pytest.raises(ValueError, match=r"label=.*malignant"):
         read_features(path)
-    with pytest.raises(ValueError, match=r"no column 'site' \(--group\)"):
+    with pytest.raises(ValueError, match=r"no column 'site' \(group=\)"):
         read_features(path, label="malignant", group="site")
 
 
@@ -290,7 +290,7 @@ def test_label_trained_files_must_agree(save, change, message):
         ("g\n1\n2", "never matched by row order"),
         ("path,g\na/1,1", "only .*a.csv has"),
         ("path,g\na/1,1\na/1,2\na/2,3", "several rows"),
-        ("path,g\nb/1,1\nb/2,2", "only .*b.csv has 'b/1'"),
+        ("path,g\nb/1,1\nb/2,2", "no path in it is spelled as one in the data"),
     ],
 )
 def test_rows_that_cannot_be_matched(save, second, message):

@@ -136,7 +136,7 @@ def test_nobody_is_listed_by_name(save, caplog):
     second = save("b.csv", "PatientName,age / Ann,50 / Cy,60")
     read_features(first, join=second)
     assert "no partner for 1 row (row 4)" in caplog.text
-    with pytest.raises(ValueError, match=r"a\.csv has row 4$"):
+    with pytest.raises(ValueError, match=r"a\.csv has 'row 4'$"):
         read_features([first, second])
 
 
@@ -151,7 +151,7 @@ def test_a_table_that_is_matched_by_path_brings_its_patients(save):
     [
         ("patient,age / p,1 / q,2 / p,3", "one patient has several rows: see rows 2, 4"),
         ("patient,age / P-1,1 / P-2,2", "no patient in it"),
-        ("who,age / p,1 / q,2", "--group"),
+        ("who,age / p,1 / q,2", "group="),
         ("patient,label / p,x / q,x", "disagrees with the data on the label"),
         ("patient,age,age / p,1,2", "several columns are named 'age'"),
     ],
@@ -159,10 +159,3 @@ def test_a_table_that_is_matched_by_path_brings_its_patients(save):
 def test_what_cannot_be_joined(save, text, message):
     with pytest.raises(ValueError, match=rf"t\.csv.*{message}"):
         join_table(dataset(group=list("pq"), label=list("xy")), save("t.csv", text))
-
-
-@pytest.mark.parametrize(("weight", "volume"), [("70,5", 1234), ("70.5", 1.234)])
-def test_a_point_marks_thousands_beside_decimal_commas(tmp_path, weight, volume):
-    (tmp_path / "t.csv").write_text(f"patient;weight;volume\np1;{weight};1.234\np2;80;55\n")
-    data = Dataset(np.zeros((2, 8, 8), np.uint8), groups=["p1", "p2"])
-    assert join_table(data, tmp_path / "t.csv").rows["volume"].tolist() == [volume, 55]

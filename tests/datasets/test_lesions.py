@@ -123,7 +123,7 @@ def test_slices_say_that_locations_go_unused_and_y_is_no_label(tmp_path, load, c
     manifest.write_text("path,x,y\nct.nii,3,4")
     with pytest.raises(ValueError, match="no label column"):
         load_images(manifest)
-    assert "--unit lesion" in caplog.text
+    assert "unit='lesion'" in caplog.text
     manifest.write_text("row,path,y\n1,ct.nii,4")
     assert (load_images(manifest, every=99).labels[0], lesion_locators(manifest)) == ("4", set())
     manifest.write_text("row,Col,path,y\n1,2,ct.nii,4")
@@ -230,10 +230,11 @@ def test_columns_of_text_are_no_location(tmp_path, load):
     assert (data.labels[0], data.rows["lesion"][0]) == ("1", "N7")
 
 
-def test_a_stored_model_of_lesions_answers_as_it_did():
-    pinned = np.load(FIXTURES / "lesion-model-format-2.npz")
+@pytest.mark.parametrize("number", [2, 3])
+def test_a_stored_model_of_lesions_answers_as_it_did(number):
+    pinned = np.load(FIXTURES / f"lesion-model-format-{number}.npz")
     patch = Patch.around(Volume(pinned["array"], pinned["affine"]), mask=pinned["mask"])
-    model, lesions = load_model(FIXTURES / "lesion-model-format-2.fk"), [ArrayLesion(patch)]
+    model, lesions = load_model(FIXTURES / f"lesion-model-format-{number}.fk"), [ArrayLesion(patch)]
     np.testing.assert_allclose(
         model.estimator_[:-1].transform(lesions), pinned["features"], atol=5e-3
     )

@@ -72,7 +72,7 @@ def test_a_scan_or_lesion_never_outranks_the_patient(read, columns):
 @pytest.mark.parametrize("order", [ROWS, np.random.default_rng(0).permutation(180)], ids=range(2))
 def test_a_column_that_repeats_as_an_id_would_is_asked_about(read, ids, beside, mixed, order):
     frame = cohort(mixed).assign(pt=ids, **beside).iloc[order]
-    with pytest.raises(ValueError, match=r"'pt' \(60 values\).*--group NAME.*--group none"):
+    with pytest.raises(ValueError, match=r"'pt' \(60 values\).*group='NAME'.*group='none'"):
         read(frame)
     table = read(frame, group="pt")
     assert len(set(table.groups)) == 60 and "pt" not in table.blocks[0].columns
@@ -109,9 +109,9 @@ def test_groups_of_scans_bring_a_warning(read):
 
 def test_the_arm_of_a_study_is_no_group(read):
     assert len(set(read_features(CASES / "group-is-study-arm.csv").groups)) == 6
-    with pytest.raises(ValueError, match=r"'Group'.*--group"):
+    with pytest.raises(ValueError, match=r"'Group'.*group="):
         read(cohort().assign(patient=CODES, Group=PATIENT % 2))
-    with pytest.raises(ValueError, match=r"'Group'.*--group"):
+    with pytest.raises(ValueError, match=r"'Group'.*group="):
         evaluate(KernelSVM(), read(cohort().assign(Group=lambda frame: frame.label)))
 
 
@@ -145,7 +145,7 @@ def test_a_manifest_asks_too_and_takes_the_answer(tmp_path, png):
     png(*(f"{row}.png" for row in range(30)))
     frame = pd.DataFrame({"file": [f"{row}.png" for row in range(30)], "pt": CODES[:30]})
     frame.assign(Histology=PATIENT[:30] % 2, nodule_id=ROWS[:30]).to_csv(path := tmp_path / "m.csv")
-    with pytest.raises(ValueError, match=r"m\.csv.*'pt'.*--group"):
+    with pytest.raises(ValueError, match=r"m\.csv.*'pt'.*group="):
         load_images(path, label="histology")
     data = load_images(path, label="histology", group="PT")
     assert data.groups.tolist() == CODES[:30].tolist()
@@ -160,7 +160,7 @@ def test_the_value_of_a_mask_is_not_the_class(tmp_path, png):
     cv2.imwrite(str(tmp_path / "m.png"), np.diag(np.uint8([1, 2, 2, 2])))
     text = "Image,Mask,Label,diagnosis\na.png,m.png,1,benign\nb.png,m.png,2,malignant"
     (path := tmp_path / "m.csv").write_text(text)
-    with pytest.raises(ValueError, match=r"--label: 'Label', 'diagnosis'"):
+    with pytest.raises(ValueError, match=r"label=: 'Label', 'diagnosis'"):
         load_images(path)
     data = load_images(path, label="diagnosis")
     assert data.labels.tolist() == ["benign", "malignant"]
@@ -170,7 +170,7 @@ def test_the_value_of_a_mask_is_not_the_class(tmp_path, png):
 @pytest.mark.parametrize("patient", ["case_id", "pt"])
 def test_a_group_column_of_visits_never_splits_a_patient(read, patient):
     frame = cohort().assign(Group=ROWS % 6, **{patient: CODES})
-    with pytest.raises(ValueError, match="--group"):
+    with pytest.raises(ValueError, match="group="):
         evaluate(KernelSVM(), read(frame))
 
 

@@ -1,7 +1,7 @@
+import ast
 import csv
 import os
 import re
-import shlex
 import sys
 
 import numpy as np
@@ -80,8 +80,7 @@ def test_each_file_is_decoded_once_for_the_check_and_the_digest(tmp_path, png, m
 def suggested_map(source):
     with pytest.raises(ValueError, match="name their classes differently") as refusal:
         load_images(source)
-    options = shlex.split(str(refusal.value).rpartition("Python):")[2])
-    return dict(option.split("=") for option in options[1::2])
+    return ast.literal_eval(str(refusal.value).rpartition("class_map=")[2])
 
 
 def test_classes_named_differently_are_refused_with_a_map_that_works(tmp_path, png):
@@ -138,7 +137,7 @@ def test_bad_files_are_reported_together_or_skipped(tmp_path, png, cases):
         (tmp_path / name).write_bytes((cases / case).read_bytes())
     (tmp_path / "b/link.png").symlink_to(tmp_path / "gone")
     expected = {str(tmp_path / name) for name in [*bad, "b/link.png"]}
-    with pytest.raises(ValueError, match="--skip-bad") as refusal:
+    with pytest.raises(ValueError, match="skip_bad=True") as refusal:
         load_images(tmp_path)
     assert set(re.findall(r"^  (.+?): ", str(refusal.value), re.MULTILINE)) == expected
     data = load_images(tmp_path, skip_bad=True)
@@ -151,7 +150,7 @@ def test_nothing_to_load(tmp_path):
         load_images(tmp_path)
     with pytest.raises(FileNotFoundError, match="gone"):
         load_images(tmp_path / "gone")
-    with pytest.raises(ValueError, match="--every"):
+    with pytest.raises(ValueError, match="every="):
         load_images(tmp_path, every=0)
 
 

@@ -125,7 +125,7 @@ def test_small_and_lopsided_data_get_notes(data):
 def test_bad_input_is_named(data):
     with pytest.raises(ValueError, match="pass load_images"):
         audit("scans/")
-    with pytest.raises(ValueError, match="for 60 slices"):
+    with pytest.raises(ValueError, match="60 rows, but the groups"):
         audit(data, groups=[1, 2])
     with pytest.raises(ValueError, match="row 59"):
         audit(data, groups=[1] * 59 + [None])

@@ -168,7 +168,7 @@ def test_the_methods_follow_the_settings(page):
 
 def test_nested_and_augmented_runs_say_so():
     data = make_phantoms(18, 1, size=48)
-    models = replace(sweep(), segmenter=None, kernels=("linear", "quadratic"))
+    models = replace(sweep(), kernels=("linear", "quadratic"))
     options = {"n_folds": 2, "controls": False, "augmenter": Augmenter(7)}
     page = page_of(evaluate(models, data, nested=True, **options))
     assert "The default model, which the inner folds need not have chosen" in page.text

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from featurekit._core.cells import NUMBER, as_numbers
 from featurekit._core.text import listing
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.names import name_key
-from featurekit.tables import NUMBER, as_numbers
 
 # For each field of a location, its columns: each under our name, and then any others.
 _COLUMNS = {

@@ -5,7 +5,7 @@ import unicodedata
 
 import pandas as pd
 
-from featurekit.tables import as_text
+from featurekit._core.cells import as_text
 
 PATIENT = re.compile(
     r"(patient|subject|participant)s?(u?id|no|nr|num|number|name|code)?s?|(pid|patid|mrn)s?"

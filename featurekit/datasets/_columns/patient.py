@@ -1,12 +1,13 @@
 """Which column is the patient. A wrong guess leaks, so where in doubt the user is asked."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import same_partition
+from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing, option
 from featurekit.datasets._columns.names import PATIENT, name_key, rank_of, role_of
 
@@ -49,13 +50,22 @@ def group_columns(candidates: list[pd.Series], roles: dict[str, pd.Series]) -> l
     return best[:1] + (files if best else [])
 
 
-def check_for_patient_ids(rows: pd.DataFrame, others: Iterable[tuple[str, pd.Series]]) -> None:
-    """Stop if one of ``others`` ties rows of different groups as a patient's id would."""
-    if "label" not in rows:
+def check_for_patient_ids(
+    rows: pd.DataFrame, columns: Mapping[str, list[str]], others: Iterable[tuple[str, pd.Series]]
+) -> None:
+    """Stop if one of ``others`` ties rows of different groups as a patient's id would.
+
+    ``columns`` are the user's for each role. There is no doubt where one is plainly the patient.
+    """
+    if "label" not in rows or names_patients(columns.get("group", ())):
         return
+    explained = {name for role in columns if role not in ("id", "lesion") for name in columns[role]}
+    explained.update(*COLUMNS.values())
     known = rows.filter(["label"]).assign(group=rows.get("group", rows.index))
     suspects = []
     for name, cells in others:
+        if name in explained or name.startswith("diagnostics"):
+            continue
         units = known.assign(value=cells.to_numpy()).dropna().drop_duplicates(["group", "value"])
         units = units[units["value"] != ""]
         if _repeats_like_ids(units["value"], units["label"]):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from featurekit._core.cells import as_typed
 from featurekit._core.grouping import joined, same_partition
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing, option
 from featurekit.datasets._columns.cells import lookalikes
 from featurekit.datasets._columns.names import SPLITS, name_key, names_lesions, rank_of, role_of
 from featurekit.datasets._columns.patient import INDEPENDENT, group_columns
-from featurekit.tables import as_typed
 
 Sources = dict[str, list[str]]  # For each role, the user's columns that it was read from.
 
@@ -105,4 +105,4 @@ def with_other_columns(rows: pd.DataFrame, table: pd.DataFrame, sources: Sources
         while name in columns or name in _RESERVED:
             name += ".1"
         columns[name] = cells if role_of(name) else as_typed(cells)
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, index=rows.index)

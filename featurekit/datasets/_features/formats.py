@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.cells import as_text
 from featurekit._core.expansion import check_expansion, limit, unpacked_size
 from featurekit._core.files import decoding
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._features.write import DESCRIPTION, FORMAT, column_prefix
-from featurekit.tables import NameTest, Source, as_text, is_table, read_table, title_of
+from featurekit.tables import NameTest, Source, is_table, read_table, title_of
 
 Description = dict[str, Any]  # Empty for a file that is not ours.
 _ROW, _COLUMN = 100, 1000  # The bytes that each takes in a table, beside its values.

@@ -1,37 +1,21 @@
 """Columns of anyone's table that would leak: a patient's id that went unnoticed, or the label."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing
-from featurekit.datasets._columns.names import name_key
-from featurekit.datasets._columns.patient import check_for_patient_ids, names_patients
 from featurekit.datasets._features.table import FeatureTable
 
 logger = logging.getLogger("featurekit")
 
-_OWN_COLUMNS = {name for names in COLUMNS.values() for name in names}
 
-
-def check_groups(table: FeatureTable, known: Collection[str]) -> None:
-    """Unless some column is plainly the patient, stop if another, not ``known``, could be."""
-    if not names_patients(table.schema.columns.get("group", ())):
-        columns = _unexplained_columns(table)
-        check_for_patient_ids(table.rows, (c for c in columns if name_key(c[0]) not in known))
-
-
-def _unexplained_columns(table: FeatureTable) -> Iterator[tuple[str, pd.Series]]:
-    """The columns without a role, and the features that are whole numbers."""
-    columns = table.schema.columns
-    used = {name for role in columns if role not in ("id", "lesion") for name in columns[role]}
-    for name, cells in table.rows.items():
-        if name not in used and name not in _OWN_COLUMNS and not name.startswith("diagnostics"):
-            yield name, cells
+def possible_ids(table: FeatureTable) -> Iterator[tuple[str, pd.Series]]:
+    """The columns beside the features, and the features that are whole numbers."""
+    yield from table.rows.items()
     for block in (block for block in table.blocks if not block.label_trained):
         is_whole = (block.values == block.values.round()) | np.isnan(block.values)
         for at in np.flatnonzero(is_whole.all(axis=0)).tolist():

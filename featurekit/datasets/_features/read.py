@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from featurekit._core.cells import as_numbers, as_text, stray_text
 from featurekit._core.grouping import same_partition
 from featurekit._core.schema import Schema
 from featurekit._core.text import indented_list, listing, option
@@ -20,7 +21,7 @@ from featurekit.datasets._columns.names import (
     tidy,
     without_decimal_zero,
 )
-from featurekit.datasets._columns.patient import INDEPENDENT
+from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids
 from featurekit.datasets._columns.roles import (
     Sources,
     by_role,
@@ -30,11 +31,11 @@ from featurekit.datasets._columns.roles import (
 )
 from featurekit.datasets._features.formats import Description, read_file
 from featurekit.datasets._features.fuse import FeatureFile, fuse
-from featurekit.datasets._features.leaks import check_groups, without_label_columns
+from featurekit.datasets._features.leaks import possible_ids, without_label_columns
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix
 from featurekit.datasets._join import join_table
-from featurekit.tables import Source, Tables, as_numbers, as_sources, as_text, stray_text, title_of
+from featurekit.tables import Source, Tables, as_sources, title_of
 
 logger = logging.getLogger("featurekit")
 
@@ -117,7 +118,8 @@ def read_features(
         )
     try:
         if not group:
-            check_groups(table, kept)
+            others = (column for column in possible_ids(table) if name_key(column[0]) not in kept)
+            check_for_patient_ids(table.rows, table.schema.columns, others)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
     return without_label_columns(table)

@@ -4,6 +4,7 @@ import logging
 
 import pandas as pd
 
+from featurekit._core.cells import as_typed
 from featurekit._core.text import listing, option
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.locations import (
@@ -14,10 +15,9 @@ from featurekit.datasets._columns.locations import (
     unclear_columns,
 )
 from featurekit.datasets._columns.names import filled_column, name_key
-from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids, names_patients
+from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids
 from featurekit.datasets._columns.roles import Sources, by_role, with_lesions
 from featurekit.datasets._sources.request import Request
-from featurekit.tables import as_typed
 
 logger = logging.getLogger("featurekit")
 
@@ -53,9 +53,9 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
     others = table.loc[:, ~table.columns.isin(used)]
     if named.get("group") == INDEPENDENT:
         rows["group"] = rows["path"]
-    elif request.ask and "group" not in named and not names_patients(sources.get("group", ())):
+    elif request.ask and "group" not in named:
         typed = ((name, as_typed(cells)) for name, cells in others.items())
-        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), typed)
+        check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), sources, typed)
     if "group" not in rows and (unused := listing(name for name in others if name)):
         logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)
     return rows, sources

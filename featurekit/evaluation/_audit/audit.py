@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit._cases.cases import Cases, as_labelled, with_groups
+from featurekit._cases.cases import Cases, as_cases, as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.lesions import as_lesions, unit_of
@@ -113,15 +113,10 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
     if not isinstance(data, Dataset):
         raise ValueError(f"expected a Dataset, got {type(data).__name__}: pass load_images(path)")
     images = as_images(data.images)
-    if groups is None and data.groups is None:
+    cases = as_cases(data, groups=groups)
+    groups, source = cases.groups, cases.group_source or "given"
+    if groups is None:
         groups, source = infer_groups(images, memory=memory), "inferred"
-    elif groups is None:
-        groups, source = data.groups, data.group_source or "given"
-    else:
-        source = "given"
-    groups = np.asarray(groups)
-    if groups.shape != images.shape:
-        raise ValueError(f"groups has shape {groups.shape} for {len(images)} slices: give one each")
     if pd.isna(groups).any():
         raise ValueError(f"groups has no value in row {pd.isna(groups).argmax()}: give one each")
 

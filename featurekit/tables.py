@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from featurekit._core.cells import as_text, with_marks_settled
 from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
-from featurekit.tables._cells import as_text, with_marks_settled
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 NameTest = Callable[[str], bool]
@@ -62,8 +62,9 @@ def as_source(source: Given) -> Source:
 
 def as_sources(sources: Tables) -> list[Source]:
     """One source or several, as a list."""
-    is_one = isinstance(sources, str | os.PathLike | pd.DataFrame)
-    return [as_source(sources)] if is_one else [as_source(source) for source in sources]
+    if isinstance(sources, str | os.PathLike | pd.DataFrame):
+        return [as_source(sources)]
+    return [as_source(source) for source in sources]
 
 
 def is_table(source: Source) -> bool:

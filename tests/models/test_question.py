@@ -1,0 +1,85 @@
+"""The class to find is settled once, and asked for where the names do not give it."""
+
+import pandas as pd
+import pytest
+
+from featurekit import load_model, make_model, predict, save_model, train
+from featurekit.datasets import Dataset, make_phantoms
+from featurekit.evaluation import Question, evaluate
+
+QUICK = {"n_folds": 2, "controls": False}
+
+
+@pytest.fixture(scope="module")
+def lesions():
+    return make_phantoms(6, 2, unit="lesion")
+
+
+def renamed(data, healthy, ill):
+    labels = pd.Series(data.labels).map({"benign": healthy, "malignant": ill})
+    return Dataset(data.images, labels, data.groups)
+
+
+@pytest.mark.parametrize(
+    ("healthy", "ill"),
+    [
+        ("non_malignant", "malignant"),
+        ("no_cancer", "cancer"),
+        ("NonMalignant", "Malignant"),
+        ("non-cancerous", "adenocarcinoma"),
+        ("no recurrence", "recurrence"),
+        ("benign", "non_benign"),
+        ("normal", "not normal"),
+        ("Normal cases", "abnormal"),
+        ("1_benign", "0_malignant"),
+        ("negative", "positive"),
+        (0, 1),
+        (False, True),
+    ],
+)
+def test_plain_names_give_the_class_in_either_order(healthy, ill):
+    for classes in ([healthy, ill], [ill, healthy]):
+        assert Question.settle("lesion", classes) == Question("lesion", str(ill), "highest")
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["A", "B"],
+        [1, 2],
+        ["benign", "normal"],
+        ["no_cancer", "benign"],
+        ["non-small cell", "small cell"],
+        ["well differentiated", "poorly differentiated"],
+        ["nodular", "diffuse"],
+        ["benign", "malignant", "metastasis"],
+    ],
+)
+def test_other_names_give_none(classes):
+    assert Question.settle("lesion", classes).positive is None
+
+
+@pytest.mark.parametrize(
+    ("healthy", "ill"), [("non_malignant", "malignant"), ("no_cancer", "cancer")]
+)
+def test_the_report_the_patients_and_the_file_take_the_disease(lesions, healthy, ill, tmp_path):
+    data = renamed(lesions, healthy, ill)
+    model = train(make_model(data, backbones=["profile"]), data, **QUICK)
+    page = model.evaluation_.to_html(images=False)
+    assert f"For finding {ill}" in page and f"For finding {healthy}" not in page
+    assert model.evaluation_.summary["question"]["positive"] == ill
+    save_model(model, tmp_path / "m.fk")
+    found = predict(load_model(tmp_path / "m.fk"), data)
+    highest = found.rows.groupby("group")[f"probability_{ill}"].max()
+    assert found.patients[f"probability_{ill}"].tolist() == highest.tolist()
+
+
+def test_it_is_asked_for_where_an_answer_depends_on_it(lesions):
+    data = renamed(lesions, "A", "B")
+    model, one_each = make_model(data, backbones=["profile"]), data.subset(slice(None, None, 2))
+    for function, given in ((evaluate, data), (train, data), (train, one_each)):
+        with pytest.raises(ValueError, match=r"'A' or 'B'.*positive="):
+            function(model, given, **QUICK)
+    assert evaluate(model, data, positive="B", **QUICK).question.pooling == "highest"
+    page = evaluate(model, one_each, **QUICK).to_html(images=False)
+    assert "For finding" not in page and "name it with positive=" in page
