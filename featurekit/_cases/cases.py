@@ -123,7 +123,8 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     elif (images := _images_in(X)) is not None:
         # A user's own first step may expect the stacked array that they passed.
         X = X if getattr(X, "ndim", 1) == 3 else images
-        cases = Cases(X, make_rows(len(images)), images=images)
+        data = Dataset(images)
+        cases = Cases(X, data.rows, data.group_source, images)
     else:
         if not isinstance(X, pd.DataFrame):
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
@@ -134,10 +135,11 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
 
     given = {name: v for name, v in {"labels": y, "groups": groups}.items() if v is not None}
     columns = {r: names for r, names in cases.schema.columns.items() if f"{r}s" not in given}
+    is_given = groups is not None or ("group" in cases.rows and cases.group_source is None)
     return replace(
         cases,
         rows=make_rows(len(cases), cases.rows, **given),
-        group_source=cases.group_source if groups is None else "given",
+        group_source="given" if is_given else cases.group_source,
         schema=replace(cases.schema, columns=columns),
     )
 
@@ -146,7 +148,7 @@ def as_labelled(X: Any, y: Any = None, groups: Any = None) -> Cases:
     """As `as_cases`, to learn from: each row needs a label, and gets a digest that tells copies."""
     cases = as_cases(X, y, groups)
     if cases.labels is None:
-        raise ValueError("there are no labels to evaluate against")
+        raise ValueError("there are no labels: give y, or data that were read with their labels")
     for name, empty in cases.rows.filter(["label", "group"]).isna().items():
         if empty.any():
             raise ValueError(

@@ -78,7 +78,7 @@ def _groups(
     groups = np.concatenate(
         [
             np.char.add(
-                "" if shared_ids else f"{side}-",
+                "" if shared_ids or part.group_source == "volume" else f"{side}-",
                 (np.arange(len(part)) if part.groups is None else part.groups).astype(str),
             )
             for side, part in {"train": train, "test": test}.items()

@@ -28,6 +28,8 @@ class Slice(ABC):
     ``mask`` is the user's own region of interest (non-zero inside), where they gave one.
     """
 
+    scan = ""  # For a lesion in memory, a neutral name for the volume that it was cut from.
+
     def __init__(self, mask: Slice | None = None) -> None:
         self.mask = mask
         self._digest: tuple[Hashable, str] | None = None

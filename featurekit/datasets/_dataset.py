@@ -78,9 +78,16 @@ class Dataset(RowTable):
     ) -> None:
         images = images if isinstance(images, Images) else as_images(images)
         columns |= {"paths": paths, "slice_numbers": slice_numbers}
+        rows = make_rows(len(images), rows, labels=labels, groups=groups, **columns)
+        if (
+            "group" not in rows
+            and len(images)
+            and all(scans := [item.scan for item in images.slices])
+        ):
+            rows["group"], group_source = scans, "volume"
         vars(self).update(
             images=images if masks is ... else _with_masks(images, masks),
-            rows=make_rows(len(images), rows, labels=labels, groups=groups, **columns),
+            rows=rows,
             group_source=group_source,
             schema=schema or Schema(),
             skipped=skipped or {},

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.lib.format import open_memmap
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
@@ -20,6 +21,7 @@ from featurekit._core.cache import Memory
 from featurekit._core.estimators import is_stateless, learns_from_labels, walk
 from featurekit._core.fitting import Fitter
 from featurekit._core.images import Images
+from featurekit._core.routing import call
 from featurekit.datasets import Dataset, FeatureBlock, FeatureTable
 from featurekit.evaluation._plan import Protocol, make_plan
 from featurekit.evaluation._provenance import json_ready, weight_digests
@@ -50,7 +52,7 @@ def extract_features(
     labels = np.zeros(len(data)) if data.labels is None else data.labels
     cases = with_groups(as_labelled(data, labels), memory)
     blocks: list[FeatureBlock] = []
-    folds = data.folds
+    folds, facts = data.folds, cases.facts()
     for name, extractor in extractors.items():
         images = data.images
         if preprocessing is not None and is_stateless(preprocessing):
@@ -66,7 +68,6 @@ def extract_features(
             if data.labels is not None:
                 plan = make_plan(cases, Protocol(n_folds=n_folds, seed=seed))
                 training = (split.train for split in plan.splits)
-                facts = cases.facts()
                 fitted = [
                     Fitter(labels[t], facts.iloc[t]).fit(extractor, (images[t],)) for t in training
                 ]
@@ -76,7 +77,7 @@ def extract_features(
                     "backbone such as vgg16, or take the features of a trained model."
                 )
         path = None if scratch is None else Path(scratch) / f"{len(blocks)}.npy"
-        columns, values = _extract(name, fitted, images, path)
+        columns, values = _extract(name, fitted, images, facts, path)
         # A transformer without tags may turn out to have learnt nothing.
         if len(fitted) == 1 or (not is_supervised and (values == values[0]).all()):
             values = values[0]
@@ -101,15 +102,14 @@ def extract_features(
 
 
 def _extract(
-    name: str, fitted: list[Any], images: Images, path: Path | None
+    name: str, fitted: list[Any], images: Images, facts: pd.DataFrame, path: Path | None
 ) -> tuple[list[str], np.ndarray]:
     """The columns' names, and one matrix for each of ``fitted``."""
     try:
         names = {tuple(transformer.get_feature_names_out()) for transformer in fitted}
     except AttributeError:
-        names = {
-            tuple(f"{name}_{i}" for i in range(t.transform(images[:1]).shape[1])) for t in fitted
-        }
+        firsts = (call(each, "transform", images[:1], rows=facts[:1]) for each in fitted)
+        names = {tuple(f"{name}_{i}" for i in range(first.shape[1])) for first in firsts}
     if len(widths := set(map(len, names))) > 1:
         raise ValueError(f"{name} gives another number of features in each fold: select afterwards")
     shape = len(fitted), len(images), widths.pop()
@@ -120,17 +120,18 @@ def _extract(
         np.empty(shape, np.float32) if path is None else open_memmap(path, "w+", np.float32, shape)
     )
     for matrix, transformer in zip(values, fitted, strict=True):
-        _fill(matrix, transformer, images)
+        _fill(matrix, transformer, images, facts)
     # A selector keeps other columns in each fold, so no one fold's names would be true.
     return list(names.pop()) if len(names) == 1 else [
         f"{name}_{i}" for i in range(shape[2])
     ], values
 
 
-def _fill(matrix: np.ndarray, transformer: Any, images: Images) -> None:
+def _fill(matrix: np.ndarray, transformer: Any, images: Images, facts: pd.DataFrame) -> None:
     if hasattr(transformer, "iter_features"):
         for row, vector in transformer.iter_features(images):
             matrix[row] = vector
     else:
         for start in range(0, len(images), _CHUNK):
-            matrix[start : start + _CHUNK] = transformer.transform(images[start : start + _CHUNK])
+            some = slice(start, start + _CHUNK)
+            matrix[some] = call(transformer, "transform", images[some], rows=facts.iloc[some])

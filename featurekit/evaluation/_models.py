@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -17,7 +17,7 @@ from featurekit._core.routing import call, requested
 from featurekit.classifiers import KernelSVM, predict_kernels
 from featurekit.evaluation._baselines import score_baseline
 from featurekit.evaluation._ranking import describe_features
-from featurekit.evaluation._variants import with_random_columns
+from featurekit.evaluation._variants import selectors_of, with_random_columns
 from featurekit.models import CLINICAL
 from featurekit.selection import ClinicalEncoder, ColumnPicker
 
@@ -90,9 +90,8 @@ class Models:
 
     def only(self, estimators: Mapping[str, Any]) -> Self:
         """These estimators, of which the first is the headline, with the work that is done."""
-        return replace(
-            self, estimators=estimators, headline=next(iter(estimators)), roles={}, grid={}
-        )
+        headline = next(iter(estimators))
+        return replace(self, estimators=estimators, headline=headline, roles={}, grid={})
 
     def headline_only(self) -> Self:
         return self.only({self.headline: self.estimators[self.headline]})
@@ -111,27 +110,23 @@ class Models:
             return self, X
         parts = self.estimators, self.choices
         applied = {id(p): "passthrough" for p in walk(parts) if type(p) is type(self.before_copies)}
-        estimators, choices = copy.deepcopy(parts, applied)
-        return replace(self, estimators=estimators, choices=choices), self.before_copies.transform(
-            X
-        )
+        estimators, choices = copy.deepcopy(parts, memo=applied)  # What they share stays shared.
+        X = self.before_copies.transform(X)
+        return replace(self, estimators=estimators, choices=choices), X
 
     def with_features(self, cases: Cases, train: Cases, train_networks: bool = False) -> Self:
         """Extract, for all ``cases`` at once, the blocks of images that learn nothing."""
+        if cases.images is None:
+            return self
         extracted, fitter = {}, Fitter(train.labels, train.facts())
-        for model in self.estimators.values() if cases.images is not None else ():
+        for model in self.estimators.values():
             for name, block in blocks_of(model).items():
                 steps = [*(step for _, step in model.steps[:-2]), block["extract"]]
-                key = tuple(map(id, steps))
-                if (
-                    key in extracted
-                    or name == CLINICAL
-                    or not (train_networks or is_stateless(steps))
-                ):
-                    continue
-                fitted = fitter.fit(make_pipeline(*steps), (self._input(train),))
-                features = call(fitted, "transform", self._input(cases), rows=cases.facts())
-                extracted[key] = model, block["extract"], fitted[-1], features
+                is_fixed = name != CLINICAL and (train_networks or is_stateless(steps))
+                if is_fixed and (key := tuple(map(id, steps))) not in extracted:
+                    fitted = fitter.fit(make_pipeline(*steps), (self._input(train),))
+                    features = call(fitted, "transform", self._input(cases), rows=cases.facts())
+                    extracted[key] = model, block["extract"], fitted[-1], np.asarray(features)
         return replace(self, extracted=tuple(extracted.values()))
 
     def fit(self, model: Any, train: Cases) -> Any:
@@ -164,8 +159,10 @@ class Models:
 
         result = FoldResult({name: scored[name] for name in self.estimators})
         if describe:
-            result.history = dict(self._histories(fitted))
-            result.selection = dict(self._selections(fitted))
+            result.history = _histories(fitted)
+            for selector, names in self.grid.items():
+                if masks := _selection(fitted[next(iter(names.values()))]):
+                    result.selection[selector] = masks
             result.features = describe_features(fitted[self.headline], fitter, X[0], train)
         if keep:
             result.model = fitter.fit(self.estimators[self.headline], X)
@@ -185,23 +182,24 @@ class Models:
             fitter.remember(extractor, fitter.chain(model.steps[:-2], X)[1], fitted, own)
         return fitter, X
 
-    def _histories(self, fitted: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        """The curves of each trained network, under the name of its block or else of its model."""
-        for name, model in fitted.items():
-            for owner, parts in (blocks_of(model) or {name: model}).items():
-                yield from (
-                    (owner, p.history_) for p in walk(parts) if getattr(p, "history_", None)
-                )
 
-    def _selections(self, fitted: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        for selector, names in self.grid.items():
-            blocks = blocks_of(fitted[next(iter(names.values()))])
-            steps = {name: block.named_steps.get("select") for name, block in blocks.items()}
-            if masks := {name: s for name, s in steps.items() if hasattr(s, "get_support")}:
-                yield (
-                    selector,
-                    {n: (getattr(s, "scores_", None), s.get_support()) for n, s in masks.items()},
-                )
+def _histories(fitted: Mapping[str, Any]) -> dict[str, Any]:
+    """The curves of each trained network, under the name of its block or else of its model."""
+    return {
+        owner: part.history_
+        for name, model in fitted.items()
+        for owner, parts in (blocks_of(model) or {name: model}).items()
+        for part in walk(parts)
+        if getattr(part, "history_", None)
+    }
+
+
+def _selection(fitted: Pipeline) -> dict[str, tuple[Any, np.ndarray]]:
+    return {
+        block: (getattr(selector, "scores_", None), selector.get_support())
+        for block, selector in selectors_of(fitted).items()
+        if hasattr(selector, "get_support")
+    }
 
 
 def _score_kernels(svms: Mapping[str, tuple[KernelSVM, Sides]], y: np.ndarray) -> dict[str, Scored]:

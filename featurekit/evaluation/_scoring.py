@@ -1,11 +1,12 @@
 """From a table of predictions, whoever made it, to figures. Nothing is fitted here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from featurekit._core.checks import check_choice
 from featurekit._core.question import Question, count_mixed
 from featurekit._core.text import listing
 from featurekit.evaluation._models import CONTROL_ROLES
@@ -80,6 +81,7 @@ def score_predictions(
     predictions: pd.DataFrame,
     question: Question | None = None,
     *,
+    classes: Sequence[Any] | None = None,
     specificity: float = 0.9,
     seed: int = 0,
 ) -> Scores:
@@ -89,11 +91,12 @@ def score_predictions(
     ----------
     predictions : DataFrame
         ``label``; ``predicted``; ``group``, the patient; and ``score_<class>`` or
-        ``probability_<class>`` for each class. It may have ``model``, ``role``, ``fold``,
-        ``repeat``, ``site`` and ``diameter_mm`` too. The first model is the headline, unless
-        roles say otherwise.
+        ``probability_<class>`` for each class. It may have ``fold``, ``repeat``, ``site`` and
+        ``diameter_mm`` too. Several values of ``model`` each need their ``role``.
     question : Question, optional
         Such as a model's ``question_``. By default a patient gets the mean of their rows.
+    classes : list, optional
+        By default those that ``label`` and ``predicted`` hold.
     specificity, seed
         Where a named class's sensitivity is read, and the seed of the intervals.
 
@@ -104,14 +107,15 @@ def score_predictions(
     >>> score_predictions(table).headline["balanced_accuracy"]
     0.75
     """
-    predictions, classes = _completed(predictions)
-    lines, question = _as_text(predictions), question or Question.settle("row", classes)
-    scoring = Scoring(classes, question, specificity, seed)
+    predictions, names = _completed(predictions, classes)
+    lines, question = _as_text(predictions), question or Question.settle("row", names)
+    check_choice("the class to find", question.positive or names[0], names)
+    scoring = Scoring(names, question, specificity, seed)
     models, leads = summarise(lines, scoring, is_mixed=count_mixed(lines) > 0)
     controls = {result["model"] for result in models if result["role"] in CONTROL_ROLES}
     return Scores(
         question,
-        classes,
+        names,
         predictions.drop(columns="role"),
         models,
         differences=[lead for lead in leads if lead["control"] in controls],
@@ -121,23 +125,26 @@ def score_predictions(
     )
 
 
-def _completed(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def _completed(
+    table: pd.DataFrame, classes: Sequence[Any] | None
+) -> tuple[pd.DataFrame, list[str]]:
     """The table with every column that has a default, and its classes."""
-    kind = "score_" if len(table.filter(regex="^score_").columns) else "probability_"
-    classes = [name.removeprefix(kind) for name in table.filter(regex=f"^{kind}")]
-    needed = ["label", "predicted", "group", *(kind + name for name in classes)]
-    if faulty := [name for name in needed if name not in table or table[name].isna().any()]:
-        raise ValueError(f"the predictions need a value in every row of {listing(faulty)}")
-    if unknown := set(_as_text(table)[["label", "predicted"]].stack()) - set(classes):
-        raise ValueError(
-            f"there is no column of scores or probabilities for {listing(sorted(unknown))}"
-        )
-    defaults = {"model": "model", "repeat": 0, "fold": 0}
+    _check_filled(table, ["label", "predicted", "group"])
+    seen = _as_text(table)[["label", "predicted"]].stack()
+    classes = sorted(set(seen)) if classes is None else [str(name) for name in classes]
+    kind = "score_" if f"score_{classes[0]}" in table else "probability_"
+    _check_filled(table, [kind + name for name in classes])
+    if "role" not in table and "model" in table and table["model"].nunique() > 1:
+        raise ValueError("there are several models: give the rows of one, or a column of roles")
+    defaults = {"model": "model", "role": "headline", "repeat": 0, "fold": 0}
     defaults |= {f"score_{name}": table[kind + name] for name in classes}
     table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
-    if "role" not in table:
-        table["role"] = np.where(table["model"] == table["model"].iloc[0], "headline", "candidate")
     return table, classes
+
+
+def _check_filled(table: pd.DataFrame, names: list[str]) -> None:
+    if faulty := [name for name in names if name not in table or table[name].isna().any()]:
+        raise ValueError(f"the predictions need a value in every row of {listing(faulty)}")
 
 
 def _as_text(lines: pd.DataFrame) -> pd.DataFrame:

@@ -103,7 +103,11 @@ class Study:
         predictions = _with_row_facts(pd.concat(frames), trial.cases, diameters)
 
         scores = score_predictions(
-            predictions, self.question, specificity=protocol.specificity, seed=protocol.seed
+            predictions,
+            self.question,
+            classes=np.unique(cases.labels).tolist(),
+            specificity=protocol.specificity,
+            seed=protocol.seed,
         )
         settings = self._settings() | {"control_backbone": backbone}
         settings |= {"diameters": diameter_sources} if diameter_sources else {}

@@ -1,7 +1,7 @@
 """The entropy paper's table: a model with each selector and each kernel."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from featurekit._cases.cases import Cases, as_cases
 from featurekit._cases.cohort import with_cohort
 from featurekit._core.estimators import blocks_of, walk
 from featurekit._core.rows import IMAGE
+from featurekit._core.text import listing
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import FeatureTable
 from featurekit.evaluation._baselines import make_baselines
@@ -24,7 +25,7 @@ from featurekit.evaluation._variants import (
     with_selectors,
     without_steps,
 )
-from featurekit.models import CLINICAL, assemble, make_model
+from featurekit.models import CLINICAL, ModelInputs, assemble, make_model
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import (
     BlockScaler,
@@ -37,7 +38,7 @@ from featurekit.selection import (
 
 # What nested cross-validation tries: these values of C, and the selector's own k and any less.
 _COSTS, _SIZES = (1.0, 0.1, 10.0), (100, 20)
-_ENTROPIES = {"shannon": ShannonEntropySelector, "fuzzy": FuzzyEntropySelector}
+_ENTROPIES = {ShannonEntropySelector: "shannon", FuzzyEntropySelector: "fuzzy"}
 
 
 @dataclass(eq=False, repr=False)
@@ -55,7 +56,7 @@ class EntropySweep(BaseEstimator):
         transformers, or a `FeatureTable`, stands for the default model of those blocks.
     selectors : dict of transformers, optional
         The first is the headline's. A value may itself be a dict, with a selector for each block.
-        By default the model's own and, if that is by entropy, the other entropy.
+        By default the model's own and, if all its blocks have one by entropy, the other entropy.
     kernels : tuple of str
         The headline keeps the model's kernel, or has the first of these if they lack it.
     baselines : bool, optional
@@ -84,8 +85,7 @@ class EntropySweep(BaseEstimator):
         """Every variant, as an ordinary pipeline."""
         model = self._model(cases)
         selectors = self._selectors(model)
-        if cases.clinical and not any(isinstance(part, ClinicalEncoder) for part in walk(model)):
-            raise ValueError("the model takes no clinical columns: name them to make_model")
+        _check_clinical(model, cases)
         estimators, choices = {}, dict[Choice, Pipeline]()
         for name, selector in selectors.items():
             selecting = with_selectors(model, selector)
@@ -94,21 +94,21 @@ class EntropySweep(BaseEstimator):
             choices |= self._choices(name, selecting, cases)
         headline = f"{next(iter(selectors))}/{model[-1].kernel}"
 
-        has_baselines = not cases.of_slices if self.baselines is None else self.baselines
+        has_baselines = (
+            not self._as_seen(cases).of_slices if self.baselines is None else self.baselines
+        )
         baselines = make_baselines(protocol.seed) if has_baselines else {}
         others = _comparisons(estimators[headline], baselines)
         grid = {name: {kernel: f"{name}/{kernel}" for kernel in self.kernels} for name in selectors}
         settings = _recorded(model) | {"selectors": selectors, "baselines": baselines, "grid": grid}
-        first = next(iter(settings["preprocessing"]), None)
+        first, has_copies = next(iter(settings["preprocessing"]), None), bool(protocol.augmenter)
         return Models(
             estimators | {name: other for name, (_, other) in others.items()},
             headline,
             roles={name: role for name, (role, _) in others.items()},
             choices=choices,
             grid=grid,
-            before_copies=first
-            if protocol.augmenter and isinstance(first, LungSegmenter)
-            else None,
+            before_copies=first if has_copies and isinstance(first, LungSegmenter) else None,
             settings={"sweep": settings},
         )
 
@@ -118,30 +118,31 @@ class EntropySweep(BaseEstimator):
             if cases is None:
                 raise ValueError("the default model depends on the data: call pipeline(data)")
             if isinstance(model, Mapping) and model:
-                model = assemble(cases, model, ShannonEntropySelector())
+                model = assemble(self._as_seen(cases), model, ShannonEntropySelector())
             else:
                 model = make_model(cases)
         if not blocks_of(model) or not isinstance(model[-1], KernelSVM):
-            raise ValueError(
-                "a sweep takes a pipeline that ends in a master vector and a KernelSVM"
-            )
-        return (
-            model if model[-1].kernel in self.kernels else _with_svm(model, kernel=self.kernels[0])
-        )
+            raise ValueError("a sweep's pipeline must end in a master vector and a KernelSVM")
+        kernel = model[-1].kernel if model[-1].kernel in self.kernels else self.kernels[0]
+        return _with_svm(model, kernel=kernel)
+
+    def _as_seen(self, cases: Cases) -> Cases:
+        """Blocks of the user's own get the model of slices, unless they are of lesions."""
+        has_own = isinstance(self.model, Mapping) and self.model
+        return replace(cases, of_slices=cases.unit != "lesion") if has_own else cases
 
     def _selectors(self, model: Pipeline) -> Mapping[str, Any]:
         if self.selectors:
             return self.selectors
         own = selectors_of(model)
         first = next(iter(own.values()), ShannonEntropySelector())
-        name = next((n for n, kind in _ENTROPIES.items() if type(first) is kind), "selector")
-        selectors = {name: first if len(set(map(repr, own.values()))) < 2 else own}
-        if name in _ENTROPIES:
-            settings = {
-                key: value for key, value in first.get_params(False).items() if key != "method"
-            }
-            selectors |= {n: kind(**settings) for n, kind in _ENTROPIES.items() if n != name}
-        return selectors
+        if type(first) not in _ENTROPIES or len(set(map(repr, own.values()))) > 1:
+            return {"selector": own}
+        shared = {n: getattr(first, n) for n in ShannonEntropySelector().get_params(deep=False)}
+        others = {
+            name: kind(**shared) for kind, name in _ENTROPIES.items() if kind is not type(first)
+        }
+        return {_ENTROPIES[type(first)]: first} | others
 
     def _choices(self, name: str, model: Pipeline, cases: Cases) -> dict[Choice, Pipeline]:
         """One selector's models under each k and C, with the headline's kernel first."""
@@ -166,7 +167,6 @@ def as_models(estimator: Any, cases: Cases, protocol: Protocol) -> Models:
     if isinstance(estimator, EntropySweep):
         return estimator.models(cases, protocol)
     named = estimator if isinstance(estimator, Mapping) else {"model": estimator}
-    named = {str(name): model for name, model in named.items()}
     for model in named.values() or [None]:
         if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
             raise ValueError(f"expected a classifier, or a dict of them by name, not {model!r}")
@@ -175,6 +175,8 @@ def as_models(estimator: Any, cases: Cases, protocol: Protocol) -> Models:
                 "label-trained features have one matrix for each fold, which an ordinary estimator "
                 "cannot follow: evaluate make_model(table), or the images"
             )
+        _check_clinical(model, cases)
+    named = {str(name): clone(model) for name, model in named.items()}  # A step may work in place.
     alone = {}
     if cases.clinical and f"alone/{CLINICAL}" not in named:
         svm = KernelSVM("linear", class_weight="balanced", standardise=False)
@@ -186,6 +188,11 @@ def as_models(estimator: Any, cases: Cases, protocol: Protocol) -> Models:
         choices={Choice(name): model for name, model in named.items()},
         settings={"estimators": named},
     )
+
+
+def _check_clinical(model: Any, cases: Cases) -> None:
+    if blocks_of(model) and (unused := set(cases.clinical) - set(ModelInputs.of(model).columns)):
+        raise ValueError(f"the model does not take {listing(sorted(unused))}: tell make_model")
 
 
 def _with_svm(model: Pipeline, **settings: Any) -> Pipeline:

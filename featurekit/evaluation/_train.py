@@ -1,15 +1,15 @@
 """Training: an evaluation, and then one fit on every row."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from featurekit._cases.cases import as_labelled
+from featurekit._cases.cases import Cases, as_labelled
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
 from featurekit._core.probabilities import scores_of
@@ -17,6 +17,7 @@ from featurekit.datasets import Dataset, FeatureTable, as_frame
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._result import Evaluation
 from featurekit.evaluation._study import Study, ask_of, check_class_to_find, check_learnable
+from featurekit.evaluation._sweep import EntropySweep
 from featurekit.models import CalibratedModel, ModelInputs
 from featurekit.selection import ColumnPicker
 
@@ -40,7 +41,6 @@ def train(
     data: Any,
     *,
     positive: Any = None,
-    clinical: Iterable[str] = (),
     site: str | None = None,
     nested: bool = False,
     n_folds: int = 5,
@@ -57,13 +57,14 @@ def train(
     Parameters
     ----------
     model : classifier or EntropySweep
-        As from `make_model`. Of a sweep, the headline is trained.
+        As from `make_model`. One of your own takes clinical columns through a `ClinicalEncoder`.
+        Of a sweep, the headline is trained.
     data : Dataset or FeatureTable
         Or a path or DataFrame, which is read as what the model takes.
     nested : bool
         Choose the selector, the kernel, ``C`` and ``k`` by inner folds of all rows. The figures are
         those of making that choice anew in each fold.
-    positive, clinical, site, n_folds, controls, unseen, memory, seed
+    positive, site, n_folds, controls, unseen, memory, seed
         As for `evaluate`.
 
     Examples
@@ -84,15 +85,12 @@ def train(
         data = data.subset(data.splits != "test")
     if isinstance(data, FeatureTable):
         as_frame(data)  # Label-trained features are refused now, not after the evaluation.
-    cases = ask_of(as_labelled(data), model, clinical, site, positive)
+    cases = ask_of(as_labelled(data), model, (), site, positive)
     check_learnable(cases, unseen)
-    takes_matrix = (
-        isinstance(model, BaseEstimator)
-        and is_classifier(model)
-        and not ModelInputs.of(model).columns
-    )
-    if takes_matrix and cases.blocks and not cases.clinical:
-        model = make_pipeline(ColumnPicker(cases.feature_names()), model)  # To go by name later.
+    if isinstance(model, Mapping):
+        model = {name: _by_name(each, cases) for name, each in model.items()}
+    elif not isinstance(model, EntropySweep):
+        model = _by_name(model, cases)
 
     protocol = Protocol(n_folds=n_folds, nested=nested, controls=controls, seed=seed)
     study = Study.prepare(model, cases, protocol, positive, memory or first_memory(model), None)
@@ -119,6 +117,13 @@ def train(
     if nested:
         trained.metadata_["chosen"] = str(choice)
     return trained
+
+
+def _by_name(model: Any, cases: Cases) -> Any:
+    """A model of a table must find its columns again, in whatever order new data have them."""
+    if cases.blocks and not ModelInputs.of(model).columns:
+        return make_pipeline(ColumnPicker(cases.feature_names()), model)
+    return model
 
 
 def _metadata(model: CalibratedModel, evaluation: Evaluation) -> dict[str, Any]:

@@ -136,9 +136,12 @@ def assemble(
     if isinstance(classifier, str):
         check_choice("classifier", classifier, KERNELS)
         classifier = KernelSVM(classifier, class_weight="balanced", standardise=not equal_blocks)
-    if cases.clinical and cases.unit != "row" and not cases.blocks:  # Each block finds the images.
-        first = [ColumnPicker(IMAGE), *preprocessing]
-        preprocessing, blocks = [], {n: make_pipeline(*first, b) for n, b in blocks.items()}
+    if cases.clinical:  # The model is given a frame, in which each block must find its own input.
+        own = IMAGE if cases.X is None or cases.images else cases.feature_names()
+        first, preprocessing = [ColumnPicker(own), *preprocessing], []
+        blocks = {
+            n: b if _picks_columns(b) else make_pipeline(*first, b) for n, b in blocks.items()
+        }
 
     between = make_pipeline(*steps).steps if steps else []
     branches = {n: [("extract", b), *between, ("select", selector)] for n, b in blocks.items()}
@@ -180,6 +183,10 @@ def make_backbone(
     if epochs is not None:
         settings["epochs"] = epochs
     return kind.paper(**settings) if recipe == "paper" else kind(**settings)
+
+
+def _picks_columns(block: Any) -> bool:
+    return isinstance(block, Pipeline) and isinstance(block[0], ColumnPicker)
 
 
 def _described(data: Any, clinical: Iterable[str]) -> Cases:

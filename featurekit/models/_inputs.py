@@ -11,6 +11,7 @@ import pandas as pd
 
 from featurekit._core.cells import as_categories, is_empty
 from featurekit._core.estimators import walk
+from featurekit._core.images import Slice
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import (
@@ -69,6 +70,10 @@ class ModelInputs:
 
     def read(self, data: Any, site: str | None, **options: Any) -> list[Data]:
         """The data as the model's own were read: each source of images, or all tables as one."""
+        if isinstance(data, pd.DataFrame) and any(
+            isinstance(x, Slice) for x in data.get(IMAGE, ())
+        ):
+            data = Dataset(data[IMAGE], rows=data.drop(columns=IMAGE))  # It is from as_frame.
         given = list(data) if isinstance(data, list | tuple) else [data]
         if not (given and isinstance(given[0], str | PathLike | pd.DataFrame)):
             if unused := set(options) - {"labelled", "ask"}:

@@ -15,6 +15,7 @@ from featurekit._core.grouping import is_neutral, numbered
 from featurekit._core.images import Images
 from featurekit._core.lesions import unit_of
 from featurekit._core.question import Question
+from featurekit._core.routing import requested
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
 from featurekit.models._inputs import Data, ModelInputs
@@ -93,14 +94,17 @@ def predict(
     if not hasattr(model, "predict"):
         raise ValueError(f"expected a classifier, as from load_model, not a {type(model).__name__}")
     inputs, own_site = ModelInputs.of(model), getattr(model, "site_", None)
-    if explain and inputs.columns:
-        raise ValueError("a model that takes columns of a table has no heat maps")
     parts = inputs.read(data, site or own_site, labelled=False, ask=False, **options)
     images = Images(i for p in parts if isinstance(p, Dataset) for i in p.images.slices) or None
     X: Any = pd.concat(map(inputs.frame, parts), ignore_index=True) if inputs.columns else images
     facts = pd.concat([_facts(part, site, own_site) for part in parts], ignore_index=True)
     if len(parts) > 1:  # Each source's own names for groups may clash with another's.
         facts["group"] = np.concatenate([_apart(p, at) for at, p in enumerate(parts, 1)])
+
+    if explain and (
+        inputs.columns or requested(getattr(model, "estimator_", model), "predict", facts)
+    ):
+        raise ValueError("a model that takes columns of a table has no heat maps")
 
     rows = facts.filter(["path", "slice", "group", "lesion", "site", "volume_id"])
     if not site and not own_site:  # A column reaches an output only if it was named.
@@ -153,9 +157,10 @@ def _groups(data: Data) -> np.ndarray:
 def _apart(data: Data, source: int) -> np.ndarray:
     """The groups, with the number of their source before any name that is not unique by itself."""
     groups = _groups(data).astype(str)
-    if data.groups is None:
-        return groups
-    return np.where(is_neutral(pd.Series(groups)), groups, np.char.add(f"{source}:", groups))
+    are_files = data.groups is None and not np.char.isdecimal(groups).all()
+    return np.where(
+        is_neutral(pd.Series(groups)) | are_files, groups, np.char.add(f"{source}:", groups)
+    )
 
 
 def _pooled(

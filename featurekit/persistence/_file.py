@@ -127,7 +127,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
             warnings.warn(message, stacklevel=2)
     if isinstance(model, CalibratedModel):
         model.metadata_ = header["metadata"]
-        if header["format"] < 3 and "cross_validated" in model.metadata_:
+        if header["format"] < 3 and {"sentences", "settings", "window"} <= set(model.metadata_):
             _take_from_metadata(model)
     return model
 

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from featurekit import load_metadata, load_model, make_model, predict, save_model, train
 from featurekit.datasets import (
+    Dataset,
     Lesion,
     Volume,
     as_frame,
@@ -176,7 +180,9 @@ def test_predictions_from_anywhere_are_scored(cohort):
     table = read_features(cohort, exclude=["months"])
     model = train(make_model(table), table.subset(slice(20)), **QUICK)
     rows = predict(model, table.subset(slice(20, None))).rows.assign(label=table.labels[20:])
-    found = score_predictions(rows, model.question_).headline
+    found = score_predictions(
+        rows.assign(score_brock=1, probability_brock=1), model.question_
+    ).headline
     expected = roc_auc_score(rows["label"] == "cancer", rows["probability_cancer"])
     assert found["auc"] == pytest.approx(expected)
     expected = balanced_accuracy_score(rows["label"], rows["predicted"])
@@ -206,3 +212,57 @@ def test_each_reader_is_advised_in_their_own_spelling(run, cohort):
     assert "name the column with group=." in str(
         evaluate(LogisticRegression(), read_features("t.csv"), **QUICK)
     )
+
+
+def test_lesions_in_memory_keep_their_patients_together(study):
+    points = in_memory(study / "points.csv")
+    volumes = {path: read_volume(path) for path in points["path"].unique()}
+    lesions = [Lesion(volumes[r.path], (r.x_mm, r.y_mm, r.z_mm)) for r in points.itertuples()]
+    model, shared = make_model("lesion", backbones=["profile"]), np.arange(16) < 9
+    for groups in (points["patient"], None):
+        data = Dataset(lesions, points["label"], groups)
+        result = evaluate(model, data.subset(shared), test=data.subset(~shared), controls=False)
+        assert 8 not in result.plan.splits[0].train  # Its sibling, row 9, is tested.
+    trained = train(model, data, **QUICK)
+    assert predict(trained, lesions).patients["lesions"].tolist() == [2] * 8
+    read = load_lesions(points)
+    apart = [Dataset(read.images[[row]]) for row in (0, 2)]
+    assert len(predict(trained, apart).patients) == 2
+
+
+def test_predict_takes_the_frame_that_the_model_takes(study):
+    data = load_lesions(in_memory(study / "masks.csv").assign(age=range(16)))
+    model = train(make_model(data, backbones=["profile"], clinical=["age"]), data, **QUICK)
+    found = predict(model, frame := as_frame(data, ["age"])).rows
+    np.testing.assert_allclose(found["probability_malignant"], model.predict_proba(frame)[:, 1])
+
+
+def test_clinical_columns_reach_their_own_block_alone_or_are_refused(cohort):
+    table = read_features(cohort, exclude=["months"], not_features=["age"])
+    sweep = EntropySweep({"own": StandardScaler()})
+    features = evaluate(sweep, table, clinical="age", **QUICK).features
+    assert features.query("feature == 'age'")["block"].tolist() == ["clinical"]
+    with pytest.raises(ValueError, match="does not take age"):
+        evaluate(make_model(table), table, clinical="age")
+
+
+def test_models_that_hold_one_object_do_not_disturb_each_other(cohort):
+    table, first = read_features(cohort, exclude=["months"]), StandardScaler()
+    second = make_pipeline(first, LogisticRegression())
+    models = {"a": make_pipeline(first, PCA(2, copy=False), LogisticRegression()), "b": second}
+    models["a"][1].set_params(svd_solver="full")
+    together, alone = (evaluate(each, table, **QUICK) for each in (models, {"b": second}))
+    pd.testing.assert_frame_equal(together.lines("b"), alone.lines("b"))
+    assert len(predict(train(models, table, nested=True, **QUICK), cohort).rows) == 40
+    with pytest.raises(ValueError, match="several models"):
+        score_predictions(together.predictions)
+
+
+def test_the_default_model_works_with_pandas_output(study):
+    data = load_lesions(study / "points.csv")
+    plain, framed = (make_model(data, backbones=["profile"]) for _ in range(2))
+    framed.set_output(transform="pandas")
+    found, expected = (
+        evaluate(m, data, **QUICK).lines()["score_malignant"] for m in (framed, plain)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3)

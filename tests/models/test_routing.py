@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 
 from featurekit import make_model, predict, train
 from featurekit.classifiers import KernelSVM
-from featurekit.datasets import read_features
-from featurekit.evaluation import CalibratedModel, EntropySweep, evaluate
+from featurekit.datasets import make_phantoms, read_features
+from featurekit.evaluation import CalibratedModel, EntropySweep, evaluate, extract_features
 
 
 class SiteSpy(TransformerMixin, BaseEstimator):
@@ -99,3 +99,18 @@ def test_a_missing_column_is_named_and_the_label_is_no_ones_to_request(table):
     for step, name in ((SiteSpy(), "site"), (Cheat(), "diagnosis")):
         with pytest.raises(ValueError, match=f"requests the column '{name}'"):
             evaluate(make_pipeline(step, KernelSVM()), table, n_folds=2)
+
+
+def test_extraction_routes_them_too():
+    class Ages(TransformerMixin, BaseEstimator):
+        __metadata_request__transform: ClassVar = {"age": True}
+
+        def fit(self, X, y=None):
+            return self
+
+        def transform(self, X, age=None):
+            return age[:, None]
+
+    data = make_phantoms(6, 1, size=32)
+    data.rows["age"] = ages = [50, 61, 72, 53, 64, 75]
+    assert extract_features(data, {"a": Ages()}, n_folds=2).blocks[0].values[:, 0].tolist() == ages

@@ -1,5 +1,6 @@
 """From a volume, and a point or a mask in it, to a lesion."""
 
+import joblib
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
@@ -18,6 +19,8 @@ _NEIGHBOURS = np.ones((3, 3, 3))
 
 class Lesion(ArrayLesion):
     """A lesion in memory, as `load_lesions` would cut it. A list of them is an ``X``.
+
+    Unless groups are given, the lesions of one volume are one patient's.
 
     Parameters
     ----------
@@ -51,6 +54,7 @@ class Lesion(ArrayLesion):
         if not np.isfinite(patch.volume.array).all() or volume.array.min() > -100:
             raise ValueError(f"{volume} is not in Hounsfield units, in which air is -1000")
         super().__init__(patch)
+        self.scan = "id-" + joblib.hash((volume.affine, volume.array[:, ::4, ::4].copy()))[:12]
 
 
 def _labels(mask: np.ndarray, volume: Volume) -> list[np.ndarray]:
@@ -75,7 +79,9 @@ def centre_of_crop(volume: Volume) -> np.ndarray:
 def index_of(volume: Volume, point: np.ndarray) -> np.ndarray:
     """The fractional index of a point (x, y, z) in millimetres, which must lie in the volume."""
     if point.shape != (3,):
-        raise ValueError(f"a point is (x, y, z) in millimetres, not {point.tolist()}")
+        raise ValueError(
+            f"a point is (x, y, z) in millimetres, not an array of shape {point.shape}"
+        )
     last = np.subtract(volume.array.shape, 1)
 
     def holds(point: np.ndarray) -> bool:
