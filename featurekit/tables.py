@@ -11,11 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from featurekit._core.cells import as_text, with_marks_settled
+from featurekit._core.cells import EMPTY, as_text, as_texts, with_decimal_commas
 from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
 
@@ -25,6 +24,7 @@ Source: TypeAlias = Path | pd.DataFrame
 Given: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Tables: TypeAlias = Given | Iterable[Given]
 
+_NA = [spelled for word in EMPTY for spelled in (word, word.upper())] + ["NaN"]
 _HEAD = 50  # The header is among this many rows.
 _CELL = 16  # The bytes that a cell takes in memory, filled or not.
 # Text that a spreadsheet would evaluate gets an apostrophe. So does text that looks as if it had
@@ -94,8 +94,9 @@ def read_table(path: Source, is_name: NameTest, is_text: NameTest = lambda _: Tr
         header, body = _read_workbook(path, is_name)
     else:
         header, body = _read_text(path, is_name, is_text)
-    for at in np.flatnonzero(~body.dtypes.map(is_numeric_dtype).astype(bool)):
-        body[at] = body[at].map(as_text).map(_unescape)
+    for at, dtype in enumerate(body.dtypes):
+        if not is_numeric_dtype(dtype) or (at < len(header) and is_text(header[at])):
+            body[at] = as_texts(body[at]).map(_unescape)
     filled = body.apply(lambda c: c.notna() if is_numeric_dtype(c) else c.str.strip() != "")
     if (beyond := filled.iloc[:, len(header) :].any(axis=1)).any():
         row = beyond.idxmax()
@@ -105,7 +106,7 @@ def read_table(path: Source, is_name: NameTest, is_text: NameTest = lambda _: Tr
         )
     body = body.loc[filled.any(axis=1)].iloc[:, : len(header)].set_axis(header, axis=1)
     # Files joined end to end repeat the header.
-    alike = body[body.iloc[:, 0].astype(object).map(as_text) == header[0]].astype(object)
+    alike = body[as_texts(body.iloc[:, 0]) == header[0]].astype(object)
     body = body.drop(alike.index[(alike.map(as_text) == header).all(axis=1)])
     if body.empty:
         is_values = len(header) > 2 * len(set(header))  # As a last row of labels would be.
@@ -125,14 +126,16 @@ def _unescape(cell: str) -> str:
 
 
 def _read_frame(frame: pd.DataFrame, is_text: NameTest) -> pd.DataFrame:
-    if any(frame.index.names) or not is_numeric_dtype(frame.index):
-        frame = frame.reset_index(allow_duplicates=True)
-    frame = frame.rename(columns=str).set_axis(range(1, len(frame) + 1)).dropna(how="all")
+    names = ["_".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in frame.columns]
+    frame, index = frame.set_axis(names, axis=1).copy(), frame.index
+    if (any(index.names) or not is_numeric_dtype(index)) and not set(index.names) <= set(names):
+        frame = frame.reset_index(allow_duplicates=True).rename(columns=str)
+    frame = frame.set_axis(range(1, len(frame) + 1)).dropna(how="all")
     if frame.empty:
         raise ValueError("the DataFrame has no rows")
     for at, (name, cells) in enumerate(frame.items()):
         if is_text(name) or not is_numeric_dtype(cells):
-            frame.isetitem(at, cells.astype(object).map(as_text).astype(str))
+            frame.isetitem(at, as_texts(cells))
     return frame
 
 
@@ -174,36 +177,34 @@ def _read_text(path: Path, is_name: NameTest, is_text: NameTest) -> tuple[list[s
             width = max(len(header), *widths)
             check_expansion(_CELL * width * len(widths), limit(path))
 
-            def parse(dtype: Any) -> pd.DataFrame:
+            def parse(text: Iterable[int], decimal: str = ".") -> pd.DataFrame:
                 file.seek(0)
-                return pd.read_csv(
+                dtypes = dict.fromkeys(text, str)
+                body = pd.read_csv(
                     file,
                     sep=separator,
+                    decimal=decimal,
                     skiprows=row,
                     names=range(width),
-                    dtype=dtype,
+                    dtype=dtypes,
                     keep_default_na=False,
-                    na_values=[""],
+                    na_values={at: [""] if at in dtypes else _NA for at in range(width)},
                     skip_blank_lines=False,
                     skipinitialspace=True,
                 )
+                return body.set_axis(range(row + 1, row + 1 + len(body)))
 
-            body = parse({at: str for at, name in enumerate(header) if is_text(name)})
-            unnamed = [at for at, name in enumerate(header) if not is_name(name)]
-            unread = body[unnamed].select_dtypes(exclude=["number", "bool"])
-            may_have_commas = separator != "," and any(
-                cells.astype(str).str.match(r"\s*[-+−]?[\d.]*,\d").any()
-                for _, cells in unread.items()
-            )
-            if may_have_commas:  # Then it matters how every number was written.
-                body = parse(str)
-    body = body.set_axis(range(row + 1, row + 1 + len(body)))
-    if may_have_commas:
-        try:
-            cells = body[unnamed].set_axis([header[at] for at in unnamed], axis=1)
-            body[unnamed] = with_marks_settled(cells, separator).set_axis(unnamed, axis=1)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+            body = parse(at for at, name in enumerate(header) if is_text(name))
+        unnamed = [at for at, name in enumerate(header) if not is_name(name)]
+        unread = body[unnamed].select_dtypes(exclude=["number", "bool"])
+        if any(as_texts(cells).str.contains(r"^\W*[\d.]*,\d").any() for _, cells in unread.items()):
+            written = parse(unnamed)[unnamed].set_axis([header[at] for at in unnamed], axis=1)
+            try:
+                commas = [unnamed[at] for at in with_decimal_commas(written, separator)]
+            except ValueError as error:
+                raise ValueError(f"{path}: {error}") from None
+            numbers = parse((), decimal=",")[commas]
+            body = pd.concat([body.drop(columns=commas), numbers], axis=1).sort_index(axis=1)
     return header, body
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from featurekit._core.cache import Memory
-from featurekit._core.cells import as_text, is_empty
+from featurekit._core.cells import as_texts, is_empty
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import unit_of
@@ -63,8 +63,8 @@ class Cases(RowTable):
         """Each row's site, as text."""
         if self.site is None:
             return None
-        cells = self.rows[self.site].astype(object)
-        return cells.map(as_text).str.strip().mask(is_empty(cells), UNKNOWN_SITE).to_numpy(str)
+        cells = as_texts(self.rows[self.site])
+        return cells.str.strip().mask(is_empty(cells), UNKNOWN_SITE).to_numpy(str)
 
     @property
     def label_trained(self) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pandas.api.types import is_numeric_dtype, is_scalar
 
 from featurekit._core.text import listing
 
@@ -18,7 +18,8 @@ _NUMBERS = {
 NUMBER = f"(?:{'|'.join(_NUMBERS.values())})"
 # pyradiomics writes some real numbers as complex ones: (0.78+0j).
 _REAL_PART = rf"^\(({NUMBER})[-+](?:0|[\d.]+e-[1-9]\d+)j\)$"
-_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
+#: What an empty cell holds, in any case.
+EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
 _FEW_CODES = 20
 
 
@@ -28,12 +29,19 @@ def as_text(cell: Any) -> str:
         return cell.decode()
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    return "" if pd.isna(cell) else str(cell)
+    return "" if is_scalar(cell) and pd.isna(cell) else str(cell)
+
+
+def as_texts(cells: pd.Series) -> pd.Series:
+    """`as_text` of each cell."""
+    return (cells.fillna("") if cells.dtype == "str" else cells.astype(object).map(as_text)).astype(
+        str
+    )
 
 
 def is_empty(cells: pd.Series) -> pd.Series:
     """Whether each cell is blank, or says so, as ``NA`` does."""
-    return _folded(cells).isin(_EMPTY)
+    return _folded(cells).isin(EMPTY)
 
 
 def stray_text(cells: pd.Series) -> pd.Series:
@@ -41,6 +49,8 @@ def stray_text(cells: pd.Series) -> pd.Series:
 
     A dash or ``none`` does not. Among categories it is one of them, but it is no number's value.
     """
+    if is_numeric_dtype(cells):
+        return cells.iloc[:0]
     others = cells[as_numbers(cells).isna() & cells.notna()]
     return others[~is_empty(others) & ~_folded(others).str.fullmatch(r"[-–—.?/*_]+|none")].map(
         as_text
@@ -55,12 +65,18 @@ def as_numbers(cells: pd.Series) -> pd.Series:
     """
     if is_numeric_dtype(cells):
         return cells if cells.dtype == np.float32 else cells.astype(float)
-    numbers = _numbers_among(cells)
-    mark, is_plain = _decimal_mark(numbers)
-    if mark != "." and not is_plain:
-        raise _unclear_mark(numbers, ",")
-    plain = numbers.str.replace(_THOUSANDS[mark], "").str.replace(mark, ".")
-    return plain.astype(float)
+    text = _folded(cells).replace({"true": "1", "false": "0"}).str.replace("−", "-")
+    text = text.str.replace(_REAL_PART, r"\1", regex=True)
+    text = text.where(text.str.fullmatch(NUMBER))
+    numbers = text.dropna()
+    if not len(commas := numbers[numbers.str.contains(",")]):
+        return text.where(text.str.count(r"\.") < 2).astype(float)
+    fitting = [mark for mark in _NUMBERS if numbers.str.fullmatch(_NUMBERS[mark]).all()]
+    # Thousands are separated only if a cell shows it, by two marks.
+    is_mixed = numbers.str.contains(r"\.").any() and not numbers.str.contains(r"[.,]\d+[.,]").any()
+    if len(fitting) != 1 or is_mixed:
+        raise _unclear_mark(cells.name, commas)
+    return text.str.replace(_THOUSANDS[fitting[0]], "").str.replace(",", ".").astype(float)
 
 
 def as_measurements(cells: pd.Series) -> pd.Series:
@@ -109,60 +125,38 @@ def as_typed(cells: pd.Series) -> pd.Series:
     return numbers.astype(int) if cells.str.fullmatch(r"-?\d+").all() else numbers
 
 
-def with_marks_settled(table: pd.DataFrame, separator: str) -> pd.DataFrame:
-    """Settle the columns that cannot tell by themselves, in a file that commas do not separate.
+def with_decimal_commas(table: pd.DataFrame, separator: str) -> list[int]:
+    """The places of the columns of text that hold numbers with a decimal comma and no other mark.
 
-    There ``2,345`` is a decimal if other columns have decimal commas, or if semicolons separate a
-    column of nothing else. Beside decimal commas, ``2.345`` could be either, and is refused.
+    Where a column cannot tell by itself, as in ``2,345``, the separator and the other columns must.
+    Beside decimal commas ``2.345`` is refused, unless commas separate the file.
     """
-    columns = [_numbers_among(cells) for _, cells in table.items()]
-    marks = [_decimal_mark(numbers) for numbers in columns]
-    shown = {mark for mark, is_plain in marks if is_plain}
-    table = table.copy()
-    for at, (numbers, (mark, is_plain)) in enumerate(zip(columns, marks, strict=True)):
-        if is_plain or not numbers.str.contains(mark, regex=False).any():
-            continue
-        if mark == "." and "," in shown:
-            raise _unclear_mark(numbers, ".")
-        by_separator = separator == ";" and numbers.dropna().str.contains(",").all()
-        if (shown == {","} or (by_separator and not shown)) and _fit(numbers, ","):
-            table.isetitem(at, table.iloc[:, at].str.replace(",", "."))
-    return table
+    cells = _folded(pd.concat([column for _, column in table.items()], keys=range(table.shape[1])))
+    cells = cells[~cells.isin(EMPTY)]
+
+    def all_are(pattern: str) -> pd.Series:
+        return cells.str.fullmatch(pattern).groupby(level=0).all()
+
+    fits = {mark: all_are(pattern) for mark, pattern in _NUMBERS.items()}
+    shows_commas, shows_points = fits[","] & ~fits["."], fits["."] & ~fits[","]
+    could_be_either = fits["."] & fits[","] & ~all_are("[^.,]*")
+    if separator != "," and shows_commas.any():
+        for at in could_be_either.index[could_be_either & all_are("[^,]*")]:
+            raise _unclear_mark(table.columns[at], cells[at][cells[at].str.contains(r"\.")])
+    # Semicolons mostly go with decimal commas. In any other file, both signs are needed.
+    always, elsewhere = all_are(".*,.*"), bool(shows_commas.any())
+    is_likely = always | elsewhere if separator == ";" else always & elsewhere
+    chosen = shows_commas | (could_be_either & is_likely & (not shows_points.any()))
+    return chosen.index[chosen & all_are("[^.]*")].tolist()
 
 
 def _folded(cells: pd.Series) -> pd.Series:
-    return cells.astype(object).map(as_text).astype(str).str.strip().str.casefold()
+    return as_texts(cells).str.strip().str.casefold()
 
 
-def _numbers_among(cells: pd.Series) -> pd.Series:
-    """The cells as text, with NaN for those that are no numbers."""
-    text = _folded(cells).replace({"true": "1", "false": "0"}).str.replace("−", "-")
-    text = text.str.replace(_REAL_PART, r"\1", regex=True)
-    return text.where(text.str.fullmatch(NUMBER))
-
-
-def _fit(numbers: pd.Series, mark: str) -> bool:
-    """Whether all have this decimal mark. Thousands are separated only if a cell shows it."""
-    numbers = numbers.dropna()
-    are_grouped = numbers.str.contains(r"[.,]\d+[.,]").any()
-    if not are_grouped and numbers.str.contains(_THOUSANDS[mark], regex=False).any():
-        return False
-    return bool(numbers.str.fullmatch(_NUMBERS[mark]).all())
-
-
-def _decimal_mark(numbers: pd.Series) -> tuple[str, bool]:
-    """A column's mark, and whether it is plain: in ``1,234`` it could separate thousands."""
-    mark = "." if _fit(numbers, ".") else ","
-    could_be_other = numbers.dropna().str.fullmatch(_NUMBERS[_THOUSANDS[mark]]).all()
-    return mark, _fit(numbers, mark) and not could_be_other
-
-
-def _unclear_mark(numbers: pd.Series, mark: str) -> ValueError:
-    marked = numbers[numbers.str.contains(mark, regex=False, na=False)]
-    marked = marked if len(marked) else numbers.dropna()
+def _unclear_mark(column: Any, cells: pd.Series) -> ValueError:
     return ValueError(
-        f"column {numbers.name!r}, row {marked.index[0]}: the "
-        f"{'comma' if ',' in marked.iloc[0] else 'point'} in {marked.iloc[0]!r} could mark "
-        "decimals or thousands. Save the table with one decimal mark throughout, and no thousands "
-        "separator"
+        f"column {column!r}, row {cells.index[0]}: the "
+        f"{'comma' if ',' in cells.iloc[0] else 'point'} in {cells.iloc[0]!r} could mark decimals "
+        "or thousands. Save the table with one decimal mark throughout, and no thousands separator"
     )

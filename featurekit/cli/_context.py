@@ -32,6 +32,8 @@ def reading(options: InputOptions) -> dict[str, Any]:
     """The input options that were given, as the arguments of a loader."""
     plain = ("unit", "every", "label", "group", "join", "skip_bad", "id")
     given = {name: getattr(options, name) for name in plain if is_given(options, name)}
+    if excluded := getattr(options, "exclude", None):
+        given["exclude"] = names(",".join(excluded))
     if options.window:
         try:
             centre, width = map(float, options.window.split(","))
@@ -68,8 +70,7 @@ def load_study(
         )
     if options.features:
         kept = [*names(options.clinical), *filter(None, [options.site])]
-        columns: Any = {"not_features": kept, "exclude": names(options.exclude)}
-        return [read_features(options.features, **columns, **reading(options))]
+        return [read_features(options.features, not_features=kept, **reading(options))]
     return load([*given, *filter(None, [test])], options) if given else []
 
 

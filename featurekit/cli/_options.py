@@ -21,6 +21,10 @@ Features = Annotated[
     list[Path] | None, _in("Input", "A feature file or table in place of images. Repeat to fuse.")
 ]
 Id = Annotated[str | None, _in("Input", "The column that matches rows of several --features.")]
+Exclude = Annotated[
+    list[str] | None,
+    _in("Input", "Columns of --features to leave out, such as follow-up time.", metavar="A,B"),
+]
 Site = Annotated[str | None, _in("Input", "The column of hospitals or scanners.", metavar="COLUMN")]
 
 
@@ -102,10 +106,7 @@ class ModelOptions(InputOptions):
 class SelectionOptions(ModelOptions):
     features: Features = None
     id: Id = None
-    exclude: Annotated[
-        str | None,
-        _in("Input", "Columns of --features to leave out, such as follow-up time.", metavar="A,B"),
-    ] = None
+    exclude: Exclude = None
     unseen: Annotated[
         bool,
         _in(
@@ -276,6 +277,7 @@ class PredictOptions(InputOptions):
     ] = None
     features: Features = None
     id: Id = None
+    exclude: Exclude = None
     site: Site = None
     out: Annotated[
         Path, _in("Output", "CSV of the rows. The groups go beside it, in NAME-groups.csv.")

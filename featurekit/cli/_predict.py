@@ -20,7 +20,7 @@ def run(options: PredictOptions) -> None:
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
     if not ModelInputs.of(model).takes_images:
         _context.refuse_options(options, "window every map_class skip_bad unit", "on a table")
-    elif options.features or options.id:
+    elif options.features or options.id or options.exclude:
         raise ValueError(f"{options.model} takes images: give them as SCANS, without --features")
     found = predict(
         model, sources, site=options.site, explain=options.explain, **_context.reading(options)

@@ -102,7 +102,7 @@ def join_table(
     schema = data.schema.with_columns({role: sources[role] for role in brought})
     found: Any = replace(data, rows=rows, schema=schema, **changes)
     data = found.subset(~unusable) if unusable.any() else found
-    if ask and not group and by != "patient":
+    if ask and not group and "patient" not in keys:
         others = data.rows.drop(columns=["lesion", "mask", "id"], errors="ignore")
         check_for_patient_ids(data.rows, schema.columns, others.items())
     return data

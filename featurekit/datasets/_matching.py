@@ -12,7 +12,7 @@ import pandas as pd
 from featurekit._core.schema import Schema
 from featurekit._core.text import option
 from featurekit.datasets._columns.cells import row_numbers
-from featurekit.datasets._columns.names import PATIENT, name_key, without_decimal_zero
+from featurekit.datasets._columns.names import PATIENT, name_key, role_of, without_decimal_zero
 
 # Groups from these sources have featurekit's own names, which a user's table need not know.
 _OUR_OWN_GROUPS = {"dicom", "volume", "inferred", "independent", "rows"}
@@ -50,21 +50,26 @@ def match_rows(ours: Table, theirs: Table, by_id: bool = False) -> tuple[list[st
         is_needed = _repeated(keys).any() if keys else key.name not in _WITHIN_A_FILE
         if is_needed and key.overlaps:
             keys.append(key)
+    # With nothing in common, the best of them is tried, so that the message can say why it fails.
+    keys = keys or [key for key in spares if key.name not in _WITHIN_A_FILE][:1]
     if not keys:
-        _check_unmatched(spares, np.full(len(ours.rows), -1))
         raise ValueError(
             "they share no lesions, patients, paths or ids, and rows are never matched by row "
             f"order. Name such a column with {option('group')} or {option('id')}"
         )
-    names = [key.name for key in keys]
+    names, repeated = [key.name for key in keys], _repeated(keys)
     by_lesion_alone = {"lesion", "patient", "path"}.intersection(names) == {"lesion"}
-    if (
-        by_lesion_alone
-        and "group" in ours.rows
-        and ours.rows.groupby("lesion")["group"].nunique().max() > 1
-    ):
+    owners = ours.rows.filter(["lesion", "group"]).drop_duplicates()
+    if by_lesion_alone and owners["lesion"].duplicated().any():
         raise ValueError("several patients have a lesion of one name: add their column to it")
-    if (repeated := _repeated(keys)).any():
+    are_lesions = "lesion" in ours.rows and "lesion" in theirs.rows and "lesion" not in names
+    alike = pd.concat([key.ours for key in keys], axis=1).duplicated()
+    if are_lesions and (repeated.any() or alike.any()):
+        raise ValueError(
+            "lesions that featurekit numbered in row order match no others: name them in a lesion "
+            "column of the manifest"
+        )
+    if repeated.any():
         raise ValueError(
             f"one {' and '.join(names)} has several rows: see {row_numbers(repeated, 10)}. Add a "
             f"column that tells them apart, or name it with {option('id')}"
@@ -73,7 +78,7 @@ def match_rows(ours: Table, theirs: Table, by_id: bool = False) -> tuple[list[st
     index = pd.MultiIndex.from_arrays([key.theirs for key in keys])[filled]
     found = index.get_indexer(pd.MultiIndex.from_arrays([key.ours for key in keys]))
     order = np.append(filled, -1)[found]
-    _check_unmatched(keys, order)
+    _check_unmatched(keys, order, ours.schema.holds_names or theirs.schema.holds_names)
     if (order < 0).all():
         raise ValueError(f"no {' and '.join(names)} in it is spelled as one in the data is")
     return names, order
@@ -88,31 +93,52 @@ def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]
     by_path = "path" in shared and shared["path"].overlaps
     keys, spares = _patient_keys(ours, theirs, by_path)
 
+    # Ids of a scan, a study or a case, under one name on both sides.
+    for name in ours.rows:
+        if role_of(name) == "group" and name != "group" and not PATIENT.fullmatch(name_key(name)):
+            for other in (other for other in theirs.rows if name_key(other) == name_key(name)):
+                keys.append(
+                    Key(name, *map(without_decimal_zero, (ours.rows[name], theirs.rows[other])))
+                )
     if "lesion" in shared:
-        keys.append(shared.pop("lesion"))
-    # Ids under two names may be of different things. So are those of rows and of whole patients.
-    are_alike = name_key(ours.schema.name("id") or "id") == name_key(theirs.schema.name("id"))
-    is_coarser = any(
-        k.name == "patient" and k.theirs.is_unique and not k.ours.is_unique for k in keys
-    )
-    if "id" in shared and (by_id or (are_alike and not is_coarser)):
-        keys.append(shared.pop("id"))
-    # Paths with nothing in common are of other files, such as PET beside CT.
-    if "path" in shared and (by_path or not (by_id or any(key.name != "id" for key in keys))):
-        keys.append(shared.pop("path"))
-    # The slice through a lesion's centre depends on how the lesion was located.
-    if "slice" in shared and by_path and "lesion" not in {*ours.rows, *theirs.rows}:
-        keys.append(shared.pop("slice"))
-
+        keys.append(shared["lesion"])
     if "id" in shared:
-        spares.append(shared["id"])
+        # Ids under two names may be of different things.
+        are_alike = name_key(ours.schema.name("id") or "id") == name_key(theirs.schema.name("id"))
+        is_key = by_id or (are_alike and not _numbers_patients(shared["id"], keys))
+        (keys if is_key else spares).append(shared["id"])
+    # Paths with nothing in common are of other files, such as PET beside CT.
+    is_sure = by_id or any(key.name != "id" or not _counts_rows(key.theirs) for key in keys)
+    if "path" in shared and (by_path or not is_sure):
+        keys.append(shared["path"])
+
     for x, y in (("path", "id"), ("id", "path"), ("patient", "id"), ("id", "patient")):
-        # A running number would match numbered patients by accident.
-        if x in a and y in b and (by_id or "path" in (x, y) or not b[y].str.isdecimal().all()):
+        if x in a and y in b and (by_id or not _counts_rows(a[x] if x == "id" else b[y])):
             spares.append(
                 _path_key("id", a[x], b[y]) if "path" in (x, y) else Key("id", a[x], b[y])
             )
-    return keys, spares + [shared[name] for name in _WITHIN_A_FILE if name in shared]
+    # The slice through a lesion's centre depends on how it was located, which its digest shows.
+    are_lesions = "lesion" in {*ours.rows, *theirs.rows}
+    if are_lesions and "digest" in shared:
+        spares.append(shared["digest"])
+    elif "slice" in shared:
+        (keys if by_path and not are_lesions else spares).append(shared["slice"])
+    return keys, spares
+
+
+def _counts_rows(ids: pd.Series) -> bool:
+    """Whether these are a running number, which matches any other by accident."""
+    return set(ids) <= set(map(str, range(len(ids) + 1)))
+
+
+def _numbers_patients(ids: Key, keys: list[Key]) -> bool:
+    """Whether their ids are those of a sheet of patients, and ours those of something smaller."""
+    patients = next((key for key in keys if key.name == "patient"), None)
+    if patients is None or patients.ours.is_unique or not patients.theirs.is_unique:
+        return False
+    ours = pd.MultiIndex.from_arrays([patients.ours, ids.ours])
+    agree = pd.MultiIndex.from_arrays([patients.theirs, ids.theirs]).isin(ours)
+    return not (ids.overlaps and agree[ids.theirs.isin(ids.ours)].all())
 
 
 def _key_columns(table: Table) -> dict[str, pd.Series]:
@@ -195,24 +221,21 @@ def _repeated(keys: list[Key]) -> pd.Series:
     return cells.duplicated(keep=False) & (cells != "").all(axis=1)
 
 
-def _check_unmatched(keys: list[Key], order: np.ndarray) -> None:
+def _check_unmatched(keys: list[Key], order: np.ndarray, holds_names: bool) -> None:
     """Refuse rows without a partner that seem meant for each other."""
+    is_spare = ~np.isin(np.arange(len(keys[0].theirs)), order)
+    is_spare &= np.all([key.theirs != "" for key in keys], axis=0)
     for key in keys:
-        is_spare = ~np.isin(np.arange(len(key.theirs)), order)
         ours, theirs = key.ours[order < 0], key.theirs[is_spare]
         lost, unused = ours[~ours.isin(key.theirs)], theirs[~theirs.isin(key.ours)]
         if len(alike := unused[_unpadded(unused).isin(_unpadded(lost))]):
-            ours = lost[_unpadded(lost) == _unpadded(alike).iloc[0]]
+            example = "" if holds_names else f", {alike.iloc[0]!r},"
             raise ValueError(
-                f"its {key.name} {alike.iloc[0]!r} and the data's {ours.iloc[0]!r} differ only in "
-                "leading zeros, which a spreadsheet drops: save both columns as the same text"
+                f"the {key.name} in its row {alike.index[0]}{example} differs from one in the data "
+                "only in leading zeros, which a spreadsheet drops: save both columns as text"
             )
-    filled = np.all([key.theirs != "" for key in keys], axis=0)
-    for key in keys:
-        if key.name in _WITHIN_A_FILE or not (key.ours.is_unique and key.theirs.is_unique):
-            continue
-        is_spare = ~np.isin(np.arange(len(key.theirs)), order) & filled
-        if len(keys) > 1 and (torn := key.theirs.isin(key.ours[order < 0]) & is_spare).any():
+        tells_rows = key.name not in _WITHIN_A_FILE and key.ours.is_unique and key.theirs.is_unique
+        if tells_rows and (torn := key.theirs.isin(ours) & is_spare).any():
             others = " or ".join(other.name for other in keys if other is not key)
             raise ValueError(
                 f"the keys disagree: in {row_numbers(torn, 5)} it has the {key.name} of a row of "

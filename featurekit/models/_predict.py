@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import as_cases
-from featurekit._core.cells import as_text
+from featurekit._core.cells import as_texts
 from featurekit._core.fitting import score
 from featurekit._core.grouping import is_neutral, numbered
 from featurekit._core.images import Images
@@ -143,7 +143,7 @@ def _facts(data: Data, site: str | None, own_site: str | None) -> pd.DataFrame:
     cases = replace(as_cases(data), site=site if site in data.rows else None)
     facts = cases.facts().assign(group=_groups(data))
     if "lesion" in facts:
-        facts["lesion"] = facts["lesion"].astype(object).map(as_text)
+        facts["lesion"] = as_texts(facts["lesion"])
     if data.volume_ids is not None:
         facts["volume_id"] = facts["volume_id"].mask(data.volume_ids == "")
     return facts

@@ -97,10 +97,10 @@ def test_slices_are_read_through_the_models_window(run, scans, caplog):
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_table_gets_the_same_answers(run, cohort, nested):
     cohort.to_csv("features.csv", index=False)
-    options = "--features features.csv --clinical age --exclude months --k 25"
+    options = "--features features.csv --clinical age --exclude months --exclude f0 --k 25"
     run("train", options, OPTIONS, "--nested" if nested else "")
     run("predict model.fk features.csv")
-    table = read_features(cohort, exclude=["months"])
+    table = read_features(cohort, exclude=["months", "f0"])
     model = train(make_model(table, clinical=["age"], k=25), table, nested=nested, **QUICK)
     assert_as_written(predict(model, cohort.drop(columns="months")))
 

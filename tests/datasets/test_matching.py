@@ -83,8 +83,10 @@ def test_lesions_that_were_numbered_in_row_order_are_no_key(tmp_path):
     schema = Schema(numbered_lesions=True)
     write_features(FeatureTable([block], rows=rows, schema=schema), tmp_path / "f.npz")
     theirs = pd.DataFrame({"path": "scan.nii", "lesion": [1, 2], "g": [40, 10]})
-    with pytest.raises(ValueError, match="one path has several rows"):
+    with pytest.raises(ValueError, match="name them in a lesion column"):
         joined(tmp_path / "f.npz", theirs)
+    with pytest.raises(ValueError, match="name them in a lesion column"):
+        joined(tmp_path / "f.npz", theirs[1:])
     assert joined(tmp_path / "f.npz", theirs.assign(slice=[40, 10])) == [10, 40]
 
 
@@ -115,7 +117,7 @@ def test_lost_leading_zeros_are_named(match, prefix):
     numbers = np.arange(90, 110)
     first = pd.DataFrame({"patient": [f"{prefix}{n:03}" for n in numbers], "y": numbers % 2})
     second = pd.DataFrame({"patient": [f"{prefix}{n}" for n in numbers], "g": 0.5})
-    with pytest.raises(ValueError, match=rf"'{prefix}90'.*'{prefix}090'.*leading zeros"):
+    with pytest.raises(ValueError, match=rf"'{prefix}90'.*leading zeros"):
         match(first.assign(f=0.5), second)
 
 
@@ -131,7 +133,9 @@ def test_a_comma_in_another_column_changes_no_number(save):
     ("text", "expected"),
     [
         ("patient;kg;v / p;70,5;2,345 / q;80;3", [2.345, 3]),
-        ("patient\tkg\tv / p\t70,5\t2,345 / q\t80\t3", [2.345, 3]),
+        ("patient\tkg\tv / p\t70,5\t2,345 / q\t80\t3,100", [2.345, 3.1]),
+        ('patient,kg,v / p,"70,5","2,345" / q,80,"3,100"', [2.345, 3.1]),
+        ("patient\tlobes\tv / p\t1,2\t1,234 / q\t3\t987", None),
         ("patient;kg;v / p;70;2,345 / q;80;1,987", [2.345, 1.987]),
         ("patient;kg;v / p;70.5;2.345 / q;80;3", [2.345, 3]),
         ("patient;kg;v / p;70,5;0.5 / q;80;2.345", [0.5, 2.345]),
@@ -160,6 +164,13 @@ def test_features_and_joined_columns_read_numbers_alike(save, text, expected):
             np.testing.assert_allclose(read(), expected)
 
 
+def test_text_beside_decimal_commas_stays_as_it_is(save):
+    path = save("patient;icd;sides;v / p;162.300;l,r;2,3 / q;C34.1;1,234;2,1")
+    rows = join_table(dataset(group=list("pq")), path).rows
+    expected = {"icd": ["162.300", "C34.1"], "sides": ["l,r", "1,234"], "v": [2.3, 2.1]}
+    assert rows[list(expected)].to_dict("list") == expected
+
+
 def test_excluded_columns_are_no_features(tmp_path):
     frame = pd.DataFrame({"y": ["a", "b"], "f": 0.5, "Follow-up": ["12", ">60"], "g": 1.5})
     table = read_features(frame, exclude="follow_up")
@@ -183,3 +194,41 @@ def test_a_dataframe_reads_as_its_file_and_is_left_alone(tmp_path):
         pd.testing.assert_frame_equal(found.rows.drop(columns="y"), expected.rows.drop(columns="y"))
         found.blocks[0].values[:] = 0
     pd.testing.assert_frame_equal(frame, before)
+
+
+def test_lesions_that_were_located_apart_are_not_matched_by_their_slices(tmp_path):
+    for name, slices in (("masks", [15, 16]), ("points", [16, 15])):
+        rows = pd.DataFrame({"path": "scan.nii", "slice": slices, "lesion": ["1", "2"]})
+        rows["digest"] = name + rows["lesion"]
+        block = FeatureBlock(name, ["f"], np.array([[0.5], [1.5]]))
+        table = FeatureTable([block], rows=rows, schema=Schema(numbered_lesions=True))
+        write_features(table, tmp_path / f"{name}.npz")
+    with pytest.raises(ValueError, match="name them in a lesion column"):
+        read_features([tmp_path / "masks.npz", tmp_path / "points.npz"])
+
+
+@pytest.mark.parametrize("key", ["id", "scan_id"])
+def test_a_row_for_one_of_a_patients_scans_is_not_given_to_the_other(key):
+    first = pd.DataFrame({"patient": list("ppq"), key: ["s1", "s2", "s3"], "y": "a", "f": 0.5})
+    second = pd.DataFrame({"patient": list("pq"), key: ["s2", "s3"], "g": [2.5, 3.5]})
+    np.testing.assert_equal(joined(first, second), [np.nan, 2.5, 3.5])
+
+
+def test_an_id_may_be_the_others_patient_unless_it_only_counts():
+    first = pd.DataFrame({"id": [1001, 1002], "y": list("ab"), "f": 0.5})
+    second = pd.DataFrame({"patient": [1002, 1001], "g": [2.5, 1.5]})
+    assert fused(first, second) == [1.5, 2.5]
+    first, second = first.assign(id=[1, 2]), second.assign(patient=[2, 1])
+    with pytest.raises(ValueError, match="share no lesions"):
+        fused(first, second)
+    assert fused(first, second, id="id") == [1.5, 2.5]
+
+
+def test_frames_as_pandas_leaves_them():
+    frame = pd.DataFrame({"patient": list("ppq"), "y": list("aab"), "f": [1.5, 2.5, 4]})
+    table = read_features(frame.groupby(["patient", "y"]).agg({"f": ["mean", "max"]}))
+    assert as_frame(table).to_dict("list") == {"f_mean": [2, 4], "f_max": [2.5, 4]}
+    sheet = pd.DataFrame({"patient": list("qp"), "g": [2.5, 1.5], "notes": [[1, 2], []]})
+    assert joined(frame, sheet.set_index("patient", drop=False)) == [1.5, 1.5, 2.5]
+    read_features(frame).blocks[0].values[:] = 0
+    assert frame["f"].tolist() == [1.5, 2.5, 4]

@@ -5,7 +5,7 @@ import unicodedata
 
 import pandas as pd
 
-from featurekit._core.cells import as_text
+from featurekit._core.cells import as_texts
 
 PATIENT = re.compile(
     r"(patient|subject|participant)s?(u?id|no|nr|num|number|name|code)?s?|(pid|patid|mrn)s?"
@@ -67,7 +67,7 @@ def tidy(text: str) -> str:
 
 def without_decimal_zero(cells: pd.Series) -> pd.Series:
     """Labels or ids as text, in which ``1.0`` is ``1``."""
-    text = cells.astype(object).map(as_text).map(tidy).astype(str)
+    text = as_texts(cells).str.strip().str.normalize("NFC")
     return text.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
 
 

@@ -104,7 +104,9 @@ def read_features(
     for name in exclude:
         check_named({"exclude": name}, known, source)
     if exclude:
-        table = replace(table, settings=table.settings | {"excluded": exclude})
+        joined = [n for n in table.rows if name_key(n) in map(name_key, exclude) and not role_of(n)]
+        settings = table.settings | {"excluded": exclude}
+        table = replace(table, rows=table.rows.drop(columns=joined), settings=settings)
     if group == INDEPENDENT:
         rows = table.rows.drop(columns="group", errors="ignore")
         table = replace(table, rows=rows, group_source="independent")
@@ -140,7 +142,7 @@ def _read(
             has_role(name) or _BOOKKEEPING.fullmatch(name_key(name)) or _ID.search(name.strip())
         )
 
-    table, description = read_file(path, has_role, is_about)
+    table, description = read_file(path, lambda n: has_role(n) or name_key(n) in excluded, is_about)
     header, title = list(table), title_of(path)
     if not description:
         table = table.drop(columns=[name for name in header if name_key(name) in excluded])
@@ -255,7 +257,7 @@ def _read_foreign(
         if (
             "id" not in rows
             and _INDEX.fullmatch(name_key(name))
-            and not index.str.isdecimal().all()
+            and not index.str.fullmatch(r"\d*").all()
         ):
             rows["id"], sources["id"] = index, [name]
     for key in rows.filter(["path", "id"]):
