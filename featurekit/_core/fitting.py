@@ -49,10 +49,7 @@ class Fitter:
         if _is_skipped(model):
             return model
         if not _is_pipeline(model):
-            if (id(model), id(X)) not in self._done:
-                fitted = call(self._clone(model), "fit", X[0], self.y, rows=self.rows[0])
-                self.remember(model, X, fitted, (None,))
-            return self._done[id(model), id(X)][2]
+            return call(self._clone(model), "fit", X[0], self.y, rows=self.rows[0])
         front, X = self.up_to_last(model, X)
         name, last = front.steps[-1]
         return with_parts(front, [*front.steps[:-1], (name, self.fit(last, X))])
@@ -67,7 +64,9 @@ class Fitter:
         """The fitted transformers, and what they make of ``X`` one after another."""
         fitted = []
         for name, step in steps:
-            if not _is_skipped(step):
+            if _is_union(step):  # Its branches are kept, and a second copy of them would not pay.
+                step, X = self._fit_transform(step, X)
+            elif not _is_skipped(step):
                 if (id(step), id(X)) not in self._done:
                     self.remember(step, X, *self._fit_transform(step, X))
                 _, _, step, X = self._done[id(step), id(X)]
@@ -111,6 +110,10 @@ class Fitter:
 
     def _clone(self, estimator: Any) -> Any:
         return with_grouped_splits(estimator, self.y, self.rows[0]["group"].to_numpy())
+
+
+def last_step(model: Any) -> Any:
+    return model[-1] if _is_pipeline(model) else model
 
 
 def with_parts(model: Pipeline | FeatureUnion, parts: Steps) -> Any:

@@ -94,7 +94,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
     published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]
     if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)
-    say(f"\n{evaluation.question.describe(group)}" if headline["per_group"] else "")
+    say(f"\n{evaluation.question.describe(group)}")
     out, summary = console(), evaluation.summary
     for sentence in summary["sentences"]:
         out.print(printable(sentence), style="bold", soft_wrap=True)

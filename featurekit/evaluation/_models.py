@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurekit._cases.cases import Cases
 from featurekit._core.estimators import blocks_of, first_memory, is_stateless, walk
-from featurekit._core.fitting import Fitter, Scored, Sides, score
+from featurekit._core.fitting import Fitter, Scored, Sides, last_step, score
 from featurekit._core.routing import call, requested
 from featurekit.classifiers import KernelSVM, predict_kernels
 from featurekit.evaluation._baselines import score_baseline
@@ -140,22 +140,24 @@ class Models:
         """Fit, and score ``test``. With ``keep``, return the fitted headline too."""
         fitter, X = self._fitter(train, test)
         scored, fitted = {}, {}
-        svms: dict[Any, dict[str, tuple[KernelSVM, Sides]]] = defaultdict(dict)
-        for name, model in self.estimators.items():
+        for names in self._families(fitter.rows[0]):
+            model = self.estimators[name := names[0]]
             if name == RANDOM_FEATURES:
                 model = with_random_columns(model, fitter, X, rng)
-            fitted[name], features = fitter.up_to_last(model, X)
-            last = fitted[name][-1]
+            front, features = fitter.up_to_last(model, X)
             if self.role(name) == "baseline":
-                scored[name] = score_baseline(last, features, train.labels, first_memory(model))
-            elif type(last) is KernelSVM and not requested(last, "fit", fitter.rows[0]):
-                settings = last.get_params() | {"kernel": None}
-                svms[id(features), repr(settings)][name] = last, features
+                scored[name] = score_baseline(
+                    front[-1], features, train.labels, first_memory(model)
+                )
+            elif _is_plain_svm(front[-1], fitter.rows[0]):
+                svms = {each: last_step(self.estimators[each]) for each in names}
+                scored |= _score_kernels(svms, features, train.labels)
             else:
-                fitted[name] = fitter.fit(model, X)
-                scored[name] = score(fitter.fit(last, features), features[1], fitter.rows[1])
-        for sharing in svms.values():
-            scored |= _score_kernels(sharing, train.labels)
+                step_name, last = front.steps[-1]
+                front.steps[-1] = step_name, fitter.fit(last, features)
+                scored |= dict.fromkeys(names, score(front[-1], features[1], fitter.rows[1]))
+                front = front if last is not model else front[-1]
+            fitted |= dict.fromkeys(names, front)
 
         result = FoldResult({name: scored[name] for name in self.estimators})
         if describe:
@@ -165,10 +167,22 @@ class Models:
                     result.selection[selector] = masks
             result.features = describe_features(fitted[self.headline], fitter, X[0], train)
         if keep:
-            result.model = fitter.fit(self.estimators[self.headline], X)
+            result.model = fitted[self.headline]
+            if _is_plain_svm(last_step(result.model), fitter.rows[0]):  # It was only scored.
+                result.model = fitter.fit(self.estimators[self.headline], X)
             if self.before_copies is not None:
                 result.model = make_pipeline(self.before_copies, result.model)
         return result
+
+    def _families(self, rows: pd.DataFrame) -> list[list[str]]:
+        """The models' names, with those together that differ at most in their SVM's kernel."""
+        families = defaultdict(list)
+        for name, model in self.estimators.items():
+            key: Any = name if name == RANDOM_FEATURES else id(model)
+            if _is_plain_svm(last_step(model), rows) and blocks_of(model) and key != name:
+                key = id(model[-2]), repr(model[-1].get_params() | {"kernel": None})
+            families[key].append(name)
+        return list(families.values())
 
     def _input(self, cases: Cases) -> Any:
         by_name = any(isinstance(p, ColumnPicker | ClinicalEncoder) for p in walk(self.estimators))
@@ -202,10 +216,14 @@ def _selection(fitted: Pipeline) -> dict[str, tuple[Any, np.ndarray]]:
     }
 
 
-def _score_kernels(svms: Mapping[str, tuple[KernelSVM, Sides]], y: np.ndarray) -> dict[str, Scored]:
+def _is_plain_svm(step: Any, rows: pd.DataFrame) -> bool:
+    return type(step) is KernelSVM and not requested(step, "fit", rows)
+
+
+def _score_kernels(svms: Mapping[str, KernelSVM], X: Sides, y: np.ndarray) -> dict[str, Scored]:
     """SVMs that differ in their kernel alone, from one Gram matrix."""
-    first, (X_train, X_test) = next(iter(svms.values()))
-    settings = {name: value for name, value in first.get_params().items() if name != "kernel"}
-    kernels = dict.fromkeys(svm.kernel for svm, _ in svms.values())
-    found = predict_kernels(X_train, y, X_test, kernels=kernels, **settings)
-    return {name: Scored(*found[svm.kernel]) for name, (svm, _) in svms.items()}
+    settings = next(iter(svms.values())).get_params()
+    del settings["kernel"]
+    kernels = dict.fromkeys(svm.kernel for svm in svms.values())
+    found = predict_kernels(X[0], y, X[1], kernels=kernels, **settings)
+    return {name: Scored(*found[svm.kernel]) for name, svm in svms.items()}

@@ -51,7 +51,9 @@ def with_random_columns(
     """With as many columns of each block as its selector keeps in this fold, drawn at random."""
     pickers = {}
     for name, selector in selectors_of(fitter.up_to_last(model, X)[0]).items():
-        given, kept = fitter.seen_by(selector)
-        mask = getattr(selector, "support_", np.arange(given.shape[1]) < kept.shape[1])
-        pickers[name] = FunctionTransformer(itemgetter(np.s_[:, rng.permutation(mask)]))
+        if (mask := getattr(selector, "support_", None)) is None:
+            given, kept = fitter.seen_by(selector)
+            mask = np.arange(given.shape[1]) < kept.shape[1]
+        columns = itemgetter(np.s_[:, rng.permutation(mask)])
+        pickers[name] = FunctionTransformer(columns, validate=True)
     return with_selectors(model, pickers)

@@ -263,6 +263,7 @@ def test_the_default_model_works_with_pandas_output(study):
     plain, framed = (make_model(data, backbones=["profile"]) for _ in range(2))
     framed.set_output(transform="pandas")
     found, expected = (
-        evaluate(m, data, **QUICK).lines()["score_malignant"] for m in (framed, plain)
+        evaluate(EntropySweep(m, baselines=False), data, n_folds=2).lines()["score_malignant"]
+        for m in (framed, plain)
     )
     np.testing.assert_allclose(found, expected, atol=1e-3)
