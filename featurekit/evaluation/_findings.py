@@ -96,8 +96,8 @@ def notes(result: Evaluation) -> list[str]:
         group = "patient" if result.cases.by_patient else "group"
         text.append(
             f"There is more than one label in {counted(mixed, group)}. So a {group} counts as "
-            f"{positive} if any of its rows is, and is scored by its highest row."
-            if (positive := result.question.named)
+            f"{result.question.positive} if any of its rows is, and is scored by its highest row."
+            if result.question.pooling == "highest"
             else f"There are no figures by {group}, since more than one label is found in "
             f"{counted(mixed, group)}. Name the class that decides with {option('positive')}."
         )

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from featurekit import load_model, make_model, predict, save_model, train
 from featurekit.datasets import Dataset, make_phantoms
@@ -72,6 +73,15 @@ def test_the_report_the_patients_and_the_file_take_the_disease(lesions, healthy,
     found = predict(load_model(tmp_path / "m.fk"), data)
     highest = found.rows.groupby("group")[f"probability_{ill}"].max()
     assert found.patients[f"probability_{ill}"].tolist() == highest.tolist()
+
+
+def test_patients_with_lesions_of_both_classes_are_scored_without_being_asked(lesions):
+    data = Dataset(lesions.images, lesions.labels, [0, 0, 1, 1, 2, 3, 3, 4, 5, 5, 6, 6])
+    result = evaluate(make_model(data, backbones=["profile"]), data, **QUICK)
+    patients = result.lines().groupby("group")
+    is_ill = patients["label"].agg(lambda labels: "malignant" in set(labels))
+    expected = roc_auc_score(is_ill, patients["score_malignant"].max())
+    assert result.headline["per_group"]["auc"] == pytest.approx(expected)
 
 
 def test_it_is_asked_for_where_an_answer_depends_on_it(lesions):

@@ -61,8 +61,8 @@ def summarise(
 ) -> tuple[list[ModelResult], list[dict[str, Any]]]:
     """Return each model's figures, and the headline's lead over each control and plainer model.
 
-    Where some group ``is_mixed``, holding several labels, figures by group need the class to find
-    to be named.
+    Where some group ``is_mixed``, holding several labels, there are figures by group only if each
+    is judged by its highest row.
     """
     classes, question, specificity, seed = scoring
     tested = predictions[predictions["role"] == "headline"]
@@ -76,7 +76,7 @@ def summarise(
             bootstrap = GroupBootstrap(lines, is_cross_validated(lines), seed)
         options = classes, bootstrap, question.named, specificity
         by_row, per_group = Resampled(lines, *options), None
-        if question.named or not is_mixed:
+        if question.pooling == "highest" or not is_mixed:
             pooled = by_group(lines, classes, question).assign(role=role)
             per_group = describe(Resampled(pooled, *options))
         result = {"model": model, "role": role, **describe(by_row)}
