@@ -139,7 +139,8 @@ class Models:
     ) -> FoldResult:
         """Fit, and score ``test``. With ``keep``, return the fitted headline too."""
         fitter, X = self._fitter(train, test)
-        scored, fitted = {}, {}
+        scored: dict[str, Scored] = {}
+        fitted: dict[str, Any] = {}
         for names in self._families(fitter.rows[0]):
             model = self.estimators[name := names[0]]
             if name == RANDOM_FEATURES:
@@ -162,8 +163,8 @@ class Models:
         result = FoldResult({name: scored[name] for name in self.estimators})
         if describe:
             result.history = _histories(fitted)
-            for selector, names in self.grid.items():
-                if masks := _selection(fitted[next(iter(names.values()))]):
+            for selector, by_kernel in self.grid.items():
+                if masks := _selection(fitted[next(iter(by_kernel.values()))]):
                     result.selection[selector] = masks
             result.features = describe_features(fitted[self.headline], fitter, X[0], train)
         if keep:
