@@ -170,8 +170,11 @@ def test_nested_and_augmented_runs_say_so():
     data = make_phantoms(18, 1, size=48)
     models = replace(sweep(), kernels=("linear", "quadratic"))
     options = {"n_folds": 2, "controls": False, "augmenter": Augmenter(7)}
-    page = page_of(evaluate(models, data, nested=True, **options))
-    assert "The default model, which the inner folds need not have chosen" in page.text
+    page = page_of(result := evaluate(models, data, nested=True, **options))
+    assert "nested, as fitted in the first fold" in page.text
+    first = result.lines().query("fold == 0")  # The heat maps are of the model that was chosen.
+    scores = result.folds[0].model.decision_function(data.images[first.index])
+    np.testing.assert_allclose(scores, first.filter(like="score_"), atol=1e-5)
     assert "inner cross-validation" in page.methods and "primary" not in page.methods
     assert "no test rows, were augmented to 7 slices a class" in page.methods
     leaky = page_of(evaluate(models, data, split="augment-first", **options), images=False)
