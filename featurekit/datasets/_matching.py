@@ -103,6 +103,9 @@ def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]
     if "lesion" in shared:
         keys.append(shared["lesion"])
     if "id" in shared:
+        if not (by_id or by_path or keys):
+            _check_ids_are_no_patients(a, b)
+            _check_ids_are_no_patients(b, a)
         # Ids under two names may be of different things.
         are_alike = name_key(ours.schema.name("id") or "id") == name_key(theirs.schema.name("id"))
         is_key = by_id or (are_alike and not _numbers_patients(shared["id"], keys))
@@ -124,6 +127,18 @@ def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]
     elif "slice" in shared:
         (keys if by_path and not are_lesions else spares).append(shared["slice"])
     return keys, spares
+
+
+def _check_ids_are_no_patients(one: dict[str, pd.Series], other: dict[str, pd.Series]) -> None:
+    """Ask where one side's only ids fit the other's patients as well as they fit its ids."""
+    if "patient" not in one or "patient" in other or one["id"].equals(one["patient"]):
+        return
+    as_patients, as_ids = (other["id"].isin(one[name]).sum() for name in ("patient", "id"))
+    if as_patients >= as_ids > 0:
+        raise ValueError(
+            "the ids of one table could be the other's ids or its patients. If they are patients, "
+            f"call their column patient; if not, name it with {option('id')}"
+        )
 
 
 def _counts_rows(ids: pd.Series) -> bool:

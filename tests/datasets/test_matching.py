@@ -224,6 +224,17 @@ def test_an_id_may_be_the_others_patient_unless_it_only_counts():
     assert fused(first, second, id="id") == [1.5, 2.5]
 
 
+@pytest.mark.parametrize("match", [fused, joined])
+def test_ids_that_could_be_patients_are_asked_about(match):
+    first = pd.DataFrame({"id": [1, 2, 3], "patient": [3, 1, 2], "y": list("aba"), "f": 0.5})
+    second = pd.DataFrame({"ID": [1, 2, 3], "g": [1.5, 2.5, 3.5]})
+    with pytest.raises(ValueError, match="ids or its patients"):
+        match(first, second)
+    assert match(first, second.rename(columns={"ID": "patient"})) == [3.5, 1.5, 2.5]
+    assert match(first, second, id="id") == [1.5, 2.5, 3.5]
+    assert match(first.assign(patient=[1, 1, 2]), second) == [1.5, 2.5, 3.5]
+
+
 def test_frames_as_pandas_leaves_them():
     frame = pd.DataFrame({"patient": list("ppq"), "y": list("aab"), "f": [1.5, 2.5, 4]})
     table = read_features(frame.groupby(["patient", "y"]).agg({"f": ["mean", "max"]}))
