@@ -11,12 +11,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit._core.fitting import MostProbableMixin
+from featurekit._core.fitting import LabelsFromProbabilitiesMixin
 from featurekit.extractors import Extractor, TrainedExtractor
 
 
 @dataclass(eq=False, repr=False)
-class NetworkClassifier(MostProbableMixin, BaseEstimator):
+class NetworkClassifier(LabelsFromProbabilitiesMixin, BaseEstimator):
     """Classify images with a network and a softmax head.
 
     Parameters

@@ -28,18 +28,22 @@ def study(folder, monkeypatch):
     monkeypatch.chdir(folder)
 
 
-def assert_same(found, released):
+def assert_same(found, released, but=()):
     """Another processor rounds differently, which the SVM's tolerance lets through."""
-    pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(RELEASE / released), atol=5e-3)
+    old = pd.read_csv(RELEASE / released).rename(columns={"rows": "lesions"})
+    kept = [name for name in old if not name.startswith(but)]
+    pd.testing.assert_frame_equal(pd.read_csv(found)[kept], old[kept], atol=5e-3)
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_scores_as_it_did(name):
     run(f"evaluate {RUNS[name]} --no-images --out out/{name}")
-    assert_same(f"out/{name}/predictions.csv", f"{name}/predictions.csv")
+    # Calibrated probabilities now hold at the data's prevalence, and sites lead the sentences.
+    assert_same(f"out/{name}/predictions.csv", f"{name}/predictions.csv", but="probability_")
     assert_same(f"out/{name}/features.csv", f"{name}/features.csv")
     new, old = (json.loads(Path(at, name, "results.json").read_text()) for at in ("out", RELEASE))
-    assert (new["sentences"], new["warnings"]) == (old["sentences"], old["warnings"])
+    if name != "cohort":
+        assert (new["sentences"], new["warnings"]) == (old["sentences"], old["warnings"])
     assert compare(f"out/{name}", RELEASE / name)["p_value"] == 1
 
 
@@ -55,8 +59,13 @@ def test_a_model_answers_as_it_did(name, how):
     else:
         run(f"train {options} --folds 2 --no-controls --out m.fk")
     run(f"predict m.fk {new} --out p.csv")
-    assert_same("p.csv", f"{name}.csv")
-    assert_same("p-groups.csv", f"{name}-groups.csv")
+    assert_same("p.csv", f"{name}.csv", but="probability_" if how == "trained again" else ())
+    if name == "lesions" and how != "trained again":
+        assert_same("p-groups.csv", f"{name}-groups.csv")
+    # The release gave a patient the mean of a table's lesions.
+    rows, patients = pd.read_csv("p.csv"), pd.read_csv("p-groups.csv")
+    ill = rows.filter(regex="probability_(ill|malignant)").squeeze()
+    assert patients[ill.name].tolist() == ill.groupby(rows["group"], sort=False).max().tolist()
 
 
 def test_a_released_model_knows_its_question_in_python():

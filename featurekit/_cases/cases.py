@@ -67,6 +67,11 @@ class Cases(RowTable):
         return cells.str.strip().mask(is_empty(cells), UNKNOWN_SITE).to_numpy(str)
 
     @property
+    def has_named_columns(self) -> bool:
+        """Whether a model may take numbers by name: features, or clinical columns."""
+        return bool(self.blocks or self.clinical) or isinstance(self.X, pd.DataFrame)
+
+    @property
     def label_trained(self) -> bool:
         return any(block.label_trained for block in self.blocks)
 

@@ -93,5 +93,19 @@ def _groups(
                     groups, np.where(np.isin(both, np.intersect1d(ours, theirs)), both, "")
                 )
     if not shared_ids and images is not None:
-        return joined(groups, infer_groups(images, memory=memory)), "inferred"
+        inferred = infer_groups(images, memory=memory)
+        if not {train.group_source, test.group_source} <= {*_NAMED_BY_USER, "dicom"}:
+            return joined(groups, inferred), "inferred"
+        groups = _under_test_names(groups, inferred, len(train))
     return groups, train.group_source if test.group_source else None
+
+
+def _under_test_names(groups: np.ndarray, inferred: np.ndarray, n_train: int) -> np.ndarray:
+    """Take a training patient who looks like a tested one for them, under another anonymiser's id.
+
+    The tested patients have real ids, so no likeness merges two of them.
+    """
+    tested = dict(zip(inferred[n_train:], groups[n_train:], strict=True))
+    pairs = zip(groups[:n_train], inferred[:n_train], strict=True)
+    names = {group: tested[alike] for group, alike in pairs if alike in tested}
+    return np.array([*(names.get(group, group) for group in groups[:n_train]), *groups[n_train:]])

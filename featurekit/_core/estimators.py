@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from featurekit._core.cache import Memory
+
+_FINISHED: WeakSet[Any] = WeakSet()
 
 
 def walk(value: Any, descend: Callable[[Any], bool] = lambda _: True) -> Iterator[Any]:
@@ -53,6 +56,16 @@ def is_stateless(estimator: Any) -> bool:
     steps = (part for part in walk(estimator) if not isinstance(part, Pipeline | FeatureUnion))
     declared = (hasattr(s, "__sklearn_tags__") and not get_tags(s).requires_fit for s in steps)
     return all(declared) and not learns_from_labels(estimator)
+
+
+def mark_finished(model: Any) -> None:
+    """Note that this very object came from a file. A clone of it is an ordinary estimator."""
+    _FINISHED.update(walk(model, lambda part: hasattr(part, "estimator_")))
+
+
+def is_finished(model: Any) -> bool:
+    """Whether it came from `train` or from a file."""
+    return hasattr(model, "question_") or any(model is each for each in _FINISHED)
 
 
 def first_memory(estimator: Any) -> Memory:

@@ -23,13 +23,16 @@ class Scored(NamedTuple):
     probabilities: np.ndarray | None = None
 
 
-class MostProbableMixin(ClassifierMixin):
+class LabelsFromProbabilitiesMixin(ClassifierMixin):
     """For a classifier whose label follows from ``predict_proba``, so one pass gives both."""
 
     def predict(self, X: Any, **metadata: Any) -> np.ndarray:
-        """Return the most probable class of each row, (n,)."""
-        most_probable = self.predict_proba(X, **metadata).argmax(axis=1)
-        return self.classes_[most_probable]
+        """Return the class of each row, (n,)."""
+        return self.labels_for(self.predict_proba(X, **metadata))
+
+    def labels_for(self, probabilities: np.ndarray) -> np.ndarray:
+        """The most probable class of each row."""
+        return self.classes_[np.argmax(probabilities, axis=1)]
 
 
 class Fitter:
@@ -150,8 +153,8 @@ def score(model: Any, X: Any, rows: pd.DataFrame | None = None) -> Scored:
     probabilities: Any = None
     if hasattr(model, "predict_proba"):
         probabilities = call(model, "predict_proba", X, rows=rows)
-    if getattr(model.predict, "__func__", None) is MostProbableMixin.predict:
-        labels = model.classes_[np.argmax(probabilities, axis=1)]
+    if getattr(model.predict, "__func__", None) is LabelsFromProbabilitiesMixin.predict:
+        labels = model.labels_for(probabilities)
     else:
         labels = np.asarray(call(model, "predict", X, rows=rows))
     if hasattr(model, "decision_function"):

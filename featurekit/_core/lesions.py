@@ -7,11 +7,13 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from featurekit._core.images import ArraySlice, Images, Operation, Slice
 from featurekit._core.patches import FIELD_MM, Patch
+from featurekit._core.presence import presence_at
 from featurekit._core.text import option
 
 # For each plane, the directions of its rows and columns: towards the head, back and left.
@@ -60,6 +62,11 @@ class BaseLesion(Slice):
     @abstractmethod
     def patch(self) -> Patch:
         """The part of the scan around the lesion."""
+
+    @cached_property
+    def shows_nothing(self) -> bool:
+        """Whether its point lies in plain lung or air."""
+        return not self.has_mask and presence_at(self.patch()) == "nothing"
 
     def planes(self) -> list[np.ndarray]:
         return self._pictures(self.crop)

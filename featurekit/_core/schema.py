@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-# In the name of a column, the words for what one patient may have several of.
-_FINER_THAN_PATIENT = re.compile("scan|series|study|lesion|nodule|roi|accession", re.I)
+# In the name of a column, the words for a patient and for what one may have several of.
+_PERSONS = ("patient", "subject", "participant", "person")
+_NOUNS = re.compile("|".join(_PERSONS) + "|scan|series|study|lesion|nodule|roi|accession")
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,13 @@ class Schema:
 
     ``numbered_lesions`` marks lesions that featurekit numbered in the order of their rows, and
     ``located`` is False for those that were taken from the centres of their files.
+    ``is_group_named`` says that the user chose the column of groups.
     """
 
     columns: Mapping[str, list[str]] = field(default_factory=dict)
     numbered_lesions: bool = False
     located: bool = True
+    is_group_named: bool = False
 
     def name(self, role: str) -> str:
         """The first of the user's columns for a role. It is empty where they gave none."""
@@ -36,7 +39,8 @@ class Schema:
     @property
     def groups_scans(self) -> bool:
         """Whether, by its name, the column of groups tells scans or lesions apart."""
-        return bool(_FINER_THAN_PATIENT.search(self.name("group")))
+        nouns = _NOUNS.findall(self.name("group").lower())  # The last counts: Study Subject ID.
+        return bool(nouns) and nouns[-1] not in _PERSONS
 
     def to_settings(self) -> dict[str, Any]:
         """What a feature file or a result records of this."""

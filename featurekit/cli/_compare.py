@@ -14,14 +14,25 @@ def run(options: CompareOptions) -> None:
         second_model=options.second_model,
     )
     first, second = found["first"], found["second"]
+    within = found["difference"]["within_site"]
+    pooled = ", sites pooled" if within else ""
     rows = [
-        [metric, first[metric], second[metric], with_interval(found["difference"], metric, "+")]
+        [
+            metric + pooled,
+            first[metric],
+            second[metric],
+            with_interval(found["difference"], metric, "+"),
+        ]
         for metric in found["difference"]["intervals"]
     ]
+    if within:
+        aucs = (each["within_site"]["auc"] for each in (first, second))
+        rows.insert(0, ["auc within sites", *aucs, with_interval(within, "auc", "+")])
     title = f"{found['n_images']:,} rows from {found['n_groups']:,} groups"
     names = [f"{options.first}\n{first['model']}", f"{options.second}\n{second['model']}"]
     show_table(title, ["", *names, "difference (95%)"], rows)
-    say(f"\nPaired test of balanced accuracy, swapping whole groups: p = {found['p_value']:.3g}")
+    p_value = found["p_value"]
+    say(f"\nPaired test of balanced accuracy{pooled}, swapping whole groups: p = {p_value:.3g}")
     if first["split"] != second["split"]:
         say(
             f"Warning: the runs use different splits ({first['split']} and {second['split']}), "

@@ -1,5 +1,6 @@
 """What the options mean for every command: the data, the cache, the workers and the output."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 
 from featurekit._core.cache import default_location
 from featurekit._core.files import partial_path, remove_abandoned, writing
@@ -14,6 +16,7 @@ from featurekit.cli._options import InputOptions, ModelOptions, SelectionOptions
 from featurekit.datasets import Dataset, FeatureTable, load_sources, read_features
 
 log = logging.getLogger("featurekit")
+_INPUTS = ("source", "data", "test", "scans", "features", "join", "model")
 
 
 def memory(options: InputOptions) -> str | None:
@@ -76,9 +79,8 @@ def load_study(
 
 def study_arguments(options: SelectionOptions) -> dict[str, Any]:
     """The arguments that `evaluate` and `train` share."""
-    shared = {
-        n: getattr(options, n) for n in ("site", "positive", "nested", "unseen", "controls", "seed")
-    }
+    plain = ("site", "positive", "sensitivity", "nested", "unseen", "controls", "seed")
+    shared = {name: getattr(options, name) for name in plain}
     return shared | {"n_folds": options.folds, "memory": memory(options)}
 
 
@@ -91,16 +93,28 @@ def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
         refuse_options(options, "id exclude unseen normal_scores", "without --features")
 
 
-def check_writable(path: Path, *inputs: str | Path | None, folder: bool = False) -> None:
-    """Fail now, not after the long work, if ``path`` cannot be written or is one of ``inputs``."""
-    if any(path.resolve() == Path(source).expanduser().resolve() for source in inputs if source):
-        raise ValueError(f"--out {path} is also an input: choose another")
+def check_writable(options: Any, files: Iterable[Path] = (), folder: bool = False) -> None:
+    """Fail now, not after the long work, if ``--out`` cannot be written or would replace an input.
+
+    ``files`` are any others that the command will write, beside or inside it.
+    """
+    path, given = options.out, [getattr(options, name, None) or [] for name in _INPUTS]
+    inputs = [Path(each).expanduser() for some in given for each in np.atleast_1d(some)]
+    for written, source in itertools.product([path, *files], inputs):
+        if not (folder and files and written is path) and _is_same(written, source):
+            clash = "is" if written == path else f"would replace {written}, which is"
+            raise ValueError(f"--out {path} {clash} also an input: choose another")
     if path.exists() and path.is_dir() != folder:
         raise OSError(f"--out {path} must be a {'folder' if folder else 'file'}, and is not")
     nearest = next(parent for parent in (path, *path.absolute().parents) if parent.is_dir())
     remove_abandoned(nearest)
     with writing(path), partial_path(nearest) as probe:
         probe.write_bytes(b"\0")  # An empty file fits on a full disk.
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    """Whether both name one file, through whatever links or letter case."""
+    return first.exists() and second.exists() and first.samefile(second)
 
 
 def is_given(options: Any, name: str) -> bool:

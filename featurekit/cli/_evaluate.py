@@ -9,7 +9,7 @@ from featurekit.cli._options import EvaluateOptions
 from featurekit.cli._output import say
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import EntropySweep, Experiment, evaluate
-from featurekit.report import write_evaluation
+from featurekit.report import evaluation_files, write_evaluation
 
 log = logging.getLogger("featurekit")
 
@@ -21,7 +21,7 @@ def _default_recipe(options: EvaluateOptions, data: Any) -> recipes.Recipe:
 def run(
     options: EvaluateOptions, make_recipe: Callable[..., recipes.Recipe] = _default_recipe
 ) -> None:
-    _context.check_writable(options.out, folder=True)
+    _context.check_writable(options, evaluation_files(options.out), folder=True)
     _context.refuse_unused(options, "test copies")
     data, *test = _context.load_study(
         [options.source, options.data], options, options.test

@@ -21,7 +21,7 @@ _SUFFIXES = (".npz", ".parquet", ".csv")
 def run(options: ExtractOptions) -> None:
     if options.out.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"--out {options.out} must end in one of {', '.join(_SUFFIXES)}")
-    _context.check_writable(options.out, options.data, options.model)
+    _context.check_writable(options)
     data, extractors, preprocessing = (
         _from_model(options) if options.model else _by_default(options)
     )

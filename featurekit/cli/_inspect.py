@@ -16,7 +16,7 @@ from featurekit.preprocessing import LungSegmenter
 
 def audit_data(options: AuditOptions) -> None:
     if options.out is not None:
-        _context.check_writable(options.out, options.data)
+        _context.check_writable(options)
     (data,) = _context.load([options.data], options, labelled=False)
     found = audit(data, memory=_context.memory(options))
     if options.out is not None:
@@ -32,7 +32,7 @@ def audit_data(options: AuditOptions) -> None:
 def segment(options: SegmentOptions) -> None:
     from featurekit.report import write_segmentations
 
-    _context.check_writable(options.out, options.data, folder=True)
+    _context.check_writable(options, folder=True)
     if options.unit == "lesion":
         raise ValueError("segment finds the lungs in whole slices: leave out --unit lesion")
     inside = options.out.resolve().is_relative_to(Path(options.data).expanduser().resolve())

@@ -153,6 +153,10 @@ class SelectionOptions(ModelOptions):
     positive: Annotated[
         str | None, _in("Testing", "The class to find. It is told from the rest.", metavar="CLASS")
     ] = None
+    sensitivity: Annotated[
+        float | None,
+        _in("Testing", "Set the threshold to find this share of that class.", metavar="0.95"),
+    ] = None
     nested: Annotated[
         bool, _in("Testing", "Choose the model, C and k by inner folds.", "--nested")
     ] = False

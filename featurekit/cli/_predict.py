@@ -6,7 +6,7 @@ from featurekit._core.estimators import set_memory
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import PredictOptions
 from featurekit.cli._output import say
-from featurekit.models import ModelInputs, predict
+from featurekit.models import ModelInputs, Prediction, predict
 from featurekit.persistence import load_model
 
 _SHOWN = 40
@@ -14,7 +14,7 @@ _SHOWN = 40
 
 def run(options: PredictOptions) -> None:
     sources = [*(options.scans or []), *map(str, options.features or [])]
-    _context.check_writable(options.out, options.model, *sources, *(options.join or []))
+    _context.check_writable(options, Prediction.files(options.out))
     set_memory(model := load_model(options.model), _context.memory(options))
     if not hasattr(model, "predict"):
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
@@ -27,10 +27,11 @@ def run(options: PredictOptions) -> None:
     )
     written = found.save(options.out)
     if options.explain:
-        from featurekit.report import write_explanations
+        from featurekit.report import explained_captions, write_explanations
 
         folder = options.out.with_name(f"{options.out.stem}-explained")
-        write_explanations(found.images, found.explanations, found.rows["path"].tolist(), folder)
+        names, captions = found.rows["path"].tolist(), explained_captions(found)
+        write_explanations(found.images, found.explanations, names, folder, captions)
         say(f"Wrote heat maps to {folder}")
 
     rows = found.rows.drop(columns=["group", "volume_id"], errors="ignore")
@@ -38,20 +39,19 @@ def run(options: PredictOptions) -> None:
     for title, table in {"Groups": found.patients, "Scans": found.scans}.items():
         if table is not None and len(table) < len(rows):
             _show(title, table.drop(columns="folders", errors="ignore"))
-    if len(found.patients) < len(rows):
-        say(f"\n{found.question.describe()}")
+    pooling = found.question.describe() if len(found.patients) < len(rows) else ""
+    if rules := " ".join(filter(None, [found.rule, pooling])):
+        say(f"\n{rules}")
     for warning in found.warnings:
         say(f"\nWarning: {warning}")
     say(f"\nWrote {' and '.join(map(str, written))}. For research only: this is not a diagnosis.")
 
 
 def _show(title: str, frame: pd.DataFrame) -> None:
-    """Print the first rows, with the reason in place of the answer where there is a flag."""
-    shown = frame.head(_SHOWN).astype(object).reset_index(drop=True)
-    flagged = shown["flag"] != ""
-    shown.loc[flagged, shown.columns.str.match("probability_|score_")] = None
-    shown.loc[flagged, "predicted"] = "? " + shown.loc[flagged, "flag"]
-    shown = shown.drop(columns="flag")
+    """Print the first rows, each with any flag beside its answer."""
+    shown = frame.head(_SHOWN).drop(columns="threshold", errors="ignore")
+    if not any(shown["flag"]):
+        shown = shown.drop(columns="flag")
     if len(frame) > _SHOWN:
         title += f" (the first {_SHOWN} of {len(frame):,})"
     header = [name.removeprefix("probability_") for name in shown]

@@ -35,7 +35,7 @@ def _cell(value: Any) -> str:
 
 
 def with_interval(result: Any, metric: str, sign: str = "") -> str:
-    if result[metric] != result[metric]:
+    if result is None or result[metric] != result[metric]:
         return "–"
     low, high = result["intervals"][metric]
     return f"{result[metric]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
@@ -58,14 +58,21 @@ def _show_cohort_study(evaluation: Evaluation) -> None:
         show_table("Best features", header, evaluation.features.head(5).itertuples(index=False))
 
 
-def show_evaluation(evaluation: Evaluation) -> None:
-    """Print the tables, and last, where the eye falls, what they are worth."""
-    headline = evaluation.headline
-    grid: dict[str, dict[str, Any]] = evaluation.grid
+def _show_models(evaluation: Evaluation) -> None:
+    """The selectors and kernels, and then the headline among the others. Any sites come first."""
+    headline, hidden = evaluation.headline, evaluation.duplicates
+    has_sites = headline["within_site"] is not None
+    grid: dict[str, dict[str, Any]] = evaluation.distinct_grid
     in_grid: list[Any] = [result for row in grid.values() for result in row.values()]
+    pooled = "pooled " if has_sites else ""
     if len(in_grid) > 1:
         rows = [
-            [f"{selector}, {name}", *(result[metric] for result in row.values())]
+            [f"{selector}, AUC within sites", *(r["within_site"]["auc"] for r in row.values())]
+            for selector, row in grid.items()
+            if has_sites
+        ]
+        rows += [
+            [f"{selector}, {pooled}{name}", *(result[metric] for result in row.values())]
             for metric, name in {"accuracy": "accuracy", "balanced_accuracy": "balanced"}.items()
             for selector, row in grid.items()
         ]
@@ -73,22 +80,39 @@ def show_evaluation(evaluation: Evaluation) -> None:
         show_table("Selectors and kernels", ["", *kernels], rows)
 
     listed = [
-        [r["model"], r["accuracy"], with_interval(r, "balanced_accuracy"), r["macro_f1"], r["auc"]]
+        [
+            r["model"],
+            *([with_interval(r["within_site"], "auc")] if has_sites else []),
+            r["accuracy"],
+            with_interval(r, "balanced_accuracy"),
+            r["macro_f1"],
+            r["auc"],
+        ]
         for r in evaluation.models
-        if r is headline or r not in in_grid
+        if r is headline or (r not in in_grid and r["model"] not in hidden)
     ]
-    listed += [[m, None, "not measured", None, None] for m in evaluation.experiment.not_measured]
-    show_table("Models", ["", "accuracy", "balanced (95%)", "macro-F1", "AUC"], listed)
+    header = [pooled + name for name in ("accuracy", "balanced (95%)", "macro-F1", "AUC")]
+    header = ["AUC within sites (95%)", *header] if has_sites else header
+    listed += [[name, None, "not measured"] for name in evaluation.experiment.not_measured]
+    show_table("Models", ["", *header], listed)
 
+
+def show_evaluation(evaluation: Evaluation) -> None:
+    """Print the tables, and last, where the eye falls, what they are worth."""
+    headline = evaluation.headline
+    _show_models(evaluation)
     classes = [
         [name, with_interval(c, "sensitivity"), c["specificity"], c["auc"]]
         for name, c in headline["per_class"].items()
     ]
     group = "patient" if evaluation.cases.by_patient else "group"
     for name, r in (("overall", headline), (f"overall, by {group}", headline["per_group"])):
-        if r is not None:
+        if r is not None and evaluation.has_overall_sensitivity:
             classes.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
-    show_table(headline["model"], ["", "sensitivity (95%)", "specificity", "AUC"], classes)
+        elif r is not None:
+            classes.append([name, None, None, r["auc"]])
+    title = headline["model"] + (", with sites pooled" if evaluation.sites else "")
+    show_table(title, ["", "sensitivity (95%)", "specificity", "AUC"], classes)
 
     _show_cohort_study(evaluation)
     published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]

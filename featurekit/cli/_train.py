@@ -8,8 +8,7 @@ from featurekit.persistence import save_model
 
 
 def run(options: TrainOptions) -> None:
-    inputs = [*(options.features or []), *(options.join or [])]
-    _context.check_writable(options.out, options.data, *inputs)
+    _context.check_writable(options)
     _context.refuse_unused(options, "embed_weights")
     if not (loaded := _context.load_study([options.data], options)):
         raise ValueError("give the images to train on as DATA, or a table with --features")
@@ -20,9 +19,4 @@ def run(options: TrainOptions) -> None:
 
     _terminal.show_evaluation(model.evaluation_)
     name = model.metadata_.get("chosen", model.evaluation_.headline["model"])
-    shares = model.metadata_["class_frequencies"].items()
-    frequencies = ", ".join(f"{label} {share:.0%}" for label, share in shares)
-    say(
-        f"\nWrote {options.out}, which labels {model.question_.unit}s as {name} does. "
-        f"Its probabilities assume these class frequencies: {frequencies}."
-    )
+    say(f"\nWrote {options.out}, with the model {name}. {model.describe(model.question_.unit)}")

@@ -15,7 +15,7 @@ from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.compare import compare
 from featurekit.evaluation._sweep import EntropySweep
 from featurekit.evaluation._train import train
-from featurekit.models import CalibratedModel, Explanation, NoveltyCheck, explain
+from featurekit.models import CalibratedModel, Explanation, NoveltyCheck, RangeCheck, explain
 
 __all__ = [
     "CONTROLS",
@@ -32,6 +32,7 @@ __all__ = [
     "NoveltyCheck",
     "Protocol",
     "Question",
+    "RangeCheck",
     "Scores",
     "StratifiedGroupSplit",
     "audit",

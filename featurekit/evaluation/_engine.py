@@ -10,7 +10,7 @@ from featurekit._core.estimators import first_memory
 from featurekit._core.text import option
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._result import Evaluation, Experiment
-from featurekit.evaluation._study import Study, ask_of, check_learnable
+from featurekit.evaluation._study import Study, ask_of, check_learnable, check_not_trained
 
 
 def evaluate(
@@ -70,6 +70,7 @@ def evaluate(
     >>> float(result.results.loc["control/majority", "balanced_accuracy"].round(2))
     0.33
     """
+    check_not_trained(estimator)
     memory, cases = memory or first_memory(estimator), as_labelled(X, y, groups)
     if test is not None:
         if protocol.get("split", "grouped") not in ("grouped", "given"):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from featurekit.evaluation._result import Evaluation
 
 _LARGE_GAIN = 0.1
+_LARGE_SITE_GAIN = 0.05  # Of AUC.
 _GROUPS = {
     "inferred": "groups of similar slices, inferred from the pixels and file names",
     "manifest": "groups given by the manifest",
@@ -30,43 +31,82 @@ _GROUPS = {
 def sentences(result: Evaluation) -> list[str]:
     """The headline with its interval, and what it was tested on."""
     headline, cases, protocol = result.headline, result.cases, result.protocol
-    n_tested, groups = len(result.plan.tested), _GROUPS.get(str(cases.group_source), "given groups")
-    if cases.by_patient and cases.group_source not in ("phantom", "independent"):
-        groups = "patients"
-    some = "" if n_tested == len(cases) else f"{n_tested:,} of "
-    doubt = "" if _has_ids(result) else ", but without real ids the figure may be optimistic"
-    text = [
-        f"{headline['model']} reaches a balanced accuracy of {_with_interval(headline)}, where "
-        f"chance is {headline['chance']:.1%}{doubt}. Its accuracy is {headline['accuracy']:.1%}.",
-        f"It was tested by {result.plan.description}, on {some}{len(cases):,} {cases.unit}s from "
-        f"{cases.rows['group'].nunique():,} {groups}.",
-    ]
-    text[0] += _against_size(result)
-    if columns := str(cases.schema):
-        text[1] += f" {columns}"
-    if result.question.is_named:
+    text = [_headline(result) + _against_size(result), _design(result)]
+    pooled = ", with sites pooled" if headline["within_site"] else ""
+    if protocol.sensitivity is not None:
+        text.append(
+            f"With each fold's threshold set on its training rows for a sensitivity of "
+            f"{100 * protocol.sensitivity:g}%, it finds {_with_interval(headline, 'sensitivity')} "
+            f"of the {result.question.positive} {result.question.unit}s, at a specificity of "
+            f"{_with_interval(headline, 'specificity')}{pooled}."
+        )
+    elif result.question.is_named:
         text.append(
             f"At a specificity of {protocol.specificity:.0%}, its ROC curve for "
             f"{result.question.positive} gives a sensitivity of "
-            f"{_with_interval(headline, 'sensitivity_at_specificity')}."
+            f"{_with_interval(headline, 'sensitivity_at_specificity')}{pooled}."
         )
     if test := result.permutation_test:
         shuffles, p_value = len(test["null"]), test["p_value"]
-        text.append(f"Against {shuffles} shuffles of the labels between groups, p = {p_value:.3g}.")
+        among = "between groups" + ("" if cases.site is None else " of one site")
+        text.append(f"Against {shuffles} shuffles of the labels {among}, p = {p_value:.3g}.")
     return text
+
+
+def _headline(result: Evaluation) -> str:
+    headline = result.headline
+    doubt = "" if _has_ids(result) else ", but without real ids the figure may be optimistic"
+    balanced = f"{_with_interval(headline)}, where chance is {headline['chance']:.1%}"
+    if within := headline["within_site"]:
+        return (
+            f"Within sites, {headline['model']} reaches an AUC of {_with_interval(within, 'auc')}, "
+            f"where chance is 0.5{doubt}. With sites pooled, its AUC is {headline['auc']:.3f}, its "
+            f"accuracy {headline['accuracy']:.1%} and its balanced accuracy {balanced}."
+        )
+    pooled = (
+        "" if result.cases.site is None else "With sites pooled, since none holds two classes, "
+    )
+    return (
+        f"{pooled}{headline['model']} reaches a balanced accuracy of {balanced}{doubt}. Its "
+        f"accuracy is {headline['accuracy']:.1%}."
+    )
+
+
+def _design(result: Evaluation) -> str:
+    cases, tested = result.cases, result.cases.rows.iloc[result.plan.tested]
+    groups = _GROUPS.get(str(cases.group_source), "given groups")
+    if cases.by_patient and cases.group_source not in ("phantom", "independent"):
+        groups = "patients"
+    text = (
+        f"It was tested by {result.plan.description}, on {len(tested):,} {cases.unit}s from "
+        f"{tested['group'].nunique():,} {groups}."
+    )
+    if len(tested) < len(cases):
+        text += f" In all there were {len(cases):,} from {cases.rows['group'].nunique():,}."
+    return f"{text} {cases.schema}".strip()
 
 
 def _against_size(result: Evaluation) -> str:
     lead = next((each for each in result.differences if each["control"] == "control/size"), None)
     if lead is None or pd.isna(lead["auc"]):
         return ""
+    entries = lead, result.headline, result.result("control/size")
+    lead, headline, size = (_within_any_sites(entry) for entry in entries)
     low, high = lead["intervals"]["auc"]
     verdict = "beats" if low > 0 else "is worse than" if high < 0 else "does not clearly beat"
     return (
-        f" It {verdict} size: its AUC is {result.headline['auc']:.3f} against "
-        f"{result.result('control/size')['auc']:.3f} for the diameter alone, a paired difference "
+        f" It {verdict} size: its AUC{_where(result)} is {headline['auc']:.3f} against "
+        f"{size['auc']:.3f} for the diameter alone, a paired difference "
         f"of {lead['auc']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
     )
+
+
+def _within_any_sites(entry: Any) -> Any:
+    return entry["within_site"] or entry
+
+
+def _where(result: Evaluation) -> str:
+    return " within sites" if result.headline["within_site"] else ""
 
 
 def warnings(result: Evaluation) -> list[str]:
@@ -84,7 +124,7 @@ def notes(result: Evaluation) -> list[str]:
     """What is worth knowing, but casts no doubt."""
     gain, comparison = _random_split_gain(result)
     text = [comparison] if comparison and gain <= _LARGE_GAIN else []
-    if _fails_to_beat(result, "control/random_features"):
+    if not result.kept_everything and _fails_to_beat(result, "control/random_features"):
         text.append("Selection is not clearly better than keeping as many features at random.")
     text += _comparison_notes(result)
     text += _cohort_notes(result)
@@ -94,9 +134,12 @@ def notes(result: Evaluation) -> list[str]:
         )
     if mixed := count_mixed(result.cases.rows):
         group = "patient" if result.cases.by_patient else "group"
+        counts_as = "has the most suspicious of its rows' labels"
+        if result.question.positive:
+            counts_as = f"counts as {result.question.positive} if any of its rows is"
         text.append(
-            f"There is more than one label in {counted(mixed, group)}. So a {group} counts as "
-            f"{result.question.positive} if any of its rows is, and is scored by its highest row."
+            f"There is more than one label in {counted(mixed, group)}. So a {group} {counts_as}, "
+            "and is scored by its highest row."
             if result.question.pooling == "highest"
             else f"There are no figures by {group}, since more than one label is found in "
             f"{counted(mixed, group)}. Name the class that decides with {option('positive')}."
@@ -141,31 +184,31 @@ def _comparison_notes(result: Evaluation) -> Iterator[str]:
             continue
         if role == "ablation" and len(rivals) == 1 and _has_one_block(result):
             continue
-        best = max(rivals, key=lambda model: model["auc"])
-        low, high = result.leads[best["model"]]["intervals"]["auc"]
+        best = max(rivals, key=lambda model: _within_any_sites(model)["auc"])
+        low, high = _within_any_sites(result.leads[best["model"]])["intervals"]["auc"]
         figures = (
-            f"{best['model']} has an AUC of {best['auc']:.3f} against the headline's "
-            f"{result.headline['auc']:.3f}"
+            f"{best['model']} has an AUC{_where(result)} of {_within_any_sites(best)['auc']:.3f} "
+            f"against the headline's {_within_any_sites(result.headline)['auc']:.3f}"
         )
         if role == "ablation" and not low > 0:
             yield f"The fused model is not clearly better than one block: {figures}."
         elif role == "baseline" and high < 0:
             yield f"A plain baseline is clearly better: {figures}."
-    if whole := _kept_whole(result):
-        yield f"Nothing was selected from {listing(whole)}: k is no smaller than the block."
+    if whole := [repr(name) for name, is_whole in kept_whole(result).items() if is_whole]:
+        yield f"Every feature of {listing(whole)} was kept, since there are no more than k."
 
 
 def _has_one_block(result: Evaluation) -> bool:
     return result.features is not None and result.features["block"].nunique() == 1
 
 
-def _kept_whole(result: Evaluation) -> list[str]:
-    """The blocks of which the headline's selector kept every feature, in every fold."""
+def kept_whole(result: Evaluation) -> dict[str, bool]:
+    """For each block that has a selector, whether the headline kept all of it in every fold."""
     frames = [fold.features for fold in result.folds if fold.features is not None]
     if not frames:
-        return []
+        return {}
     limited = pd.concat(frames).dropna(subset="k").groupby("block", sort=False)
-    return [f"{name!r}" for name, own in limited if own["kept"].all()]
+    return {str(name): bool(own["kept"].all()) for name, own in limited}
 
 
 def _cohort_notes(result: Evaluation) -> Iterator[str]:
@@ -236,39 +279,38 @@ def _design_warnings(result: Evaluation) -> Iterator[str]:
             f"The given split overlaps: {counted(result.plan.purged, 'training row')} share a "
             "group or a picture with the test rows. They were left out of training."
         )
+    if misses := (result.settings.get("features") or result.settings).get("misses"):
+        yield misses
     if result.cases.skipped:
         yield f"{len(result.cases.skipped)} unreadable files were left out."
 
 
 def _score_warnings(result: Evaluation) -> Iterator[str]:
     headline, controls = result.headline, {model["model"]: model for model in result.models}
-    if (blanked := controls.get("control/lungs_blanked")) and _beats_chance(blanked):
+    if "control/lungs_blanked" in controls and result.beats_chance("control/lungs_blanked"):
         yield (
             "In this dataset the class can be predicted from outside the lungs: with lungs and "
-            f"mediastinum blanked, balanced accuracy is {_with_interval(blanked)}. A model may "
-            "be reading the scanner or the body's build, not the disease."
+            f"mediastinum blanked, {_deciding_figure(result, 'control/lungs_blanked')}. A model "
+            "may be reading the scanner or the body's build, not the disease."
         )
-    if (blanked := controls.get("control/lesion_blanked")) and _beats_chance(blanked):
+    if "control/lesion_blanked" in controls and result.beats_chance("control/lesion_blanked"):
         yield (
             "In this dataset the class can be predicted from around the lesion: with the lesion "
-            f"blanked, balanced accuracy is {_with_interval(blanked)}. A model may be reading its "
-            "place, the scanner or the size of its file, as well as the lesion."
+            f"blanked, {_deciding_figure(result, 'control/lesion_blanked')}. A model may be "
+            "reading its place, the scanner or the size of its file, as well as the lesion."
         )
-    if (site := controls.get("control/site")) and _beats_chance(site):
-        yield (
-            "The site alone predicts the class, with a balanced accuracy of "
-            f"{_with_interval(site)}. A model may be recognising the hospital or its scanner, not "
-            f"the disease: test on unseen sites with {option('split', 'site')}."
-        )
-    if not _beats_chance(headline):
-        yield "The headline is not clearly better than chance."
+    yield from _site_warnings(result, controls.get("control/site"))
+    if not result.beats_chance():
+        yield f"The headline is not clearly better than chance{_where(result)}."
     elif _fails_to_beat(result, "control/thumbnail"):
+        figures, metric = result.deciding(controls["control/thumbnail"])
+        reached = f"an AUC of {figures['auc']:.3f}" if metric == "auc" else f"{figures[metric]:.1%}"
         yield (
             "The headline is not clearly better than a 16×16 thumbnail, which reaches "
-            f"{controls['control/thumbnail']['balanced_accuracy']:.1%}."
+            f"{reached}{_where(result)}."
         )
     for name, figures in headline["per_class"].items():
-        if figures["sensitivity"] < headline["chance"]:
+        if figures["sensitivity"] < headline["chance"] and result.protocol.sensitivity is None:
             yield f"Only {figures['sensitivity']:.1%} of the class '{name}' is recognised."
     gain, comparison = _random_split_gain(result)
     if gain > _LARGE_GAIN:
@@ -278,6 +320,27 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
         yield (
             f"The class '{groups.idxmin()}' is tested on only {counted(groups.min(), 'group')}, "
             "too few for the intervals to be trusted."
+        )
+
+
+def _site_warnings(result: Evaluation, control: Any) -> Iterator[str]:
+    headline, within = result.headline, result.headline["within_site"]
+    if result.cases.site is not None and within is None:
+        yield (
+            "No tested site holds more than one class, so nothing here tells the disease from the "
+            "hospital or its scanner."
+        )
+    elif control and control["intervals"]["auc"][0] > 0.5:
+        yield (
+            f"The site alone predicts the class, with an AUC of {_with_interval(control, 'auc')}. "
+            "Pooled figures reward a model for recognising the hospital or its scanner, under any "
+            "split: quote the AUC within sites."
+        )
+    elif within and headline["auc"] - within["auc"] > _LARGE_SITE_GAIN:
+        yield (
+            f"The pooled AUC of {headline['auc']:.3f} falls to {within['auc']:.3f} within sites. "
+            "The rest comes from telling the sites apart, not their patients: quote the AUC within "
+            "sites."
         )
 
 
@@ -296,14 +359,16 @@ def _random_split_gain(result: Evaluation) -> tuple[float, str]:
 
 
 def _with_interval(figures: Any, metric: str = "balanced_accuracy") -> str:
-    low, high = figures["intervals"][metric]
-    return f"{figures[metric]:.1%} (95% interval {low:.1%} to {high:.1%})"
+    (low, high), form = figures["intervals"][metric], ".3f" if metric == "auc" else ".1%"
+    return f"{figures[metric]:{form}} (95% interval {low:{form}} to {high:{form}})"
 
 
-def _beats_chance(figures: Any) -> bool:
-    return figures["intervals"]["balanced_accuracy"][0] > figures["chance"]
+def _deciding_figure(result: Evaluation, model: str) -> str:
+    figures, metric = result.deciding(result.result(model))
+    name = f"the AUC{_where(result)}" if metric == "auc" else "balanced accuracy"
+    return f"{name} is {_with_interval(figures, metric)}"
 
 
 def _fails_to_beat(result: Evaluation, control: str) -> bool:
-    leads = (lead for lead in result.differences if lead["control"] == control)
-    return any(not lead["intervals"]["balanced_accuracy"][0] > 0 for lead in leads)
+    leads = (result.deciding(lead) for lead in result.differences if lead["control"] == control)
+    return any(not lead["intervals"][metric][0] > 0 for lead, metric in leads)

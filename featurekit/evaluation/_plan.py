@@ -32,8 +32,11 @@ class Protocol:
     nested : bool
         Choose among the models by inner grouped folds, and make that choice the headline. For a
         sweep, or a model from `make_model`, they choose the selector, the kernel, ``C`` and ``k``.
+    sensitivity : float, optional
+        In each fold, set every model's threshold so that it finds this share of the class to find,
+        by a cross-validation of that fold's training rows.
     specificity : float
-        Report the sensitivity of a ``positive`` class at this.
+        Report the sensitivity of the class to find at this.
     permutations : int
         How many times to refit with labels shuffled between groups, for a p-value.
     controls : bool
@@ -51,6 +54,7 @@ class Protocol:
     seed: int = 0
     augmenter: Any = None
     nested: bool = False
+    sensitivity: float | None = None
     specificity: float = 0.9
     permutations: int = 0
     controls: bool = True

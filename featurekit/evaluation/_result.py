@@ -8,12 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
 from featurekit._core.files import atomic_path
-from featurekit._core.probabilities import fit_slope, scores_of
 from featurekit.datasets import Dataset
 from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
@@ -89,14 +87,53 @@ class Evaluation(Scores):
         """The frequencies at which the ``calibrated`` model's probabilities hold, if it was run."""
         if not any(result["role"] == "calibrated" for result in self.models):
             return None
-        lines, classes = self.lines(), np.unique(self.cases.labels).tolist()
-        _, shares = fit_slope(scores_of(lines, classes), lines["label"].to_numpy())
-        return dict(zip(self.classes, shares.tolist(), strict=True))
+        labels = self.lines()["label"].astype(str)
+        return {name: float((labels == name).mean()) for name in self.classes}
 
     @property
     def cohort(self) -> pd.DataFrame:
         """The groups, rows and rows of each class: at each site, and last in the whole."""
         return cohort_table(self.cases)
+
+    @cached_property
+    def kept_everything(self) -> bool:
+        """Whether there were selectors, and none dropped a feature in any fold."""
+        selections = (blocks for fold in self.folds for blocks in fold.selection.values())
+        masks = [kept for blocks in selections for _, kept in blocks.values()]
+        described = _findings.kept_whole(self)
+        return bool(described) and all(described.values()) and all(kept.all() for kept in masks)
+
+    @cached_property
+    def duplicates(self) -> set[str]:
+        """The models that only repeat another, since nothing was dropped. No page lists them."""
+        if not self.kept_everything:
+            return set()
+        others = [
+            result["model"] for row in list(self.grid.values())[1:] for result in row.values()
+        ]
+        return {*others, "control/random_features", "control/all_features"}
+
+    @property
+    def distinct_grid(self) -> dict[str, dict[str, ModelResult]]:
+        """``grid``, with one selector alone where none dropped anything."""
+        return dict(list(self.grid.items())[: 1 if self.kept_everything else None])
+
+    def beats_chance(self, model: str | None = None) -> bool:
+        """Whether a model, by default the headline, clearly does: within any sites."""
+        figures = self.headline if model is None else self.result(model)
+        figures, metric = self.deciding(figures)
+        chance = 0.5 if metric == "auc" else figures["chance"]
+        return bool(figures["intervals"][metric][0] > chance)
+
+    def deciding(self, entry: Any) -> tuple[Any, str]:
+        """Of a model's figures or of a lead, those by which it is judged, and their metric.
+
+        That is balanced accuracy. But pooled sites flatter it, and a threshold that was set for
+        sensitivity gives it up, so then it is the AUC.
+        """
+        if entry["within_site"]:
+            return entry["within_site"], "auc"
+        return entry, "balanced_accuracy" if self.protocol.sensitivity is None else "auc"
 
     @property
     def warnings(self) -> list[str]:

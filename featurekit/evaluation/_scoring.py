@@ -48,7 +48,10 @@ class Scores:
     @property
     def results(self) -> pd.DataFrame:
         """The main figures, one row for each model and control."""
-        return pd.DataFrame(self.models).set_index("model")[list(METRICS)]
+        table = pd.DataFrame(self.models).set_index("model")[list(METRICS)]
+        if self.headline["within_site"]:
+            table["auc_within_site"] = [(m["within_site"] or {}).get("auc") for m in self.models]
+        return table
 
     @property
     def headline(self) -> ModelResult:
@@ -58,12 +61,17 @@ class Scores:
     @property
     def by_fold(self) -> pd.DataFrame:
         """The headline's figures in each fold."""
-        return by_fold(_as_text(self.lines()), self.classes, self.question.named)
+        return by_fold(_as_text(self.lines()), self.classes, self.question.positive)
 
     @property
     def predictive_values(self) -> dict[str, dict[str, float]]:
         """For each class against the rest: ``ppv`` and ``npv``, at the tested ``prevalence``."""
         return predictive_values(self.lines(), self.classes)
+
+    @property
+    def has_overall_sensitivity(self) -> bool:
+        """Of two classes with none to find, the mean sensitivity is only the mean specificity."""
+        return self.question.positive is not None or len(self.classes) > 2
 
     def result(self, model: str) -> ModelResult:
         """All the figures of one model, with intervals, per class and per group."""
@@ -91,14 +99,14 @@ def score_predictions(
     ----------
     predictions : DataFrame
         ``label``; ``predicted``; ``group``, the patient; and ``score_<class>`` or
-        ``probability_<class>`` for each class. It may have ``fold``, ``repeat``, ``site`` and
-        ``diameter_mm`` too. Several values of ``model`` each need their ``role``.
+        ``probability_<class>`` for each class. It may have ``fold``, ``repeat``, ``site``,
+        ``lesion`` and ``diameter_mm`` too. Several values of ``model`` each need their ``role``.
     question : Question, optional
-        Such as a model's ``question_``. By default a patient gets the mean of their rows.
+        Such as a model's ``question_``. By default it is settled as in `evaluate`.
     classes : list, optional
         By default those that ``label`` and ``predicted`` hold.
     specificity, seed
-        Where a named class's sensitivity is read, and the seed of the intervals.
+        Where the sensitivity of the class to find is read, and the seed of the intervals.
 
     Examples
     --------
@@ -108,10 +116,12 @@ def score_predictions(
     0.75
     """
     predictions, names = _completed(predictions, classes)
-    lines, question = _as_text(predictions), question or Question.settle("row", names)
+    lines = _as_text(predictions)
+    is_mixed = count_mixed(lines) > 0
+    question = question or Question.settle("row", names, None, is_mixed, "lesion" in lines)
     check_choice("the class to find", question.positive or names[0], names)
     scoring = Scoring(names, question, specificity, seed)
-    models, leads = summarise(lines, scoring, is_mixed=count_mixed(lines) > 0)
+    models, leads = summarise(lines, scoring, is_mixed)
     controls = {result["model"] for result in models if result["role"] in CONTROL_ROLES}
     return Scores(
         question,

@@ -1,7 +1,8 @@
 """An evaluation's stages: settle the question, predict in folds, and score the predictions."""
 
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,13 +12,15 @@ from sklearn.base import clone
 
 from featurekit._cases.cases import Cases, one_against_rest, with_groups
 from featurekit._cases.cohort import count_empty_cells, with_cohort
+from featurekit._cases.sites import check_ids_across_sites
 from featurekit._core.cache import Memory
-from featurekit._core.estimators import walk
+from featurekit._core.estimators import is_finished, walk
 from featurekit._core.grouping import numbered
 from featurekit._core.images import Images
+from featurekit._core.lesions import as_lesions
 from featurekit._core.masks import have_empty_masks, have_masks
 from featurekit._core.probabilities import cross_calibrated
-from featurekit._core.question import Question, count_mixed
+from featurekit._core.question import Question, check_sensitivity, count_mixed
 from featurekit._core.splits import TooFewGroups
 from featurekit._core.text import counted, listing, option
 from featurekit.evaluation._audit.audit import Audit, audit, audit_table
@@ -33,12 +36,14 @@ from featurekit.evaluation._scoring import score_predictions
 from featurekit.evaluation._sizes import DIAMETER, measure_diameters
 from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
-from featurekit.evaluation._sweep import as_models
+from featurekit.evaluation._sweep import EntropySweep, as_models
 from featurekit.evaluation._trial import Trial
 from featurekit.models import ModelInputs
 from featurekit.preprocessing import LungSegmenter
 
 log = logging.getLogger("featurekit")
+_COMMON = 0.2  # The share of a class's points that may miss.
+_NO_LESION = re.compile(r"\bnormal|background|\bno[nt]?[\W_]?(nodule|lesion)", re.I)
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +73,7 @@ class Study:
         _check_request(models, cases, protocol)
         grouped = _grouped(cases, memory)
         question = _question(grouped, None if positive is None else str(positive))
+        check_sensitivity(protocol.sensitivity, question, np.unique(cases.labels))
         kind = PaperTrial if protocol.split == "augment-first" else Trial
         try:
             trial = kind.prepare(models, grouped, protocol, n_jobs)
@@ -80,6 +86,7 @@ class Study:
             raise ValueError(
                 f"the test rows must hold both {question.positive!r} and another class"
             )
+        trial = replace(trial, positive=question.positive)
         return cls(cases, grouped, question, protocol, trial, memory)
 
     def run(self, experiment: Experiment | None = None) -> Evaluation:
@@ -96,7 +103,8 @@ class Study:
         log.info("Fitting and testing: %s", trial.plan.description)
         folds = trial.run(describe=True)
         frames = [trial.predictions(folds)]
-        frames += cross_calibrated(frames[0].query("role == 'headline'"), trial.cases.labels)
+        headline = frames[0].query("role == 'headline'")
+        frames += cross_calibrated(headline, trial.cases.labels, protocol.sensitivity is None)
         if protocol.controls:
             log.info("Running the controls")
             frames += run_controls(trial, cases.images, segmenter, diameters, backbone, self.memory)
@@ -167,6 +175,31 @@ def check_learnable(cases: Cases, unseen: bool) -> None:
             f"the masks of {len(empty)} slices are empty, the first in row {empty[0]}. Such a "
             "slice would be measured whole: leave them out with data.subset(rows)"
         )
+    if cases.images is not None and cases.unit == "lesion":
+        _check_points(cases, cases.images)
+
+
+def _check_points(cases: Cases, images: Images) -> None:
+    """A model of points that miss would learn the lung, or tell it from lesions."""
+    misses = pd.Series([lesion.shows_nothing for lesion in as_lesions(images, "The check")])
+    for name, own in misses.groupby(cases.labels):
+        if own.sum() >= 3 and own.mean() > _COMMON and not _NO_LESION.search(str(name)):
+            raise ValueError(
+                f"{own.sum():,} of the {len(own):,} points of the class {str(name)!r} show no "
+                f"lesion. {cases.settings.get('misses', '')} Mend the locations, or give masks. A "
+                "class that is meant to hold no lesion must be called normal or no_nodule"
+            )
+
+
+def check_not_trained(estimator: Any) -> None:
+    """Refuse a finished model, whose figures would be those of another that was fitted here."""
+    given = estimator.values() if isinstance(estimator, Mapping) else [estimator]
+    if any(is_finished(each.model if isinstance(each, EntropySweep) else each) for each in given):
+        raise ValueError(
+            "this model is already trained, and would be fitted anew on these data, so the figures "
+            "would not be its own. To validate it as it is, give score_predictions the rows of "
+            "predict(model, data) with their labels. To refit its recipe, pass clone(model)"
+        )
 
 
 def ask_of(
@@ -198,7 +231,8 @@ def check_class_to_find(question: Question, classes: np.ndarray) -> None:
 
 def _question(cases: Cases, named: str | None) -> Question:
     classes = np.unique(cases.labels)
-    question = Question.settle(cases.unit, classes, named, count_mixed(cases.rows) > 0)
+    is_mixed, has_lesions = count_mixed(cases.rows) > 0, "lesion" in cases.rows
+    question = Question.settle(cases.unit, classes, named, is_mixed, has_lesions)
     if cases.rows["group"].duplicated().any():
         check_class_to_find(question, classes)
     return question
@@ -206,6 +240,7 @@ def _question(cases: Cases, named: str | None) -> Question:
 
 def _grouped(cases: Cases, memory: Memory) -> Cases:
     """The cases with their groups settled, under nobody's name."""
+    check_ids_across_sites(cases)
     cases = with_groups(cases, memory)
     if cases.schema.holds_names:
         cases = cases.assign(group=numbered(cases.groups))
@@ -215,13 +250,14 @@ def _grouped(cases: Cases, memory: Memory) -> Cases:
 
 
 def _check_request(models: Models, cases: Cases, protocol: Protocol) -> None:
-    refits, replay = protocol.nested or protocol.permutations, option("split", "augment-first")
+    refits = protocol.nested or protocol.permutations or protocol.sensitivity
+    replay = option("split", "augment-first")
     if protocol.augmenter is not None and cases.images is None:
         raise ValueError("only images can be augmented, not a table of features")
     if protocol.split == "augment-first" and cases.unit == "lesion":
         raise ValueError(f"{replay} replays the paper, which classifies slices")
     if protocol.split == "augment-first" and refits:
-        raise ValueError(f"{replay} leaks by design, and has no nested or shuffled form")
+        raise ValueError(f"{replay} leaks by design, and has no nested, shuffled or tuned form")
     if protocol.nested and len(models.choices) < 2:
         raise ValueError("nested selection needs several models to choose from")
     names = {choice.model for choice in models.choices}
@@ -233,7 +269,8 @@ def _check_request(models: Models, cases: Cases, protocol: Protocol) -> None:
         raise ValueError(
             "these features come from networks trained on the labels, one for each of their own "
             "folds. Any other split would test rows that a network has seen: drop "
-            f"{listing(map(option, ('split', 'nested', 'permutations')))}, or evaluate the images."
+            f"{listing(map(option, ('split', 'nested', 'permutations', 'sensitivity')))}, or "
+            "evaluate the images."
         )
 
 

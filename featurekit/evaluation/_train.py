@@ -9,14 +9,20 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from featurekit._cases.cases import Cases, as_labelled
+from featurekit._cases.cases import Cases, as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
 from featurekit._core.probabilities import scores_of
 from featurekit.datasets import Dataset, FeatureTable, as_frame
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._result import Evaluation
-from featurekit.evaluation._study import Study, ask_of, check_class_to_find, check_learnable
+from featurekit.evaluation._study import (
+    Study,
+    ask_of,
+    check_class_to_find,
+    check_learnable,
+    check_not_trained,
+)
 from featurekit.evaluation._sweep import EntropySweep
 from featurekit.models import CalibratedModel, ModelInputs
 from featurekit.selection import ColumnPicker
@@ -41,6 +47,7 @@ def train(
     data: Any,
     *,
     positive: Any = None,
+    sensitivity: float | None = None,
     site: str | None = None,
     nested: bool = False,
     n_folds: int = 5,
@@ -52,7 +59,7 @@ def train(
     """Cross-validate a model by patient, calibrate it on those scores, and fit it on everything.
 
     The result is ready for `predict` and `save_model`. Print its ``evaluation_`` to see what it is
-    worth. Rows that the data mark as ``test`` are left out.
+    worth. Rows that the data mark as ``test`` are left out, with all other rows of their patients.
 
     Parameters
     ----------
@@ -61,6 +68,9 @@ def train(
         Of a sweep, the headline is trained.
     data : Dataset or FeatureTable
         Or a path or DataFrame, which is read as what the model takes.
+    sensitivity : float, optional
+        Set the threshold to find this share of the class to find, by the out-of-fold scores. The
+        figures are those of setting it anew in each fold.
     nested : bool
         Choose the selector, the kernel, ``C`` and ``k`` by inner folds of all rows. The figures are
         those of making that choice anew in each fold.
@@ -76,13 +86,14 @@ def train(
     >>> model.question_.positive
     'malignant'
     """
+    check_not_trained(model)
     if not isinstance(data, Dataset | FeatureTable):
         data, *others = ModelInputs.of(model).read(data, site)
         if others:
             raise ValueError("train takes one source of images: list them all in a manifest")
+    memory = memory or first_memory(model)
     if data.splits is not None and "test" in data.splits:
-        log.warning("The %d rows marked as test are left out.", (data.splits == "test").sum())
-        data = data.subset(data.splits != "test")
+        data = _without_test_patients(data, memory)
     if isinstance(data, FeatureTable):
         as_frame(data)  # Label-trained features are refused now, not after the evaluation.
     cases = ask_of(as_labelled(data), model, (), site, positive)
@@ -92,9 +103,12 @@ def train(
     elif not isinstance(model, EntropySweep):
         model = _by_name(model, cases)
 
-    protocol = Protocol(n_folds=n_folds, nested=nested, controls=controls, seed=seed)
-    study = Study.prepare(model, cases, protocol, positive, memory or first_memory(model), None)
-    check_class_to_find(study.question, np.unique(cases.labels))
+    protocol = Protocol(
+        n_folds=n_folds, nested=nested, sensitivity=sensitivity, controls=controls, seed=seed
+    )
+    study = Study.prepare(model, cases, protocol, positive, memory, None)
+    if cases.unit == "lesion":
+        check_class_to_find(study.question, np.unique(cases.labels))
     trial = replace(study.trial, models=study.trial.models.without("candidate"))
     evaluation = replace(study, trial=trial).run()
     estimator, lines = trial.models.estimators[trial.models.headline], evaluation.lines()
@@ -105,18 +119,33 @@ def train(
         lines = again.predictions(again.run())
 
     log.info("Fitting on every %s", cases.unit)
-    trained = CalibratedModel(clone(estimator), cv=n_folds, random_state=seed).calibrate(
+    settings: Any = {"sensitivity": sensitivity, "positive": study.question.positive}
+    trained = CalibratedModel(clone(estimator), cv=n_folds, random_state=seed, **settings)
+    trained.calibrate(
         trial.models.fit(estimator, trial.cases),
-        scores_of(lines, np.unique(cases.labels).tolist()),
+        scores_of(lines, np.unique(cases.labels).tolist(), ranked=sensitivity is None),
         cases.labels[lines.index],
-        cases.images,
+        cases,
     )
+    trained.beats_chance_ = evaluation.beats_chance()
     trained.question_, trained.site_ = study.question, cases.site
     trained.window_ = data.settings.get("window") if isinstance(data, Dataset) else None
     trained.evaluation_, trained.metadata_ = evaluation, _metadata(trained, evaluation)
     if nested:
         trained.metadata_["chosen"] = str(choice)
     return trained
+
+
+def _without_test_patients(data: Dataset | FeatureTable, memory: Memory) -> Dataset | FeatureTable:
+    """A model that saw a patient cannot be tested on them, whichever of their rows it saw."""
+    groups, is_test = with_groups(as_labelled(data), memory).groups, data.splits == "test"
+    is_related = np.isin(groups, groups[is_test])
+    if is_related.all():
+        raise ValueError("every row is marked as test, or shares a group or a picture with one")
+    others = int((is_related & ~is_test).sum())
+    also = f", and so are {others:,} that share a group or a picture with them" if others else ""
+    log.warning("The %d rows marked as test are left out%s.", is_test.sum(), also)
+    return data.subset(~is_related)
 
 
 def _by_name(model: Any, cases: Cases) -> Any:
@@ -133,5 +162,7 @@ def _metadata(model: CalibratedModel, evaluation: Evaluation) -> dict[str, Any]:
     return {key: summary[key] for key in _SAVED} | {
         "window": model.window_,
         "class_frequencies": frequencies,
+        "class_weights": dict(zip(evaluation.classes, model.class_weights_.tolist(), strict=True)),
+        "threshold": model.threshold_,
         "cross_validated": summary["results"],
     }

@@ -12,6 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from featurekit._cases.cases import Cases
 from featurekit._core.fitting import Scored
 from featurekit._core.images import Images
+from featurekit._core.probabilities import margin_for_sensitivity
 from featurekit._core.progress import announce, progress
 from featurekit.evaluation._models import Choice, FoldResult, Models
 from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits, make_plan
@@ -21,13 +22,14 @@ _INNER_FOLDS = 3
 
 @dataclass(frozen=True, repr=False)
 class Trial:
-    """Models, ready to run on the splits of ``cases``."""
+    """Models, ready to run on the splits of ``cases``. ``positive`` is the class to find."""
 
     models: Models
     cases: Cases
     plan: Plan
     protocol: Protocol
     n_jobs: int | None = None
+    positive: str | None = None
 
     @classmethod
     def prepare(cls, models: Models, cases: Cases, protocol: Protocol, n_jobs: int | None) -> Self:
@@ -96,10 +98,9 @@ class Trial:
 
     def choose(self, train: Cases) -> Choice:
         """The choice with the best balanced accuracy in grouped folds of these training rows."""
-        splits = draw_splits(train.labels, train.groups, _INNER_FOLDS, self.protocol.seed)
-        plan, choices = Plan(splits, train.groups, "inner folds"), self.models.choices
+        choices = self.models.choices
         models = self.models.only({str(choice): model for choice, model in choices.items()})
-        inner = Trial(models, train, plan, Protocol(augmenter=self.protocol.augmenter), 1)
+        inner = self._inner(models, train, _INNER_FOLDS)
         folds = inner.run()
         return max(choices, key=lambda choice: inner.balanced_accuracy(folds, str(choice)))
 
@@ -110,9 +111,45 @@ class Trial:
         if choice is not None:
             estimators = {"nested": models.choices[choice], **models.estimators}
             models = replace(models, estimators=estimators, headline="nested")
+        margins = self._margins(models, train)
         if self.protocol.augmenter is not None:
             augmenter = clone(self.protocol.augmenter)
             X, _ = augmenter.fit_resample(train.X, train.labels)
             train = replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
         rng = np.random.default_rng([self.protocol.seed, split.fold])
-        return replace(models.fit_predict(train, test, rng, describe, keep), choice=choice)
+        result = replace(models.fit_predict(train, test, rng, describe, keep), choice=choice)
+        for name, least in margins.items():
+            scores, (classes, column) = result.predictions[name].scores, self._classes()
+            is_found = scores[:, column] - scores[:, 1 - column] >= least
+            labels = classes[np.where(is_found, column, 1 - column)]
+            result.predictions[name] = result.predictions[name]._replace(labels=labels)
+        return result
+
+    def _margins(self, models: Models, train: Cases) -> dict[str, float]:
+        """Each model's threshold for the sensitivity that was asked for, from these rows alone."""
+        if (sensitivity := self.protocol.sensitivity) is None:
+            return {}
+        fewest = train.rows.groupby("label")["group"].nunique().min()
+        inner = self._inner(models, train, max(2, min(self.protocol.n_folds, fewest)))
+        folds, (classes, column) = inner.run(), self._classes()
+        tested = np.concatenate([split.test for split in inner.plan.splits])
+        is_ill = train.labels[tested] == classes[column]
+        return {
+            name: margin_for_sensitivity(
+                np.vstack([fold.predictions[name].scores for fold in folds]),
+                is_ill,
+                column,
+                sensitivity,
+            )
+            for name in models.estimators
+        }
+
+    def _inner(self, models: Models, train: Cases, n_folds: int) -> "Trial":
+        splits = draw_splits(train.labels, train.groups, n_folds, self.protocol.seed)
+        plan = Plan(splits, train.groups, "inner folds")
+        return Trial(models, train, plan, Protocol(augmenter=self.protocol.augmenter), 1)
+
+    def _classes(self) -> tuple[np.ndarray, int]:
+        """The classes, and the place of the one to find."""
+        classes = np.unique(self.cases.labels)
+        return classes, classes.astype(str).tolist().index(self.positive)

@@ -5,15 +5,18 @@ from featurekit.models._default import CLINICAL, assemble, make_backbone, make_m
 from featurekit.models._explain import Explanation, explain
 from featurekit.models._inputs import ModelInputs
 from featurekit.models._novelty import NoveltyCheck
-from featurekit.models._predict import Prediction, predict
+from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, predict
+from featurekit.models._ranges import RangeCheck
 
 __all__ = [
     "CLINICAL",
+    "NO_BETTER_THAN_CHANCE",
     "CalibratedModel",
     "Explanation",
     "ModelInputs",
     "NoveltyCheck",
     "Prediction",
+    "RangeCheck",
     "assemble",
     "explain",
     "make_backbone",

@@ -10,35 +10,58 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from featurekit._cases.cases import as_labelled, with_groups
-from featurekit._core.fitting import Fitter, MostProbableMixin, score
-from featurekit._core.images import Images
-from featurekit._core.probabilities import fit_slope, ranked_scores
+from featurekit._cases.cases import Cases, as_labelled, with_groups
+from featurekit._core.checks import check_choice
+from featurekit._core.fitting import Fitter, LabelsFromProbabilitiesMixin, Scored, score
+from featurekit._core.probabilities import (
+    calibrated,
+    fit_calibration,
+    margin_for_sensitivity,
+    ranked_scores,
+)
+from featurekit._core.question import Question, check_sensitivity
 from featurekit._core.splits import StratifiedGroupSplit
 from featurekit.models._novelty import NoveltyCheck
+from featurekit.models._ranges import RangeCheck
 
 # An evaluation holds patients' rows, so it is kept where no copy or file of a model gets it.
 _EVALUATIONS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 @dataclass(eq=False, repr=False)
-class CalibratedModel(MostProbableMixin, BaseEstimator):
-    """Give any classifier or pipeline probabilities, in which its own answer is the most probable.
+class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
+    """Give any classifier or pipeline probabilities that hold at the training prevalence.
 
     ``fit`` refits the whole of ``estimator`` in ``cv`` grouped folds, learns a logistic regression
     from the out-of-fold scores to the labels, and then fits ``estimator`` on every row. Images that
     come without groups get inferred ones.
 
+    A label is not simply the most probable class, which would seldom be a rare one. It comes from
+    a threshold, or with more classes from a weight for each.
+
+    Parameters
+    ----------
+    sensitivity : float, optional
+        Set the threshold so that this share of the class to find is found. By default the labels
+        are those of ``estimator``.
+    positive : class, optional
+        Of two classes, the one to find, where their names do not say.
+
     Attributes
     ----------
     estimator_ : the estimator, fitted on every row
     calibration_ : ndarray
-        The slope, which all classes share, then their offsets: zero, but in a model of format 1.
+        The slope, which all classes share, then their offsets.
+    class_weights_ : ndarray
+        A row's label is the class whose probability, times its weight, is highest.
+    threshold_ : float or None
+        For two classes, the same rule as the least probability at which a row is ``positive_``.
     class_frequencies_ : ndarray
-        How frequent the classes must be for the probabilities to hold. For a class-weighted
-        estimator, that is nearer to equal than in the training rows.
-    novelty_ : NoveltyCheck or None
-        For images, what tells a new slice that is unlike the training slices.
+        How frequent the classes must be for the probabilities to hold: as in the training rows.
+    novelty_, ranges_ : NoveltyCheck and RangeCheck, or None
+        What tells new images, and new values in a table, that are unlike those of training.
+    beats_chance_ : bool or None
+        Whether it clearly did in the cross-validation of `train`.
     question_, window_, site_, metadata_
         In a model from `train`: its `Question`; the window and the column of sites that its data
         were read with; and its settings and cross-validated figures, as `load_metadata` gives them.
@@ -59,6 +82,8 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
     _: KW_ONLY
     cv: int = 5
     random_state: int = 0
+    sensitivity: float | None = None
+    positive: Any = None
 
     def fit(self, X: Any, y: Any, groups: Any = None, rows: pd.DataFrame | None = None) -> Self:
         """Calibrate on out-of-fold scores, and fit on everything.
@@ -69,6 +94,7 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
         if cases.label_trained:
             raise ValueError("label-trained features cannot be split anew: fit on the images")
         y, groups = cases.labels, cases.groups
+        check_sensitivity(self.sensitivity, self._question(np.unique(y)), np.unique(y))
         facts = cases.facts() if rows is None else rows.assign(group=groups)
         scores = np.empty((len(y), len(np.unique(y))))
         splitter = StratifiedGroupSplit(self.cv, random_state=self.random_state)
@@ -77,22 +103,61 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
                 self.estimator, (cases.subset(train).X,)
             )
             scored = score(model, cases.subset(test).X, facts.iloc[test])
-            scores[test] = ranked_scores(scored.scores, scored.labels, model.classes_)
+            scores[test] = self._scores(scored, model.classes_)
         fitted = Fitter(y, facts).fit(self.estimator, (cases.X,))
-        return self.calibrate(fitted, scores, y, cases.images)
+        return self.calibrate(fitted, scores, y, cases)
 
-    def calibrate(
-        self, fitted: Any, scores: np.ndarray, y: np.ndarray, images: Images | None
-    ) -> Self:
-        """Take ``estimator`` as ``fitted`` on ``images``, with its out-of-fold scores for ``y``."""
+    def calibrate(self, fitted: Any, scores: np.ndarray, y: np.ndarray, cases: Cases) -> Self:
+        """Take ``estimator`` as ``fitted`` on ``cases``, with its out-of-fold scores for ``y``."""
         for name in ("question_", "window_", "site_", "metadata_"):  # They told of another fit.
             self.__dict__.pop(name, None)
         self.evaluation_ = None
-        slope, self.class_frequencies_ = fit_slope(scores, y)
-        self.calibration_ = np.r_[slope, np.zeros(scores.shape[1])]
+        self.beats_chance_: bool | None = None
         self.estimator_, self.classes_ = fitted, fitted.classes_
-        self.novelty_ = None if images is None else NoveltyCheck().fit(images)
+        self.class_frequencies_ = (y[:, None] == self.classes_).mean(axis=0)
+        self.calibration_ = fit_calibration(scores, y)
+        cuts = np.zeros(len(self.classes_))
+        if self.sensitivity is not None:
+            is_ill, column = y == self.positive_, self.classes_.tolist().index(self.positive_)
+            cuts[column] = margin_for_sensitivity(scores, is_ill, column, self.sensitivity)
+        self.class_weights_ = softmax(-self.calibration_[0] * cuts - self.calibration_[1:])
+        self.novelty_ = None if cases.images is None else NoveltyCheck().fit(cases.images)
+        self.ranges_ = RangeCheck().fit(cases.frame()) if cases.has_named_columns else None
         return self
+
+    @property
+    def positive_(self) -> Any:
+        """Of two classes, the one that ``threshold_`` is for: that to find, or else the second."""
+        question = getattr(self, "question_", None) or self._question(self.classes_)
+        return self.classes_[0 if str(self.classes_[0]) == question.positive else 1]
+
+    @property
+    def threshold_(self) -> float | None:
+        if len(self.classes_) > 2:
+            return None
+        return float(self.class_weights_[self.classes_ != self.positive_][0])
+
+    def describe(self, unit: str = "row") -> str:
+        """In plain sentences: how a label is chosen, and where the probabilities hold."""
+        rule = (
+            f"A {unit} is called {self.positive_} from a probability of {self.threshold_ or 0:.3g}"
+        )
+        if self.threshold_ is None:
+            weights = zip(self.classes_, self.class_weights_, strict=True)
+            rule = f"A {unit} gets the class whose probability is highest under the weights "
+            rule += ", ".join(f"{name} {weight:.2f}" for name, weight in weights)
+        if self.sensitivity is not None:
+            rule += f", which was set for a sensitivity of {100 * self.sensitivity:g}%"
+        if not hasattr(self, "class_frequencies_"):
+            return f"{rule}."
+        frequencies = zip(self.classes_, self.class_frequencies_, strict=True)
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in frequencies)
+        return f"{rule}. The probabilities hold at these class frequencies: {shares}."
+
+    def _question(self, classes: np.ndarray) -> Question:
+        named = None if self.positive is None else str(self.positive)
+        check_choice("positive", named, (None, *map(str, classes)))
+        return Question.settle("row", classes, named)
 
     @property
     def evaluation_(self) -> Any:
@@ -106,7 +171,18 @@ class CalibratedModel(MostProbableMixin, BaseEstimator):
     def predict_proba(self, X: Any, rows: pd.DataFrame | None = None) -> np.ndarray:
         """Return (n, classes) probabilities, in the order of ``classes_``."""
         check_is_fitted(self)
-        labels, scores, _ = score(self.estimator_, X, rows)
-        if hasattr(self, "class_frequencies_"):  # A model of format 1 keeps its probabilities.
-            scores = ranked_scores(scores, labels, self.classes_)
-        return softmax(self.calibration_[0] * scores + self.calibration_[1:], axis=1)
+        scores = self._scores(score(self.estimator_, X, rows), self.classes_)
+        return calibrated(scores, self.calibration_)
+
+    def labels_for(self, probabilities: np.ndarray) -> np.ndarray:
+        """The class of each row, by ``class_weights_``. Of equals it is the first."""
+        weighted = probabilities * self.class_weights_
+        leads = weighted >= weighted.max(axis=1, keepdims=True) * (1 - 1e-14)
+        return self.classes_[leads.argmax(axis=1)]
+
+    def _scores(self, scored: Scored, classes: np.ndarray) -> np.ndarray:
+        """What is calibrated. A model of format 1 has no frequencies, and took plain scores."""
+        is_format_1 = hasattr(self, "calibration_") and not hasattr(self, "class_frequencies_")
+        if self.sensitivity is not None or is_format_1:
+            return scored.scores
+        return ranked_scores(scored.scores, scored.labels, classes.tolist())

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 from sklearn.pipeline import Pipeline
 
-from featurekit._core.diameter import estimate_diameter
 from featurekit._core.estimators import walk
 from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
@@ -23,8 +22,6 @@ from featurekit.datasets import as_images
 from featurekit.models._calibration import CalibratedModel
 from featurekit.models._occlusion import Cell, class_margins, occlusion_map
 from featurekit.preprocessing import LungSegmenter
-
-_RIM_MM = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +37,13 @@ class Explanation:
     lung_share : float
         The share of all heat, of either sign, that lies in the lungs. A mass on their edge
         counts as lung if it leaves a narrow dent; a broad one, or one that merges with the heart,
-        counts only in part. NaN with no lungs or no heat, and for a lesion.
-    lesion_share : float
-        For a lesion, the share within a circle that is 2 mm wider all round than its diameter.
+        counts only in part. NaN with no lungs or no heat. It is NaN for a lesion too: features are
+        pooled at its centre, so heat lies there whether or not the model has learnt anything.
     """
 
     heat: np.ndarray
     label: Any
     lung_share: float
-    lesion_share: float = np.nan
 
 
 def explain(model: Any, images: Any) -> list[Explanation]:
@@ -122,10 +117,7 @@ def _explain_lesion(model: Any, lesion: BaseLesion, label: Any) -> Explanation:
     frame = np.s_[0 : len(pixels), 0 : len(pixels)]
     change = cv2.absdiff(pixels, wiped(frame).with_crop(Crop()).load())
     heat = cv2.GaussianBlur(occlusion_map(margins, change, frame), (0, 0), len(pixels) / 64)
-    size, steps = np.abs(heat), np.linspace(-0.5, 0.5, len(pixels)) * patch.field_mm
-    near = np.hypot(steps[:, None], steps) <= estimate_diameter(patch) / 2 + _RIM_MM
-    share = min(float(size[near].sum() / size.sum()), 1.0) if size.any() else np.nan
-    return Explanation(heat / (size.max() or 1), label, np.nan, share)
+    return Explanation(heat / (np.abs(heat).max() or 1), label, np.nan)
 
 
 def _scorer_with_fixed_masks(

@@ -1,6 +1,6 @@
-"""Noticing slices that a model was not trained for."""
+"""Noticing slices and lesions that a model was not trained for."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -19,25 +19,39 @@ NO_LUNGS = "no lungs found"
 UNLIKE = "not like the training slices"
 WINDOW = "unfamiliar grey levels: another window, or not CT"
 
-#: Each trait, on a scale of 0 to 1: the least room left beyond its usual range, and what a value
-#: outside that suggests.
-_TRAITS = {
-    "lung level": (0.05, WINDOW),
-    "tissue level": (0.05, WINDOW),
-    "contrast": (0.05, WINDOW),
-    "mid-tones": (0.05, WINDOW),
-    "bright surround": (0.05, UNLIKE),
-    "roughness": (0.03, UNLIKE),
-}
-_UNLIKE_LESIONS = "not like the training lesions"
-_SIZE = "larger or smaller than the training lesions"
-_LESION_TRAITS = {
-    "diameter": (0.05, _SIZE),
-    "lung level": (0.05, _UNLIKE_LESIONS),
-    "tissue level": (0.05, _UNLIKE_LESIONS),
-    "core level": (0.05, _UNLIKE_LESIONS),
-    "roughness": (0.02, _UNLIKE_LESIONS),
-}
+
+class _Trait(NamedTuple):
+    """A measure on a scale of 0 to 1, with the least ``room`` left beyond its usual range.
+
+    A lesion's is told in ``unit``, as ``zero + span × value``. A slice's has a ``cause``, and
+    ``extremes`` say which way it is odd.
+    """
+
+    room: float
+    subject: str
+    extremes: tuple[str, str]
+    cause: str = ""
+    unit: str = "HU"
+    zero: float = -1000
+    span: float = 1400
+
+
+_DARKER, _LOWEST = ("darker", "brighter"), ("lowest", "highest")
+_SLICE_TRAITS = (
+    _Trait(0.05, "the lungs are", _DARKER, WINDOW),
+    _Trait(0.05, "the body is", _DARKER, WINDOW),
+    _Trait(0.05, "the contrast is", ("lower", "higher"), WINDOW),
+    _Trait(0.05, "mid-tones are", ("rarer", "commoner"), WINDOW),
+    _Trait(0.05, "the surround is", _DARKER, UNLIKE),
+    _Trait(0.03, "the texture is", ("smoother", "rougher"), UNLIKE),
+)
+_LESION_TRAITS = (
+    _Trait(0.05, "the diameter", ("smallest", "largest"), unit="mm", zero=0, span=100),
+    _Trait(0.05, "the darkest part of the crop", _LOWEST),
+    _Trait(0.05, "the densest part of the crop", _LOWEST),
+    _Trait(0.05, "the centre", _LOWEST),
+    _Trait(0.02, "the noise", _LOWEST, zero=0),
+)
 _MOST_FITTED = 2000
 
 
@@ -53,6 +67,8 @@ class NoveltyCheck(BaseEstimator):
     ----------
     low_, high_ : ndarray of shape (traits,)
         The accepted range of each trait.
+    lowest_, highest_ : ndarray of shape (traits,)
+        Its extremes in training. A model from an older file has none.
     expects_lungs_ : bool
         Whether most training slices showed lungs. If not, slices without any are not flagged.
 
@@ -65,42 +81,62 @@ class NoveltyCheck(BaseEstimator):
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the usual range of each trait, from at most 2,000 of the slices."""
+        """Learn the usual range of each trait, from all lesions or at most 2,000 slices."""
         images = as_images(X)
-        rows = np.sort(np.random.default_rng(0).permutation(len(images))[:_MOST_FITTED])
-        found, traits = _measure(images[rows])
         self.unit_ = unit_of(images)
+        most = _MOST_FITTED if self.unit_ == "slice" else None
+        found, traits = _measure(
+            images[np.sort(np.random.default_rng(0).permutation(len(images))[:most])]
+        )
+        self.lowest_, self.highest_ = traits.min(axis=0), traits.max(axis=0)
         self.expects_lungs_ = bool(found.mean() >= 0.5)
         low, high = np.quantile(traits[found] if self.expects_lungs_ else traits, [0.01, 0.99], 0)
-        room = np.maximum([least for least, _ in self._traits().values()], (high - low) / 4)
+        room = np.maximum([trait.room for trait in self._traits()], (high - low) / 4)
         self.low_, self.high_ = low - room, high + room
         return self
 
     def flags(self, X: Any) -> list[str]:
-        """For each slice, a short reason to distrust a prediction, or ``""``."""
+        """For each image, what is unusual about it and which way, or ``""``."""
         check_is_fitted(self)
         images, unit = as_images(X), getattr(self, "unit_", "slice")
         if unit_of(images) != unit:
             raise ValueError(f"this model was trained on {unit}s, and these are not")
         found, traits = _measure(images)
-        reasons = np.array([reason for _, reason in self._traits().values()])
-        odd = [set(reasons[row]) for row in (traits < self.low_) | (traits > self.high_)]
+        are_odd = (traits < self.low_) | (traits > self.high_)
+        reason = self._of_lesion if unit == "lesion" else self._of_slice
         return [
             NO_LUNGS
             if self.expects_lungs_ and not has_lungs
-            else next(
-                (
-                    reason
-                    for reason in (UNLIKE, WINDOW, _SIZE, _UNLIKE_LESIONS)
-                    if reason in suggested
-                ),
-                "",
-            )
-            for has_lungs, suggested in zip(found, odd, strict=True)
+            else " | ".join(reason(at, values[at]) for at in self._told(np.flatnonzero(is_odd)))
+            for has_lungs, values, is_odd in zip(found, traits, are_odd, strict=True)
         ]
 
-    def _traits(self) -> dict[str, tuple[float, str]]:
-        return _LESION_TRAITS if getattr(self, "unit_", "slice") == "lesion" else _TRAITS
+    def _traits(self) -> tuple[_Trait, ...]:
+        return _LESION_TRAITS if getattr(self, "unit_", "slice") == "lesion" else _SLICE_TRAITS
+
+    def _told(self, odd: np.ndarray) -> list[int]:
+        """All of a lesion's odd traits. Of a slice's, the one that suggests most."""
+        if self._traits() is _LESION_TRAITS:
+            return odd.tolist()
+        return sorted(odd, key=lambda at: _SLICE_TRAITS[at].cause != UNLIKE)[:1]
+
+    def _of_slice(self, at: int, value: float) -> str:
+        trait = _SLICE_TRAITS[at]
+        way = trait.extremes[int(value > self.high_[at])]
+        return f"{trait.cause} ({trait.subject} {way} than in training)"
+
+    def _of_lesion(self, at: int, value: float) -> str:
+        trait, low, high = _LESION_TRAITS[at], self.low_[at], self.high_[at]
+        is_high = bool(value > high)
+        extreme = getattr(self, "highest_" if is_high else "lowest_", np.full(at + 1, np.nan))[at]
+        said = f"{trait.subject} is {trait.zero + trait.span * value:.0f} {trait.unit}"
+        if value > extreme if is_high else value < extreme:
+            known = f"the {trait.extremes[is_high]} in training was"
+        else:  # The percentile, as it was before the room was added.
+            room = max(trait.room, (high - low) / 6)
+            known = f"99% in training were at {'most' if is_high else 'least'}"
+            extreme = high - room if is_high else low + room
+        return f"{said}; {known} {trait.zero + trait.span * extreme:.0f}"
 
 
 def _measure(images: Images) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """A model's answers: for each row, for each patient and for each scan."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,26 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import as_cases
+from featurekit._cases.sites import check_ids_across_sites
 from featurekit._core.cells import as_texts
 from featurekit._core.fitting import score
 from featurekit._core.grouping import is_neutral, numbered
 from featurekit._core.images import Images
-from featurekit._core.lesions import unit_of
+from featurekit._core.lesions import as_lesions, unit_of
+from featurekit._core.presence import NOTHING_THERE
 from featurekit._core.question import Question
 from featurekit._core.routing import requested
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
+from featurekit.models._calibration import CalibratedModel
 from featurekit.models._inputs import Data, ModelInputs
+from featurekit.models._patients import Pooling
 from featurekit.tables import write_csv
+
+NO_BETTER_THAN_CHANCE = (
+    "This model did not clearly beat chance in its own cross-validation, so its answers may mean "
+    "nothing."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,14 +39,17 @@ class Prediction:
     Attributes
     ----------
     rows : DataFrame
-        What names each row; ``predicted``; a probability for each class, or else a score; and a
-        ``flag``, which is empty unless the row is unlike the training data.
+        What names each row; ``predicted``; a probability for each class, or else a score; for two
+        classes, the ``threshold``; and a ``flag``, which says how the row is unlike the training
+        data, and is empty if it is not.
     patients, scans : DataFrame
         The same for each group, and for each series or volume. ``scans`` is None unless some
         group has several.
     question : Question
+    rule : str
+        How the model chose its labels and where its probabilities hold, if it says.
     warnings : list of str
-        What the model had to make up for, and how many rows it flagged.
+        What the model had to make up for, how many rows it flagged, and whether it beat chance.
     images, explanations
         The rows' images, if they have any, and with ``explain`` their heat maps.
     """
@@ -45,22 +58,36 @@ class Prediction:
     patients: pd.DataFrame
     scans: pd.DataFrame | None
     question: Question
+    rule: str
     warnings: list[str]
     images: Images | None
     explanations: list[_explain.Explanation]
 
+    @staticmethod
+    def files(path: str | os.PathLike[str]) -> list[Path]:
+        """Where `save` may write the rows, the groups and the scans."""
+        path = Path(path)
+        return [path, *(path.with_stem(f"{path.stem}-{name}") for name in ("groups", "scans"))]
+
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write ``rows`` as CSV, and beside it NAME-groups.csv and any NAME-scans.csv."""
-        path = Path(path)
-        tables = {path: self.rows, path.with_stem(f"{path.stem}-groups"): self.patients}
-        if self.scans is not None:
-            tables[path.with_stem(f"{path.stem}-scans")] = self.scans
-        for name, table in tables.items():
-            write_csv(table, name)
-        return list(tables)
+        written = []
+        for name, table in zip(
+            self.files(path), (self.rows, self.patients, self.scans), strict=True
+        ):
+            if table is not None:
+                write_csv(table, name)
+                written.append(name)
+        return written
 
     def __repr__(self) -> str:
-        return "\n".join([repr(self.rows), *(f"Warning: {text}" for text in self.warnings)])
+        return "\n".join(
+            [
+                repr(self.rows),
+                *filter(None, [self.rule]),
+                *(f"Warning: {text}" for text in self.warnings),
+            ]
+        )
 
 
 def predict(
@@ -71,7 +98,7 @@ def predict(
     Parameters
     ----------
     model : fitted classifier
-        From `train` or `load_model`. One of your own has no flags.
+        From `train` or `load_model`. One of your own flags only points that miss.
     data : Dataset, FeatureTable, or a list of `Lesion` or of images
         Or one or more paths or DataFrames, which are read as the model's own data were: with its
         unit and through its window.
@@ -109,38 +136,68 @@ def predict(
     rows = facts.filter(["path", "slice", "group", "lesion", "site", "volume_id"])
     if not site and not own_site:  # A column reaches an output only if it was named.
         rows = rows.drop(columns="site", errors="ignore")
-    novelty = getattr(model, "novelty_", None)
-    flags = "" if novelty is None else novelty.flags(images)
     scored = score(model, X, facts)
     kind = "score" if scored.probabilities is None else "probability"
     columns = [f"{kind}_{name}" for name in model.classes_]
     rows["predicted"] = scored.labels
     rows[columns] = scored.scores if scored.probabilities is None else scored.probabilities
-    rows["flag"] = flags
+    if (threshold := getattr(model, "threshold_", None)) is not None:
+        rows["threshold"] = threshold
+    rows["flag"] = _flags(model, X, images, rows["group"])
 
-    unit, warnings = unit_of(images), list(inputs.doubts(X)) if inputs.columns else []
-    if flagged := (rows["flag"] != "").sum():
-        warnings.append(
-            f"{flagged} of {len(rows)} {unit}s are unlike the training data. "
-            "Trust no label on them."
-        )
+    question = getattr(model, "question_", None) or Question.settle(unit_of(images), model.classes_)
+    if question.unit == "lesion" or "lesion" in rows:
+        question = question.of_lesions(model.classes_)
+    warnings = [
+        *_warnings(model, rows, question.unit),
+        *(inputs.doubts(X) if inputs.columns else ()),
+    ]
+    for part in parts:
+        warnings += [
+            *part.settings.get("assumed", []),
+            *filter(None, [part.settings.get("misses")]),
+        ]
     explanations = _explain.explain(model, images) if explain else []
-    if explain:
-        share = "lesion_share" if unit == "lesion" else "lung_share"
-        rows[share] = [getattr(each, share) for each in explanations]
+    if explain and question.unit == "slice":
+        rows["lung_share"] = [each.lung_share for each in explanations]
 
-    question = getattr(model, "question_", None) or Question.settle(unit, model.classes_)
-    pooling = columns, model.classes_, question, unit
-    patients, scans = _pooled(rows, "group", *pooling), None
+    weights = getattr(model, "class_weights_", 1)
+    pooling = Pooling(question, model.classes_, columns, weights, images is not None)
+    patients, scans = pooling.table(rows, "group"), None
     if "volume_id" in rows and rows.groupby("group")["volume_id"].nunique().max() > 1:
-        scans = _pooled(rows.dropna(subset="volume_id"), "volume_id", *pooling)
-    return Prediction(rows, patients, scans, question, warnings, images, explanations)
+        scans = pooling.table(rows.dropna(subset="volume_id"), "volume_id")
+    rule = model.describe(question.unit) if isinstance(model, CalibratedModel) else ""
+    return Prediction(rows, patients, scans, question, rule, warnings, images, explanations)
+
+
+def _flags(model: Any, X: Any, images: Images | None, groups: pd.Series) -> list[str]:
+    """All that is unusual about each row. Where nothing lies at a point, no more need be said."""
+    found = [[""] * len(groups)]
+    if (novelty := getattr(model, "novelty_", None)) is not None:
+        found[0] = novelty.flags(images)
+    if images is not None and unit_of(images) == "lesion":
+        lesions = zip(as_lesions(images, "predict"), found[0], strict=True)
+        found[0] = [NOTHING_THERE if lesion.shows_nothing else flag for lesion, flag in lesions]
+    if (ranges := getattr(model, "ranges_", None)) is not None and isinstance(X, pd.DataFrame):
+        found.append(ranges.flags(X, groups))
+    return [" | ".join(filter(None, flags)) for flags in zip(*found, strict=True)]
+
+
+def _warnings(model: Any, rows: pd.DataFrame, unit: str) -> Iterator[str]:
+    if getattr(model, "beats_chance_", None) is False:
+        yield NO_BETTER_THAN_CHANCE
+    if flagged := (rows["flag"] != "").sum():
+        yield (
+            f"{flagged} of {len(rows)} {unit}s are unlike the training data. Their answers may be "
+            "wrong either way: read each one's flag."
+        )
 
 
 def _facts(data: Data, site: str | None, own_site: str | None) -> pd.DataFrame:
     """The rows less any label, with each one's group, lesion and site as an output names them."""
     site = find_column(data.rows, site) if site else own_site
     cases = replace(as_cases(data), site=site if site in data.rows else None)
+    check_ids_across_sites(cases)
     facts = cases.facts().assign(group=_groups(data))
     if "lesion" in facts:
         facts["lesion"] = as_texts(facts["lesion"])
@@ -161,32 +218,3 @@ def _apart(data: Data, source: int) -> np.ndarray:
     return np.where(
         is_neutral(pd.Series(groups)) | are_files, groups, np.char.add(f"{source}:", groups)
     )
-
-
-def _pooled(
-    rows: pd.DataFrame,
-    by: str,
-    columns: list[str],
-    classes: np.ndarray,
-    question: Question,
-    unit: str,
-) -> pd.DataFrame:
-    """Pool the familiar rows of each group or scan. One that has none is flagged as a whole."""
-    grouped = rows.assign(flagged=rows["flag"] != "").groupby(by, sort=False)
-    counts = {f"{unit}s": ("flag", "size")}
-    table = grouped.agg(**counts, flagged=("flagged", "sum"))
-    used = rows[(rows["flag"] == "") | grouped["flagged"].transform("all")]
-    pooled = question.pool(used[columns], used[by], classes.tolist())
-    flags = used.groupby(by)["flag"].agg(lambda flags: flags.mode()[0])
-    table = table.join([pooled[["predicted", *columns]], flags])
-    if by != "group":
-        table.insert(0, "group", grouped["group"].first())
-    if unit != "row":
-        table["folders"] = grouped["path"].agg(_folders)
-    return table.reset_index(names=by)
-
-
-def _folders(paths: pd.Series) -> str:
-    """Where a group's files lie, so that its neutral id can be joined to the user's records."""
-    folders = (path if path.is_dir() else path.parent for path in map(Path, paths.unique()))
-    return "; ".join(dict.fromkeys(map(str, folders)))

@@ -21,13 +21,13 @@ from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit import __version__
-from featurekit._core.estimators import walk
+from featurekit._core.estimators import mark_finished, walk
 from featurekit._core.expansion import MARKUP, TooLarge, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
-from featurekit._core.question import Question
 from featurekit._core.text import json_value, listing
 from featurekit.models import CalibratedModel
 from featurekit.persistence import _libraries
+from featurekit.persistence._migrations import to_format_3
 from featurekit.persistence._trees import check_trees
 from featurekit.persistence._trusted import TRUSTED
 
@@ -127,19 +127,10 @@ def load_model(path: str | os.PathLike[str]) -> Any:
             warnings.warn(message, stacklevel=2)
     if isinstance(model, CalibratedModel):
         model.metadata_ = header["metadata"]
-        if header["format"] < 3 and {"sentences", "settings", "window"} <= set(model.metadata_):
-            _take_from_metadata(model)
+    if header["format"] < 3:
+        to_format_3(model)
+    mark_finished(model)
     return model
-
-
-def _take_from_metadata(model: Any) -> None:
-    """Before format 3, what ``featurekit train`` knew of a model was in the header alone."""
-    settings, highest = model.metadata_["settings"], model.metadata_.get("pool_by_highest")
-    unit = "row" if model.novelty_ is None else settings.get("unit", "slice")
-    named = settings.get("positive")
-    positive = highest or Question.settle(unit, model.classes_, named).positive
-    model.question_ = Question(unit, positive, "highest" if highest else "mean", bool(named))
-    model.window_, model.site_ = tuple(model.metadata_["window"]), settings.get("site")
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:

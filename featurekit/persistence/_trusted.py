@@ -6,7 +6,8 @@ Nothing here may run a program, or read or write a file, when it is built or cal
 
 _NAMES = {
     "featurekit.classifiers": "KernelSVM NetworkClassifier",
-    "featurekit.evaluation": "CalibratedModel NoveltyCheck Question StratifiedGroupSplit",
+    "featurekit.evaluation": """CalibratedModel NoveltyCheck Question RangeCheck
+        StratifiedGroupSplit""",
     "featurekit.extractors": """DCNNExtractor DINOv2Extractor HybridExtractor InceptionV3Extractor
         KerasExtractor LungCFEx24Extractor ProfileExtractor RadiomicsExtractor ResNet50Extractor
         TextureExtractor VGG16Extractor XceptionExtractor""",

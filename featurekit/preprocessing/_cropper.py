@@ -31,7 +31,8 @@ class LesionCropper(ImageTransformer):
         The centre and width, in Hounsfield units, that span 0..255.
     planes : tuple of "axial", "coronal" and "sagittal"
         The pictures of a lesion in a volume. A single slice has only its own, and a cropper that
-        was fitted on single slices takes only that plane from a volume too.
+        was fitted on single slices takes only that plane from a volume too. One that was fitted
+        on volumes alone refuses single slices, unless its only plane is the axial.
     blank : bool
         Fill the lesion with lung and keep its surroundings, as a control. The hole is 32 mm wide
         for any lesion that fits in it, so that it does not give the lesion's size away.
@@ -60,9 +61,10 @@ class LesionCropper(ImageTransformer):
             raise ValueError(f"planes must be some of {tuple(PLANES)}, not {self.planes!r}")
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters, and note whether the lesions are all single slices."""
+        """Check the parameters, and note whether all the lesions, or any, are single slices."""
         self._check()
-        self.flat_ = all(lesion.is_flat for lesion in as_lesions(as_images(X), "LesionCropper"))
+        are_flat = [lesion.is_flat for lesion in as_lesions(as_images(X), "LesionCropper")]
+        self.flat_, self.any_flat_ = all(are_flat), any(are_flat)
         return self
 
     def _apply(self, images: Images) -> Images:
@@ -70,6 +72,17 @@ class LesionCropper(ImageTransformer):
         planes = AXIAL if getattr(self, "flat_", False) else tuple(self.planes)
         crop = Crop(float(self.size_mm), int(self.pixels), (centre, width), planes)
         lesions = [item.with_crop(crop) for item in as_lesions(images, "LesionCropper")]
+        n_flat = sum(lesion.is_flat for lesion in lesions)
+        if (
+            n_flat
+            and planes != AXIAL
+            and hasattr(self, "flat_")
+            and not getattr(self, "any_flat_", False)
+        ):
+            raise ValueError(
+                f"this model was trained on volumes, and {n_flat:,} of these {len(lesions):,} "
+                "lesions are single slices. Give their volumes, or train a model on single slices"
+            )
         return Images(
             DerivedLesion(each, _blanked, "blank") if self.blank else each for each in lesions
         )

@@ -67,38 +67,27 @@ def decision_chart(curve: pd.DataFrame, positive: str, caption: str) -> Chart:
     return Chart("Decision curve", _svg(axes), legend, f"For finding {positive}. {caption}")
 
 
-def reliability(truth: pd.Series, probability: pd.Series, weights: Any = 1) -> pd.DataFrame:
-    """The weighted mean probability and observed rate, and the count, in each fifth of 0 to 1."""
+def reliability(truth: pd.Series, probability: pd.Series) -> pd.DataFrame:
+    """The mean probability, the observed rate and the count, in each fifth of 0 to 1."""
     frame = pd.DataFrame({"stated": probability.to_numpy(), "observed": truth.to_numpy(float)})
-    fifths = np.minimum(frame["stated"] * 5, 4).astype(int)
-    bins = frame.assign(weight=1).mul(weights, axis=0).groupby(fifths)
-    sums = bins.sum()
-    return sums.div(sums.pop("weight"), axis=0).assign(count=bins.size())
+    bins = frame.groupby(np.minimum(frame["stated"] * 5, 4).astype(int))
+    return bins.mean().assign(count=bins.size())
 
 
-def calibration_chart(
-    lines: pd.DataFrame, result: ModelResult, frequencies: dict[str, float] | None, only: str | None
-) -> Chart:
-    """Stated against observed probability, with classes weighted to any ``frequencies``."""
+def calibration_chart(lines: pd.DataFrame, result: ModelResult, only: str | None) -> Chart:
+    """Stated against observed probability."""
     axes, legend = _square("Stated probability", "Observed share"), []
     labels = lines["label"].astype(str)
-    weights = (
-        (labels.map(frequencies) / labels.map(labels.value_counts())).to_numpy()
-        if frequencies
-        else 1
-    )
     for colour, name in zip(cycle(COLOURS), result["per_class"] if only is None else [only]):
-        bins = reliability(labels == name, lines[f"probability_{name}"], weights)
+        bins = reliability(labels == name, lines[f"probability_{name}"])
         axes.plot(bins["stated"], bins["observed"], color=colour, linewidth=1.2)
         sizes = 6 + 120 * bins["count"] / len(lines)
         axes.scatter(bins["stated"], bins["observed"], sizes, colour, clip_on=False, zorder=3)
-        legend.append((colour, f"{name}, {frequencies[name]:.0%}" if frequencies else name))
+        legend.append((colour, name))
     caption = (
         f"{result['model']}, log loss {result['log_loss']:.3f}. True probabilities lie on the "
         "diagonal. Larger dots hold more predictions."
     )
-    if frequencies:
-        caption += " Classes are weighted to the frequencies shown, which the probabilities assume."
     return Chart("Calibration", _svg(axes), legend, caption)
 
 
@@ -170,7 +159,7 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
             axes.xaxis.set_major_formatter(PercentFormatter(1))
     panels[0].set_yticks(range(len(results)), [r["model"] for r in results], parse_math=False)
     panels[0].set_ylim(len(results) - 0.5, -0.5)
-    positive = evaluation.question.named
+    positive = evaluation.question.positive
     figure.supxlabel(
         f"Test slices, {evaluation.protocol.split} split. Lines are 95% intervals. Recall is "
         + (f"that of {positive}" if positive else "the mean over classes")

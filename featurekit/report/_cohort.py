@@ -25,6 +25,15 @@ def site_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     ]
 
 
+def sites_were_trained_on(evaluation: Evaluation) -> bool:
+    """Whether some fold has rows of one site on both of its sides."""
+    sites = evaluation.cases.sites
+    splits = (
+        [] if sites is None else [(sites[s.train], sites[s.test]) for s in evaluation.plan.splits]
+    )
+    return any(np.isin(test, train).any() for train, test in splits)
+
+
 def fold_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Each fold's figures, under its number or its site, with any choice of its inner folds."""
     rows, sites = evaluation.by_fold.to_dict("records"), evaluation.cases.sites
@@ -66,8 +75,4 @@ def decision_curve(evaluation: Evaluation, positive: str) -> tuple[pd.DataFrame,
         called = (lines["predicted"].astype(str) == positive).to_numpy(float)
         return net_benefit(is_ill, called), f"From the model's labels alone, at {prevalence}."
     risk = lines[f"probability_{positive}"].to_numpy()
-    if frequencies := evaluation.class_frequencies:
-        ill = risk * is_ill.mean() / frequencies[positive]
-        risk = ill / (ill + (1 - risk) * (1 - is_ill.mean()) / (1 - frequencies[positive]))
-        return net_benefit(is_ill, risk), f"Probabilities are converted to {prevalence}."
-    return net_benefit(is_ill, risk), f"From the model's own probabilities, at {prevalence}."
+    return net_benefit(is_ill, risk), f"From the model's probabilities, at {prevalence}."

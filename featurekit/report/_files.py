@@ -14,6 +14,11 @@ from featurekit.report._page import render
 from featurekit.tables import write_csv
 
 
+def evaluation_files(out: Path) -> list[Path]:
+    """What `write_evaluation` may write or remove in ``out``."""
+    return [out / "results.json", out / "report.html", out / "predictions.csv", _ranking_path(out)]
+
+
 def write_evaluation(
     evaluation: Evaluation, out: str | os.PathLike[str], *, images: bool = True
 ) -> list[Path]:
@@ -23,11 +28,11 @@ def write_evaluation(
     differ from those names where another program has the earlier table open.
     """
     out = Path(out)
-    ranking = _ranking_path(out)
+    results, report, predictions, ranking = evaluation_files(out)
     contents: dict[Path, str | pd.DataFrame] = {
-        out / "results.json": json.dumps(evaluation.summary, indent=2, ensure_ascii=False) + "\n",
-        out / "report.html": render(evaluation, images=images),
-        out / "predictions.csv": evaluation.predictions,
+        results: json.dumps(evaluation.summary, indent=2, ensure_ascii=False) + "\n",
+        report: render(evaluation, images=images),
+        predictions: evaluation.predictions,
     }
     if evaluation.features is not None:
         contents[ranking] = evaluation.features

@@ -46,6 +46,8 @@ def methods(evaluation: Evaluation) -> str:
     summary = evaluation.summary
     settings, versions = summary["settings"], dict(summary["versions"])
     names = [result["model"] for result in evaluation.models]
+    names = [name for name in names if name not in evaluation.duplicates]
+    positive = evaluation.question.positive
     folded = any(split.fold or split.repeat for split in evaluation.plan.splits)
     rows = f"{evaluation.cases.unit}s" if evaluation.data else "rows of precomputed features"
     groups = "patients" if evaluation.cases.by_patient else "groups"
@@ -53,7 +55,7 @@ def methods(evaluation: Evaluation) -> str:
         f"We classified {rows} as {_listed(summary['classes'], 'or')} with featurekit "
         f"{versions.pop('featurekit')}.",
         *_inputs(settings),
-        *_models(settings),
+        *_models(settings, evaluation.kept_everything),
         *_augmentation(summary),
     ]
     if (settings.get("every") or 1) > 1:
@@ -69,16 +71,29 @@ def methods(evaluation: Evaluation) -> str:
     text.append(summary["sentences"][1])
     if settings["site"]:
         text.append(f"Sites were those of the column “{settings['site']}”.")
+    if evaluation.headline["within_site"]:
+        text.append(
+            "The AUC within sites is taken over the pairs of test rows that come from one site. "
+            "All other figures pool the sites."
+        )
+    if sensitivity := evaluation.protocol.sensitivity:
+        text.append(
+            "In each fold, every model's threshold was set for a sensitivity of "
+            f"{100 * sensitivity:g}% by an inner cross-validation of the training rows, in folds "
+            f"of whole {groups}."
+        )
     if any(result["role"] == "calibrated" for result in evaluation.models):
         text.append(
             "Probabilities for each fold came from a logistic regression on the decision scores "
-            "of the other folds, without offsets, so that they changed no label."
+            "of the other folds. They hold at the prevalence of these data, and changed no label."
         )
     text.append(
         (
-            f"Sensitivity and specificity are those of {settings['positive']}. "
-            if settings["positive"]
+            f"Sensitivity and specificity are those of {positive}. "
+            if positive
             else "Sensitivity, specificity and AUC are means of each class against the rest. "
+            if evaluation.has_overall_sensitivity
+            else ""
         )
         + f"The 95% intervals come from {settings['resamples']:,} Bayesian bootstrap resamples of "
         f"whole {groups} within classes, with one misclassified group added for each lower "
@@ -141,7 +156,7 @@ def _tuned(settings: dict[str, Any]) -> str:
     return f", with {' and '.join(parts)}," if parts else ""
 
 
-def _models(settings: dict[str, Any]) -> list[str]:
+def _models(settings: dict[str, Any], kept_everything: bool) -> list[str]:
     if not (sweep := settings.get("sweep")):
         return [f"The estimator “{n}” was {_phrase(p)}." for n, p in settings["estimators"].items()]
     steps, extractors, svm = sweep["preprocessing"], sweep["blocks"].values(), sweep["classifier"]
@@ -156,10 +171,13 @@ def _models(settings: dict[str, Any]) -> list[str]:
             f"Within each fold, {blocks} went through {_listed(map(_phrase, sweep['steps']))}."
         )
     weights = ", with the same total variance in each block" if sweep["equal_blocks"] else ""
-    text.append(
-        f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
-        f"{blocks}, and joined what was kept{weights}."
-    )
+    if kept_everything:
+        text.append(f"No feature was dropped: the blocks were joined whole{weights}.")
+    else:
+        text.append(
+            f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
+            f"{blocks}, and joined what was kept{weights}."
+        )
     text.append(
         f"The classifiers were one-against-one SVMs on standardised features ({_penalty(svm)}), "
         f"with a {_listed(kernels, 'or')} kernel."

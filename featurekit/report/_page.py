@@ -12,6 +12,15 @@ from featurekit.evaluation import CONTROL_ROLES, Evaluation
 from featurekit.report import _charts, _cohort, _pictures, _tables
 from featurekit.report._methods import methods
 
+_METRICS = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "auc": "AUC",
+}
+
 
 def render(evaluation: Evaluation, *, images: bool = True) -> str:
     """Return the report as one page that needs no network and runs no script.
@@ -32,12 +41,17 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         for row, line in _tables.worst_mistakes(lines, classes).iterrows()
     ]
     models = [result for result in evaluation.models if result["role"] not in CONTROL_ROLES]
+    models = [result for result in models if result["model"] not in evaluation.duplicates]
+    hidden = () if evaluation.has_overall_sensitivity else ("sensitivity", "specificity")
     return _template().render(
         summary=summary,
+        metrics={name: title for name, title in _METRICS.items() if name not in hidden},
+        deciding=evaluation.deciding,
         unit=evaluation.cases.unit,
         group="patient" if evaluation.cases.by_patient else "group",
         cohort=evaluation.cohort,
         sites=_cohort.site_rows(evaluation),
+        sites_were_trained_on=_cohort.sites_were_trained_on(evaluation),
         size_bands=evaluation.size_bands,
         folds=_cohort.fold_rows(evaluation),
         prevalences=_cohort.other_prevalences(evaluation),
@@ -47,13 +61,13 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         headline=headline,
         chance=headline["chance"],
         models=sorted(models, key=lambda result: result is not headline),
-        grid=evaluation.grid,
+        grid=evaluation.distinct_grid,
         controls=_tables.control_rows(evaluation),
         confusion=_tables.confusion(lines, classes),
         repeats=lines["repeat"].nunique(),
         curves=_curves(evaluation, lines),
         training=_training(evaluation),
-        selection=_tables.selection_rows(evaluation),
+        selection=[] if evaluation.kept_everything else _tables.selection_rows(evaluation),
         entropy=_charts.entropy_charts(evaluation.folds[0].selection),
         segmentations=_pictures.segmentations(evaluation, lines) if images else [],
         heat_maps=_pictures.heat_maps(evaluation, lines) if images else [],
@@ -65,12 +79,12 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
 
 
 def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
-    only, frequencies = evaluation.question.positive, evaluation.class_frequencies
+    only = evaluation.question.positive
     charts = [_charts.roc_chart(lines, evaluation.headline, only)]
     for result in evaluation.models:
         if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
             own = evaluation.lines(result["model"])
-            charts.append(_charts.calibration_chart(own, result, frequencies, only))
+            charts.append(_charts.calibration_chart(own, result, only))
     return [chart for chart in charts if chart]
 
 

@@ -3,6 +3,7 @@
 import base64
 import logging
 import os
+import textwrap
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,11 +15,12 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from featurekit._core.files import atomic_path
-from featurekit._core.images import Images
+from featurekit._core.images import Images, Slice
+from featurekit._core.lesions import BaseLesion
 from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation
-from featurekit.models import Explanation, explain
+from featurekit.models import NO_BETTER_THAN_CHANCE, Explanation, Prediction, explain
 from featurekit.report._segmentation import overlay, picture_name
 
 log = logging.getLogger("featurekit")
@@ -37,10 +39,12 @@ def write_explanations(
     explanations: Sequence[Explanation],
     names: Sequence[Any],
     out: str | os.PathLike[str],
+    captions: Sequence[str] | None = None,
 ) -> list[Path]:
     """Write each slice beside its heat map into the folder ``out``, and return the PNGs' paths.
 
-    A file is called ``<row>-<stem of its name>.png``, so equal names cannot collide.
+    A file is called ``<row>-<stem of its name>.png``, so equal names cannot collide. Each of
+    ``captions`` is written under its picture. A lesion's has a scale bar.
     """
     images = as_images(images)
     if not len(images) == len(explanations) == len(names):
@@ -54,20 +58,59 @@ def write_explanations(
             log.warning("%s has text burnt in, so it is not drawn.", name)
             continue
         panels = np.dstack([pixels] * 3), heat_overlay(pixels, found.heat)
-        pair = np.hstack([resize_longer_side(panel, 512) for panel in panels])
-        picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 36))
+        sized = (resize_longer_side(panel, 512) for panel in panels)
+        pair = np.hstack([_with_scale_bar(panel, images.slices[row]) for panel in sized])
+        text = "" if captions is None else f"{captions[row]}\n"
+        text += f"{found.label}: red speaks for this answer, blue against. "
+        text += _share(found, images.slices[row])
+        lines = [line for part in text.splitlines() for line in textwrap.wrap(part, 110)]
+        picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 14 + 22 * len(lines)))
         picture.paste(Image.fromarray(pair))
-        words = f"{found.label}: red speaks for this answer, blue against. {_share(found)}"
-        ImageDraw.Draw(picture).text((10, len(pair) + 8), words, "white", font_size=17)
+        for at, line in enumerate(lines):
+            ImageDraw.Draw(picture).text((10, len(pair) + 8 + 22 * at), line, "white", font_size=17)
         paths.append(Path(out) / picture_name(row, name))
         with atomic_path(paths[-1]) as partial:
             picture.save(partial)
     return paths
 
 
+def explained_captions(found: Prediction) -> list[str]:
+    """For each row: its name, its probabilities and threshold, and every reason for doubt."""
+    captions = []
+    for row in found.rows.to_dict("records"):
+        name = Path(row["path"]).name + (f", lesion {row['lesion']}" if row.get("lesion") else "")
+        figures = [
+            f"{column.replace('probability_', 'probability of ').replace('score_', 'score of ')} "
+            f"{value:.2f}"
+            for column, value in row.items()
+            if column.startswith(("probability_", "score_", "threshold"))
+        ]
+        lines = [f"{name}: {', '.join(figures)}.", row["flag"] and f"Flag: {row['flag']}."]
+        lines += [text for text in found.warnings if text == NO_BETTER_THAN_CHANCE]
+        captions.append("\n".join(filter(None, lines)))
+    return captions
+
+
+def _with_scale_bar(picture: np.ndarray, item: Slice) -> np.ndarray:
+    """A picture of a lesion's crop, with a bar of 10 mm. That of a slice stays as it is."""
+    if not isinstance(item, BaseLesion):
+        return picture
+    drawn, side = Image.fromarray(picture).convert("RGB"), len(picture)
+    left, bottom, length = side / 24, side * 23 / 24, 10 * side / item.patch().field_mm
+    pen = ImageDraw.Draw(drawn)
+    pen.rectangle((left, bottom - side / 80, left + length, bottom), "yellow", "black")
+    style: Any = {"font_size": side // 22, "stroke_width": 2, "stroke_fill": "black"}
+    pen.text((left, bottom - side / 40), "10 mm", "yellow", anchor="ls", **style)
+    return np.asarray(drawn)
+
+
 def mistake_source(images: Images, row: int) -> str | None:
     """The picture of a row, unless it has text burnt in."""
-    return None if images.slices[row].has_text else picture_source(images[row])
+    return None if images.slices[row].has_text else _card_source(images[row], images.slices[row])
+
+
+def _card_source(picture: np.ndarray, item: Slice) -> str:
+    return picture_source(_with_scale_bar(resize_longer_side(picture, 320), item))
 
 
 def picture_source(picture: np.ndarray) -> str:
@@ -115,12 +158,14 @@ def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any
     return [
         {
             **line,
-            "predicted": found.label,
-            "plain": picture_source(pixels),
-            "source": picture_source(heat_overlay(pixels, found.heat)),
-            "note": _share(found),
+            "explained": found.label,
+            "plain": _card_source(pixels, images.slices[at]),
+            "source": _card_source(heat_overlay(pixels, found.heat), images.slices[at]),
+            "note": _share(found, images.slices[at]),
         }
-        for (_, line), pixels, found in zip(chosen.iterrows(), images, explanations, strict=True)
+        for at, ((_, line), pixels, found) in enumerate(
+            zip(chosen.iterrows(), images, explanations, strict=True)
+        )
     ]
 
 
@@ -133,11 +178,11 @@ def _spread(lines: pd.DataFrame, images: Images, n: int) -> pd.DataFrame:
     return turns.iloc[list(islice(showable, n))].sort_values("label", kind="stable")
 
 
-def _share(found: Explanation) -> str:
+def _share(found: Explanation, item: Slice) -> str:
     if not found.heat.any():
         return "Nothing moved the decision."
-    if not np.isnan(found.lesion_share):
-        return f"{found.lesion_share:.0%} of the heat lies at the lesion."
+    if isinstance(item, BaseLesion):
+        return ""
     if np.isnan(found.lung_share):
         return "No lungs were found."
     return f"{found.lung_share:.0%} of the heat lies in the lungs."

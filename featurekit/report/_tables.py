@@ -21,6 +21,7 @@ def control_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
             "leaky": evaluation.result(lead["control"])["role"] == "leaky control",
         }
         for lead in evaluation.differences
+        if lead["control"] not in evaluation.duplicates
     ]
 
 

@@ -132,8 +132,6 @@ def test_the_cache_is_private_and_clears_nothing_else(run, scans):
         ("evaluate --folds 11", "too few groups"),
         ("extract . --out f.txt", "must end in"),
         ("predict nothing.fk .", "nothing.fk"),
-        ("audit m.csv --out m.csv", "also an input"),
-        ("train m.csv --out m.csv", "also an input"),
         ("segment . --out seen", "would pass for slices"),
         ("evaluate --features f.csv --roi none", "--roi has no effect"),
         ("compare a b", "no results.json"),
@@ -188,3 +186,24 @@ def test_extract_names_a_full_disk_and_leaves_nothing(run, scans, monkeypatch):
     error = run("extract --backbones texture --out f.npz", scans, status=1)
     assert "cannot write to f.npz: No space left" in error
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("source", "command"),
+    [
+        ("m.csv", "audit m.csv --out m.csv"),
+        ("m.csv", "audit . --join m.csv --out m.csv"),
+        ("m.csv", "train m.csv --out st/../m.csv"),
+        ("m.csv", "extract . --join m.csv --out m.csv"),
+        ("new-groups.csv", "predict m.fk --features new-groups.csv --out new.csv"),
+        ("new-scans.csv", "predict m.fk new-scans.csv --out new.csv"),
+        ("st/predictions.csv", "evaluate --features st/predictions.csv --out st"),
+        ("st/predictions.csv", "evaluate . --test st/predictions.csv --out st"),
+        ("st/predictions.csv", "evaluate . --join st/predictions.csv --out st"),
+    ],
+)
+def test_no_file_that_a_command_writes_is_one_of_its_inputs(run, source, command):
+    Path("st").mkdir()
+    Path(source).write_text("mine")
+    assert "also an input" in run(command, status=1)
+    assert Path(source).read_text() == "mine"

@@ -9,7 +9,9 @@ import SimpleITK
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from featurekit.datasets import Volume, load_images, read_image, read_volume
+from featurekit import make_model
+from featurekit.datasets import Volume, load_images, make_phantoms, read_image, read_volume
+from featurekit.evaluation import evaluate
 
 RAS = np.diag([-1, -1, 1, 1])
 
@@ -185,3 +187,19 @@ def test_a_real_chest_is_read_as_simpleitk_reads_it(real_data):
     np.testing.assert_array_equal(ours.array, SimpleITK.GetArrayViewFromImage(theirs))
     point = theirs.TransformIndexToPhysicalPoint((5, 60, 100))
     np.testing.assert_allclose(ours.to_patient([100, 60, 5]), point, atol=1e-3)
+
+
+def test_a_hold_out_with_dicom_ids_has_real_ids(tmp_path, dicom):
+    data = make_phantoms(9, 1, size=64)
+    for at, (image, label) in enumerate(zip(data.images, data.labels, strict=True)):
+        ids = {
+            "PatientID": f"p{at}",
+            "StudyInstanceUID": f"1.2.{at}",
+            "SeriesInstanceUID": f"1.3.{at}",
+        }
+        side = "test" if at < 3 else "train"
+        dicom(f"{side}/{label}/{at}.dcm", image.astype("u2") * 4, SOPInstanceUID=f"1.4.{at}", **ids)
+    model = make_model("slice", backbones=["texture"], roi="none")
+    train, test = (load_images(tmp_path / side) for side in ("train", "test"))
+    said = repr(evaluate(model, train, test=test, controls=False))
+    assert "on 3 slices from 3 patients" in said and "without real ids" not in said

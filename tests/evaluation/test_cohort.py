@@ -110,7 +110,7 @@ def test_one_clinical_column_is_not_drowned_by_many_features():
     assert equal.headline["auc"] > 0.85 and plain.headline["auc"] < 0.7
     notes = " ".join(equal.summary["notes"])
     assert "not clearly better than one block: alone/clinical" in notes
-    assert "Nothing was selected from 't'" in notes
+    assert "Every feature of 't' was kept" in notes
 
 
 def test_features_are_listed_by_name(study):

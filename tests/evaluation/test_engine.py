@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 from sklearn import get_config, metrics
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -198,13 +197,13 @@ def test_a_fold_is_calibrated_on_the_other_folds_alone():
     )
     own = calibrated[calibrated.fold == 0]
     np.testing.assert_allclose(
-        own.probability_True, expit(margin[raw.fold == 0] @ expected.coef_[0]), atol=1e-3
+        own.probability_True, expected.predict_proba(margin[raw.fold == 0])[:, 1], atol=1e-3
     )
     assert calibrated.predicted.equals(raw.predicted)
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", None])
-def test_probabilities_change_no_label_and_hold_at_the_stated_frequencies(class_weight):
+def test_probabilities_change_no_label_and_hold_at_the_training_prevalence(class_weight):
     rng = np.random.default_rng(0)
 
     def draw(n, share):
@@ -213,11 +212,12 @@ def test_probabilities_change_no_label_and_hold_at_the_stated_frequencies(class_
 
     model = CalibratedModel(LogisticRegression(class_weight=class_weight)).fit(*draw(2000, 0.05))
     share = model.class_frequencies_[1]
-    assert share == pytest.approx(0.5 if class_weight else 0.05, rel=0.25)
-    X, y = draw(40_000, share)
+    assert share == pytest.approx(0.05, rel=0.25)
+    assert model.threshold_ == pytest.approx(0.05 if class_weight else 0.5, rel=0.25)
+    X, y = draw(200_000, 0.05)
     assert (model.predict(X) == model.estimator_.predict(X)).all()
     stated = model.predict_proba(X)[:, 1]
-    for low in (0.1, 0.4, 0.7):
+    for low in (0, 0.2, 0.4):
         rows = (low < stated) & (stated < low + 0.2)
         assert y[rows].mean() == pytest.approx(stated[rows].mean(), abs=0.06)
 
@@ -228,7 +228,7 @@ def test_a_tie_of_votes_goes_as_in_the_svm():
     X = rng.normal(size=(2000, 6))
     labels = model.estimator_.predict(X)
     assert (labels != model.classes_[model.estimator_.decision_function(X).argmax(axis=1)]).any()
-    assert (model.classes_[model.predict_proba(X).argmax(axis=1)] == labels).all()
+    assert (model.predict(X) == labels).all()
 
 
 def test_calibration_cannot_turn_wrong_answers_into_right_ones():
@@ -248,7 +248,8 @@ def test_a_model_that_memorises_is_calibrated_to_doubt():
     new = np.random.default_rng(1).normal(size=(50, 40))
     probabilities = model.predict_proba(new)
     assert probabilities.max(axis=1).mean() < 0.6
-    assert (model.predict(new) == model.classes_[probabilities.argmax(axis=1)]).all()
+    weighted = probabilities * model.class_weights_
+    assert (model.predict(new) == model.classes_[weighted.argmax(axis=1)]).all()
 
 
 def test_compare(tmp_path):

@@ -27,7 +27,8 @@ def test_a_patient_is_scored_without_a_look_at_the_labels(data, rule):
 
 
 def test_mixed_labels_without_a_positive_class_give_no_figure_by_patient():
-    result = evaluate(KernelSVM(), *MIXED, groups=GROUPS)
+    X, y = MIXED
+    result = evaluate(KernelSVM(), X, np.where(y == "ill", "A", "B"), groups=GROUPS)
     assert {model["per_group"] for model in result.models} == {None}
     page = result.to_html()
     assert "no figures by patient" in page and "positive=" in page and "By patient" not in page

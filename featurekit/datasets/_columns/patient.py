@@ -14,6 +14,9 @@ from featurekit.datasets._columns.names import PATIENT, name_key, rank_of, role_
 #: As the group column's name, the user's word that every row is another patient's.
 INDEPENDENT = "none"
 _FEWEST_PATIENTS = 5
+# An id with a number in it, and then a part: one that plainly is a lesion or a scan, or any.
+_WITH_LESION = r"^(.*\d)[\W_]*(?:n|nod|nodule|l|les|lesion|roi|tumou?r|scan|r)[\W_]*\d{1,2}$"
+_WITH_PART = r"^(.*\d)(?:[\W_]*[a-z]+[\W_]*\d{0,2}|[\W_]+\d{1,2})$"
 
 
 def names_patients(columns: Iterable[str]) -> bool:
@@ -57,7 +60,12 @@ def check_for_patient_ids(
 
     ``columns`` are the user's for each role. There is no doubt where one is plainly the patient.
     """
-    if "label" not in rows or names_patients(columns.get("group", ())):
+    if "label" not in rows:
+        return
+    is_plain = names_patients(columns.get("group", ()))
+    for role in [role for role in ("group", "id") if role in rows and role in columns][:1]:
+        _check_stems(rows[role].astype(str), columns[role][0], is_plain)
+    if is_plain:
         return
     explained = {name for role in columns if role not in ("id", "lesion") for name in columns[role]}
     explained.update(*COLUMNS.values())
@@ -77,6 +85,22 @@ def check_for_patient_ids(
             f"{option('group', 'NAME')}, or state that every row is another patient's with "
             f"{option('group', INDEPENDENT)}"
         )
+
+
+def _check_stems(ids: pd.Series, name: str, is_plain: bool) -> None:
+    """Stop for ids such as ``LUNG-007_n2``, which are a patient's and then a lesion's."""
+    ids = ids.drop_duplicates()
+    stems = ids.str.extract(_WITH_LESION if is_plain else _WITH_PART, re.I)[0].dropna()
+    repeats = stems.duplicated()
+    # A site's number before a patient's would give few stems, with many ids each.
+    if len(stems) < len(ids) / 4 or not repeats.any() or stems.nunique() < max(2, len(stems) / 8):
+        return
+    first, second = ids[stems.index[stems == stems[repeats].iloc[0]][:2]]
+    raise ValueError(
+        f"the column {name!r} may name lesions or scans, not patients: {first!r} and {second!r} "
+        f"differ only at the end. Add a column patient or, if these are {len(ids):,} different "
+        f"patients, say so with {option('group', name)}"
+    )
 
 
 def _repeats(cells: pd.Series) -> bool:

@@ -107,6 +107,7 @@ def read_features(
         joined = [n for n in table.rows if name_key(n) in map(name_key, exclude) and not role_of(n)]
         settings = table.settings | {"excluded": exclude}
         table = replace(table, rows=table.rows.drop(columns=joined), settings=settings)
+    table = replace(table, schema=replace(table.schema, is_group_named=bool(group)))
     if group == INDEPENDENT:
         rows = table.rows.drop(columns="group", errors="ignore")
         table = replace(table, rows=rows, group_source="independent")

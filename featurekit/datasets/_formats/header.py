@@ -46,6 +46,7 @@ class Header:
     grid: Grid | None = None
     turn: Turn = Turn()  # noqa: RUF009
     kind: Kind = Kind.SCAN
+    has_spacing: bool = True  # False for the identity affine, which only seems to state one.
     is_axial: bool = True
     is_stored_upright: bool = True
     has_text: bool = False

@@ -47,6 +47,7 @@ class VoxelFile(ABC):
             range(depth)[:: turn.signs[0]],
             tuple(np.linalg.norm(affine[:3, :3], axis=0).tolist()),
             Grid.regular(upright, affine),
+            has_spacing=not self.has_default_affine,
             is_stored_upright=turn.order == (2, 1, 0) and turn.signs[1:] == (1, 1),
         )
 

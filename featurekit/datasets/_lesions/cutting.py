@@ -1,6 +1,7 @@
 """From a scan's files and a row of a manifest to the patch around a lesion."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
 from featurekit.datasets._lesions.locate import around_mask, around_point, centre_of_crop, index_of
+from featurekit.datasets._lesions.misreadings import hits, other_locations
 from featurekit.datasets._masks.read import Mask, label_values
 from featurekit.datasets._scans.scan import AIR, Scan
 
 USUAL_PIXEL_MM = 0.7
+_USUAL_PIXELS = f"pixels are {USUAL_PIXEL_MM} mm wide (a pixel_mm column)"
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,32 @@ class OpenScan:
         if self.scan.grid is None and self.scan.depth == 1:
             return self._picture()
         volume = self.scan.volume()
-        if self.pixel_mm and not np.allclose(self.pixel_mm, volume.spacing[1:], rtol=0.02):
+        if (
+            self.pixel_mm
+            and self.scan.header.has_spacing
+            and not np.allclose(self.pixel_mm, volume.spacing[1:], rtol=0.02)
+        ):
             self.assumed.add("the file's own pixel size holds, and not the manifest's pixel_mm")
         return volume
+
+    @cached_property
+    def to_scale(self) -> Volume:
+        """The volume to measure. An identity affine is what an array gets that was given none."""
+        volume = self.volume
+        if self.scan.header.has_spacing:
+            return volume
+        if self.scan.depth > 1 and not self.pixel_mm:
+            raise ValueError(
+                "its affine is the identity, so the size of its voxels is unknown. Save it with "
+                "the affine of its scan or, if it was resampled to cubes, give their size as "
+                "pixel_mm"
+            )
+        if self.scan.depth > 1:
+            self.assumed.add("voxels are cubes of pixel_mm, since the affine is the identity")
+        elif not self.pixel_mm:
+            self.assumed.add(f"{_USUAL_PIXELS}, since the affine is the identity")
+        (step,) = self.pixel_mm or (USUAL_PIXEL_MM,)
+        return replace(volume, affine=np.diag([step, step, step, 1]) @ volume.affine)
 
     def _picture(self) -> Volume:
         with reading(self.scan.path):
@@ -62,12 +88,12 @@ class OpenScan:
         spacing = self.pixel_mm * 2 or self.scan.header.spacing[1:]
         if not np.all(np.greater(spacing, 0)):
             spacing = USUAL_PIXEL_MM, USUAL_PIXEL_MM
-            self.assumed.add(f"pixels are {USUAL_PIXEL_MM} mm wide (a pixel_mm column)")
+            self.assumed.add(_USUAL_PIXELS)
         return Volume.from_spacing(hu[None], (min(spacing), *spacing))
 
     def cut(self, target: Target) -> Patch:
         """The lesion's patch. A location that does not fit the scan raises ValueError."""
-        volume, box = self.volume, np.reshape(target.location.box, (-1, 2))
+        volume, box = self.to_scale, np.reshape(target.location.box, (-1, 2))
         centre = self._centre(target)
         if target.mask is not None:
             masks = self._masks(target.mask, target.structure, centre)
@@ -86,10 +112,17 @@ class OpenScan:
         """The slice nearest to the lesion's centre, as a manifest would give it."""
         if (grid := self.scan.grid) is None:
             return 0
-        place = np.abs(
-            (grid.origins - patch.volume.to_patient(patch.centre)) @ grid.normal
-        ).argmin()
-        return self._numbers()[place]
+        point = self.volume.to_patient(patch.centre + patch.start)
+        return self._numbers()[np.abs((grid.origins - point) @ grid.normal).argmin()]
+
+    def better_readings(self, target: Target) -> list[str]:
+        """The other readings of its location that would hit a lesion."""
+        centres, shape = {}, self.volume.array.shape
+        for how, location, number in other_locations(target.location, target.slice_number, shape):
+            with suppress(ValueError):
+                if (centre := self._centre(Target(location, number))) is not None:
+                    centres[how] = centre
+        return hits(self.to_scale, centres)
 
     def _numbers(self) -> list[int]:
         """A file's slices go by their index in it, and a series' count from the feet."""

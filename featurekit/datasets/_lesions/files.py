@@ -7,6 +7,7 @@ from pathlib import Path
 
 from featurekit._core.lesions import BaseLesion
 from featurekit._core.patches import Patch
+from featurekit._core.presence import presence_at
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import open_image, reading
 from featurekit.datasets._formats.spool import spooled
@@ -42,6 +43,7 @@ class FileLesion(BaseLesion):
     def __init__(self, patch: Patch, source: Source, has_text: bool) -> None:
         super().__init__(patch.digest(), patch.mask is not None, patch.is_flat)
         self.path, self._source, self._has_text = source.paths[0], source, has_text
+        vars(self)["shows_nothing"] = presence_at(patch) == "nothing"  # While it is at hand.
         spooled(Patch, self._patch_digest, lambda: [(self._patch_digest, patch)])
 
     def patch(self) -> Patch:

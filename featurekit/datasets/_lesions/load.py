@@ -18,6 +18,7 @@ from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
 from featurekit.datasets._lesions.cutting import OpenScan, Target
 from featurekit.datasets._lesions.files import FileLesion, Source
+from featurekit.datasets._lesions.misreadings import describe_misses
 from featurekit.datasets._scans.scan import Scan
 from featurekit.datasets._sources.collection import Collection, collect
 from featurekit.datasets._sources.manifest import read_cells
@@ -46,11 +47,13 @@ def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any)
     -------
     Dataset
         ``rows`` has a ``lesion`` column, and ``slice`` is the one through the lesion's centre.
-        ``settings["assumed"]`` lists what the files did not state.
+        ``settings["assumed"]`` lists what the files did not state, and ``settings["misses"]`` tells
+        of any points that lie in plain lung or air.
     """
     settings: dict[str, Any] = {"unit": "lesion", "window": check_window(window)}
     found, assumed = collect(source, Request(for_lesions=True, **options)), Counter[str]()
-    cut = sorted(_cut_all(found, settings["window"], assumed), key=lambda each: each[0])
+    misses: dict[str, list[str]] = {}
+    cut = sorted(_cut_all(found, settings["window"], assumed, misses), key=lambda each: each[0])
     found.check(bool(cut))
     rows = pd.DataFrame([row for _, row, _ in cut])
     targets = [_target(row) for _, row, _ in cut]
@@ -63,6 +66,9 @@ def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any)
     ]
     for sentence in settings["assumed"]:
         logger.warning(sentence)
+    if misses:
+        settings["misses"] = describe_misses(misses, len(cut))
+        logger.warning(settings["misses"])
     images = Images(lesion for _, _, lesion in cut)
     return found.dataset(rows, images, settings, located=located, numbered_lesions=numbered)
 
@@ -82,9 +88,12 @@ def lesion_locators(source: Given) -> set[str]:
 
 
 def _cut_all(
-    found: Collection, window: Window, assumed: Counter[str]
+    found: Collection, window: Window, assumed: Counter[str], misses: dict[str, list[str]]
 ) -> Iterator[tuple[int, Row, FileLesion]]:
-    """Each lesion, with its place in the source. A scan is decoded once for all of its lesions."""
+    """Each lesion, with its place in the source. A scan is decoded once for all of its lesions.
+
+    ``misses`` gets those that show nothing, with the other readings that would hit a lesion.
+    """
     for (paths, pixel_mm), (scan, rows) in progress(_by_scan(found).items(), "Reading scans"):
         opened, targets = OpenScan(scan, window, pixel_mm), [_target(row) for _, _, row in rows]
         try:
@@ -98,12 +107,16 @@ def _cut_all(
             try:
                 patch = opened.cut(target)
             except ValueError as error:
-                where = f"{scan.path} (row {number})" if number else str(scan.path)
-                found.finder.bad[where] = str(error)
+                found.finder.bad[f"{scan.path} (row {number})" if number else str(scan.path)] = str(
+                    error
+                )
                 continue
             assumed.update(opened.assumed)
             row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}
-            yield place, row, FileLesion(patch, source, has_text)
+            if (lesion := FileLesion(patch, source, has_text)).shows_nothing:
+                where = f"row {number}" if number else f"lesion {place + 1}"
+                misses[where] = opened.better_readings(target)
+            yield place, row, lesion
 
 
 def _by_scan(found: Collection) -> dict[Any, tuple[Scan, list[tuple[int, int, Row]]]]:

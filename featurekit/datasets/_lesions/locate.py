@@ -1,5 +1,7 @@
 """From a volume, and a point or a mask in it, to a lesion."""
 
+import logging
+
 import joblib
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,7 @@ from featurekit._core.lesions import ArrayLesion
 from featurekit._core.patches import CROP_LIMIT_MM, FIELD_MM, Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import HOW
+from featurekit.datasets._lesions.misreadings import describe_misses, hits, other_points
 
 _WIDEST_MM = 145  # The widest lesion that a point alone can be found to have.
 _NEAR_MM = 10  # How far from its mask a lesion's point may lie.
@@ -54,6 +57,10 @@ class Lesion(ArrayLesion):
         if not np.isfinite(patch.volume.array).all() or volume.array.min() > -100:
             raise ValueError(f"{volume} is not in Hounsfield units, in which air is -1000")
         super().__init__(patch)
+        if self.shows_nothing:
+            others = {} if point is None else other_points(np.asarray(point, float))
+            found = hits(volume, {how: volume.to_index(other) for how, other in others.items()})
+            logging.getLogger("featurekit").warning(describe_misses({str(volume): found}, 1))
         self.scan = "id-" + joblib.hash((volume.affine, volume.array[:, ::4, ::4].copy()))[:12]
 
 
@@ -91,13 +98,8 @@ def index_of(volume: Volume, point: np.ndarray) -> np.ndarray:
         return volume.to_index(point)
     corners = np.sort(volume.to_patient(np.outer([0, 1], last)), axis=0)
     spans = ", ".join(f"{a:.0f} to {b:.0f}" for a, b in corners.T)
-    hints = {
-        "with the signs of x and y reversed, as from NIfTI or 3D Slicer (RAS)": point * (-1, -1, 1),
-        "with x and z swapped": point[::-1],
-        "with x and y swapped": point[[1, 0, 2]],
-        "with the sign of z reversed": point * (1, 1, -1),
-    }
-    hint = next((f". It would fit {how}" for how, other in hints.items() if holds(other)), "")
+    fitting = (how for how, other in other_points(point).items() if holds(other))
+    hint = next((f". It would fit {how}" for how in fitting), "")
     raise ValueError(f"the point {tuple(point.tolist())} is outside it ({spans} mm){hint}")
 
 

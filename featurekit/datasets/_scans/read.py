@@ -1,5 +1,6 @@
 """From a file or a folder to a volume."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -34,4 +35,10 @@ def read_volume(source: str | os.PathLike[str], *, series: str | int | None = No
         scan = choose_scan(scans_among(files), "" if series is None else str(series))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    if not scan.header.has_spacing:
+        logging.getLogger("featurekit").warning(
+            "%s has the identity as its affine, so its voxels may not be of 1 mm. If they are not, "
+            "give their size with Volume.from_spacing(volume.array, spacing).",
+            path,
+        )
     return scan.volume()

@@ -72,7 +72,7 @@ class Collection:
             groups=groups,
             links=find_links(found, given),
             group_source="independent" if named == INDEPENDENT else group_source,
-            schema=Schema(self.columns or {}, **schema),
+            schema=Schema(self.columns or {}, is_group_named=bool(named), **schema),
             skipped=self.finder.bad,
             settings=settings,
         )

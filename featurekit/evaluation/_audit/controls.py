@@ -70,7 +70,10 @@ def run_controls(
             Cases(X, trial.cases.rows),
             Models({f"control/{name}": model}, f"control/{name}"),
         )
-        run = Trial(models, cases, trial.plan, Protocol(), n_jobs=1)
+        # A control is compared at the headline's sensitivity, if it has scores to set one by.
+        sensitivity = None if model is majority else trial.protocol.sensitivity
+        protocol = Protocol(sensitivity=sensitivity, seed=trial.protocol.seed)
+        run = Trial(models, cases, trial.plan, protocol, 1, trial.positive)
         run = run if role == "control" else run.on_splits(_random_splits(trial))
         return run.predictions(run.run()).assign(role=role).filter(regex="^(?!probability_)")
 

@@ -1,5 +1,6 @@
 """Each model's figures with their intervals, and the headline's lead over each control."""
 
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import pandas as pd
@@ -30,13 +31,18 @@ class Figures(TypedDict):
 
 
 class ModelResult(Figures):
-    """One model's figures by row. ``chance`` is the balanced accuracy of a guess."""
+    """One model's figures by row. ``chance`` is the balanced accuracy of a guess.
+
+    Where sites were named, ``within_site`` has the ``auc`` over pairs of rows from one site, with
+    its ``intervals`` and ``per_class``. The other figures pool the sites.
+    """
 
     model: str
     role: Role
     chance: float
     log_loss: float | None
     per_group: Figures | None
+    within_site: dict[str, Any] | None
 
 
 def describe(model: Resampled) -> dict[str, Any]:
@@ -50,10 +56,47 @@ def describe(model: Resampled) -> dict[str, Any]:
     return summary
 
 
-def difference(first: Resampled, second: Resampled) -> dict[str, Any]:
+def difference(
+    first: Resampled, second: Resampled, metrics: Sequence[str] = _COMPARED
+) -> dict[str, Any]:
     """``first`` less ``second``, on the same resamples."""
-    leads = {metric: first.estimates[metric] - second.estimates[metric] for metric in _COMPARED}
-    return leads | {"intervals": first.lead_intervals(second, _COMPARED)}
+    leads = {metric: first.estimates[metric] - second.estimates[metric] for metric in metrics}
+    return leads | {"intervals": first.lead_intervals(second, metrics)}
+
+
+def within_sites(
+    lines: pd.DataFrame, classes: Sequence[Any], bootstrap: GroupBootstrap
+) -> Resampled | None:
+    """The predictions, to be ranked within each site. None unless some site has two classes."""
+    if "site" not in lines:
+        return None
+    lines = lines[lines.groupby(["repeat", "site"])["label"].transform("nunique") > 1]
+    if lines.empty:
+        return None
+    if lines["model"].iloc[0] == "control/site":  # At one site, only its folds tell its rows apart.
+        lines = lines.assign(**{f"score_{name}": 0.0 for name in classes})
+    return Resampled(lines, classes, bootstrap, within_site=True)
+
+
+def describe_within_sites(model: Resampled | None) -> dict[str, Any] | None:
+    """The AUCs. What else it counted is pooled."""
+    if model is None:
+        return None
+
+    def auc(figures: dict[str, Any]) -> dict[str, Any]:
+        return {"auc": figures["auc"], "intervals": {"auc": figures["intervals"]["auc"]}}
+
+    found = describe(model)
+    return auc(found) | {"per_class": {name: auc(own) for name, own in found["per_class"].items()}}
+
+
+def lead(first: Sequence[Resampled | None], second: Sequence[Resampled | None]) -> dict[str, Any]:
+    """The `difference` of two models, each given with its sites pooled and then within them."""
+    pooled, within = (
+        difference(a, b, metrics) if a and b else None
+        for a, b, metrics in zip(first, second, (_COMPARED, ["auc"]), strict=True)
+    )
+    return (pooled or {}) | {"within_site": within}
 
 
 def summarise(
@@ -74,7 +117,7 @@ def summarise(
         bootstrap = shared
         if role == "holdout" or set(lines["group"]) != set(tested["group"]):
             bootstrap = GroupBootstrap(lines, is_cross_validated(lines), seed)
-        options = classes, bootstrap, question.named, specificity
+        options = classes, bootstrap, question.positive, specificity
         by_row, per_group = Resampled(lines, *options), None
         if question.pooling == "highest" or not is_mixed:
             pooled = by_group(lines, classes, question).assign(role=role)
@@ -84,9 +127,12 @@ def summarise(
             "chance": 1 / max(2, lines["label"].nunique()),
             "log_loss": log_loss(lines, classes),
         }
-        results.append(result | {"per_group": per_group})
+        by_site = within_sites(lines, classes, bootstrap)
+        results.append(
+            result | {"per_group": per_group, "within_site": describe_within_sites(by_site)}
+        )
         if role == "headline":
-            headline = by_row
+            headline = by_row, by_site
         elif role in (*CONTROL_ROLES, "ablation", "baseline"):
-            controls[model] = by_row
-    return results, [{"control": m, **difference(headline, c)} for m, c in controls.items()]
+            controls[model] = by_row, by_site
+    return results, [{"control": m, **lead(headline, c)} for m, c in controls.items()]

@@ -34,8 +34,8 @@ def by_column(lines: pd.DataFrame, column: str, scoring: Scoring) -> dict[str, A
     figures, (classes, question, specificity, seed) = {}, scoring
     for value, own in lines.groupby(column, observed=True) if column in lines else ():
         bootstrap = GroupBootstrap(own, is_cross_validated(own), seed)
-        found = describe(Resampled(own, classes, bootstrap, question.named, specificity))
-        for metric in _undefined(own, question.named):
+        found = describe(Resampled(own, classes, bootstrap, question.positive, specificity))
+        for metric in _undefined(own, question.positive):
             found[metric], found["intervals"][metric] = np.nan, [np.nan, np.nan]
         figures[str(value)] = found
     return figures

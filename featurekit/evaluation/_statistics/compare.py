@@ -9,8 +9,14 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import joined
+from featurekit._core.question import class_to_find
 from featurekit.evaluation._result import FORMAT, Evaluation
-from featurekit.evaluation._statistics.bootstrap import describe, difference
+from featurekit.evaluation._statistics.bootstrap import (
+    describe,
+    describe_within_sites,
+    lead,
+    within_sites,
+)
 from featurekit.evaluation._statistics.intervals import Resampled
 from featurekit.evaluation._statistics.resampling import (
     CROSS_VALIDATION_VARIANCE,
@@ -34,7 +40,7 @@ def compare(
 
     Returns both models' figures, the differences (first less second) with 95% intervals from
     resampling groups, and a two-sided ``p_value`` for balanced accuracy from swapping the two
-    models' answers group by group.
+    models' answers group by group. Where either run named sites, each has ``within_site`` too.
     """
     (a, run_a), (b, run_b) = _lines(first, first_model), _lines(second, second_model)
     # The slice through a lesion's centre depends on how it was located.
@@ -56,21 +62,34 @@ def compare(
             f"{row['label_x']!r} in one and {row['label_y']!r} in the other"
         )
     rows["group"] = joined(rows["group_x"].to_numpy(), rows["group_y"].to_numpy())
-    a, b = (x.drop(columns="group").merge(rows[[*_KEY, "group"]], on=_KEY) for x in (a, b))
+    # The sites of either run serve for both.
+    sites = [rows[name] for name in ("site", "site_x") if name in rows]
+    shared = rows[[*_KEY, "group"]].assign(**{"site": sites[0]} if sites else {})
+    a, b = (
+        x.drop(columns=["group", "site"], errors="ignore").merge(shared, on=_KEY) for x in (a, b)
+    )
 
     bootstrap = GroupBootstrap(a, is_cross_validated(a) or is_cross_validated(b), seed)
-    drawn_a, drawn_b = (Resampled(lines, run_a["classes"], bootstrap) for lines in (a, b))
-    lead = (_credit(a) - _credit(b)).to_numpy()
+    classes = run_a["classes"]
+    positive = run_a.get("question", {}).get("positive") or class_to_find(classes)
+    drawn = [
+        (Resampled(lines, classes, bootstrap, positive), within_sites(lines, classes, bootstrap))
+        for lines in (a, b)
+    ]
+    figures = [
+        describe(pooled) | {"within_site": describe_within_sites(own)} for pooled, own in drawn
+    ]
+    gaps = (_credit(a) - _credit(b)).to_numpy()
     rng = np.random.default_rng(seed)
-    swapped = np.array([rng.choice([-1, 1], len(lead)) @ lead for _ in range(9999)])
+    swapped = np.array([rng.choice([-1, 1], len(gaps)) @ gaps for _ in range(9999)])
     swapped *= np.sqrt(CROSS_VALIDATION_VARIANCE) if bootstrap.cross_validated else 1
     return {
-        "first": {"model": a["model"].iloc[0], "split": run_a["split"], **describe(drawn_a)},
-        "second": {"model": b["model"].iloc[0], "split": run_b["split"], **describe(drawn_b)},
-        "difference": difference(drawn_a, drawn_b),
-        "p_value": float(1 + (abs(swapped) >= abs(lead.sum()) - 1e-12).sum()) / (len(swapped) + 1),
+        "first": {"model": a["model"].iloc[0], "split": run_a["split"], **figures[0]},
+        "second": {"model": b["model"].iloc[0], "split": run_b["split"], **figures[1]},
+        "difference": lead(*drawn),
+        "p_value": float(1 + (abs(swapped) >= abs(gaps.sum()) - 1e-12).sum()) / (len(swapped) + 1),
         "n_images": len(rows),
-        "n_groups": len(lead),
+        "n_groups": len(gaps),
     }
 
 

@@ -31,6 +31,7 @@ class Resampled:
         bootstrap: GroupBootstrap,
         positive: str | None = None,
         specificity: float = 0.9,
+        within_site: bool = False,
     ) -> None:
         self._classes, self._positive = classes, positive
         self._scores = np.sort(lines[[f"score_{c}" for c in classes]].to_numpy(float), axis=0)
@@ -42,7 +43,7 @@ class Resampled:
         # The ROC curve is also read as it would be with an unseen negative first, and last.
         share = self._shares[[name != positive for name in classes]].max(0)
         wanted = (specificity - np.outer([specificity, 0, 1], share)) / (1 - share)
-        self._tally = tally(lines, classes, bootstrap.weights, positive, wanted)
+        self._tally = tally(lines, classes, bootstrap.weights, positive, wanted, within_site)
         seen = Tally(*(part[..., :1] for part in self._tally))
         found = measure(*seen.counts(), seen.auc, seen.roc[:, 0], classes, positive)
         self.estimates = {key: float(values[0]) for key, values in found.items()}

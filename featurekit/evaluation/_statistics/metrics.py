@@ -48,16 +48,26 @@ def tally(
     weights: pd.DataFrame,
     positive: str | None = None,
     specificities: Any = 0.9,
+    within_site: bool = False,
 ) -> Tally:
     """Count one model's predictions under each column of ``weights``, which is indexed by group.
 
-    ``specificities`` is one number, or rows that hold one for each column.
+    ``specificities`` is one number, or rows that hold one for each column. With ``within_site``,
+    an AUC is taken over the pairs of rows that come from one site.
     """
     wanted = np.atleast_2d(specificities) + np.zeros(weights.shape[1])
-    repeats = [
-        _tally(own, classes, weights, positive, wanted) for _, own in lines.groupby("repeat")
-    ]
+    count = _tally_within_sites if within_site else _tally
+    repeats = [count(own, classes, weights, positive, wanted) for _, own in lines.groupby("repeat")]
     return Tally(*map(np.stack, zip(*repeats, strict=True)))
+
+
+@np.errstate(invalid="ignore")
+def _tally_within_sites(lines: pd.DataFrame, *others: Any) -> tuple[np.ndarray, ...]:
+    sites = [_tally(own, *others) for _, own in lines.groupby("site")]
+    confusion, auc, roc = map(np.stack, zip(*sites, strict=True))
+    actual = confusion.sum(2)
+    pairs = actual * (actual.sum(1, keepdims=True) - actual)
+    return confusion.sum(0), np.nansum(auc * pairs, 0) / pairs.sum(0), roc[0] * np.nan
 
 
 @np.errstate(invalid="ignore")
@@ -141,12 +151,12 @@ def measure(
 
 
 def by_group(lines: pd.DataFrame, classes: Sequence[Any], question: Question) -> pd.DataFrame:
-    """One line for each group and repeat, with the class to find if any of its rows has it."""
-    frames = []
+    """One line for each group and repeat. Its label is the most suspicious of its rows'."""
+    frames, ranks = [], dict(zip(classes, question.ranks(classes), strict=True))
     for repeat, own in lines.groupby("repeat"):
-        pooled = question.pool(own[[f"score_{c}" for c in classes]], own["group"], classes)
-        ranked = own.sort_values(
-            "label", key=lambda labels: labels.astype(str) != question.positive
+        pooled = question.pool(own, [f"score_{c}" for c in classes], classes)
+        ranked = own.sort_values("label").sort_values(
+            "label", key=lambda labels: -labels.map(ranks), kind="stable"
         )
         labels = ranked.groupby("group")["label"].first()
         frames.append(pooled.assign(repeat=repeat, group=pooled.index, label=labels))

@@ -31,7 +31,7 @@ def shuffle_between_groups(
 
 
 def permutation_test(trial: Trial, folds: list[FoldResult]) -> dict[str, Any]:
-    """Refit the headline, networks included, on shuffles of the labels."""
+    """Refit the headline, networks included, on shuffles of the labels within any sites."""
     cases, observed = trial.cases, trial.balanced_accuracy(folds, trial.headline)
     if not trial.protocol.nested:
         trial = replace(trial, models=trial.models.headline_only())
@@ -39,6 +39,8 @@ def permutation_test(trial: Trial, folds: list[FoldResult]) -> dict[str, Any]:
     for split in trial.plan.splits:
         if trial.plan.is_fixed and split.repeat == 0:
             strata[split.test] = split.fold
+    if cases.sites is not None:  # A model that only tells the sites apart then gains nothing.
+        strata = pd.factorize(pd.MultiIndex.from_arrays([strata, cases.sites]))[0]
     rng, null = np.random.default_rng(trial.protocol.seed), []
     for _ in progress(range(trial.protocol.permutations), "Permutations", unit="shuffle"):
         shuffled = cases.assign(
