@@ -60,7 +60,10 @@ def is_stateless(estimator: Any) -> bool:
 
 def mark_finished(model: Any) -> None:
     """Note that this very object came from a file. A clone of it is an ordinary estimator."""
-    _FINISHED.update(walk(model, lambda part: hasattr(part, "estimator_")))
+    parts = walk(model, lambda part: hasattr(part, "estimator_"))
+    _FINISHED.update(
+        part for part in parts if hasattr(part, "predict") and hasattr(part, "classes_")
+    )
 
 
 def is_finished(model: Any) -> bool:

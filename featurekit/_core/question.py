@@ -15,7 +15,13 @@ _HEALTHY_WORDS = {"benign", "control", "controls", "healthy", "normal"}
 _HEALTHY_NAMES = {"0", "0.0", "false", "neg", "negative", "no", "well"}
 _NEGATIONS = {"no", "non", "not", "without"}
 _NO_DISEASE = re.compile(r"(no|non|not|without)(cancer|disease|malignan|nodule|tumou?r)\w*")
-_CANCER = re.compile("cancer|carcinoma|lymphoma|malignan|metasta|sarcoma|sclc", re.I)
+_CANCER = re.compile(
+    "cancer|carcino|lymphoma|malignan|metasta|sarcoma|invasive|squamous|small.?cell|large.?cell"
+    r"|sclc|\b(adeno|luad|lusc|scc|primary)\b",
+    re.I,
+)
+_NOT_YET_CANCER = re.compile(r"\bpre.?(cancer|malig|invas)|non.?invas|minimally|situ", re.I)
+_BENIGN = re.compile("benign|granuloma|hamartoma|inflamm|infect|tubercul|pneumonia", re.I)
 
 
 @dataclass(frozen=True)
@@ -81,8 +87,6 @@ class Question:
         names = [str(name) for name in classes]
         if self.positive is not None:
             return np.array([name == self.positive for name in names], int)
-        if len(names) < 3 or not any(_is_healthy(name, "") for name in names):
-            return np.zeros(len(names), int)
         return np.unique([_suspicion(name) for name in names], return_inverse=True)[1]
 
     def pool(
@@ -163,7 +167,9 @@ def _suspicion(name: str) -> int:
     """Nothing, something benign, what its name does not place, or a cancer."""
     if _is_healthy(name, ""):
         return int("benign" in name.casefold())
-    return 3 if _CANCER.search(name) else 2
+    if _CANCER.search(name):
+        return 2 if _NOT_YET_CANCER.search(name) else 3
+    return 1 if _BENIGN.search(name) else 2
 
 
 def _is_healthy(name: str, other: str) -> bool:

@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from featurekit._cases.cases import Cases, one_against_rest, with_groups
 from featurekit._cases.cohort import count_empty_cells, with_cohort
@@ -36,7 +37,7 @@ from featurekit.evaluation._scoring import score_predictions
 from featurekit.evaluation._sizes import DIAMETER, measure_diameters
 from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
-from featurekit.evaluation._sweep import EntropySweep, as_models
+from featurekit.evaluation._sweep import as_models
 from featurekit.evaluation._trial import Trial
 from featurekit.models import ModelInputs
 from featurekit.preprocessing import LungSegmenter
@@ -193,8 +194,7 @@ def _check_points(cases: Cases, images: Images) -> None:
 
 def check_not_trained(estimator: Any) -> None:
     """Refuse a finished model, whose figures would be those of another that was fitted here."""
-    given = estimator.values() if isinstance(estimator, Mapping) else [estimator]
-    if any(is_finished(each.model if isinstance(each, EntropySweep) else each) for each in given):
+    if any(map(is_finished, walk(estimator, lambda part: not isinstance(part, FrozenEstimator)))):
         raise ValueError(
             "this model is already trained, and would be fitted anew on these data, so the figures "
             "would not be its own. To validate it as it is, give score_predictions the rows of "
@@ -221,7 +221,7 @@ def ask_of(
 
 def check_class_to_find(question: Question, classes: np.ndarray) -> None:
     """A patient is judged by their most suspicious lesion, so one class must be the disease."""
-    if question.unit == "lesion" and question.positive is None and len(classes) == 2:
+    if question.unit == "lesion" and len(classes) == 2 and not question.ranks(classes).any():
         raise ValueError(
             "a patient is judged by their most suspicious lesion, and the names do not say whether "
             f"that is {' or '.join(map(repr, classes.tolist()))}: name the class to find with "

@@ -127,7 +127,8 @@ def train(
         cases.labels[lines.index],
         cases,
     )
-    trained.beats_chance_ = evaluation.beats_chance()
+    tells_only_sites = cases.site is not None and evaluation.headline["within_site"] is None
+    trained.beats_chance_ = evaluation.beats_chance() and not tells_only_sites
     trained.question_, trained.site_ = study.question, cases.site
     trained.window_ = data.settings.get("window") if isinstance(data, Dataset) else None
     trained.evaluation_, trained.metadata_ = evaluation, _metadata(trained, evaluation)

@@ -31,10 +31,9 @@ class Pooling:
         if "threshold" in rows:
             table["threshold"] = grouped["threshold"].first()
         table["flag"] = grouped["flag"].agg(self._flag)
-        if unit == "lesion" and self.question.pooling == "mean":
-            doubt = "its lesions differ in class, and the names do not say which is the worse"
-            differ = grouped["predicted"].nunique() > 1
-            table.loc[differ, "flag"] = (f"{doubt} | " + table["flag"][differ]).str.strip(" |")
+        if unit != "slice" and self.question.pooling == "mean":
+            doubts = self._overruled(rows, table["predicted"], by)
+            table["flag"] = (doubts + " | " + table["flag"]).str.strip(" |")
         if by != "group":
             table.insert(0, "group", grouped["group"].first())
         if self.of_images:
@@ -51,6 +50,19 @@ class Pooling:
         answers = pd.concat(self.question.pool(part, *options) for part in parts)
         worse = replace(self.question, pooling="highest")
         return worse.pool(answers.reset_index(names=by), *options)
+
+    def _overruled(self, rows: pd.DataFrame, answers: pd.Series, by: str) -> pd.Series:
+        """A flag wherever a mean may have hidden the row that matters."""
+        ranks = dict(zip(self.classes, self.question.ranks(self.classes), strict=True))
+        if any(ranks.values()):
+            is_hidden = rows["predicted"].map(ranks).groupby(rows[by]).max()[
+                answers.index
+            ] > answers.map(ranks)
+            doubt = "the mean overrules a worse row: if rows are lesions, add a column lesion"
+        else:
+            is_hidden = rows.groupby(by, sort=False)["predicted"].nunique() > 1
+            doubt = f"its {self.question.unit}s differ in class, and nothing says which is worse"
+        return is_hidden.map({True: doubt, False: ""})
 
     def _flag(self, flags: pd.Series) -> str:
         reasons = flags[flags != ""]

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,7 +12,6 @@ from featurekit._core.cells import as_numbers
 from featurekit._core.ranges import plausible_range
 from featurekit._core.text import listing
 
-_FEWEST_PATIENTS = 10  # The median of fewer says little about a column's units.
 _CROWD = 300  # More columns than this get three times the room.
 
 
@@ -47,6 +47,11 @@ class RangeCheck(BaseEstimator):
         low, self.high_ = plausible_range(numbers, np.where(is_crowded, 3, 1))
         self.low_ = np.where(is_crowded, np.minimum(low, 0), low)
         self.marks_ = numbers.quantile([0, 0.025, 0.975, 1]).to_numpy(float)
+        lowest, *_, highest = self.marks_
+        # However wide its range, a column that was never negative has no measurement of -9.
+        self.low_ = np.where(lowest >= 0, np.maximum(self.low_, -highest / 12), self.low_)
+        is_binary = (numbers.nunique() == 2).to_numpy() & ~is_fraction & (len(numbers) >= 30)
+        self.low_, self.high_ = np.where(is_binary, [lowest, highest], [self.low_, self.high_])
         return self
 
     def flags(self, X: pd.DataFrame, groups: Any = None) -> list[str]:
@@ -57,8 +62,10 @@ class RangeCheck(BaseEstimator):
             cells[name] = as_numbers(cells[name])
         values = cells.to_numpy(float)
         patients = cells if groups is None else cells.groupby(np.asarray(groups)).median()
-        medians = patients.median().where(patients.count() >= _FEWEST_PATIENTS).to_numpy(float)
-        is_shifted = (medians < self.marks_[1]) | (medians > self.marks_[2])
+        medians, counts = patients.median().to_numpy(float), patients.count().to_numpy()
+        beyond = np.maximum((patients < self.marks_[1]).sum(), (patients > self.marks_[2]).sum())
+        by_chance = 2 * len(counts) * stats.binom.sf(beyond - 1, counts, 0.04)
+        is_shifted = (beyond.to_numpy() > counts / 2) & (by_chance < 0.002)
         shifts = [
             f"{self.columns_[at]} may be in other units: its median is {medians[at]:.4g}, and 95% "
             f"in training were {self.marks_[1, at]:.4g} to {self.marks_[2, at]:.4g}"

@@ -93,13 +93,16 @@ def test_sites_that_each_hold_one_class_are_said_to_prove_nothing():
     assert result.headline["within_site"] is None
     assert result.summary["sentences"][0].startswith("With sites pooled")
     assert "No tested site holds more than one class" in result.to_html()
+    data = read_features(frame.assign(hospital=frame["label"].str[0]))
+    assert not train(make_model(data), data, site="hospital", controls=False).beats_chance_
 
 
 @pytest.mark.parametrize("site", ["hospital", None])
 @pytest.mark.parametrize("group", ["patient", None])
-def test_ids_that_start_afresh_at_each_site_merge_no_strangers(site, group):
+@pytest.mark.parametrize("first", [1, 101])
+def test_ids_that_start_afresh_at_each_site_merge_no_strangers(site, group, first):
     frame = confounded(0)
-    numbered = frame.assign(patient=frame.groupby("hospital").cumcount() + 1)
+    numbered = frame.assign(patient=frame.groupby("hospital").cumcount() + first)
     data = read_features(numbered, group=group)
     with pytest.raises(ValueError, match="start afresh at each value of 'hospital'"):
         evaluate(make_model(data), data, site=site)
@@ -113,6 +116,16 @@ def test_predict_pools_no_strangers_and_the_same_people_can_be_stated():
     assert model.metadata_["n_groups"] == 40
     with pytest.raises(ValueError, match="would merge strangers"):
         predict(model, twice)
+
+
+@pytest.mark.parametrize(
+    "column", [{"site": ["RUL", "LLL"] * 60}, {"site": ["a", "b"] * 60, "lesion": [1, 2] * 60}]
+)
+def test_a_patients_lesions_may_lie_at_several_sites(column):
+    data = read_features(
+        confounded(0, 120).drop(columns="hospital").assign(patient=np.arange(120) // 2, **column)
+    )
+    assert evaluate(make_model(data), data, controls=False).summary["n_groups"] == 60
 
 
 def test_a_hold_out_is_told_by_those_who_were_tested():

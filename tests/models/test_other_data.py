@@ -158,6 +158,15 @@ def test_a_table_is_checked_by_column():
     assert "volume is" in predict(model, new[:1].assign(volume=2e6)).rows["flag"][0]
 
 
+def test_codes_and_a_few_patients_in_other_units_are_flagged():
+    rng = np.random.default_rng(0)
+    old = pd.DataFrame({"packs": rng.integers(60, size=200), "sex": rng.integers(2, size=200)})
+    check = RangeCheck().fit(old.assign(mm=rng.uniform(4, 30, 200)))
+    flags = check.flags(pd.DataFrame({"packs": [-9, 5], "sex": [1, 2], "mm": 9}))
+    assert [flag[:8] for flag in flags] == ["packs is", "sex is 2"]
+    assert all("other units" in flag for flag in check.flags(old[:4].assign(mm=[1, 2, 2.5, 3])))
+
+
 def test_a_released_model_of_a_table_is_checked_too():
     model = load_model(RELEASE / "cohort.fk")
     new = pd.DataFrame({f"f{n}": [1.5, 1.5, 1.5 + 1e6 * (n == 2)] for n in range(5)})

@@ -64,6 +64,10 @@ def table(classes, n=60):
         (["A", "B"], "B"),
         (["benign", "indeterminate", "malignant"], None),
         (["normal", "benign", "metastasis"], None),
+        (["granuloma", "adenocarcinoma"], None),
+        (["granuloma", "hamartoma", "adenocarcinoma"], None),
+        (["benign", "precancerous", "invasive"], None),
+        (["benign", "premalignant", "LUAD"], None),
     ],
 )
 def test_no_lesion_of_a_table_is_averaged_away(classes, positive):
@@ -80,6 +84,14 @@ def test_a_model_of_patients_pools_lesions_as_lesions():
     model = train(make_model(data), data, **QUICK)
     new = pd.DataFrame({"patient": "p", "lesion": [1, 2, 3], "f": [0.1, 0, 4]})
     assert predict(model, new).patients["predicted"].tolist() == ["malignant"]
+
+
+def test_a_mean_that_hides_a_malignant_row_is_flagged():
+    data = read_features(table(["benign", "malignant"]).drop(columns="lesion"))
+    model = train(make_model(data), data, **QUICK)
+    new = pd.DataFrame({"patient": list("pppqqq"), "f": [0.1, 0, 4, 4, 4.1, 0]})
+    flags = predict(model, new).patients["flag"]
+    assert "the mean overrules" in flags[0] and flags[1] == ""
 
 
 def test_three_classes_are_scored_by_the_worst_lesion():
@@ -133,7 +145,7 @@ def test_a_flagged_row_counts_in_a_mean_only_where_it_is_the_more_suspicious():
     found = predict(model, pd.DataFrame({"patient": list("ppqq"), "f": [4.1, -999, 0, 999]}))
     rows, patients = (each["probability_malignant"] for each in (found.rows, found.patients))
     assert patients.tolist() == pytest.approx([rows[0], rows[2:].mean()])
-    assert found.patients["flag"].str.startswith("1 of 2 rows: f is").all()
+    assert found.patients["flag"].str.contains("1 of 2 rows: f is").all()
 
 
 def test_training_on_lesions_gives_figures_by_patient(lesions):

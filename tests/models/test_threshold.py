@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 from featurekit import load_metadata, load_model, make_model, predict, save_model, train
 from featurekit.classifiers import KernelSVM
@@ -114,6 +115,7 @@ def test_a_trained_model_is_not_refitted_in_silence(tmp_path):
         trained,
         plain,
         {"locked": plain},
+        make_pipeline(trained),
         EntropySweep(plain),
         load_model(RELEASE / "cohort.fk"),
     ):
