@@ -114,6 +114,22 @@ def fit_machines(
     )
 
 
+def as_weights(machines: Machines) -> Machines:
+    """Linear machines with one vector for each pair of classes, in place of training rows."""
+    n_classes, ranges = len(machines.classes), _ranges(machines.counts)
+    pairs, (dual,) = list(combinations(range(n_classes), 2)), machines.dual
+    weights = [
+        dual[b - 1, ranges[a]] @ machines.vectors[ranges[a]]
+        + dual[a, ranges[b]] @ machines.vectors[ranges[b]]
+        for a, b in pairs
+    ]
+    ones = np.array([[b - 1 == row for _, b in pairs] for row in range(n_classes - 1)], float)
+    vectors = np.array(weights, machines.vectors.dtype)
+    return machines._replace(
+        vectors=vectors, counts=np.arange(n_classes)[::-1].copy(), dual=ones[None]
+    )
+
+
 def _weigh(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> tuple[np.ndarray, ...]:
     """Return the classes, each row's class number, and its weight times its class's."""
     check_classification_targets(y)

@@ -13,6 +13,7 @@ from featurekit.classifiers._machines import (
     FLOATS,
     Machines,
     apply_machines,
+    as_weights,
     fit_machines,
     pair_margins,
 )
@@ -46,7 +47,10 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
     ----------
     classes_ : (n_classes,)
     n_iter_ : (n_pairs,) solver steps for each pair of classes
-    machines_ : dict of arrays: the scaling, support vectors, coefficients and intercepts
+    machines_ : dict of arrays
+        The scaling, support vectors, coefficients and intercepts. Under the linear kernel the
+        ``vectors`` are no training rows, but the weights of each pair, positive for its first
+        class.
 
     Examples
     --------
@@ -74,7 +78,13 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         self.classes_ = machines.classes
         self.n_iter_ = machines.n_iter[0]
         self.machines_ = machines._asdict()
+        self.forget_rows()
         return self
+
+    def forget_rows(self) -> None:
+        """Keep only the weights of a linear SVM. Other kernels need their support vectors."""
+        if hasattr(self, "machines_") and tuple(self.machines_["kernels"]) == ("linear",):
+            self.machines_ = as_weights(Machines(**self.machines_))._asdict()
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the class that wins most pairs; in a tie the first, as ``SVC`` does."""

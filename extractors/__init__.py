@@ -10,6 +10,7 @@ from featurekit.extractors._lungcfex24 import LungCFEx24Extractor
 from featurekit.extractors._profile import ProfileExtractor
 from featurekit.extractors._radiomics import RadiomicsExtractor
 from featurekit.extractors._resnet50 import ResNet50Extractor
+from featurekit.extractors._size import SizeExtractor
 from featurekit.extractors._texture import TextureExtractor
 from featurekit.extractors._trained import TrainedExtractor
 from featurekit.extractors._vgg16 import VGG16Extractor
@@ -28,6 +29,7 @@ BACKBONES: dict[str, type[Extractor]] = {
     "radiomics": RadiomicsExtractor,
     "profile": ProfileExtractor,
     "dinov2": DINOv2Extractor,
+    "size": SizeExtractor,
 }
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "ProfileExtractor",
     "RadiomicsExtractor",
     "ResNet50Extractor",
+    "SizeExtractor",
     "TextureExtractor",
     "TrainedExtractor",
     "VGG16Extractor",

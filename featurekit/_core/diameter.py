@@ -7,12 +7,14 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.distance import pdist
 
+from featurekit._core.directions import on_circle
 from featurekit._core.patches import FIELD_MM, Patch
+from featurekit._core.volumes import Volume
 
 # A multiple of four, so that turns by a right angle and mirror images only reorder the rays.
-_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
-_DIRECTIONS = np.column_stack([np.zeros_like(_ANGLES), np.sin(_ANGLES), np.cos(_ANGLES)])
+_DIRECTIONS = on_circle(64)
 
+_WIDEST_MM = 145  # The widest lesion that a point alone can be found to have.
 _STEP_MM = 0.25
 _CORE_MM = 1.5
 _NEAR_MM = FIELD_MM / 2
@@ -26,7 +28,7 @@ _VESSEL_RAYS = 5  # What fewer neighbouring rays reach is a vessel or a spicule.
 
 @dataclass(frozen=True, eq=False)
 class Rays:
-    """Hounsfield units on 64 rays from a lesion's centre, in the axial plane.
+    """Hounsfield units on rays from a lesion's centre. `cast` lays 64 in the axial plane.
 
     ``values`` is (ray, step), and ``distances`` has each step's millimetres from the centre.
     """
@@ -62,7 +64,7 @@ def outline(radii: np.ndarray) -> np.ndarray:
 def lesion_radii(rays: Rays) -> np.ndarray:
     """The distance to the lesion's edge on each ray, leaving out vessels and the chest wall."""
     lung = min(np.median(rays.within(_NEAR_MM).min(axis=1)), _LUNG)
-    rays = _fill_cavity(rays)
+    rays = fill_cavity(rays)
     core = min(np.median(rays.within(_CORE_MM)), _SOFT_TISSUE)
     radii = rays.first_below(lung + _EDGE * max(core - lung, _FAINTEST))
     ended = radii[np.isfinite(radii)]
@@ -75,7 +77,7 @@ def lesion_radii(rays: Rays) -> np.ndarray:
     return ndimage.grey_opening(radii, _VESSEL_RAYS, mode="wrap")
 
 
-def _fill_cavity(rays: Rays) -> Rays:
+def fill_cavity(rays: Rays) -> Rays:
     """Where the centre is air with solid tissue all round it, make that air solid."""
     solid = rays.values > _SOLID
     if np.median(rays.within(_CORE_MM)) > _AIR or solid.any(axis=1).mean() < 0.9:
@@ -92,7 +94,6 @@ def estimate_diameter(patch: Patch) -> float:
 
     Examples
     --------
-    >>> from featurekit._core.volumes import Volume
     >>> disc = np.hypot(*np.ogrid[-50:51, -50:51]) <= 12
     >>> scan = Volume.from_spacing(np.where(disc, 40, -850)[None], (1, 0.5, 0.5))
     >>> round(estimate_diameter(Patch.around(scan)))
@@ -102,6 +103,16 @@ def estimate_diameter(patch: Patch) -> float:
         return _mask_diameter(patch.mask, patch.volume.spacing[1:])
     rays = Rays.cast(patch, np.arange(0, patch.field_mm / 2, _STEP_MM))
     return float(max(pdist(outline(lesion_radii(rays))).max(), min(patch.volume.spacing[1:])))
+
+
+def around_point(volume: Volume, centre: np.ndarray) -> Patch:
+    """The patch about an index, widened if the lesion there looks large."""
+    if estimate_diameter(usual := Patch.around(volume, centre)) < FIELD_MM / 3:
+        return usual
+    estimate = estimate_diameter(Patch.around(volume, centre, width_mm=_WIDEST_MM))
+    # The estimate falls short for a large tumour, which merges with the hilum or the wall.
+    width_mm = float(np.interp(estimate, (0, 34, 60, _WIDEST_MM), (0, 40, 90, 190)))
+    return Patch.around(volume, centre, width_mm=width_mm)
 
 
 def _mask_diameter(mask: np.ndarray, spacing: tuple[float, ...]) -> float:

@@ -22,6 +22,7 @@ PLANES = {
     "coronal": [(-1, 0, 0), (0, 0, 1)],
     "sagittal": [(-1, 0, 0), (0, 1, 0)],
 }
+DIAMETER = "diameter_mm"  # The column of the user's own measures.
 AXIAL = ("axial",)  # All that a single slice has.
 
 
@@ -49,12 +50,15 @@ class Crop:
 class BaseLesion(Slice):
     """One lesion. As an image it is the first plane of its crop; `patch` has the scan's values.
 
-    Its digest covers the patch, which never changes.
+    Its digest covers the patch, which never changes. ``diameter_mm`` is the user's own measure of
+    it, and ``is_centred`` says that its patch was moved to the middle of its outline.
     """
+
+    diameter_mm, is_centred = np.nan, False
 
     def __init__(self, patch_digest: str, has_mask: bool, is_flat: bool) -> None:
         super().__init__()
-        self._patch_digest, self.has_mask, self.is_flat = patch_digest, has_mask, is_flat
+        self.patch_digest, self.has_mask, self.is_flat = patch_digest, has_mask, is_flat
         self.crop = Crop(planes=AXIAL) if is_flat else Crop()
         # What later steps do to each picture, with the key that stands for it in the digest.
         self._operations: tuple[tuple[Operation, str], ...] = ()
@@ -82,7 +86,7 @@ class BaseLesion(Slice):
 
     @property
     def digest(self) -> str:
-        parts = self._patch_digest, self.crop, [key for _, key in self._operations]
+        parts = self.patch_digest, self.crop, [key for _, key in self._operations]
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def pinned(self) -> BaseLesion:
@@ -97,6 +101,11 @@ class BaseLesion(Slice):
         """The same lesion, shown in another way."""
         other = copy.copy(self)
         other.crop = replace(crop, planes=AXIAL) if self.is_flat else crop
+        return other
+
+    def with_diameter(self, diameter_mm: float) -> BaseLesion:
+        other = copy.copy(self)
+        other.diameter_mm = diameter_mm
         return other
 
     def __str__(self) -> str:
@@ -121,6 +130,7 @@ class DerivedLesion(BaseLesion):
         super().__init__(f"{source.digest} {key}", source.has_mask, source.is_flat)
         self.source, self.operation, self.crop = source, operation, source.crop
         self._operations = source._operations
+        self.diameter_mm, self.is_centred = source.diameter_mm, source.is_centred
 
     @property
     def has_text(self) -> bool:

@@ -13,6 +13,7 @@ FIELD_MM = 45.0
 LARGEST_FIELD_MM = 64.0  # What a patch holds, for a lesion of the usual field.
 CROP_LIMIT_MM = 150  # A file that is no wider is a crop of one lesion, and not a chest.
 LUNG_HU = -850
+_PICTURE_HU = (-1350, 150)  # What a picture's black and white are taken for: the lung window.
 _MARGIN = 1.1  # A lesion that the usual field cannot hold gets one this much wider than itself.
 
 
@@ -79,16 +80,26 @@ class Patch:
             return self.centre + offsets / self.volume.spacing
         return self.volume.to_index(self.volume.to_patient(self.centre) + offsets[..., ::-1])
 
-    def offsets(self) -> np.ndarray:
+    def offsets(self, box: tuple[slice, ...] = np.s_[0:, 0:, 0:]) -> np.ndarray:
         """Each voxel's offset from the centre, (z, y, x, 3): the inverse of `indices`."""
-        steps = np.moveaxis(np.indices(self.volume.array.shape), 0, -1) - self.centre
+        steps = np.moveaxis(np.indices(self.volume.array[box].shape), 0, -1)
+        steps = steps + ([side.start for side in box] - self.centre)
         if self.is_flat:
             return steps * self.volume.spacing
         return steps @ self.volume.affine[2::-1, :3].T
 
-    def wiped(self, where: np.ndarray) -> Self:
+    def wiped(self, where: np.typing.ArrayLike) -> Self:
         """With lung in place of those voxels."""
         array = np.where(where, LUNG_HU, self.volume.array)
+        return replace(self, volume=replace(self.volume, array=array))
+
+    def stretched(self) -> Self:
+        """As it reads from a picture that spans its crop's own lowest to highest value."""
+        steps = np.linspace(-0.5, 0.5, 64) * self.field_mm
+        seen = self.sample(np.stack(np.meshgrid([0], steps, steps), axis=-1))
+        low, high = max(seen.min(), -1024), seen.max()
+        shares = np.clip((self.volume.array - low) / max(high - low, 1), 0, 1)
+        array = (_PICTURE_HU[0] + shares * np.ptp(_PICTURE_HU)).astype(np.float32)
         return replace(self, volume=replace(self.volume, array=array))
 
     def sample(self, offsets: np.ndarray) -> np.ndarray:
@@ -107,3 +118,9 @@ class Patch:
         for part in (np.round(geometry, 4) + 0.0, self.volume.array.astype(np.float32), self.mask):
             digest.update(b"" if part is None else part.tobytes())
         return digest.hexdigest()[:32]
+
+
+def largest_piece(mask: np.ndarray) -> np.ndarray:
+    """Of a mask that is not empty, the largest part whose voxels touch, if only by a corner."""
+    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    return pieces == np.bincount(pieces[mask]).argmax()

@@ -34,11 +34,11 @@ def run(options: PredictOptions) -> None:
         write_explanations(found.images, found.explanations, names, folder, captions)
         say(f"Wrote heat maps to {folder}")
 
-    rows = found.rows.drop(columns=["group", "volume_id"], errors="ignore")
+    rows = found.rows.drop(columns=["group", "volume_id", "note"], errors="ignore")
     _show(f"{found.question.unit.capitalize()}s", rows)
     for title, table in {"Groups": found.patients, "Scans": found.scans}.items():
         if table is not None and len(table) < len(rows):
-            _show(title, table.drop(columns="folders", errors="ignore"))
+            _show(title, table.drop(columns=["folders", "note"], errors="ignore"))
     pooling = found.question.describe() if len(found.patients) < len(rows) else ""
     if rules := " ".join(filter(None, [found.rule, pooling])):
         say(f"\n{rules}")
@@ -50,6 +50,8 @@ def run(options: PredictOptions) -> None:
 def _show(title: str, frame: pd.DataFrame) -> None:
     """Print the first rows, each with any flag beside its answer."""
     shown = frame.head(_SHOWN).drop(columns="threshold", errors="ignore")
+    for name in shown.filter(["diameter_mm", "volume_mm3", "mean_hu"]):
+        shown[name] = shown[name].map("{:g}".format, na_action="ignore")
     if not any(shown["flag"]):
         shown = shown.drop(columns="flag")
     if len(frame) > _SHOWN:

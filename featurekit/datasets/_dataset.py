@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from featurekit._core.cells import as_numbers, is_empty
 from featurekit._core.images import Images
-from featurekit._core.lesions import unit_of
+from featurekit._core.lesions import DIAMETER, as_lesions, unit_of
 from featurekit._core.rows import RowTable, make_rows
 from featurekit._core.schema import Schema
+from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._formats.slices import as_images
 
 
@@ -85,6 +87,7 @@ class Dataset(RowTable):
             and all(scans := [item.scan for item in images.slices])
         ):
             rows["group"], group_source = scans, "volume"
+        images = _with_diameters(images, rows)
         vars(self).update(
             images=images if masks is ... else _with_masks(images, masks),
             rows=rows,
@@ -112,6 +115,16 @@ class Dataset(RowTable):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._counts()}>"
+
+
+def _with_diameters(images: Images, rows: pd.DataFrame) -> Images:
+    """Lesions carry their diameters to a model. One that is no number is 0, and refused on use."""
+    names = [name for name in rows if name_key(str(name)) == name_key(DIAMETER)]
+    if not names or unit_of(images) != "lesion":
+        return images
+    diameters = as_numbers(cells := rows[names[0]]).fillna(0).mask(is_empty(cells))
+    pairs = zip(as_lesions(images, "A dataset with diameters"), diameters, strict=True)
+    return Images(lesion.with_diameter(diameter) for lesion, diameter in pairs)
 
 
 def _with_masks(images: Images, masks: Any) -> Images:

@@ -152,8 +152,8 @@ def notes(result: Evaluation) -> list[str]:
     text += result.settings.get("assumed", [])
     if estimated := result.settings.get("diameters", {}).get("image"):
         text.append(
-            f"The diameters of {counted(estimated, 'lesion')} were estimated from the image. "
-            "Measured ones, as masks or in a diameter_mm column, make control/size a harder test."
+            f"The diameters of {counted(estimated, 'lesion')} are those of automatic outlines. "
+            "To use your own, give masks or a diameter_mm column."
         )
     if result.cases.unit == "lesion" and not result.size_bands:
         text.append(

@@ -6,19 +6,18 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
+from featurekit._core.cache import Memory
 from featurekit._core.cells import as_measurements
-from featurekit._core.diameter import estimate_diameter
-from featurekit._core.lesions import as_lesions
+from featurekit._core.lesions import DIAMETER
 from featurekit.datasets import find_column
 from featurekit.evaluation._statistics.breakdown import by_column
 from featurekit.evaluation._statistics.metrics import Scoring
 
-DIAMETER = "diameter_mm"
 _EDGES = (0, 6, 10, 20, np.inf)
 _BANDS = ("under 6 mm", "6 to 10 mm", "10 to 20 mm", "20 mm or more")
 
 
-def measure_diameters(cases: Cases) -> tuple[np.ndarray | None, dict[str, int]]:
+def measure_diameters(cases: Cases, memory: Memory) -> tuple[np.ndarray | None, dict[str, int]]:
     """Each lesion's diameter, and how many came from a mask, from the column and from the image.
 
     Slices have none, and stored features of lesions only those of a full column.
@@ -28,16 +27,11 @@ def measure_diameters(cases: Cases) -> tuple[np.ndarray | None, dict[str, int]]:
     given = _given(cases.rows)
     if cases.images is None:
         return (None, {}) if np.isnan(given).any() else (given, {"column": len(given)})
-    lesions = as_lesions(cases.images, "control/size")
-    sources = [
-        "mask" if lesion.has_mask else "image" if np.isnan(diameter) else "column"
-        for lesion, diameter in zip(lesions, given, strict=True)
-    ]
-    diameters = [
-        diameter if source == "column" else estimate_diameter(lesion.patch())
-        for lesion, diameter, source in zip(lesions, given, sources, strict=True)
-    ]
-    return np.array(diameters), pd.Series(sources).value_counts().to_dict()
+    from featurekit.extractors import SizeExtractor
+
+    ruler = SizeExtractor(memory=memory)
+    diameters = np.exp(ruler.transform(cases.images)[:, 0], dtype=float).round(4)
+    return diameters, pd.Series(ruler.sources(cases.images)).value_counts().to_dict()
 
 
 def _given(rows: pd.DataFrame) -> np.ndarray:

@@ -18,7 +18,7 @@ from featurekit._core.cache import Memory
 from featurekit._core.estimators import is_finished, walk
 from featurekit._core.grouping import numbered
 from featurekit._core.images import Images
-from featurekit._core.lesions import as_lesions
+from featurekit._core.lesions import DIAMETER, as_lesions
 from featurekit._core.masks import have_empty_masks, have_masks
 from featurekit._core.probabilities import cross_calibrated
 from featurekit._core.question import Question, check_sensitivity, count_mixed
@@ -34,7 +34,7 @@ from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._ranking import rank_features
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import score_predictions
-from featurekit.evaluation._sizes import DIAMETER, measure_diameters
+from featurekit.evaluation._sizes import measure_diameters
 from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
 from featurekit.evaluation._sweep import as_models
@@ -95,7 +95,7 @@ class Study:
         cases, trial, protocol = self.cases, self.trial, self.protocol
         parts = list(walk(trial.models.settings))
         segmenter = next((clone(part) for part in parts if isinstance(part, LungSegmenter)), None)
-        diameters, diameter_sources = measure_diameters(cases)
+        diameters, diameter_sources = measure_diameters(cases, self.memory)
         audited = self._audit() if protocol.controls else None
         backbone = protocol.control_backbone
         if protocol.controls and cases.images is not None and backbone is None:

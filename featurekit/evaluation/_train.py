@@ -50,6 +50,7 @@ def train(
     sensitivity: float | None = None,
     site: str | None = None,
     nested: bool = False,
+    augmenter: Any = None,
     n_folds: int = 5,
     controls: bool = True,
     unseen: bool = False,
@@ -74,7 +75,7 @@ def train(
     nested : bool
         Choose the selector, the kernel, ``C`` and ``k`` by inner folds of all rows. The figures are
         those of making that choice anew in each fold.
-    positive, site, n_folds, controls, unseen, memory, seed
+    positive, site, augmenter, n_folds, controls, unseen, memory, seed
         As for `evaluate`.
 
     Examples
@@ -104,7 +105,12 @@ def train(
         model = _by_name(model, cases)
 
     protocol = Protocol(
-        n_folds=n_folds, nested=nested, sensitivity=sensitivity, controls=controls, seed=seed
+        augmenter=augmenter,
+        n_folds=n_folds,
+        nested=nested,
+        sensitivity=sensitivity,
+        controls=controls,
+        seed=seed,
     )
     study = Study.prepare(model, cases, protocol, positive, memory, None)
     if cases.unit == "lesion":
@@ -115,14 +121,18 @@ def train(
     if nested:  # Each fold's choice has scores on a scale of its own, so the last is run again.
         log.info("On all rows, the inner folds choose %s", choice := trial.choose(trial.cases))
         estimator = trial.models.choices[choice]
-        again = replace(trial, models=trial.models.only({"chosen": estimator}), protocol=Protocol())
+        again = replace(
+            trial,
+            models=trial.models.only({"chosen": estimator}),
+            protocol=Protocol(augmenter=augmenter),
+        )
         lines = again.predictions(again.run())
 
     log.info("Fitting on every %s", cases.unit)
     settings: Any = {"sensitivity": sensitivity, "positive": study.question.positive}
     trained = CalibratedModel(clone(estimator), cv=n_folds, random_state=seed, **settings)
     trained.calibrate(
-        trial.models.fit(estimator, trial.cases),
+        trial.fit(estimator),
         scores_of(lines, np.unique(cases.labels).tolist(), ranked=sensitivity is None),
         cases.labels[lines.index],
         cases,

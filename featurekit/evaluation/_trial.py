@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from featurekit._cases.cases import Cases
@@ -104,6 +105,14 @@ class Trial:
         folds = inner.run()
         return max(choices, key=lambda choice: inner.balanced_accuracy(folds, str(choice)))
 
+    def fit(self, model: Any) -> Any:
+        """One of the models, fitted on every row."""
+        fitted = self.models.fit(model, self._with_copies(self.cases))
+        first = self.models.before_copies
+        return (
+            fitted if first is None else make_pipeline(clone(first).fit(self.cases.images), fitted)
+        )
+
     def _fold(self, split: Split, describe: bool, keep: bool) -> FoldResult:
         cases = self.cases.in_fold(split.fold).assign(group=self.plan.units)
         train, test = cases.subset(split.train), cases.subset(split.test)
@@ -112,10 +121,7 @@ class Trial:
             estimators = {"nested": models.choices[choice], **models.estimators}
             models = replace(models, estimators=estimators, headline="nested")
         margins = self._margins(models, train)
-        if self.protocol.augmenter is not None:
-            augmenter = clone(self.protocol.augmenter)
-            X, _ = augmenter.fit_resample(train.X, train.labels)
-            train = replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
+        train = self._with_copies(train)
         rng = np.random.default_rng([self.protocol.seed, split.fold])
         result = replace(models.fit_predict(train, test, rng, describe, keep), choice=choice)
         for name, least in margins.items():
@@ -124,6 +130,13 @@ class Trial:
             labels = classes[np.where(is_found, column, 1 - column)]
             result.predictions[name] = result.predictions[name]._replace(labels=labels)
         return result
+
+    def _with_copies(self, train: Cases) -> Cases:
+        if self.protocol.augmenter is None:
+            return train
+        augmenter = clone(self.protocol.augmenter)
+        X, _ = augmenter.fit_resample(train.X, train.labels)
+        return replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
 
     def _margins(self, models: Models, train: Cases) -> dict[str, float]:
         """Each model's threshold for the sensitivity that was asked for, from these rows alone."""

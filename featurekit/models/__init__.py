@@ -4,12 +4,14 @@ from featurekit.models._calibration import CalibratedModel
 from featurekit.models._default import CLINICAL, assemble, make_backbone, make_model
 from featurekit.models._explain import Explanation, explain
 from featurekit.models._inputs import ModelInputs
+from featurekit.models._lesions import MEASURES
 from featurekit.models._novelty import NoveltyCheck
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, predict
 from featurekit.models._ranges import RangeCheck
 
 __all__ = [
     "CLINICAL",
+    "MEASURES",
     "NO_BETTER_THAN_CHANCE",
     "CalibratedModel",
     "Explanation",

@@ -62,6 +62,8 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         What tells new images, and new values in a table, that are unlike those of training.
     beats_chance_ : bool or None
         Whether it clearly did in the cross-validation of `train`.
+    notice_ : str, optional
+        What every output must say of the model, as the shipped one has.
     question_, window_, site_, metadata_
         In a model from `train`: its `Question`; the window and the column of sites that its data
         were read with; and its settings and cross-validated figures, as `load_metadata` gives them.
@@ -109,7 +111,13 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
 
     def calibrate(self, fitted: Any, scores: np.ndarray, y: np.ndarray, cases: Cases) -> Self:
         """Take ``estimator`` as ``fitted`` on ``cases``, with its out-of-fold scores for ``y``."""
-        for name in ("question_", "window_", "site_", "metadata_"):  # They told of another fit.
+        for name in (
+            "question_",
+            "window_",
+            "site_",
+            "metadata_",
+            "notice_",
+        ):  # They told of another fit.
             self.__dict__.pop(name, None)
         self.evaluation_ = None
         self.beats_chance_: bool | None = None

@@ -14,7 +14,7 @@ from featurekit._cases.cases import Cases, as_cases
 from featurekit._cases.cohort import with_cohort
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_choice
-from featurekit._core.estimators import learns_from_labels
+from featurekit._core.estimators import learns_from_labels, walk
 from featurekit._core.lesions import as_lesions
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import option
@@ -64,7 +64,8 @@ def make_model(
     data : Dataset, FeatureTable, images, "slice" or "lesion"
     backbones : list of names or transformers, or a dict of transformers
         Each gives a block of features. By default LungCFEx24 and VGG16 for slices; for lesions
-        VGG16, DINOv2, the profile and, if all have masks, radiomics. A table has its own blocks.
+        VGG16, DINOv2, the profile, the size and, if all have masks, radiomics. Radiomics that is
+        named outlines the lesions that have none. A table has its own blocks.
     classifier : estimator, or the name of a kernel
         By default a class-weighted SVM: quadratic for slices and their features, and else linear.
     k, selector
@@ -89,7 +90,7 @@ def make_model(
     Examples
     --------
     >>> [name for name, _ in make_model("lesion")[-2].transformer_list]
-    ['vgg16', 'dinov2', 'profile']
+    ['vgg16', 'dinov2', 'profile', 'size']
     """
     check_choice("recipe", recipe, ("default", "paper"))
     cases = _described(data, clinical)
@@ -106,9 +107,9 @@ def make_model(
     if cases.blocks:
         preprocessing, blocks = [], _stored_blocks(cases, normal_scores)
     else:
-        preprocessing = _preprocessing(cases.unit, roi, recipe, memory)
         settings: Any = {"recipe": recipe, "epochs": epochs, "seed": seed, "memory": memory}
         blocks = _backbones(cases, backbones, **settings)
+        preprocessing = _preprocessing(cases, blocks, roi, recipe, memory)
     if equal_blocks is None and recipe == "paper":
         equal_blocks = False
     selector = ShannonEntropySelector(k) if selector is None else selector
@@ -205,10 +206,19 @@ def _described(data: Any, clinical: Iterable[str]) -> Cases:
     return with_cohort(cases, clinical, None)
 
 
-def _preprocessing(unit: str, roi: str, recipe: str, memory: Memory) -> list[Any]:
+def _have_masks(cases: Cases) -> bool:
+    return bool(
+        cases.images and all(each.has_mask for each in as_lesions(cases.images, "make_model"))
+    )
+
+
+def _preprocessing(cases: Cases, blocks: Any, roi: str, recipe: str, memory: Memory) -> list[Any]:
     """Keep the lesion, or the lungs. The paper also resizes a slice and thresholds its negative."""
-    if unit == "lesion":
-        return [LesionCropper()]
+    if cases.unit == "lesion":
+        from featurekit.extractors import RadiomicsExtractor
+
+        needs_masks = any(isinstance(part, RadiomicsExtractor) for part in walk(blocks))
+        return [LesionCropper(centre=True, outline=needs_masks and not _have_masks(cases))]
     if recipe == "paper":
         return [LungSegmenter(roi, size=256, memory=memory), Enhancer()]
     return [LungSegmenter(roi, memory=memory)]
@@ -218,8 +228,8 @@ def _backbones(cases: Cases, backbones: Iterable[Any] | None, **settings: Any) -
     if isinstance(backbones, Mapping):
         return dict(backbones)
     if backbones is None and cases.unit == "lesion":
-        backbones = ["vgg16", "dinov2", "profile"]
-        if cases.images and all(each.has_mask for each in as_lesions(cases.images, "make_model")):
+        backbones = ["vgg16", "dinov2", "profile", "size"]
+        if _have_masks(cases):
             backbones.append("radiomics")
     elif backbones is None:
         backbones = ["lungcfex24", "vgg16"]

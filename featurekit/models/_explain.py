@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from featurekit._core.estimators import walk
 from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
-from featurekit._core.lesions import BaseLesion, Crop, DerivedLesion
+from featurekit._core.lesions import AXIAL, BaseLesion, Crop, DerivedLesion
 from featurekit._core.masks import own_masks
 from featurekit._core.patches import Patch
 from featurekit._core.pixels import bounds, disk
@@ -21,7 +21,7 @@ from featurekit._core.progress import progress
 from featurekit.datasets import as_images
 from featurekit.models._calibration import CalibratedModel
 from featurekit.models._occlusion import Cell, class_margins, occlusion_map
-from featurekit.preprocessing import LungSegmenter
+from featurekit.preprocessing import LesionCropper, LungSegmenter
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,8 @@ def _explain_lesion(model: Any, lesion: BaseLesion, label: Any) -> Explanation:
     pixels, offsets = shown.load(), patch.offsets()
     rows, columns = np.moveaxis((offsets[..., 1:] / patch.field_mm + 0.5) * len(pixels), -1, 0)
     column = np.asarray(model.classes_).tolist().index(label)
+    for cropper in (part for part in walk(model) if isinstance(part, LesionCropper)):
+        lesion = cropper.centred(lesion)  # Once, or each wiping would move the crop too.
 
     def wiped(cell: Cell) -> BaseLesion:
         (top, bottom), (left, right) = ((side.start or 0, side.stop) for side in cell)
@@ -115,7 +117,7 @@ def _explain_lesion(model: Any, lesion: BaseLesion, label: Any) -> Explanation:
         return class_margins(score(model, Images(map(wiped, cells))).scores)[:, column]
 
     frame = np.s_[0 : len(pixels), 0 : len(pixels)]
-    change = cv2.absdiff(pixels, wiped(frame).with_crop(Crop()).load())
+    change = cv2.absdiff(pixels, Crop(planes=AXIAL).pictures(patch.wiped(np.True_))[0])
     heat = cv2.GaussianBlur(occlusion_map(margins, change, frame), (0, 0), len(pixels) / 64)
     return Explanation(heat / (np.abs(heat).max() or 1), label, np.nan)
 

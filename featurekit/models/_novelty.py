@@ -13,7 +13,7 @@ from featurekit._core.lesions import BaseLesion, as_lesions, unit_of
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
-from featurekit.preprocessing import find_lungs
+from featurekit.preprocessing import find_lungs, measure
 
 NO_LUNGS = "no lungs found"
 UNLIKE = "not like the training slices"
@@ -68,7 +68,8 @@ class NoveltyCheck(BaseEstimator):
     low_, high_ : ndarray of shape (traits,)
         The accepted range of each trait.
     lowest_, highest_ : ndarray of shape (traits,)
-        Its extremes in training. A model from an older file has none.
+        Its extremes in training. A model from an older file has none, and took a lesion's diameter
+        from `estimate_diameter`.
     expects_lungs_ : bool
         Whether most training slices showed lungs. If not, slices without any are not flagged.
 
@@ -101,7 +102,7 @@ class NoveltyCheck(BaseEstimator):
         images, unit = as_images(X), getattr(self, "unit_", "slice")
         if unit_of(images) != unit:
             raise ValueError(f"this model was trained on {unit}s, and these are not")
-        found, traits = _measure(images)
+        found, traits = _measure(images, by_outline=hasattr(self, "highest_"))
         are_odd = (traits < self.low_) | (traits > self.high_)
         reason = self._of_lesion if unit == "lesion" else self._of_slice
         return [
@@ -139,20 +140,22 @@ class NoveltyCheck(BaseEstimator):
         return f"{said}; {known} {trait.zero + trait.span * extreme:.0f}"
 
 
-def _measure(images: Images) -> tuple[np.ndarray, np.ndarray]:
+def _measure(images: Images, by_outline: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """Whether each slice has lungs (n,), and its traits (n, traits)."""
     if unit_of(images) == "lesion":
         lesions = progress(as_lesions(images, "NoveltyCheck"), "Checking lesions")
-        return np.ones(len(images), bool), np.array([_lesion_traits(each) for each in lesions])
+        return np.ones(len(images), bool), np.array(
+            [_lesion_traits(each, by_outline) for each in lesions]
+        )
     found, traits = zip(*map(_slice_traits, progress(images, "Checking slices")), strict=True)
     return np.array(found), np.array(traits)
 
 
-def _lesion_traits(lesion: BaseLesion) -> list[Any]:
+def _lesion_traits(lesion: BaseLesion, by_outline: bool) -> list[Any]:
     grey = lesion.load().astype(np.float32) / 255
     core = slice(len(grey) * 15 // 32, len(grey) * 17 // 32 + 1)
     return [
-        estimate_diameter(lesion.patch()) / 100,
+        (measure(lesion).diameter_mm if by_outline else estimate_diameter(lesion.patch())) / 100,
         *np.quantile(grey, [0.02, 0.995]),
         np.median(grey[core, core]),
         np.abs(grey - cv2.blur(grey, (5, 5))).mean(),

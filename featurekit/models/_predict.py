@@ -16,13 +16,13 @@ from featurekit._core.fitting import score
 from featurekit._core.grouping import is_neutral, numbered
 from featurekit._core.images import Images
 from featurekit._core.lesions import as_lesions, unit_of
-from featurekit._core.presence import NOTHING_THERE
 from featurekit._core.question import Question
 from featurekit._core.routing import requested
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
 from featurekit.models._calibration import CalibratedModel
 from featurekit.models._inputs import Data, ModelInputs
+from featurekit.models._lesions import flag_of, measures_of
 from featurekit.models._patients import Pooling
 from featurekit.tables import write_csv
 
@@ -39,9 +39,9 @@ class Prediction:
     Attributes
     ----------
     rows : DataFrame
-        What names each row; ``predicted``; a probability for each class, or else a score; for two
-        classes, the ``threshold``; and a ``flag``, which says how the row is unlike the training
-        data, and is empty if it is not.
+        What names each row; for lesions, their measures; ``predicted``; a probability for each
+        class, or else a score; for two classes, the ``threshold``; and a ``flag``, which says how
+        the row is unlike the training data, and is empty if it is not.
     patients, scans : DataFrame
         The same for each group, and for each series or volume. ``scans`` is None unless some
         group has several.
@@ -136,6 +136,8 @@ def predict(
     rows = facts.filter(["path", "slice", "group", "lesion", "site", "volume_id"])
     if not site and not own_site:  # A column reaches an output only if it was named.
         rows = rows.drop(columns="site", errors="ignore")
+    if images is not None and unit_of(images) == "lesion":
+        rows = rows.join(measures_of(images))
     scored = score(model, X, facts)
     kind = "score" if scored.probabilities is None else "probability"
     columns = [f"{kind}_{name}" for name in model.classes_]
@@ -166,18 +168,21 @@ def predict(
     patients, scans = pooling.table(rows, "group"), None
     if "volume_id" in rows and rows.groupby("group")["volume_id"].nunique().max() > 1:
         scans = pooling.table(rows.dropna(subset="volume_id"), "volume_id")
+    if notice := getattr(model, "notice_", ""):
+        rows, patients = rows.assign(note=notice), patients.assign(note=notice)
+        scans, warnings = None if scans is None else scans.assign(note=notice), [*warnings, notice]
     rule = model.describe(question.unit) if isinstance(model, CalibratedModel) else ""
     return Prediction(rows, patients, scans, question, rule, warnings, images, explanations)
 
 
 def _flags(model: Any, X: Any, images: Images | None, groups: pd.Series) -> list[str]:
-    """All that is unusual about each row. Where nothing lies at a point, no more need be said."""
+    """All that is unusual about each row."""
     found = [[""] * len(groups)]
     if (novelty := getattr(model, "novelty_", None)) is not None:
         found[0] = novelty.flags(images)
     if images is not None and unit_of(images) == "lesion":
         lesions = zip(as_lesions(images, "predict"), found[0], strict=True)
-        found[0] = [NOTHING_THERE if lesion.shows_nothing else flag for lesion, flag in lesions]
+        found[0] = [flag_of(lesion, flag) for lesion, flag in lesions]
     if (ranges := getattr(model, "ranges_", None)) is not None and isinstance(X, pd.DataFrame):
         found.append(ranges.flags(X, groups))
     return [" | ".join(filter(None, flags)) for flags in zip(*found, strict=True)]

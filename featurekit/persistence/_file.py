@@ -24,6 +24,7 @@ from featurekit import __version__
 from featurekit._core.estimators import mark_finished, walk
 from featurekit._core.expansion import MARKUP, TooLarge, check_expansion, limit, unpacked_size
 from featurekit._core.files import atomic_path, decoding
+from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import json_value, listing
 from featurekit.models import CalibratedModel
 from featurekit.persistence import _libraries
@@ -90,8 +91,11 @@ def save_model(
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """Return the estimator that :func:`save_model` saved. No code from the file is run."""
-    header = _read_header(path)
+    """Return the estimator that :func:`save_model` saved. No code from the file is run.
+
+    ``"lidc"`` names the model of nodules that ships with featurekit.
+    """
+    header = _read_header(path := _located(path))
     advice = _libraries.version_advice(header["libraries"])
     try:
         data = Path(path).read_bytes()
@@ -135,7 +139,11 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return the ``metadata`` that :func:`save_model` stored, without loading the model."""
-    return _read_header(path)["metadata"]
+    return _read_header(_located(path))["metadata"]
+
+
+def _located(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    return SHIPPED / "lidc.fk" if os.fspath(path) == "lidc" and not Path(path).is_file() else path
 
 
 def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from featurekit._core.estimators import blocks_of, walk
 from featurekit._core.question import Question
+from featurekit.classifiers import KernelSVM
 from featurekit.models import CalibratedModel, RangeCheck
 from featurekit.selection import ClinicalEncoder, ColumnPicker, NormalScores
 
@@ -14,8 +15,10 @@ _DEVIATIONS = 6  # Where only a column's mean and standard deviation are known.
 
 
 def to_format_3(model: Any) -> None:
-    """Formats 1 and 2 gave the most probable class, and had no ranges."""
+    """Formats 1 and 2 gave the most probable class, had no ranges, and kept rows in linear SVMs."""
     for part in walk(model):
+        if isinstance(part, KernelSVM):
+            part.forget_rows()
         if isinstance(part, CalibratedModel) and hasattr(part, "classes_"):
             part.class_weights_ = np.full(len(part.classes_), 1 / len(part.classes_))
             part.ranges_, part.beats_chance_ = _ranges(part.estimator_), None

@@ -6,13 +6,14 @@ Nothing here may run a program, or read or write a file, when it is built or cal
 
 _NAMES = {
     "featurekit.classifiers": "KernelSVM NetworkClassifier",
+    "featurekit.detection": "NoduleDetector",
     "featurekit.evaluation": """CalibratedModel NoveltyCheck Question RangeCheck
         StratifiedGroupSplit""",
     "featurekit.extractors": """DCNNExtractor DINOv2Extractor HybridExtractor InceptionV3Extractor
         KerasExtractor LungCFEx24Extractor ProfileExtractor RadiomicsExtractor ResNet50Extractor
-        TextureExtractor VGG16Extractor XceptionExtractor""",
+        SizeExtractor TextureExtractor VGG16Extractor XceptionExtractor""",
     "featurekit.preprocessing": """Augmenter Denoiser Enhancer LesionCropper LungSegmenter
-        NoduleExtractor""",
+        NoduleExtractor StretchedCopies""",
     "featurekit.selection": """BlockScaler ClinicalEncoder ColumnPicker FuzzyEntropySelector
         NormalScores ShannonEntropySelector fuzzy_gain shannon_gain""",
     # What scikit-learn's estimators hold once fitted, or take as parameters.

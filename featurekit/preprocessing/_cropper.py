@@ -9,10 +9,11 @@ from scipy import ndimage
 from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.images import Images
-from featurekit._core.lesions import AXIAL, PLANES, Crop, DerivedLesion, as_lesions
+from featurekit._core.lesions import AXIAL, PLANES, BaseLesion, Crop, DerivedLesion, as_lesions
 from featurekit._core.patches import FIELD_MM, LARGEST_FIELD_MM, Patch
 from featurekit.datasets import as_images
 from featurekit.preprocessing._base import ImageTransformer
+from featurekit.preprocessing._measuring import CentredLesion
 
 _BLANK_MM = 16  # The radius that is blanked in the usual field: that of the largest nodules.
 
@@ -33,6 +34,11 @@ class LesionCropper(ImageTransformer):
         The pictures of a lesion in a volume. A single slice has only its own, and a cropper that
         was fitted on single slices takes only that plane from a volume too. One that was fitted
         on volumes alone refuses single slices, unless its only plane is the axial.
+    centre : bool
+        Move a lesion that has no mask to the middle of its outline, so that it matters little where
+        in it the point was put.
+    outline : bool
+        Also give it that outline as its mask, for radiomics.
     blank : bool
         Fill the lesion with lung and keep its surroundings, as a control. The hole is 32 mm wide
         for any lesion that fits in it, so that it does not give the lesion's size away.
@@ -50,11 +56,14 @@ class LesionCropper(ImageTransformer):
     window: tuple[float, float] = Crop.window
     planes: tuple[str, ...] = Crop.planes
     blank: bool = False
+    centre: bool = False
+    outline: bool = False
 
     def _check(self) -> None:
         check_range("size_mm", self.size_mm, 1, LARGEST_FIELD_MM)
         check_count("pixels", self.pixels, 8)
-        check_choice("blank", self.blank, (True, False))
+        for name in ("blank", "centre", "outline"):
+            check_choice(name, getattr(self, name), (True, False))
         if np.shape(self.window) != (2,) or not self.window[1] > 0:
             raise ValueError(f"window must be a centre and a positive width, not {self.window!r}")
         if not self.planes or not set(self.planes) <= set(PLANES):
@@ -67,11 +76,19 @@ class LesionCropper(ImageTransformer):
         self.flat_, self.any_flat_ = all(are_flat), any(are_flat)
         return self
 
+    def centred(self, lesion: BaseLesion) -> BaseLesion:
+        """The lesion, about the centre that its crop will have."""
+        if lesion.has_mask or lesion.is_centred or not (self.centre or self.outline):
+            return lesion
+        return CentredLesion(lesion, self.outline)
+
     def _apply(self, images: Images) -> Images:
         centre, width = map(float, self.window)
         planes = AXIAL if getattr(self, "flat_", False) else tuple(self.planes)
         crop = Crop(float(self.size_mm), int(self.pixels), (centre, width), planes)
-        lesions = [item.with_crop(crop) for item in as_lesions(images, "LesionCropper")]
+        lesions = [
+            self.centred(item).with_crop(crop) for item in as_lesions(images, "LesionCropper")
+        ]
         n_flat = sum(lesion.is_flat for lesion in lesions)
         if (
             n_flat

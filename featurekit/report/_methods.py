@@ -30,7 +30,7 @@ _AT_LESIONS = {
     "VGG16Extractor": "blocks 2 and 3 at 64×64 pixels, over eight turns and mirror images",
     "DINOv2Extractor": "blocks 3 and 6 at 112×112 pixels, over two mirror images",
 }
-_DIAMETERS = {"mask": "masks", "column": "the column “diameter_mm”", "image": "the images"}
+_DIAMETERS = {"mask": "masks", "column": "the column “diameter_mm”", "image": "automatic outlines"}
 _DETAILS = {
     "layer": "layer “{}”",
     "weights": "weights “{}”",
@@ -190,6 +190,11 @@ def _models(settings: dict[str, Any], kept_everything: bool) -> list[str]:
 def _augmentation(summary: dict[str, Any]) -> list[str]:
     if not (augmenter := summary["settings"]["augmenter"]):
         return []
+    if isinstance(augmenter, dict) and augmenter.get("class") == "StretchedCopies":
+        return [
+            "Each training lesion, and no test lesion, also had a copy that was stretched to its "
+            "own range."
+        ]
     count = augmenter.get("n_per_class") if isinstance(augmenter, dict) else None
     target = f" to {count:,} slices a class" if count else ""
     if summary["split"] == "augment-first":
@@ -217,6 +222,8 @@ def _phrase(part: Any) -> str:
                 "a large one, at "
                 f"{pixels}×{pixels} pixels and {centre - width / 2:g} to {centre + width / 2:g} HU "
                 f"(in a volume, the {_listed(part['planes'])} planes)"
+                + ("; a lesion without a mask was centred on an automatic outline" * part["centre"])
+                + (", which served as its mask" * part["outline"])
             )
         case {"class": kind, "layer": "lesion"} if kind in _AT_LESIONS:
             weights = part["weights"] or _PUBLISHED[kind]["weights"]
@@ -224,6 +231,8 @@ def _phrase(part: Any) -> str:
                 f"{kind.removesuffix('Extractor')} (weights “{weights}”; {_AT_LESIONS[kind]}, "
                 "pooled under a Gaussian at the lesion's centre)"
             )
+        case {"class": "SizeExtractor"}:
+            return "the logarithm of the diameter"
         case {"class": "ProfileExtractor"}:
             return "a radial profile of density on 64 axial rays"
         case {"class": "RadiomicsExtractor", "voxel_mm": voxel, "bin_width": width}:

@@ -18,6 +18,7 @@ from featurekit._core.files import atomic_path
 from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import BaseLesion
 from featurekit._core.pixels import resize_longer_side
+from featurekit._core.scale_bar import with_scale_bar
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation
 from featurekit.models import NO_BETTER_THAN_CHANCE, Explanation, Prediction, explain
@@ -86,22 +87,18 @@ def explained_captions(found: Prediction) -> list[str]:
             if column.startswith(("probability_", "score_", "threshold"))
         ]
         lines = [f"{name}: {', '.join(figures)}.", row["flag"] and f"Flag: {row['flag']}."]
-        lines += [text for text in found.warnings if text == NO_BETTER_THAN_CHANCE]
+        lines += [
+            text for text in found.warnings if text in (NO_BETTER_THAN_CHANCE, row.get("note"))
+        ]
         captions.append("\n".join(filter(None, lines)))
     return captions
 
 
 def _with_scale_bar(picture: np.ndarray, item: Slice) -> np.ndarray:
     """A picture of a lesion's crop, with a bar of 10 mm. That of a slice stays as it is."""
-    if not isinstance(item, BaseLesion):
-        return picture
-    drawn, side = Image.fromarray(picture).convert("RGB"), len(picture)
-    left, bottom, length = side / 24, side * 23 / 24, 10 * side / item.patch().field_mm
-    pen = ImageDraw.Draw(drawn)
-    pen.rectangle((left, bottom - side / 80, left + length, bottom), "yellow", "black")
-    style: Any = {"font_size": side // 22, "stroke_width": 2, "stroke_fill": "black"}
-    pen.text((left, bottom - side / 40), "10 mm", "yellow", anchor="ls", **style)
-    return np.asarray(drawn)
+    return (
+        with_scale_bar(picture, item.patch().field_mm) if isinstance(item, BaseLesion) else picture
+    )
 
 
 def mistake_source(images: Images, row: int) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from featurekit._core.diameter import around_point
 from featurekit._core.patches import Patch
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
@@ -14,7 +15,7 @@ from featurekit.datasets._columns.locations import Location
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
-from featurekit.datasets._lesions.locate import around_mask, around_point, centre_of_crop, index_of
+from featurekit.datasets._lesions.locate import around_mask, centre_of_crop, index_of
 from featurekit.datasets._lesions.misreadings import hits, other_locations
 from featurekit.datasets._masks.read import Mask, label_values
 from featurekit.datasets._scans.scan import AIR, Scan

@@ -44,11 +44,11 @@ class FileLesion(BaseLesion):
         super().__init__(patch.digest(), patch.mask is not None, patch.is_flat)
         self.path, self._source, self._has_text = source.paths[0], source, has_text
         vars(self)["shows_nothing"] = presence_at(patch) == "nothing"  # While it is at hand.
-        spooled(Patch, self._patch_digest, lambda: [(self._patch_digest, patch)])
+        spooled(Patch, self.patch_digest, lambda: [(self.patch_digest, patch)])
 
     def patch(self) -> Patch:
         try:
-            return spooled(Patch, self._patch_digest, self._source.patches)
+            return spooled(Patch, self.patch_digest, self._source.patches)
         except KeyError:
             raise ValueError(
                 f"{self} changed while it was in use: run again once it is at rest"

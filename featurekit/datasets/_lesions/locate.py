@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from featurekit._core.diameter import estimate_diameter
+from featurekit._core.diameter import around_point
 from featurekit._core.lesions import ArrayLesion
-from featurekit._core.patches import CROP_LIMIT_MM, FIELD_MM, Patch
+from featurekit._core.patches import CROP_LIMIT_MM, Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import HOW
 from featurekit.datasets._lesions.misreadings import describe_misses, hits, other_points
 
-_WIDEST_MM = 145  # The widest lesion that a point alone can be found to have.
 _NEAR_MM = 10  # How far from its mask a lesion's point may lie.
 _APART_MM = 20
 _NEIGHBOURS = np.ones((3, 3, 3))
@@ -101,16 +100,6 @@ def index_of(volume: Volume, point: np.ndarray) -> np.ndarray:
     fitting = (how for how, other in other_points(point).items() if holds(other))
     hint = next((f". It would fit {how}" for how in fitting), "")
     raise ValueError(f"the point {tuple(point.tolist())} is outside it ({spans} mm){hint}")
-
-
-def around_point(volume: Volume, centre: np.ndarray) -> Patch:
-    """The patch about an index, widened if the lesion there looks large."""
-    if estimate_diameter(usual := Patch.around(volume, centre)) < FIELD_MM / 3:
-        return usual
-    estimate = estimate_diameter(Patch.around(volume, centre, width_mm=_WIDEST_MM))
-    # The estimate falls short for a large tumour, which merges with the hilum or the wall.
-    width_mm = float(np.interp(estimate, (0, 34, 60, _WIDEST_MM), (0, 40, 90, 190)))
-    return Patch.around(volume, centre, width_mm=width_mm)
 
 
 def around_mask(
