@@ -7,6 +7,7 @@ from typing import Any
 
 # Each function's module. They are imported on use, since scikit-learn takes a second to load.
 _HOMES = {
+    "detect": "detection",
     "load_metadata": "persistence",
     "load_model": "persistence",
     "make_model": "models",

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from featurekit.cli.recipes import Recipe
 
 _COMMANDS = {
+    "detect": (_options.DetectOptions, "_detect:run"),
     "evaluate": (_options.EvaluateOptions, "_evaluate:run"),
     "audit": (_options.AuditOptions, "_inspect:audit_data"),
     "extract": (_options.ExtractOptions, "_extract:run"),
@@ -75,9 +76,10 @@ def _featurekit(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Classify lung CT lesions or slices, and learn what the score is worth. For research only.
+    """Find and classify lung nodules in CT, and learn what a score is worth. For research only.
 
     \b
+    featurekit detect scans/ --out found/
     featurekit evaluate --data scans/ --out out/
     featurekit train scans/ --out model.fk
     featurekit predict model.fk new-scans/

@@ -12,14 +12,25 @@ import numpy as np
 
 from featurekit._core.cache import default_location
 from featurekit._core.files import partial_path, remove_abandoned, writing
-from featurekit.cli._options import InputOptions, ModelOptions, SelectionOptions
+from featurekit.cli._options import DetectOptions, InputOptions, ModelOptions, SelectionOptions
 from featurekit.datasets import Dataset, FeatureTable, load_sources, read_features
 
 log = logging.getLogger("featurekit")
-_INPUTS = ("source", "data", "test", "scans", "features", "join", "model")
+_INPUTS = (
+    "source",
+    "data",
+    "test",
+    "scans",
+    "features",
+    "join",
+    "model",
+    "detector",
+    "marks",
+    "ignore",
+)
 
 
-def memory(options: InputOptions) -> str | None:
+def memory(options: InputOptions | DetectOptions) -> str | None:
     """The cache folder, as an absolute path so that workers find it too."""
     if options.no_cache:
         return None
@@ -129,7 +140,7 @@ def refuse_options(options: Any, names: str, reason: str) -> None:
 
 
 @contextmanager
-def workers(options: ModelOptions) -> Iterator[None]:
+def workers(options: ModelOptions | DetectOptions) -> Iterator[None]:
     """Send joblib's work to a Dask cluster or to local processes, if the options ask for it."""
     if options.scheduler is None:
         with joblib.parallel_config(n_jobs=options.jobs):

@@ -26,6 +26,10 @@ Exclude = Annotated[
     _in("Input", "Columns of --features to leave out, such as follow-up time.", metavar="A,B"),
 ]
 Site = Annotated[str | None, _in("Input", "The column of hospitals or scanners.", metavar="COLUMN")]
+NoCache = Annotated[bool, _in("Running", "Keep nothing on disk.", "--no-cache")]
+Scheduler = Annotated[
+    str | None, _in("Running", "Spread the work over this Dask cluster.", metavar="ADDRESS")
+]
 
 
 @dataclass(kw_only=True)
@@ -38,7 +42,7 @@ class CacheOptions:
 
 @dataclass(kw_only=True)
 class InputOptions(CacheOptions):
-    no_cache: Annotated[bool, _in("Running", "Keep nothing on disk.", "--no-cache")] = False
+    no_cache: NoCache = False
     window: Annotated[
         str | None,
         _in(
@@ -78,8 +82,8 @@ class ModelOptions(InputOptions):
         _in(
             "Model",
             "Comma-separated, from lungcfex24, vgg16, hybrid, dcnn, resnet50, inception_v3, "
-            "xception, dinov2 and texture; for lesions also profile and radiomics. Default: "
-            "lungcfex24,vgg16 for slices; vgg16,dinov2,profile for lesions, and radiomics "
+            "xception, dinov2 and texture; for lesions also profile, size and radiomics. Default: "
+            "lungcfex24,vgg16 for slices; vgg16,dinov2,profile,size for lesions, and radiomics "
             "where they have masks.",
         ),
     ] = None
@@ -97,9 +101,7 @@ class ModelOptions(InputOptions):
         int, _in("Running", "On a CPU, the same seed gives the same result.", min=0)
     ] = 0
     jobs: Annotated[int | None, _in("Running", "Worker processes for folds and extraction.")] = None
-    scheduler: Annotated[
-        str | None, _in("Running", "Spread the work over this Dask cluster.", metavar="ADDRESS")
-    ] = None
+    scheduler: Scheduler = None
 
 
 @dataclass(kw_only=True)
@@ -270,12 +272,13 @@ class PredictOptions(InputOptions):
     """Label new slices, lesions or rows with a saved model, and flag those unlike its own.
 
     \b
+    featurekit predict lidc clicks.csv
     featurekit predict model.fk new-scans/
     featurekit predict model.fk slice.dcm --explain
     featurekit predict model.fk --features radiomics.csv --join patients.csv
     """
 
-    model: Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train.")]
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train, or lidc.")]
     scans: Annotated[
         list[str] | None, Argument(metavar="[SCANS]...", help="Files, folders or volumes.")
     ] = None
@@ -289,6 +292,33 @@ class PredictOptions(InputOptions):
     explain: Annotated[
         bool, _in("Output", "Draw heat maps, into NAME-explained/.", "--explain")
     ] = False
+
+
+@dataclass(kw_only=True)
+class DetectOptions(CacheOptions):
+    """Find, outline, measure and score the nodules in whole scans. Nothing needs training first.
+
+    \b
+    featurekit detect scans/ --out found/
+    featurekit detect scans/ --marks nodules.csv --ignore ignore.csv --jobs 4
+    """
+
+    scans: Annotated[
+        list[str], Argument(metavar="SCANS...", help="Folders, volumes, or a table of their paths.")
+    ]
+    out: Annotated[Path, _in("Output", "Folder for the tables, masks and report.")] = Path("found")
+    images: Annotated[bool, _in("Output", "Show the nodules in the report.")] = True
+    model: Annotated[Path, _in("Model", "The model of lesions that scores them.")] = Path("lidc")
+    detector: Annotated[Path | None, _in("Model", "A NoduleDetector of your own.")] = None
+    marks: Annotated[
+        Path | None, _in("Testing", "A table of the true nodules, for a FROC curve.")
+    ] = None
+    ignore: Annotated[
+        Path | None, _in("Testing", "A table of findings that count for nothing.")
+    ] = None
+    no_cache: NoCache = False
+    jobs: Annotated[int | None, _in("Running", "Worker processes, each with one scan.")] = None
+    scheduler: Scheduler = None
 
 
 @dataclass(kw_only=True)

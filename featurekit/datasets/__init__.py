@@ -10,12 +10,15 @@ from featurekit.datasets._features.write import write_features
 from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
+from featurekit.datasets._formats.write import write_volume
 from featurekit.datasets._join import join_table
 from featurekit.datasets._lesions.load import lesion_locators, load_lesions
 from featurekit.datasets._lesions.locate import Lesion
 from featurekit.datasets._load import fetch_iq_oth_nccd, load_images, load_sources
 from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
+from featurekit.datasets._scans.listing import ListedScan, list_scans
+from featurekit.datasets._scans.marks import read_marks
 from featurekit.datasets._scans.read import read_volume
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
@@ -28,6 +31,7 @@ __all__ = [
     "Fingerprints",
     "Images",
     "Lesion",
+    "ListedScan",
     "Volume",
     "as_frame",
     "as_images",
@@ -37,6 +41,7 @@ __all__ = [
     "infer_groups",
     "join_table",
     "lesion_locators",
+    "list_scans",
     "load_images",
     "load_lesions",
     "load_sources",
@@ -44,7 +49,9 @@ __all__ = [
     "near_duplicates",
     "read_features",
     "read_image",
+    "read_marks",
     "read_mask",
     "read_volume",
     "write_features",
+    "write_volume",
 ]

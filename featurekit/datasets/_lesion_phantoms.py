@@ -4,7 +4,6 @@ Drawing is in millimetres and Hounsfield units. Malignant nodules tend to be lar
 them apart is their shape and texture, so that a model can beat their size.
 """
 
-import gzip
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,12 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from featurekit._core.files import atomic_path
 from featurekit._core.images import Images
 from featurekit._core.lesions import ArrayLesion
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._formats.write import write_volume
 from featurekit.tables import write_csv
 
 _BLOCK_MM = np.array([48, 56, 48])  # Each nodule has a block of lung, beside that of the last.
@@ -37,16 +36,10 @@ class LesionPhantoms(Dataset):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write NIfTI scans and masks, and two manifests of them: masks.csv and points.csv."""
-        import nibabel
-
         for name in dict.fromkeys(self.paths):
             volume, numbers = self.scans[name]
-            affine = np.diag([-1, -1, 1, 1]) @ volume.affine[:, [2, 1, 0, 3]]
-            for path, array in ((name, volume.array), (f"masks/{name}", numbers)):
-                with atomic_path(Path(folder, path)) as partial:
-                    partial.write_bytes(
-                        gzip.compress(nibabel.Nifti1Image(array.T, affine).to_bytes(), 1)
-                    )
+            write_volume(volume, Path(folder, name))
+            write_volume(Volume(numbers, volume.affine), Path(folder, "masks", name))
         rows = self.rows.rename(columns={"group": "patient"})
         rows = rows.assign(mask="masks/" + rows["path"], structure=rows["lesion"])
         common = ["path", "label", "patient", "lesion"]

@@ -12,6 +12,7 @@ import numpy as np
 
 from featurekit._core.checks import check_choice, check_count
 from featurekit._core.images import ArraySlice, Images
+from featurekit.datasets._chest_phantoms import draw_chests
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._lesion_phantoms import draw_lesions
 
@@ -61,9 +62,11 @@ def make_phantoms(
         Plant a shortcut: a bright bar outside the body, in a corner that depends on the class.
     random_state : int or None
         The seed.
-    unit : {"slice", "lesion"}
+    unit : {"slice", "lesion", "scan"}
         With ``"lesion"``, each patient is a small volume with ``slices_per_patient`` nodules, all
         benign or all malignant, and a row is a nodule. ``save(folder)`` writes them as files.
+        With ``"scan"``, each is a whole chest with vessels and that many nodules, and every second
+        one has a mass too. The result has ``scans``, their ``marks`` and ``save(folder)``.
 
     Returns
     -------
@@ -80,11 +83,12 @@ def make_phantoms(
     check_count("n_patients", n_patients)
     check_count("slices_per_patient", slices_per_patient)
     check_count("size", size, 32)
-    check_choice("unit", unit, ("slice", "lesion"))
-    if unit == "lesion":
+    check_choice("unit", unit, ("slice", "lesion", "scan"))
+    if unit != "slice":
         if mark or size != 256:
-            raise ValueError("size and mark are for slices, not for lesions")
-        return draw_lesions(n_patients, slices_per_patient, random_state)
+            raise ValueError("size and mark are for slices, not for lesions or scans")
+        draw = draw_lesions if unit == "lesion" else draw_chests
+        return draw(n_patients, slices_per_patient, random_state)
     drawn, labels, groups, paths = [], [], [], []
     for patient, seed in enumerate(np.random.SeedSequence(random_state).spawn(n_patients)):
         kind, name = patient % len(CLASSES), f"phantom-{patient:03d}"

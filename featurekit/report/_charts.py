@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
 from featurekit._core.files import atomic_path
+from featurekit.detection import Froc
 from featurekit.evaluation import CONTROL_ROLES, Evaluation, ModelResult
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -65,6 +66,26 @@ def decision_chart(curve: pd.DataFrame, positive: str, caption: str) -> Chart:
     axes.set(xlim=(0, 1), ylim=(-0.2 * top, 1.08 * top))
     legend = list(zip(lines.values(), ["the model", "treat all", "treat none"], strict=True))
     return Chart("Decision curve", _svg(axes), legend, f"For finding {positive}. {caption}")
+
+
+def froc_chart(froc: Froc) -> Chart:
+    """The share of nodules that is found, against the false findings that it costs."""
+    axes, rates = (
+        _axes("False findings a scan", "Sensitivity", height=3),
+        np.geomspace(1 / 8, 8, 200),
+    )
+    found = np.interp(rates, froc.curve["false_per_scan"], froc.curve["sensitivity"])
+    axes.semilogx(rates, found, color=COLOURS[0], linewidth=1.5)
+    axes.scatter(
+        *zip(*froc.sensitivities.items(), strict=True), 14, COLOURS[0], clip_on=False, zorder=3
+    )
+    axes.set_xticks(list(froc.sensitivities), ["1/8", "1/4", "1/2", "1", "2", "4", "8"])
+    axes.set(xlim=(1 / 8, 8), ylim=(0, 1.03))
+    axes.minorticks_off()
+    legend = [(COLOURS[0], f"CPM {froc.cpm:.3f}")]
+    return Chart(
+        "FROC curve", _svg(axes), legend, "The CPM is the mean sensitivity at the seven dots."
+    )
 
 
 def reliability(truth: pd.Series, probability: pd.Series) -> pd.DataFrame:

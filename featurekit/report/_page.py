@@ -43,7 +43,7 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
     models = [result for result in evaluation.models if result["role"] not in CONTROL_ROLES]
     models = [result for result in models if result["model"] not in evaluation.duplicates]
     hidden = () if evaluation.has_overall_sensitivity else ("sensitivity", "specificity")
-    return _template().render(
+    return template("report.html").render(
         summary=summary,
         metrics={name: title for name, title in _METRICS.items() if name not in hidden},
         deciding=evaluation.deciding,
@@ -113,7 +113,8 @@ def _figure(value: Any, metric: str = "accuracy", sign: bool = True) -> str:
     return f"{value:.1%}" if sign else f"{100 * value:.1f}"
 
 
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
+    """One of the pages beside this file. Whatever it is given is written as text."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -131,4 +132,4 @@ def _template() -> jinja2.Template:
         "short_path": lambda path: "/".join(PurePath(path).parts[-2:]),
     }
     environment.tests["known"] = pd.notna
-    return environment.get_template("report.html")
+    return environment.get_template(name)

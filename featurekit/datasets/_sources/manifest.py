@@ -22,7 +22,7 @@ from featurekit.datasets._sources.manifest_columns import manifest_roles
 from featurekit.datasets._sources.request import Request
 from featurekit.tables import Source, read_table, title_of
 
-_SERIES = "series seriesinstanceuid seriesuid seriesnumber"
+SERIES_COLUMNS = "series seriesinstanceuid seriesuid seriesnumber"
 _UID = re.compile(r"\d+(?:\.\d+){3,}")
 
 
@@ -43,10 +43,10 @@ def read_manifest(
     if "label" in rows:
         rows["label"] = map_classes(rows["label"].to_numpy(str), request.class_map)
     lines = faults(rows.drop(columns="mask", errors="ignore") if request.for_lesions else rows)
-    files = rows.filter(["path", "mask"]).map(lambda cell: _locate(folder, cell))
+    files = rows.filter(["path", "mask"]).map(lambda cell: locate_file(folder, cell))
     if "mask" in files:  # Such a lesion has a point or a box.
         files["mask"] = files["mask"].where(rows["mask"] != "", None)
-    series = filled_column(table, _SERIES)
+    series = filled_column(table, SERIES_COLUMNS)
     named = rows.assign(path=files["path"], series="" if series is None else series)
     lines += _contradictions(named[rows["path"] != ""])
     for (row, _), path in files.stack().dropna().items():
@@ -117,7 +117,7 @@ def _one_series(
         return []
 
 
-def _locate(folder: Path, cell: str) -> Path:
+def locate_file(folder: Path, cell: str) -> Path:
     """The file that a cell names. macOS stores accents in another form than people type them."""
     name = cell.strip('"').replace("\\", "/")
     if name.startswith("~/"):

@@ -1,0 +1,40 @@
+"""``featurekit detect``."""
+
+from featurekit.cli import _context, _terminal
+from featurekit.cli._options import DetectOptions
+from featurekit.cli._output import say
+from featurekit.detection import detect
+from featurekit.report import detection_files
+
+_SHOWN = 40
+
+
+def run(options: DetectOptions) -> None:
+    _context.check_writable(options, detection_files(options.out), folder=True)
+    with _context.workers(options):
+        found = detect(
+            options.scans,
+            model=options.model,
+            detector=options.detector,
+            marks=options.marks,
+            ignore=options.ignore,
+            memory=_context.memory(options),
+        )
+    found.save(options.out, images=options.images)
+    if len(found.nodules):
+        columns = (
+            "^(path|series|lesion|diameter_mm|mean_hu|nodule_score|predicted|probability_|flag)"
+        )
+        shown = found.nodules.filter(regex=columns).head(_SHOWN)
+        shown = shown.astype({"diameter_mm": str, "mean_hu": int})
+        first = f" (the first {_SHOWN} of {len(found.nodules):,})" * (
+            len(shown) < len(found.nodules)
+        )
+        header = [name.removeprefix("probability_") for name in shown]
+        _terminal.show_table(f"Nodules{first}", header, shown.itertuples(index=False))
+    say(
+        f"\n{found!r}\nWrote nodules.csv, lesser.csv, scans.csv, masks/ and report.html to "
+        f"{options.out}"
+    )
+    if (found.scans["status"] == "failed").all():
+        raise ValueError("no scan could be read")

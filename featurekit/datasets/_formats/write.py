@@ -1,0 +1,23 @@
+"""Writing a volume as NIfTI."""
+
+import gzip
+import os
+
+import numpy as np
+
+from featurekit._core.files import atomic_path
+from featurekit._core.volumes import Volume
+
+
+def write_volume(volume: Volume, path: str | os.PathLike[str]) -> None:
+    """Write a scan or a label image as .nii.gz, with its place in the patient and nothing else."""
+    import nibabel
+
+    # NIfTI's axes run to the right and the front, DICOM's to the left and the back.
+    affine = np.diag([-1, -1, 1, 1]) @ volume.affine[:, [2, 1, 0, 3]]
+    image = nibabel.Nifti1Image(volume.array.T, affine)
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    with atomic_path(path) as partial:
+        partial.write_bytes(gzip.compress(image.to_bytes(), 1, mtime=0))

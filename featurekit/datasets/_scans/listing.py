@@ -1,0 +1,162 @@
+"""The whole scans among some folders, files and tables, one by one and none yet decoded."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from featurekit._core.grouping import numbered
+from featurekit._core.text import listing
+from featurekit._core.volumes import Volume
+from featurekit.datasets._columns.names import PATIENT, filled_column, name_key, role_of
+from featurekit.datasets._formats.header import hashed
+from featurekit.datasets._formats.read import FORMATS
+from featurekit.datasets._scans.scan import Scan, scans_among
+from featurekit.datasets._scans.study import named_by
+from featurekit.datasets._sources.finder import Finder
+from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file, read_cells
+from featurekit.datasets._sources.pseudonyms import pseudonym
+from featurekit.tables import Source, as_source, is_table, title_of
+
+_FEWEST_SLICES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class ListedScan:
+    """A scan as a manifest would name it. ``series`` is empty unless its folder has several.
+
+    One that cannot be used has a ``fault``. ``alias`` is the user's own name for its patient.
+    """
+
+    path: str
+    patient: str = ""
+    series: str = ""
+    source: Scan | Volume | None = None
+    fault: str = ""
+    alias: str = ""
+
+    @property
+    def has_text(self) -> bool:
+        """Whether its pixels may show who the patient is."""
+        return isinstance(self.source, Scan) and any(f.header.has_text for f in self.source.files)
+
+    def read(self) -> Volume:
+        if self.source is None:
+            raise ValueError(self.fault)
+        return self.source if isinstance(self.source, Volume) else self.source.volume()
+
+    def goes_by(self, name: str) -> bool:
+        """Whether that is its patient, its series' UID, its file's name or one of its folders'."""
+        if name in (self.patient, self.alias, _stem(self.path), *Path(self.path).parts):
+            return True
+        header = self.source.header if isinstance(self.source, Scan) else None
+        return header is not None and hashed(name) in (header.patient, header.series)
+
+
+def list_scans(sources: Any) -> list[ListedScan]:
+    """Every scan, each once. What cannot be read is listed too, with its fault.
+
+    ``sources`` are folders, files, tables with a ``path`` column and volumes; or a dict of volumes.
+    """
+    if isinstance(sources, str | os.PathLike | pd.DataFrame | Volume):
+        sources = [sources]
+    if isinstance(sources, Mapping):
+        return [ListedScan(str(name), str(name), source=each) for name, each in sources.items()]
+    found: dict[tuple[Path, str, str], ListedScan] = {}
+    for at, source in enumerate(sources, 1):
+        for scan in _listed(source, at):
+            found.setdefault((Path(scan.path).resolve(), scan.series, scan.fault), scan)
+    if not found:
+        raise ValueError("expected at least one scan, got none")
+    # A file's name serves as its patient's, unless other files have it too.
+    stems = Counter(_stem(scan.path) for scan in found.values())
+    return [
+        replace(
+            scan,
+            patient=scan.patient
+            or (_stem(scan.path) if stems[_stem(scan.path)] == 1 else pseudonym("id", str(path))),
+        )
+        for (path, *_), scan in found.items()
+    ]
+
+
+def _listed(source: Any, at: int) -> Iterator[ListedScan]:
+    if isinstance(source, ListedScan):
+        yield source
+    elif isinstance(source, Volume):
+        yield ListedScan(f"scan-{at}", source=source)
+    elif is_table(path := as_source(source)):
+        yield from _in_table(path)
+    else:
+        yield from _below(path)
+
+
+def _in_table(manifest: Source) -> Iterator[ListedScan]:
+    table = read_cells(manifest, {})
+    paths = next((cells for name, cells in table.items() if role_of(name) == "path"), None)
+    if paths is None or not all(paths):
+        raise ValueError(
+            f"{title_of(manifest)} needs a path in every row. Its header reads: "
+            + listing(map(repr, table))
+        )
+    empty = pd.Series("", table.index)
+    column = next((name for name in table if PATIENT.fullmatch(name_key(name))), "")
+    aliases, series = table.get(column, empty), filled_column(table, SERIES_COLUMNS)
+    rows = pd.DataFrame({"path": paths, "series": empty if series is None else series})
+    rows["alias"], rows["patient"] = (
+        aliases,
+        numbered(aliases) if "name" in column.lower() else aliases,
+    )
+    folder = manifest.parent if isinstance(manifest, Path) else Path()
+    for row in rows.drop_duplicates(["path", "series"]).itertuples():
+        for scan in _below(locate_file(folder, row.path), row.series):
+            yield replace(scan, patient=row.patient, alias=row.alias) if row.alias else scan
+
+
+def _below(path: Path, series: str = "") -> Iterator[ListedScan]:
+    if not path.exists():
+        yield ListedScan(str(path), fault="there is no such file or folder")
+        return
+    finder = Finder()
+    scans = scans_among(finder.files(path))
+    finder.log()
+    if not scans and not finder.bad:
+        yield ListedScan(str(path), fault=f"it holds no {FORMATS} file")
+    in_folder = Counter(folder for scan in scans for folder in (scan.path, *scan.path.parents))
+    bad = {Path(name): reason for name, reason in finder.bad.items()}
+    series_folders = {scan.path for scan in scans if scan.files[1:]}
+    for scan in named_by(scans, series) or scans if series else scans:
+        number = scan.header.series_number
+        named = "" if in_folder[scan.path] == 1 or isnan(number) else f"{number:.0f}"
+        listed = ListedScan(str(scan.path), _patient(scan), named, scan)
+        faults = [
+            f"{file.name}: {reason}" for file, reason in bad.items() if file.parent == scan.path
+        ]
+        if scan.depth < _FEWEST_SLICES:
+            faults.append("it is a picture or a few slices, and no whole scan")
+        elif not scan.header.has_spacing:
+            faults.append("its affine is the identity, so the size of its voxels is unknown")
+        yield replace(listed, source=None, fault=listing(faults, 3, "; ")) if faults else listed
+    for file, reason in bad.items():
+        if file.parent not in series_folders:
+            yield ListedScan(str(file), fault=reason)
+
+
+def _patient(scan: Scan) -> str:
+    """The neutral id that the loaders give a DICOM patient."""
+    header = scan.header
+    if not header.is_dicom:
+        return ""
+    if header.patient and not header.is_anonymous:
+        return pseudonym("id", f"0{header.patient}")
+    return pseudonym("id", f"1{header.study}") if header.study else scan.scan_name
+
+
+def _stem(path: str) -> str:
+    name = Path(path).name.removesuffix(".gz")
+    return name.rpartition(".")[0] if name.rpartition(".")[2].isalpha() and "." in name else name

@@ -1,0 +1,91 @@
+"""A table of marked nodules, dealt out to the scans that it names."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from featurekit._core.cells import as_measurements
+from featurekit._core.lesions import DIAMETER
+from featurekit._core.text import counted, listing
+from featurekit.datasets._columns.cells import row_numbers
+from featurekit.datasets._columns.locations import known_columns, read_locations
+from featurekit.datasets._columns.names import PATIENT, filled_column, name_key, role_of, tidy
+from featurekit.datasets._scans.listing import ListedScan
+from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file
+from featurekit.tables import Given, as_source, read_table, title_of
+
+
+def read_marks(
+    source: Given, scans: Sequence[ListedScan], of_some_scan: bool = True
+) -> list[np.ndarray]:
+    """For each scan, its marks as (x, y, z, diameter) in millimetres. An unknown diameter is NaN.
+
+    A row names its scan by ``path``, ``seriesuid`` or ``patient``. Those of other scans are counted
+    and left out. With ``of_some_scan``, a table that names none of these is refused.
+    """
+    source = as_source(source)
+    table = read_table(source, lambda name: bool(role_of(name) or known_columns([name])))
+    table = table.rename(columns=tidy).map(tidy)
+    try:
+        points = [location.point for location in read_locations(table)]
+        if not all(points):
+            raise ValueError(
+                "a mark needs x_mm, y_mm and z_mm, in DICOM's patient axes. Its header reads: "
+                + listing(map(repr, table))
+            )
+        cells = filled_column(table, name_key(DIAMETER))
+        diameters = np.full(len(table), np.nan) if cells is None else as_measurements(cells)
+        paths = next((own for name, own in table.items() if role_of(name) == "path"), None)
+        patients = next(
+            (own for name, own in table.items() if PATIENT.fullmatch(name_key(name))), None
+        )
+        series = filled_column(table, SERIES_COLUMNS)
+        if (
+            names := next((own for own in (paths, series, patients) if own is not None), None)
+        ) is None:
+            raise ValueError(
+                "it needs a column path, seriesuid or patient, to name each mark's scan"
+            )
+        if (names == "").any():
+            raise ValueError(f"{names.name!r} is empty in {row_numbers(names == '')}")
+        folder = source.parent if isinstance(source, Path) else Path()
+        numbers = series if paths is not None and series is not None else names.str[:0]
+        keys = list(zip(names, numbers, strict=True))
+        places = {
+            key: _place(*key, scans, folder if paths is not None else None) for key in set(keys)
+        }
+        owners = np.array([places[key] for key in keys])
+        if of_some_scan and (owners < 0).all():
+            raise ValueError(
+                f"none of its {names.name!r}, such as {names.iloc[0]!r}, names one of the scans, "
+                f"such as {scans[0].path!r}"
+            )
+    except ValueError as error:
+        raise ValueError(f"{title_of(source)}: {error}") from None
+    if others := int((owners < 0).sum()):
+        message = "%s: left out, since their scans were not given: %s"
+        logging.getLogger("featurekit").warning(message, title_of(source), counted(others, "mark"))
+    marks = np.column_stack([points, diameters])
+    return [marks[owners == at] for at in range(len(scans))]
+
+
+def _place(name: str, series: str, scans: Sequence[ListedScan], folder: Path | None) -> int:
+    """The one scan that a row names, or -1. A path is taken from ``folder``."""
+    if folder is None:
+        found = [at for at, scan in enumerate(scans) if scan.goes_by(name)]
+    else:
+        path = locate_file(folder, name).resolve()
+        found = [
+            at
+            for at, scan in enumerate(scans)
+            if (scan.path == name or Path(scan.path).resolve().is_relative_to(path))
+            and (not scan.series or not series or scan.series == series or scan.goes_by(series))
+        ]
+    if len(found) > 1:
+        raise ValueError(
+            f"{name!r} could be any of {listing((scans[at].path for at in found), 3)}: name the "
+            "scan by its path and series, or by its seriesuid"
+        )
+    return found[0] if found else -1

@@ -1,0 +1,220 @@
+"""The detector as an estimator."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import BaseEstimator
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from featurekit._core.cache import Cache, Memory
+from featurekit._core.checks import check_count, check_range
+from featurekit._core.lesions import as_lesions
+from featurekit._core.patches import Patch
+from featurekit._core.progress import progress
+from featurekit._core.shipped import SHIPPED
+from featurekit._core.text import option
+from featurekit._core.volumes import Volume
+from featurekit.datasets import Dataset, ListedScan, list_scans
+from featurekit.detection._chest import Chest
+from featurekit.detection._features import VERSION, Candidates, find_candidates
+from featurekit.detection._learning import (
+    PASSES,
+    Lesson,
+    count_taught,
+    fit_pass,
+    pasted_lessons,
+    strongest,
+)
+from featurekit.detection._marks import POINT, Marks, marks_of
+from featurekit.persistence import load_model
+
+LISTED = 0.5  # The least ``nodule_score`` of a finding that is listed.
+_MOST_CANDIDATES = {"nodule": 150, "mass": 10}
+_MOST_PASTED = 24  # Scans into which nodules are pasted.
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NoduleDetector(BaseEstimator):
+    """Find nodules and masses: blobs in the lungs, features of rays from each, and two SVMs.
+
+    One pass looks for nodules of 4 to 30 mm, and one for masses. `shipped` is ready to use.
+
+    Parameters
+    ----------
+    false_per_scan : float
+        ``fit`` scales the scores so that about this many false findings a scan reach 0.5, in
+        scans that it held out.
+    copies : int
+        With ``nodules`` to paste: how many copies of each scan get nodules, and as many get masses.
+    memory : path, joblib.Memory or None
+        Where to cache each scan's candidates.
+    n_jobs : int or None
+        Scans to work on at once.
+    random_state : int
+
+    Attributes
+    ----------
+    svms_, scalings_ : dict
+        For ``nodule`` and ``mass``: the SVM, and the slope and offset from its margin to log odds.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import make_phantoms
+    >>> chests = make_phantoms(1, 1, unit="scan")
+    >>> best = NoduleDetector.shipped().predict(chests.scans).iloc[0]
+    >>> bool(abs(best["x_mm"] - chests.marks["x_mm"][0]) < 2)
+    True
+    """
+
+    false_per_scan: float = 2.0
+    copies: int = 3
+    memory: Memory = None
+    n_jobs: int | None = None
+    random_state: int = 0
+
+    @classmethod
+    def shipped(cls, **settings: Any) -> Self:
+        """The fitted detector that comes with featurekit, with any ``memory`` or ``n_jobs``."""
+        return load_model(SHIPPED / "detector.fk").set_params(**settings)
+
+    def fit(self, X: Any, y: Any, ignore: Any = None, nodules: Dataset | None = None) -> Self:
+        """Learn from the scans ``X``, in which the table ``y`` marks every nodule.
+
+        ``X``, ``y`` and ``ignore`` are as the scans and marks of `detect`. ``nodules`` are lesions
+        with masks, which are pasted into the scans to add examples. Without three masses among the
+        marks or such nodules, the shipped pass for masses is kept.
+        """
+        return self.fit_lessons(self.lessons(X, y, ignore, nodules))
+
+    def lessons(
+        self, X: Any, y: Any, ignore: Any = None, nodules: Dataset | None = None
+    ) -> list[list[Lesson]]:
+        """Each scan's labelled candidates. No patient's nodules are pasted into two scans."""
+        check_count("copies", self.copies)
+        scans = list_scans(X)
+        shares: list[list[Patch]] = [[] for _ in scans]
+        if nodules is not None:
+            lesions = as_lesions(nodules.images, "Pasting")
+            if not all(lesion.has_mask and not lesion.is_flat for lesion in lesions):
+                raise ValueError("the nodules to paste must be volumes, each with a mask")
+            patients = pd.factorize(nodules.paths if nodules.groups is None else nodules.groups)[0]
+            for lesion, patient in zip(lesions, patients, strict=True):
+                shares[patient % min(len(scans), _MOST_PASTED)].append(lesion.patch())
+        work = enumerate(zip(scans, marks_of(scans, y, ignore), shares, strict=True))
+        found = Parallel(self.n_jobs, return_as="generator")(
+            delayed(self._lessons)(*own, at) for at, own in work
+        )
+        return list(progress(found, "Scans", total=len(scans), unit="scan"))
+
+    def fit_lessons(self, scans: list[list[Lesson]]) -> Self:
+        """The second half of ``fit``, so that a cross-validation finds candidates only once."""
+        check_range("false_per_scan", self.false_per_scan, 0, 15)
+        self.svms_, self.scalings_, self.version_ = {}, {}, VERSION
+        for name in PASSES:
+            taught = np.flatnonzero(count_taught(scans, name))
+            if len(taught) >= 3:
+                # So that every fold has some to learn from.
+                ordered = [
+                    *(scans[at] for at in taught),
+                    *(s for at, s in enumerate(scans) if at not in taught),
+                ]
+                self.svms_[name], self.scalings_[name] = fit_pass(
+                    ordered, name, self.false_per_scan, self.random_state
+                )
+            elif name == "mass":
+                logging.getLogger("featurekit").info("Too few masses: the shipped pass is kept.")
+                shipped = self.shipped()
+                self.svms_[name], self.scalings_[name] = (
+                    shipped.svms_[name],
+                    shipped.scalings_[name],
+                )
+            else:
+                raise ValueError(
+                    f"a detector needs marked nodules in three scans or more, and candidates hit "
+                    f"those of {len(taught)}. Check that the marks are in DICOM's patient axes, or "
+                    f"give {option('nodules')} to paste"
+                )
+        return self
+
+    def predict(self, X: Any) -> pd.DataFrame:
+        """Each scan's candidates, best first, with their points and ``nodule_score``."""
+        check_is_fitted(self)
+        scans = list_scans(X)
+        frames = Parallel(self.n_jobs)(delayed(self._predict)(scan) for scan in scans)
+        return pd.concat(frames, ignore_index=True)
+
+    def candidates(self, scan: Volume, chest: Chest) -> dict[str, Candidates]:
+        """Those of each pass, from the cache if they are there."""
+        cache = Cache.open(self.memory, "candidates", version=VERSION)
+        key = joblib.hash((scan.array, scan.affine)) if cache.folder else ""
+        if (entry := cache.load(key)) is None:
+            found = find_candidates(chest)
+            entry = {
+                f"{name} {part}": values
+                for name in found
+                for part, values in found[name]._asdict().items()
+            }
+            cache.save(key, entry)
+        return {
+            name: Candidates(*(entry[f"{name} {part}"] for part in Candidates._fields))
+            for name in PASSES
+        }
+
+    def rank(self, candidates: dict[str, Candidates]) -> pd.DataFrame:
+        """Both passes in one ranking, with each candidate's ``radius`` and whether it ``is_mass``.
+
+        A candidate inside a listed mass is part of it. Any other goes if it is inside a better one.
+        """
+        if self.version_ != VERSION:
+            raise ValueError(
+                "this detector was fitted on other features than today's: fit it again"
+            )
+        frames = []
+        for name, (points, radii, features) in candidates.items():
+            margins = self.svms_[name].decision_function(features) if len(points) else np.empty(0)
+            odds = self.scalings_[name] @ [margins, np.ones(len(points))]
+            frame = pd.DataFrame(points, columns=POINT).assign(
+                radius=radii, odds=odds, is_mass=name == "mass"
+            )
+            frames.append(frame.iloc[strongest(points, radii, odds, _MOST_CANDIDATES[name])])
+        found = pd.concat(frames, ignore_index=True)
+        points, radii, odds = (
+            found[POINT].to_numpy(),
+            found["radius"].to_numpy(),
+            found["odds"].to_numpy(),
+        )
+        is_listed_mass = found["is_mass"].to_numpy() & (odds > 0)
+        # A mass that is not listed must hide no nodule.
+        reaches = np.where(found["is_mass"] & ~is_listed_mass, 0, radii)
+        found = found.iloc[strongest(points, reaches, odds + 1000 * is_listed_mass, len(found))]
+        found = found.sort_values("odds", ascending=False, kind="stable", ignore_index=True)
+        return found.assign(nodule_score=expit(found["odds"])).drop(columns="odds")
+
+    def _predict(self, listed: ListedScan) -> pd.DataFrame:
+        scan, chest = _opened(listed)
+        found = self.rank(self.candidates(scan, chest)).assign(
+            path=listed.path, patient=listed.patient
+        )
+        return found[["path", "patient", *POINT, "nodule_score"]]
+
+    def _lessons(
+        self, listed: ListedScan, marks: Marks, nodules: list[Patch], at: int
+    ) -> list[Lesson]:
+        scan, chest = _opened(listed)
+        marks.check_inside(scan, listed.path)
+        rng = np.random.default_rng([self.random_state, at])
+        pasted = pasted_lessons(scan, chest, marks, nodules, self.copies, rng) if nodules else ()
+        return [Lesson(self.candidates(scan, chest), marks), *pasted]
+
+
+def _opened(listed: ListedScan) -> tuple[Volume, Chest]:
+    try:
+        return (scan := listed.read()), Chest.of(scan)
+    except ValueError as error:
+        raise ValueError(f"{listed.path}: {error}") from None

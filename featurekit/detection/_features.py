@@ -1,0 +1,79 @@
+"""What tells a nodule from a vessel or a wall: how density falls along rays from a candidate."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from featurekit._core.directions import on_sphere
+from featurekit.detection._candidates import Blobs, blurred, mass_blobs, nodule_blobs
+from featurekit.detection._chest import Chest, halved, values_at
+
+#: Part of every cache key and of a fitted detector. Raise it with any change to the features.
+VERSION = 1
+_RAYS = on_sphere(64)
+# In radii of the candidate.
+_SHELLS = np.array([0, 0.3, 0.55, 0.8, 1, 1.25, 1.5, 1.8, 2.2, 2.7, 3.3, 4])
+_PERCENTILES = (0, 10, 30, 50, 70, 90, 100)
+
+
+class Candidates(NamedTuple):
+    """Points (n, 3) as (x, y, z) in millimetres, with their radii and features."""
+
+    points: np.ndarray
+    radii: np.ndarray
+    features: np.ndarray
+
+
+def find_candidates(chest: Chest) -> dict[str, Candidates]:
+    """The candidates of the two passes, ``nodule`` and ``mass``."""
+    hu = chest.fine.array
+    soft = blurred(halved(np.minimum(hu, 100)), 0.8)
+    passes = {
+        "nodule": (nodule_blobs(chest), np.minimum(hu, 400), 1),
+        "mass": (mass_blobs(chest), soft, 2),
+    }
+    return {
+        name: Candidates(
+            chest.fine.to_patient(own[0].centres), own[0].radii, _features(chest, *own)
+        )
+        for name, own in passes.items()
+    }
+
+
+def _features(chest: Chest, blobs: Blobs, hu: np.ndarray, step: int) -> np.ndarray:
+    offsets = blobs.radii[:, None, None, None] * _RAYS[:, None] * _SHELLS[:, None]
+    places = blobs.centres[:, None, None] + offsets
+    values = values_at(hu, step, places)  # (candidate, ray, shell)
+    core = values[..., :2].mean(axis=(1, 2))
+    background = np.minimum(np.percentile(values[..., 5:], 15, axis=(1, 2)), -600)
+    contrast = np.maximum(np.minimum(core, 100) - background, 60)
+    scaled = np.clip((values - background[:, None, None]) / contrast[:, None, None], -0.3, 1.6)
+    connected = np.minimum.accumulate(scaled, axis=2)
+
+    parts = [np.percentile(scaled[..., 1:], _PERCENTILES, axis=1).transpose(1, 0, 2)]
+    for level in (0.25, 0.5, 0.75):
+        reaches = (np.clip((connected[..., 1:] - level) / 0.2 + 0.5, 0, 1) * np.diff(_SHELLS)).sum(
+            2
+        )
+        parts += [np.percentile(reaches, _PERCENTILES, axis=1).T, (reaches > 3.5).mean(axis=1)]
+    # A wall lies to one side, which the first moment shows. A vessel has an axis: the second.
+    for weights in (np.maximum(connected[..., 3:], 0), scaled[..., 4::2]):
+        parts.append(np.linalg.norm(np.einsum("nrs,ri->nsi", weights, _RAYS), axis=2) / len(_RAYS))
+        moments = np.einsum("nrs,rij->nsij", weights, _RAYS[:, None] * _RAYS[..., None])
+        parts.append(np.linalg.eigvalsh(moments / len(_RAYS)))
+    depths = values_at(chest.depth, 2, blobs.centres), values_at(chest.wide_depth, 4, blobs.centres)
+    in_lung = values_at(chest.depth, 2, places[:, :, 4::3]) > 0
+    strongest = np.maximum(blobs.curvatures[:, 2:], 1)
+    single = [
+        np.log(blobs.radii),
+        np.minimum(core, 200),
+        np.log(contrast),
+        *(np.clip(depth / blobs.radii, -2, 4) for depth in depths),
+        *(np.clip(depth, -15, 30) for depth in depths),
+    ]
+    parts += [in_lung.mean(axis=1), blobs.curvatures[:, :2] / strongest, np.log(strongest)]
+    parts += [blobs.curvatures / contrast[:, None], *single]
+    widths = (int(np.prod(part.shape[1:])) for part in parts)
+    return np.hstack(
+        [p.reshape(len(p), n) for p, n in zip(parts, widths, strict=True)], dtype=np.float32
+    )

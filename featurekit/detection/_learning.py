@@ -1,0 +1,116 @@
+"""Teaching the detector: labelled candidates of each scan, and an SVM for each pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from featurekit._core.patches import Patch
+from featurekit._core.volumes import Volume
+from featurekit.classifiers import KernelSVM
+from featurekit.detection._chest import Chest
+from featurekit.detection._features import Candidates, find_candidates
+from featurekit.detection._marks import Marks
+from featurekit.detection._pasting import Pasted, rescanned, with_nodules
+
+#: For each pass: the diameters in mm that it is taught, and its share of the false findings.
+PASSES = {"nodule": ((0, 34), 0.85), "mass": ((26, np.inf), 0.15)}
+_MOST_NEGATIVES = 4000
+_FOLDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The candidates of one version of a scan, with its marks. ``pasted`` are among those."""
+
+    candidates: dict[str, Candidates]
+    marks: Marks
+    pasted: Sequence[Pasted] = ()
+
+    def labels(self, name: str) -> np.ndarray:
+        """1 for a candidate that is centred on a nodule of its size, 0 for a false one, else -1."""
+        (points, radii, _), nodules = self.candidates[name], self.marks.nodules
+        (smallest, largest), sizes = PASSES[name][0], np.where(nodules[:, 3] > 0, nodules[:, 3], 8)
+        gaps = np.linalg.norm(points[:, None] - nodules[:, :3], axis=2)
+        ratios = 2 * radii[:, None] / sizes
+        fits = (gaps <= 0.3 * sizes + 0.5) & (ratios > 0.35) & (ratios < 1.7)
+        is_nodule = (fits & (sizes > smallest) & (sizes < largest)).any(axis=1)
+        # A mask can be far from round, so the rim of a mark teaches nothing.
+        is_false = self.marks.are_false(points) & (gaps > 0.65 * sizes).all(axis=1)
+        return np.select([is_nodule, is_false], [1, 0], -1)
+
+
+def pasted_lessons(
+    scan: Volume,
+    chest: Chest,
+    marks: Marks,
+    nodules: Sequence[Patch],
+    copies: int,
+    rng: np.random.Generator,
+) -> Iterator[Lesson]:
+    """``copies`` of a scan with nodules and as many with masses.
+
+    All but the first are rescanned.
+    """
+    for copy in range(2 * copies):
+        as_masses = copy % 2 == 1
+        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng, as_masses)
+        added = [[*each.point, each.diameter] for each in pasted]
+        candidates = find_candidates(Chest.of(rescanned(other, rng) if copy > 1 else other))
+        yield Lesson(candidates, replace(marks, nodules=np.vstack([marks.nodules, *added])), pasted)
+
+
+def strongest(points: np.ndarray, radii: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
+    """The best candidates, in order, less each that lies inside a better one."""
+    kept: list[int] = []
+    for at in np.argsort(-scores, kind="stable"):
+        if np.all(np.linalg.norm(points[kept] - points[at], axis=1) > np.maximum(radii[kept], 3)):
+            kept.append(at)
+        if len(kept) == most:
+            break
+    return np.array(kept, int)
+
+
+def fit_pass(
+    scans: Sequence[Sequence[Lesson]], name: str, false_per_scan: float, seed: int
+) -> tuple[KernelSVM, np.ndarray]:
+    """One pass's SVM, and the slope and offset that turn its margins into log odds.
+
+    Those are 0 where scans that it never saw get ``false_per_scan`` false findings.
+    """
+    folds, false, true = np.arange(len(scans)) % _FOLDS, [], []
+    for fold in np.unique(folds):
+        svm = _fit_svm([s for s, own in zip(scans, folds, strict=True) if own != fold], name, seed)
+        for lesson in (lesson for at in np.flatnonzero(folds == fold) for lesson in scans[at]):
+            points, radii, features = lesson.candidates[name]
+            margins = svm.decision_function(features) if len(points) else np.empty(0)
+            best = strongest(points, radii, margins, 150)
+            false.append(margins[best][lesson.marks.are_false(points[best])][:20])
+            true.append(margins[best][lesson.labels(name)[best] == 1])
+    allowed = round(false_per_scan * PASSES[name][1] * len(false))
+    wrong, right = np.sort(np.concatenate(false))[::-1], np.concatenate(true)
+    labels = np.r_[np.zeros(len(wrong)), np.ones(len(right))]
+    fitted = LogisticRegression().fit(np.r_[wrong, right][:, None], labels)
+    slope = max(float(fitted.coef_[0, 0]), 0.1)
+    return _fit_svm(scans, name, seed), slope * np.array([1, -wrong[min(allowed, len(wrong) - 1)]])
+
+
+def count_taught(scans: Sequence[Sequence[Lesson]], name: str) -> list[int]:
+    """For each scan, the candidates of a pass that show what it is to find."""
+    return [sum(int((lesson.labels(name) == 1).sum()) for lesson in own) for own in scans]
+
+
+def _fit_svm(scans: Sequence[Sequence[Lesson]], name: str, seed: int) -> KernelSVM:
+    """On some of the false candidates, and again with those that the first fit found hardest."""
+    lessons = [lesson for own in scans for lesson in own]
+    X = np.vstack([lesson.candidates[name].features for lesson in lessons])
+    y = np.concatenate([lesson.labels(name) for lesson in lessons])
+    false = np.random.default_rng(seed).permutation(np.flatnonzero(y == 0))
+    rows = np.r_[np.flatnonzero(y == 1), false[:_MOST_NEGATIVES]]
+    svm = KernelSVM("medium_gaussian", C=3, solver="libsvm").fit(X[rows], y[rows])
+    if len(rest := false[_MOST_NEGATIVES:]):
+        hardest = np.argsort(-svm.decision_function(X[rest]), kind="stable")[: _MOST_NEGATIVES // 2]
+        rows = np.r_[rows, rest[hardest]]
+        svm.fit(X[rows], y[rows])
+    return svm

@@ -1,0 +1,62 @@
+"""Reference marks, and which findings hit them, by the rules of LUNA16."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from featurekit._core.volumes import Volume
+from featurekit.datasets import ListedScan, read_marks
+
+POINT = ["x_mm", "y_mm", "z_mm"]
+_UNSIZED_MM = 10  # The diameter of a mark that has none.
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """One scan's ``nodules``, and the findings to ``ignore``, each as (x, y, z, diameter) in mm."""
+
+    nodules: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+    ignore: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+
+    def hits(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point lies within each nodule's radius, (point, nodule)."""
+        return _within(points, self.nodules)
+
+    def are_false(self, points: np.ndarray) -> np.ndarray:
+        """The points that hit neither a nodule nor anything that is ignored."""
+        return ~self.hits(points).any(axis=1) & ~_within(points, self.ignore).any(axis=1)
+
+    def balls(self) -> np.ndarray:
+        """Every mark, as (x, y, z, radius)."""
+        marks = np.vstack([self.nodules, self.ignore])
+        return np.column_stack([marks[:, :3], _radii(marks)])
+
+    def check_inside(self, scan: Volume, name: str) -> None:
+        """A mark outside its scan would pass for a missed nodule."""
+        shape = np.array(scan.array.shape)
+        is_outside = (np.abs(scan.to_index(self.nodules[:, :3]) - (shape - 1) / 2) > shape / 2).any(
+            axis=1
+        )
+        if is_outside.any():
+            raise ValueError(
+                f"the mark at {tuple(self.nodules[is_outside][0, :3].tolist())} is outside {name}. "
+                "Give marks in DICOM's patient axes: left, back, head"
+            )
+
+
+def marks_of(scans: Sequence[ListedScan], nodules: Any, ignore: Any) -> list[Marks]:
+    """Each scan's marks, from the two tables."""
+    ignored = (
+        [np.empty((0, 4))] * len(scans) if ignore is None else read_marks(ignore, scans, False)
+    )
+    return list(map(Marks, read_marks(nodules, scans), ignored))
+
+
+def _radii(marks: np.ndarray) -> np.ndarray:
+    return np.where(marks[:, 3] > 0, marks[:, 3], _UNSIZED_MM) / 2
+
+
+def _within(points: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points[:, None] - marks[:, :3], axis=2) <= _radii(marks)

@@ -1,0 +1,33 @@
+"""A mask from a point."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from featurekit._core.patches import Patch
+from featurekit._core.presence import NOTHING_THERE
+from featurekit._core.volumes import Volume
+from featurekit.datasets import Lesion
+from featurekit.preprocessing import shipped_outliner
+
+
+def outline(volume: Volume, point: ArrayLike) -> np.ndarray:
+    """The nodule or mass at ``point``, as a bool mask on the volume's grid.
+
+    ``point`` is (x, y, z) in millimetres, in DICOM's patient axes. It may miss a small nodule by a
+    millimetre or two. One in plain lung or air is refused.
+
+    >>> ball = np.linalg.norm(np.indices((40, 40, 40)) - 20, axis=0) < 6
+    >>> mask = outline(Volume.from_spacing(np.where(ball, 30, -850), (1, 1, 1)), (21, 22, 20))
+    >>> bool((mask & ball).sum() > 0.8 * (mask | ball).sum())
+    True
+    """
+    if (lesion := Lesion(volume, point)).shows_nothing:
+        raise ValueError(f"there is {NOTHING_THERE}")
+    mask = np.zeros(volume.array.shape, bool)
+    mask[box_of(lesion.patch())] = shipped_outliner()(lesion.patch()).mask
+    return mask
+
+
+def box_of(patch: Patch) -> tuple[slice, ...]:
+    """Where a patch lies in its scan."""
+    return tuple(map(slice, patch.start, np.add(patch.start, patch.volume.array.shape)))

@@ -1,0 +1,86 @@
+"""Fitting the outliner's four perceptrons."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import ndimage
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
+
+from featurekit._core.diameter import estimate_diameter
+from featurekit._core.patches import Patch
+from featurekit.preprocessing._outliner import Outliner
+from featurekit.preprocessing._rays import Fan, densest_near, directions
+from training.samples import middle_slice
+
+_SAMPLES_A_FAN = 110
+Examples = dict[str, list[tuple[np.ndarray, np.ndarray]]]  # Each network's features and labels.
+
+
+def examples_of(patches: Iterable[Patch], rng: np.random.Generator) -> Examples:
+    """A patch with a mask is a lesion, and one without is normal.
+
+    Each is also seen as one slice.
+    """
+    found: Examples = {
+        f"{kind}.{task}": [] for kind in ("flat", "volume") for task in ("edge", "doubt")
+    }
+    for patch in patches:
+        flat = middle_slice(patch)
+        for view in (patch, flat, flat.stretched()):
+            kind = "flat" if view.is_flat else "volume"
+            for missed_by in (0.15, 0.7) if view.mask is not None else (0,):
+                fan = Fan.cast(view, _click(view, missed_by, rng))
+                if view.mask is not None:
+                    found[f"{kind}.edge"].append(_edge_examples(fan, rng))
+                if missed_by < 0.5:
+                    found[f"{kind}.doubt"].append(
+                        (fan.shape_features()[None], np.array([view.mask is None]))
+                    )
+    return found
+
+
+def fit_outliner(examples: Iterable[Examples], seed: int = 0) -> Outliner:
+    examples, weights = list(examples), {}
+    for name in examples[0]:
+        X, y = map(
+            np.concatenate, zip(*(pair for own in examples for pair in own[name]), strict=True)
+        )
+        mean, scale = X.mean(axis=0), X.std(axis=0) + 1e-3
+        network = (
+            MLPClassifier((64, 32), batch_size=512, max_iter=12, learning_rate_init=2e-3)
+            if name.endswith("edge")
+            else MLPClassifier((48,), alpha=1, max_iter=80)
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            network.set_params(random_state=seed).fit((X - mean) / scale, y)
+        layers = list(zip(network.coefs_, network.intercepts_, strict=True))
+        first, bias = layers[0]
+        layers[0] = first / scale[:, None], bias - (mean / scale) @ first
+        for at, layer in enumerate(layers):
+            for part, values in zip(("weights", "bias"), layer, strict=True):
+                weights[f"{name}.{at}.{part}"] = np.ascontiguousarray(values, np.float32)
+    return Outliner(weights)
+
+
+def _click(patch: Patch, missed_by: float, rng: np.random.Generator) -> np.ndarray:
+    """Up to that share of the radius from the centre. A poor one is first moved as any click is."""
+    if patch.mask is None:
+        return np.zeros(3)
+    offset = rng.choice(directions(patch.is_flat)) * rng.random() * missed_by
+    if missed_by < 0.5:
+        return offset * estimate_diameter(patch) / 2
+    return densest_near(patch, offset * (estimate_diameter(patch) / 2 + 2))
+
+
+def _edge_examples(fan: Fan, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    patch = fan.patch
+    assert patch.mask is not None
+    offsets = fan.origin + directions(patch.is_flat)[:, None] * fan.distances[:, None]
+    where = np.moveaxis(patch.indices(offsets), -1, 0)
+    inside = ndimage.map_coordinates(
+        patch.mask.view(np.uint8), where, np.float32, 1, "grid-constant"
+    )
+    chosen = rng.choice(inside.size, _SAMPLES_A_FAN, replace=False)
+    return fan.sample_features().reshape(inside.size, -1)[chosen], inside.ravel()[chosen] > 0.5
