@@ -31,6 +31,7 @@ from featurekit.extractors import (
     ProfileExtractor,
     RadiomicsExtractor,
     ResNet50Extractor,
+    SizeExtractor,
     TextureExtractor,
     VGG16Extractor,
     XceptionExtractor,
@@ -45,6 +46,7 @@ from featurekit.preprocessing import (
     LesionCropper,
     LungSegmenter,
     NoduleExtractor,
+    StretchedCopies,
 )
 
 ESTIMATORS = [
@@ -67,7 +69,7 @@ ESTIMATORS = [
     NetworkClassifier(LungCFEx24Extractor(input_size=32, epochs=1, batch_size=8)),
     NetworkClassifier(TextureExtractor()),
 ]
-FOR_LESIONS = [LesionCropper(), ProfileExtractor(), RadiomicsExtractor()]
+FOR_LESIONS = [LesionCropper(), ProfileExtractor(), RadiomicsExtractor(), SizeExtractor()]
 DATA = make_phantoms(3, 1, size=64)
 X, Y = DATA.images, DATA.labels
 
@@ -128,7 +130,7 @@ def test_the_list_is_complete():
     public = [getattr(m, name) for m in (extractors, preprocessing) for name in m.__all__]
     classes = {c for c in public if inspect.isclass(c) and issubclass(c, BaseEstimator)}
     assert {c for c in classes if not inspect.isabstract(c)} <= set(
-        map(type, ESTIMATORS + FOR_LESIONS)
+        map(type, [*ESTIMATORS, *FOR_LESIONS, StretchedCopies()])
     )
     assert all(cls.name == name for name, cls in BACKBONES.items())
 

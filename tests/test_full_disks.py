@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,7 @@ def write_nested(path):
         *((f"features.{suffix}", write_table) for suffix in ("npz", "parquet", "csv")),
         ("model.fk", lambda path: save_model(KernelSVM().fit([[0], [9]], [0, 1]), path)),
         ("predictions.csv", write_nested),
-        ("early.csv", check_writable),
+        ("early.csv", lambda path: check_writable(SimpleNamespace(out=path))),
     ],
 )
 def test_an_output_on_a_full_disk_is_named_and_the_old_one_kept(name, write, tmp_path, full_disk):
@@ -107,7 +108,7 @@ def test_a_rerun_removes_partial_files_once_their_run_is_killed(kind, tmp_path):
         if kind == "cache":
             Cache.open(tmp_path, "test").save("entry", {"value": 1})
         else:
-            check_writable(folder / "entry.npz")
+            check_writable(SimpleNamespace(out=folder / "entry.npz"))
             write_table(folder / "entry.npz")
 
     folder = Cache.open(tmp_path, "test").folder if kind == "cache" else tmp_path

@@ -43,7 +43,7 @@ def test_a_protected_folder_is_refused_at_once(tmp_path, monkeypatch):
         patch.setattr(os, "open", refuse)
         patch.setattr(tempfile, "_os", SimpleNamespace(**vars(os) | {"name": "nt"}))
         with pytest.raises(OSError, match=f"cannot write to {re.escape(str(tmp_path / 'out'))}: "):
-            check_writable(tmp_path / "out", folder=True)
+            check_writable(SimpleNamespace(out=tmp_path / "out"), folder=True)
 
 
 def test_each_table_that_cannot_replace_an_open_one_is_kept_beside_it(tmp_path, held, caplog):

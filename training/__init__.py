@@ -1,0 +1,1 @@
+"""How the models in featurekit/shipped/ are made."""

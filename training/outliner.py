@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPClassifier
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.patches import Patch
 from featurekit.preprocessing._outliner import Outliner
-from featurekit.preprocessing._rays import Fan, densest_near, directions
+from featurekit.preprocessing._rays import Fan, directions, into_lesion
 from training.samples import middle_slice
 
 _SAMPLES_A_FAN = 110
@@ -71,7 +71,7 @@ def _click(patch: Patch, missed_by: float, rng: np.random.Generator) -> np.ndarr
     offset = rng.choice(directions(patch.is_flat)) * rng.random() * missed_by
     if missed_by < 0.5:
         return offset * estimate_diameter(patch) / 2
-    return densest_near(patch, offset * (estimate_diameter(patch) / 2 + 2))
+    return into_lesion(patch, offset * (estimate_diameter(patch) / 2 + 2))
 
 
 def _edge_examples(fan: Fan, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -16,12 +16,12 @@ from featurekit.detection._pasting import rescanned, with_nodules
 
 
 def pasted_patches(
-    scan: Volume, marks: Marks, nodules: Sequence[Patch], rng: np.random.Generator, rounds: int = 2
+    scan: Volume, marks: Marks, nodules: Sequence[Patch], rng: np.random.Generator, rounds: int = 3
 ) -> Iterator[Patch]:
     """Nodules and masses in a whole scan, each with its true mask."""
     chest = Chest.of(scan)
-    for as_masses in [False, True, True, True] * rounds:
-        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng, as_masses)
+    for _ in range(rounds):
+        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng, n_masses=5)
         for each in pasted:
             mask = np.zeros(scan.array.shape, bool)
             mask[each.box] = each.mask

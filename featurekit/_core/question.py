@@ -104,8 +104,8 @@ class Question:
 
         >>> rows = pd.DataFrame({"no": [0.9, 0.7], "yes": [0.1, 0.3], "predicted": ["no", "yes"]})
         >>> pool = Question("row", "yes", "highest").pool
-        >>> pool(rows.assign(group=7), ["no", "yes"], ["no", "yes"]).loc[7].tolist()
-        ['yes', 0.7, 0.3]
+        >>> pool(rows.assign(group=7), ["no", "yes"], ["no", "yes"]).to_dict("records")
+        [{'predicted': 'yes', 'no': 0.7, 'yes': 0.3}]
         """
         lines = lines.reset_index(drop=True)
         scores, answers = lines[columns].to_numpy(float), lines["predicted"].to_numpy()

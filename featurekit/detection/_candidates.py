@@ -32,7 +32,7 @@ def nodule_blobs(chest: Chest, most: int = 1500) -> Blobs:
     filled -= _LUNG_HU
     filled *= inside
     del inside
-    found = []
+    found: list[Blobs] = []
     for step, scales in _NODULE_SCALES.items():
         found += _blobs(filled, step, scales)
         filled = halved(filled) if step < max(_NODULE_SCALES) else filled

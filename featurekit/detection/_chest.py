@@ -36,7 +36,7 @@ class Chest:
     @classmethod
     def of(cls, scan: Volume) -> Self:
         coarse = resampled(scan, 2)
-        air, padding = _lung_air(coarse.array)
+        air = _lung_air(coarse.array)
         if air.sum() < 0.1 * _LITRE:
             raise NoLungs("no lungs were found")
         (box,) = ndimage.find_objects(air.view(np.uint8))
@@ -46,7 +46,7 @@ class Chest:
         inside = air[tuple(map(slice, start, start + shape // 2))]
         inside = np.pad(inside, [(0, n) for n in shape // 2 - inside.shape])
         fine = resampled(scan, 1, 2 * start, shape)
-        return cls(fine, inside, list(_doubts(scan, air, padding)))
+        return cls(fine, inside, list(_doubts(scan, air, _padding(coarse.array))))
 
     @cached_property
     def depth(self) -> np.ndarray:
@@ -121,31 +121,43 @@ def values_at(array: np.ndarray, step: int, indices: np.ndarray) -> np.ndarray:
     return ndimage.map_coordinates(array, where, np.float32, 1, "nearest")
 
 
-def _lung_air(hu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The large pieces of air that vessels run through, and that thick tissue surrounds.
-
-    Also the pixels of a slice that lie outside the field of view.
-    """
-    # A narrow field can cut through a lung, and the padding beyond it is no way out.
-    padding = ndimage.binary_dilation((np.abs(hu - hu[:, :1, :1]) < 0.5).all(axis=0), iterations=2)
-    air = (hu < _AIR_HU) & ~padding
-    for enclosed in air:
-        pieces, _ = ndimage.label(enclosed)
-        enclosed &= ~np.isin(pieces, np.r_[pieces[0], pieces[-1, [0, -1]]])
+def _lung_air(hu: np.ndarray) -> np.ndarray:
+    """The large pieces of air in the body that vessels run through, and that tissue surrounds."""
+    is_tissue, padding = hu >= _AIR_HU, _padding(hu)
+    air = np.array([_body(plane) & ~plane & ~padding for plane in is_tissue])
     pieces, _ = ndimage.label(ndimage.binary_erosion(air, border_value=1))
     sizes = np.bincount(pieces.ravel(), minlength=2)
-    large = np.flatnonzero(sizes[1:] >= 0.02 * _LITRE) + 1
-    is_tissue = (hu >= _AIR_HU) | padding
     lungs, boxes = [], ndimage.find_objects(pieces)
-    for at in large:
+    for at in np.flatnonzero(sizes[1:] >= 0.02 * _LITRE) + 1:
         box = tuple(slice(max(side.start - 5, 0), side.stop + 5) for side in boxes[at - 1])
         piece = pieces[box] == at
-        near, far = (ndimage.maximum_filter(piece, size) for size in (7, 11))
+        ring = (
+            ndimage.maximum_filter(piece, 11)
+            & ~ndimage.maximum_filter(piece, 7)
+            & ~padding[box[1:]]
+        )
         # Gas in the bowel is emptier than any lung, and a table has only a thin shell.
-        is_filled = np.mean(hu[box][piece] > -940) > (0.1 if sizes[at] > 0.7 * _LITRE else 0.25)
-        if is_filled and is_tissue[box][far & ~near].mean() > 0.6:
+        is_filled = np.mean(hu[box][piece] > -940) > (0.1 if sizes[at] > 0.7 * _LITRE else 0.45)
+        if is_filled and is_tissue[box][ring].sum() > 0.7 * ring.sum():
             lungs.append(at)
-    return ndimage.binary_dilation(np.isin(pieces, lungs), iterations=2, mask=air), padding
+    return ndimage.binary_dilation(np.isin(pieces, lungs), iterations=2, mask=air)
+
+
+def _body(tissue: np.ndarray) -> np.ndarray:
+    """The convex hull of a slice's thick tissue. It holds a lung that the field cuts through."""
+    thick = cv2.morphologyEx(tissue.view(np.uint8), cv2.MORPH_OPEN, np.ones((4, 4), np.uint8))
+    contours, _ = cv2.findContours(thick, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    areas, body = [cv2.contourArea(each) for each in contours], np.zeros(tissue.shape, np.uint8)
+    if large := [
+        each for each, area in zip(contours, areas, strict=True) if area > max(areas) / 20
+    ]:
+        cv2.fillConvexPoly(body, cv2.convexHull(np.vstack(large)), 1)
+    return body.view(bool)
+
+
+def _padding(hu: np.ndarray) -> np.ndarray:
+    """The pixels of a slice that lie outside the field of view, or next to its edge."""
+    return ndimage.binary_dilation((np.abs(hu - hu[:, :1, :1]) < 0.5).all(axis=0), iterations=2)
 
 
 def _closed(mask: np.ndarray, radius: float) -> np.ndarray:

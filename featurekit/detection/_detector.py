@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count, check_range
-from featurekit._core.lesions import as_lesions
 from featurekit._core.patches import Patch
 from featurekit._core.progress import progress
 from featurekit._core.shipped import SHIPPED
@@ -32,11 +31,11 @@ from featurekit.detection._learning import (
     strongest,
 )
 from featurekit.detection._marks import POINT, Marks, marks_of
+from featurekit.detection._pasting import dealt
 from featurekit.persistence import load_model
 
 LISTED = 0.5  # The least ``nodule_score`` of a finding that is listed.
 _MOST_CANDIDATES = {"nodule": 150, "mass": 10}
-_MOST_PASTED = 24  # Scans into which nodules are pasted.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -51,7 +50,7 @@ class NoduleDetector(BaseEstimator):
         ``fit`` scales the scores so that about this many false findings a scan reach 0.5, in
         scans that it held out.
     copies : int
-        With ``nodules`` to paste: how many copies of each scan get nodules, and as many get masses.
+        With ``nodules`` to paste: how many copies of each scan get some.
     memory : path, joblib.Memory or None
         Where to cache each scan's candidates.
     n_jobs : int or None
@@ -73,7 +72,7 @@ class NoduleDetector(BaseEstimator):
     """
 
     false_per_scan: float = 2.0
-    copies: int = 3
+    copies: int = 4
     memory: Memory = None
     n_jobs: int | None = None
     random_state: int = 0
@@ -98,14 +97,7 @@ class NoduleDetector(BaseEstimator):
         """Each scan's labelled candidates. No patient's nodules are pasted into two scans."""
         check_count("copies", self.copies)
         scans = list_scans(X)
-        shares: list[list[Patch]] = [[] for _ in scans]
-        if nodules is not None:
-            lesions = as_lesions(nodules.images, "Pasting")
-            if not all(lesion.has_mask and not lesion.is_flat for lesion in lesions):
-                raise ValueError("the nodules to paste must be volumes, each with a mask")
-            patients = pd.factorize(nodules.paths if nodules.groups is None else nodules.groups)[0]
-            for lesion, patient in zip(lesions, patients, strict=True):
-                shares[patient % min(len(scans), _MOST_PASTED)].append(lesion.patch())
+        shares = dealt(nodules, len(scans))
         work = enumerate(zip(scans, marks_of(scans, y, ignore), shares, strict=True))
         found = Parallel(self.n_jobs, return_as="generator")(
             delayed(self._lessons)(*own, at) for at, own in work

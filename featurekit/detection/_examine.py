@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Exami
     except (ValueError, OSError) as error:
         return Examined("failed", str(error).removeprefix(f"cannot read {listed.path}: "))
     marks.check_inside(scan, listed.path)
-    grid = {"shape": scan.array.shape, "affine": scan.affine}
+    grid: Any = {"shape": scan.array.shape, "affine": scan.affine}
     try:
         chest = Chest.of(scan)
         ranked = detector.rank(detector.candidates(scan, chest))

@@ -91,7 +91,7 @@ def froc(
     if not keys or not {*POINT, "nodule_score"} <= set(findings):
         raise ValueError("the findings need x_mm, y_mm, z_mm, nodule_score, and path or patient")
     parts = [own for _, own in findings.groupby(keys[0], sort=False)]
-    listed = [ListedScan(*(str(own[key].iloc[0]) for key in (keys[0], keys[-1]))) for own in parts]
+    listed = [ListedScan(str(own[keys[0]].iloc[0]), str(own[keys[-1]].iloc[0])) for own in parts]
     listed += [
         ListedScan(name, name)
         for name in map(str, scans)

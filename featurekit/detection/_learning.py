@@ -49,15 +49,14 @@ def pasted_lessons(
     copies: int,
     rng: np.random.Generator,
 ) -> Iterator[Lesson]:
-    """``copies`` of a scan with nodules and as many with masses.
+    """``copies`` of a scan with nodules and masses pasted in.
 
     All but the first are rescanned.
     """
-    for copy in range(2 * copies):
-        as_masses = copy % 2 == 1
-        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng, as_masses)
+    for copy in range(copies):
+        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng)
         added = [[*each.point, each.diameter] for each in pasted]
-        candidates = find_candidates(Chest.of(rescanned(other, rng) if copy > 1 else other))
+        candidates = find_candidates(Chest.of(rescanned(other, rng) if copy else other))
         yield Lesson(candidates, replace(marks, nodules=np.vstack([marks.nodules, *added])), pasted)
 
 
@@ -82,7 +81,9 @@ def fit_pass(
     folds, false, true = np.arange(len(scans)) % _FOLDS, [], []
     for fold in np.unique(folds):
         svm = _fit_svm([s for s, own in zip(scans, folds, strict=True) if own != fold], name, seed)
-        for lesson in (lesson for at in np.flatnonzero(folds == fold) for lesson in scans[at]):
+        for lesson in (
+            lesson for at in np.flatnonzero(folds == fold).tolist() for lesson in scans[at]
+        ):
             points, radii, features = lesson.candidates[name]
             margins = svm.decision_function(features) if len(points) else np.empty(0)
             best = strongest(points, radii, margins, 150)

@@ -26,7 +26,7 @@ class Marks:
 
     def are_false(self, points: np.ndarray) -> np.ndarray:
         """The points that hit neither a nodule nor anything that is ignored."""
-        return ~self.hits(points).any(axis=1) & ~_within(points, self.ignore).any(axis=1)
+        return _within(points, np.vstack([self.nodules, self.ignore])).sum(axis=1) == 0
 
     def balls(self) -> np.ndarray:
         """Every mark, as (x, y, z, radius)."""

@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from featurekit._core.diameter import estimate_diameter
+from featurekit._core.lesions import as_lesions
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
-from featurekit.detection._chest import Chest, values_at
+from featurekit.datasets import Dataset
+from featurekit.detection._chest import Chest, halved, values_at
 
-_NODULES, _MASSES = 60, 4
+_NODULES = 70
+_MOST_SCANS = 24  # Those into which nodules are pasted.
 _MASS_MM = (30, 90)
 
 
@@ -20,16 +25,30 @@ _MASS_MM = (30, 90)
 class Pasted:
     """A nodule in its new place: ``mask`` marks it in ``scan.array[box]``.
 
-    ``source`` is its place among the nodules, and ``hu`` the density of its core.
+    ``hu`` is the density of its core.
     """
 
     point: np.ndarray
     diameter: float
     box: tuple[slice, ...]
     mask: np.ndarray
-    source: int
     hu: float
     is_on_wall: bool
+
+
+def dealt(nodules: Dataset | None, n_scans: int) -> list[list[Patch]]:
+    """For each scan, the nodules to paste. No patient's go to two, so a held-out scan is unseen."""
+    shares: list[list[Patch]] = [[] for _ in range(n_scans)]
+    if nodules is None:
+        return shares
+    lesions = as_lesions(nodules.images, "Pasting")
+    if not all(lesion.has_mask for lesion in lesions):
+        raise ValueError("each nodule to paste needs a mask")
+    patients = pd.factorize(nodules.paths if nodules.groups is None else nodules.groups)[0]
+    for lesion, patient in zip(lesions, patients, strict=True):
+        if not lesion.is_flat:
+            shares[patient % min(n_scans, _MOST_SCANS)].append(lesion.patch())
+    return shares
 
 
 def with_nodules(
@@ -38,30 +57,29 @@ def with_nodules(
     nodules: Sequence[Patch],
     taken: np.ndarray,
     rng: np.random.Generator,
-    as_masses: bool = False,
+    n_masses: int = 3,
 ) -> tuple[Volume, list[Pasted]]:
-    """A copy of ``scan`` with some of the ``nodules``, or with masses in their shapes.
+    """A copy of ``scan`` with masses in the shapes of some ``nodules``, and others as they are.
 
     None touches another, or the balls (x, y, z, radius) in ``taken``.
     """
     scan, pasted = replace(scan, array=scan.array.astype(np.float32)), list[Pasted]()
-    lung = np.argwhere(chest.depth > 0)
-    depths = chest.depth[*lung.T]
-    for source in np.resize(rng.permutation(len(nodules)), _MASSES if as_masses else _NODULES):
-        patch, own = nodules[source], estimate_diameter(nodules[source])
-        diameter = rng.uniform(*_MASS_MM) if as_masses else max(4, own * rng.uniform(0.8, 1.15))
-        is_on_wall = rng.random() < (0.8 if as_masses else 0.3)
-        depth = diameter / 2 * (rng.uniform(0.25, 0.8) if is_on_wall else 1)
-        fits = np.abs(depths - depth) <= 1.2 if is_on_wall else depths > depth + 1
-        points = chest.fine.to_patient(
-            2 * rng.permutation(lung[fits][:: fits.sum() // 500 + 1]) + 0.5
-        )
+    lung = rng.permutation(np.argwhere(chest.air))[:20_000]
+    lung = lung[halved(chest.fine.array)[*lung.T] > -950]  # Not the windpipe.
+    depths, places = chest.depth[*lung.T], chest.fine.to_patient(2 * lung + 0.5)
+    order = np.resize(rng.permutation(len(nodules)), n_masses + _NODULES).tolist()
+    for at, source in enumerate(order):
+        patch, own, is_mass = nodules[source], estimate_diameter(nodules[source]), at < n_masses
+        diameter = rng.uniform(*_MASS_MM) if is_mass else max(4, own * rng.uniform(0.8, 1.15))
+        is_on_wall = rng.random() < (0.8 if is_mass else 0.3)
+        depth = diameter / 2 * (rng.uniform(0.3, 0.8) if is_on_wall else 1)
+        points = places[np.abs(depths - depth) <= 1.2 if is_on_wall else depths > depth + 1][:500]
         gaps = np.linalg.norm(points[:, None] - taken[:, :3], axis=2) - taken[:, 3] - diameter / 2
-        if len(free := points[(gaps > 10).all(axis=1)]):
-            found = _paste(scan, chest, patch, free[0], diameter / own, rng, as_masses)
-            if found is not None:
-                pasted.append(Pasted(*found[:4], int(source), found[4], is_on_wall))
-                taken = np.vstack([taken, [*free[0], diameter / 2]])
+        for point in rng.permutation(points[(gaps > 10).all(axis=1)])[:3]:
+            if found := _paste(scan, chest, patch, point, diameter / own, rng, is_mass):
+                pasted.append(Pasted(*found, is_on_wall))
+                taken = np.vstack([taken, [*point, diameter / 2]])
+                break
     return scan, pasted
 
 
@@ -74,7 +92,7 @@ def _paste(
     rng: np.random.Generator,
     as_mass: bool,
 ) -> tuple[np.ndarray, float, tuple[slice, ...], np.ndarray, float] | None:
-    """Raise the scan to the nodule's densities, under its softened mask."""
+    """Raise the scan to the nodule's densities, under its softened mask, if it has room."""
     assert patch.mask is not None
     centre, spacing = scan.to_index(point), np.array(scan.spacing)
     half = (0.7 * zoom * estimate_diameter(patch) + 3) / spacing
@@ -99,7 +117,7 @@ def _paste(
     share = sampled(patch.mask.astype(np.float32), "grid-constant")
     depth = values_at(chest.depth, 2, chest.fine.to_index(scan.to_patient(indices)))
     mask = (share > 0.5) & (depth > -1)
-    if mask.sum() < 3:
+    if mask.sum() < 3 or np.mean(old[mask] < -500) < 0.7:  # It would be lost in what is there.
         return None
     if as_mass:  # Enlarged, its edge would be blurred and its noise would be lumps.
         weight = ndimage.gaussian_filter(mask.astype(np.float32), rng.uniform(0.6, 1.5) / spacing)
@@ -128,6 +146,6 @@ def rescanned(scan: Volume, rng: np.random.Generator) -> Volume:
     if rng.random() < 0.5:
         gain, noise = rng.uniform(0.5, 1.5), rng.uniform(10, 50)
         for plane in array:
-            plane += gain * (plane - ndimage.gaussian_filter(plane, 1))
+            plane += gain * (plane - cv2.GaussianBlur(plane, (0, 0), 1))
             plane += noise * rng.standard_normal(plane.shape, np.float32)
     return Volume(array, affine)

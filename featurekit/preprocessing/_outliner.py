@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 from featurekit._core.patches import Patch, largest_piece
 from featurekit._core.shipped import SHIPPED
-from featurekit.preprocessing._rays import Fan, densest_near, directions
+from featurekit.preprocessing._rays import Fan, directions, into_lesion
 
 _ROUNDS = 3
 _LATITUDES = 48
@@ -70,7 +70,7 @@ class Outliner:
 
     def __call__(self, patch: Patch) -> Outline:
         """Outline the lesion at the patch's centre, and again from the middle of each outline."""
-        kind, origin = "flat" if patch.is_flat else "volume", densest_near(patch, np.zeros(3))
+        kind, origin = "flat" if patch.is_flat else "volume", into_lesion(patch, np.zeros(3))
         for _ in range(_ROUNDS):
             fan = Fan.cast(patch, origin)
             radii = self._apply(f"{kind}.edge", fan.sample_features()).sum(axis=1) * fan.step

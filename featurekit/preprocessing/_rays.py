@@ -30,14 +30,16 @@ def _neighbours(is_flat: bool) -> tuple[np.ndarray, np.ndarray]:
     return (nearest[:, :5], nearest[:, :13]) if is_flat else (nearest[:, :7], nearest[:, :25])
 
 
-def densest_near(patch: Patch, origin: np.ndarray) -> np.ndarray:
+def into_lesion(patch: Patch, origin: np.ndarray) -> np.ndarray:
     """An offset in millimetres, moved into a small lesion that it only just missed."""
     steps = np.arange(-4.0, 5)
     grid = np.stack(np.meshgrid([0] if patch.is_flat else steps, steps, steps, indexing="ij"), -1)
-    smooth = ndimage.gaussian_filter(
-        np.clip(patch.sample(origin + grid), -1400, 0), 0.7, mode="nearest"
+    values = ndimage.gaussian_filter(
+        np.maximum(patch.sample(origin + grid), -1400), 0.7, mode="nearest"
     )
-    best = np.argmax(smooth - 35 * np.square(grid).sum(axis=-1))
+    # Ground glass is dense enough, or a point in it would be drawn to the wall or to a vessel.
+    enough = min(values.min(), -750) + 300
+    best = np.argmax(np.minimum(values, enough) - 18 * np.square(grid).sum(axis=-1))
     return origin + grid.reshape(-1, 3)[best]
 
 

@@ -76,9 +76,8 @@ def froc_chart(froc: Froc) -> Chart:
     )
     found = np.interp(rates, froc.curve["false_per_scan"], froc.curve["sensitivity"])
     axes.semilogx(rates, found, color=COLOURS[0], linewidth=1.5)
-    axes.scatter(
-        *zip(*froc.sensitivities.items(), strict=True), 14, COLOURS[0], clip_on=False, zorder=3
-    )
+    dots = list(froc.sensitivities.values())
+    axes.scatter(list(froc.sensitivities), dots, 14, COLOURS[0], clip_on=False, zorder=3)
     axes.set_xticks(list(froc.sensitivities), ["1/8", "1/4", "1/2", "1", "2", "4", "8"])
     axes.set(xlim=(1 / 8, 8), ylim=(0, 1.03))
     axes.minorticks_off()

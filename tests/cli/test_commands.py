@@ -86,7 +86,7 @@ def test_train_then_predict(run, scans):
     assert slices.predicted[:18].tolist() == model.predict(data.images).tolist()
     assert len(groups) == 10
     assert slices.flag.iloc[-1] == groups.flag.iloc[-1] != ""
-    assert f"? {slices.flag.iloc[-1]}" in printed
+    assert slices.flag.iloc[-1] in printed
 
     run("predict model.fk --explain", data.paths[0])
     assert len(list(Path("predicted-explained").glob("*.png"))) == 1

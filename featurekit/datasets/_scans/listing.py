@@ -154,7 +154,7 @@ def _patient(scan: Scan) -> str:
         return ""
     if header.patient and not header.is_anonymous:
         return pseudonym("id", f"0{header.patient}")
-    return pseudonym("id", f"1{header.study}") if header.study else scan.scan_name
+    return pseudonym("id", f"1{header.study}") if header.study else scan.files[0].scan_name
 
 
 def _stem(path: str) -> str:

@@ -1,0 +1,155 @@
+"""The figures of docs/detection.md.
+
+    python -m benchmarks.detection [held-out masses outlines speed] --scans scans.csv \\
+        --marks marks.csv --ignore ignore.csv --nodules lidc-3d.csv --masses masses.csv
+
+The tables are those of `python -m training`. masses.csv lists further scans, each of which has one
+mass among the marks.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from featurekit import detect
+from featurekit._core.cache import default_location
+from featurekit._core.diameter import estimate_diameter
+from featurekit.datasets import list_scans
+from featurekit.detection import NoduleDetector
+from featurekit.detection._examine import examine
+from featurekit.detection._froc import froc_of
+from featurekit.detection._marks import POINT, marks_of
+from featurekit.preprocessing._rays import directions
+from training.outliner import fit_outliner
+from training.samples import middle_slice
+from training.sources import Sources, lessons, outliner_examples, patches
+
+SIZES, DENSITIES = [0, 6, 10, 20, 30, np.inf], [-np.inf, -500, -200, np.inf]
+
+
+def held_out(sources: Sources) -> None:
+    """Each scan is left out in turn, and with it the patients whose nodules were pasted into it."""
+    scans, taught = list_scans(sources.scans), lessons(sources)
+    marks, found, pasted = marks_of(scans, sources.marks, sources.ignore), [], []
+    for at, scan in enumerate(scans):
+        detector = NoduleDetector(memory=default_location()).fit_lessons(
+            taught[:at] + taught[at + 1 :]
+        )
+        found.append(examine(scan, detector, marks[at]).candidates)
+        print(
+            scan.patient,
+            froc_of(found[-1:], [marks[at]]).at(0.5) if len(marks[at].nodules) else "",
+            flush=True,
+        )
+        for lesson in taught[at][1:]:
+            listed = detector.rank(lesson.candidates).query("nodule_score >= 0.5")
+            hits = lesson.marks.hits(listed[POINT].to_numpy()).any(axis=0)[-len(lesson.pasted) :]
+            pasted += [
+                (each.diameter, each.hu, each.is_on_wall, hit)
+                for each, hit in zip(lesson.pasted, hits, strict=True)
+            ]
+    print(froc := froc_of(found, marks), froc.sensitivities, sep="\n")
+    table = pd.DataFrame(pasted, columns=["mm", "hu", "on_wall", "found"])
+    sizes = pd.cut(table["mm"], SIZES, right=False)
+    for by in ([sizes, pd.cut(table["hu"], DENSITIES)], sizes, table["on_wall"][table["mm"] < 30]):
+        print(table.groupby(by, observed=True)["found"].agg(["mean", "size"]).round(2))
+
+
+def masses(sources: Sources, manifest: Path) -> None:
+    scans = list_scans(manifest)
+    found = detect(scans, memory=default_location())
+    for at, marks in enumerate(marks_of(scans, sources.marks, None)):
+        own = found.nodules[found.nodules.index == at]
+        hits = own[marks.hits(own[POINT].to_numpy(float))[:, 0]]
+        print(f"{scans[at].patient}: marked as {marks.nodules[0, 3]:.0f} mm, {len(own)} listed")
+        print(hits[["lesion", "diameter_mm", "volume_mm3", "nodule_score"]].to_string(index=False))
+
+
+def outlines(sources: Sources) -> None:
+    """In two folds of scans, from a point a tenth of the diameter off centre, and at least 1 mm."""
+    places, rng, rows = np.arange(len(list_scans(sources.scans))), np.random.default_rng(0), []
+    for fold in (0, 1):
+        outliner = fit_outliner(
+            outliner_examples(sources, at) for at in places[places % 2 != fold].tolist()
+        )
+        for at in places[fold::2].tolist():
+            for kind, patch in ((k, p) for k, own in patches(sources, at).items() for p in own):
+                for view, own in {"volume": patch, "slice": middle_slice(patch)}.items():
+                    if own.mask is None:
+                        rows.append(
+                            {"kind": kind, "view": view, "flagged": outliner(own).is_doubtful}
+                        )
+                        continue
+                    diameter = estimate_diameter(own)
+                    offset = rng.choice(directions(own.is_flat)) * max(diameter / 10, 1)
+                    found = outliner(replace(own, centre=own.indices(offset), mask=None))
+                    sizes = found.mask.sum(), own.mask.sum()
+                    rows.append(
+                        {
+                            "kind": "pasted mass" if kind == "pasted" and diameter >= 30 else kind,
+                            "view": view,
+                            "flagged": found.is_doubtful,
+                            "dice": 2 * (found.mask & own.mask).sum() / sum(sizes),
+                            "volume": abs(sizes[0] / sizes[1] - 1),
+                            "diameter": abs(
+                                estimate_diameter(replace(own, mask=found.mask)) - diameter
+                            ),
+                        }
+                    )
+    figures = {
+        "flagged": ["size", "mean"],
+        "dice": "mean",
+        "volume": "median",
+        "diameter": "median",
+    }
+    print(pd.DataFrame(rows).groupby(["view", "kind"]).agg(figures).round(3))
+
+
+def speed(*manifests: Path) -> None:
+    """The whole command for one scan, with nothing cached but the networks' weights."""
+    for scan in (scan for manifest in manifests for scan in list_scans(manifest)):
+        with tempfile.TemporaryDirectory() as out:
+            command = [
+                sys.executable,
+                "-m",
+                "featurekit",
+                "detect",
+                scan.path,
+                "--no-cache",
+                "--out",
+                out,
+            ]
+            start = time.perf_counter()
+            child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            _, status, usage = os.wait4(child.pid, 0)
+            seconds, gb = time.perf_counter() - start, usage.ru_maxrss / 1e6
+            print(f"{scan.patient}: {seconds:.1f} s, {gb:.2f} GB, status {status}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=["held-out", "masses", "outlines", "speed"])
+    parser.add_argument("--masses", type=Path, required=True)
+    sources, options = Sources.parsed(parser)
+    parts = {
+        "held-out": lambda: held_out(sources),
+        "masses": lambda: masses(sources, options.masses),
+        "outlines": lambda: outlines(sources),
+        "speed": lambda: speed(sources.scans, options.masses),
+    }
+    for name in options.parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

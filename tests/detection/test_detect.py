@@ -1,0 +1,219 @@
+"""From whole scans to nodules.csv, masks and a page, and from those to a model."""
+
+import contextlib
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK
+
+from featurekit import detect, load_model, make_model, predict, save_model, train
+from featurekit._core.shipped import SHIPPED
+from featurekit.cli import main
+from featurekit.datasets import Volume, load_lesions, make_phantoms, read_volume, write_volume
+from featurekit.detection import NoduleDetector
+from featurekit.detection._chest import Chest, resampled
+
+POINT = ["x_mm", "y_mm", "z_mm"]
+
+
+def nearest(findings, mark):
+    own = findings[findings["patient"] == mark["patient"]]
+    return own.iloc[np.linalg.norm(own[POINT] - mark[POINT].astype(float), axis=1).argmin()]
+
+
+def test_every_kind_of_nodule_is_found_and_measured(chests, found):
+    assert set(chests.marks["kind"]) == {"solid", "on the wall", "ground glass", "mass"}
+    assert found.froc.at(0.5)[0] == 9 and found.froc.at(0.5)[1] <= 3
+    for _, mark in chests.marks.iterrows():
+        row, mask = nearest(found.nodules, mark), chests.masks[mark["patient"]] == mark["lesion"]
+        assert row["diameter_mm"] == pytest.approx(mark["diameter_mm"], abs=2.5, rel=0.2)
+        assert row["volume_mm3"] == pytest.approx(2 * mask.sum(), rel=0.6)
+        assert row["mean_hu"] == pytest.approx(
+            chests.scans[mark["patient"]].array[mask].mean(), abs=170
+        )
+    for _, own in found.nodules.groupby("patient"):
+        assert own["nodule_score"].is_monotonic_decreasing and own["nodule_score"].min() >= 0.5
+    assert found.scans["status"].tolist() == ["ok", "ok"]
+
+
+def test_nodules_csv_is_a_manifest_that_gives_the_same_answers(found, tmp_path):
+    found.save(tmp_path)
+    table = pd.read_csv(tmp_path / "nodules.csv")
+    assert list(table)[:12] == [
+        "path",
+        "patient",
+        "lesion",
+        *POINT,
+        "mask",
+        "structure",
+        "diameter_mm",
+        "volume_mm3",
+        "mean_hu",
+        "nodule_score",
+    ]
+    again = predict(load_model("lidc"), tmp_path / "nodules.csv").rows
+    for name in ("diameter_mm", "volume_mm3", "mean_hu", "probability_malignant"):
+        np.testing.assert_allclose(again[name], table[name], atol=1e-3)
+    assert table["note"].str.contains("radiologists would rate").all() and again["note"].equals(
+        table["note"]
+    )
+
+    # The user adds labels, and no later run takes them away.
+    table.assign(label=np.resize(["benign", "malignant"], len(table))).to_csv(
+        tmp_path / "nodules.csv", index=False
+    )
+    assert all(lesion.has_mask for lesion in load_lesions(tmp_path / "nodules.csv").images.slices)
+    with pytest.raises(ValueError, match="may hold your corrections"):
+        found.save(tmp_path)
+
+
+def test_itk_finds_each_point_in_its_mask(found, folder, tmp_path):
+    found.save(tmp_path)
+    found.save(tmp_path)
+    for row in pd.read_csv(tmp_path / "nodules.csv").itertuples():
+        mask, scan = (SimpleITK.ReadImage(tmp_path / name) for name in (row.mask, row.path))
+        assert (
+            mask[mask.TransformPhysicalPointToIndex((row.x_mm, row.y_mm, row.z_mm))]
+            == row.structure
+        )
+        assert (mask.GetSize(), mask.GetOrigin()) == (scan.GetSize(), scan.GetOrigin())
+
+
+def test_the_page_shows_each_finding_and_says_what_it_is_not(found, tmp_path):
+    named = replace(found, scans=found.scans.assign(patient="<b>x</b>"))
+    named.save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("data:image/jpeg") == len(found.nodules) + len(found.lesser)
+    assert "radiologists would rate" in page and "no diagnosis" in page and "FROC" in page
+    assert "<b>x" not in page and "prove little" in page
+    named.save(tmp_path, images=False)
+    assert "data:image/jpeg" not in (tmp_path / "report.html").read_text()
+
+
+def test_every_scan_is_accounted_for_and_a_bad_one_stops_nothing(chests, tmp_path, capsys):
+    scan = chests.scans["chest-000"]
+    thick = Volume(scan.array[::4], scan.affine @ np.diag([4, 1, 1, 1]))
+    belly = replace(
+        scan, array=np.where(scan.array[:1] > -500, scan.array[:1], -1000).repeat(20, 0)
+    )
+    for name, volume in {
+        "belly": belly,
+        "part": scan.crop(np.s_[30:55, :, :]),
+        "thick": thick,
+    }.items():
+        write_volume(volume, tmp_path / "scans" / f"{name}.nii.gz")
+    whole = (tmp_path / "scans" / "thick.nii.gz").read_bytes()
+    (tmp_path / "scans" / "cut.nii.gz").write_bytes(whole[: len(whole) // 2])
+    with contextlib.chdir(tmp_path), pytest.raises(SystemExit, match=r"^0$"):
+        main(["detect", "scans", "nowhere", "--out", "deep/found"])
+    table = pd.read_csv(tmp_path / "deep/found/scans.csv").set_index("patient")
+    assert table["status"].to_dict() == {
+        "belly": "no lungs",
+        "cut": "failed",
+        "part": "limited",
+        "thick": "limited",
+        "nowhere": "failed",
+    }
+    assert (
+        "only part of the lungs" in table["note"]["part"] and "8 mm apart" in table["note"]["thick"]
+    )
+    assert table["nodules"].isna().tolist() == table["status"].isin(["failed", "no lungs"]).tolist()
+    assert table["path"]["thick"] == "../../scans/thick.nii.gz"
+    assert "Not searched: 3 scans" in capsys.readouterr().out
+
+
+def test_cached_candidates_give_the_same_and_are_not_sought_again(found, folder, monkeypatch):
+    monkeypatch.setattr("featurekit.detection._detector.find_candidates", None)
+    pd.testing.assert_frame_equal(detect(folder, memory=folder / ".cache").nodules, found.nodules)
+
+
+def test_workers_give_the_same(found, folder):
+    spread = detect(folder, n_jobs=2, memory=folder / ".cache")
+    pd.testing.assert_frame_equal(spread.nodules, found.nodules)
+
+
+def test_a_model_of_ones_own_scores_the_findings(folder):
+    data = make_phantoms(6, 2, unit="lesion")
+    model = train(make_model(data, backbones=["profile"]), data, n_folds=2, controls=False)
+    own = detect(folder / "chest-000.nii.gz", model=model, memory=folder / ".cache")
+    assert "note" not in own.nodules and "lidc" not in repr(own)
+    with pytest.raises(ValueError, match="is given as detector="):
+        detect(folder, model=NoduleDetector.shipped())
+
+
+def test_a_detector_is_trained_on_ones_own_marks(tmp_path, chests, folder):
+    own = make_phantoms(3, 8, unit="scan", random_state=5)
+    save_model(NoduleDetector().fit(own.scans, own.marks), tmp_path / "mine.fk")
+    found = detect(
+        folder, detector=tmp_path / "mine.fk", marks=chests.marks, memory=folder / ".cache"
+    )
+    assert found.froc.cpm > 0.7
+    with pytest.raises(ValueError, match="three scans or more"):
+        NoduleDetector(memory=folder / ".cache").fit(folder, chests.marks)
+
+
+def test_pasted_nodules_lie_where_their_marks_say(chests):
+    scans, nodules = {"chest-000": chests.scans["chest-000"]}, make_phantoms(2, 2, unit="lesion")
+    ((plain, pasted),) = NoduleDetector(copies=1).lessons(scans, chests.marks, nodules=nodules)
+    assert len(pasted.marks.nodules) == len(plain.marks.nodules) + len(pasted.pasted) > 12
+    taught = np.vstack(
+        [pasted.candidates[name].points[pasted.labels(name) == 1] for name in pasted.candidates]
+    )
+    assert pasted.marks.hits(taught).any(axis=0).mean() > 0.85
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_resampling_keeps_each_value_in_its_place(seed):
+    rng = np.random.default_rng(seed)
+    scan = Volume.from_spacing(
+        np.zeros((30, 50, 60)), tuple(rng.uniform(0.6, 4, 3)), tuple(rng.normal(0, 99, 3))
+    )
+    slope, middle = rng.normal(size=3), scan.to_patient([15, 25, 30])
+
+    def ramp(volume):
+        return (
+            volume.to_patient(np.moveaxis(np.indices(volume.array.shape), 0, -1)) - middle
+        ) @ slope
+
+    even = resampled(replace(scan, array=ramp(scan)), 2)
+    assert even.spacing == pytest.approx((2, 2, 2))
+    np.testing.assert_allclose(even.array[3:-3, 3:-3, 3:-3], ramp(even)[3:-3, 3:-3, 3:-3], atol=0.4)
+
+
+def test_a_table_is_no_lung_and_a_narrow_field_loses_none(chests):
+    scan = chests.scans["chest-000"]
+    whole, array = (
+        Chest.of(scan).air.sum(),
+        np.pad(scan.array, [(0, 0), (0, 40), (0, 0)], constant_values=-1000),
+    )
+    array[:, 183:215], array[:, 185:213, 2:-2] = 100, -900
+    assert Chest.of(replace(scan, array=array)).air.sum() == pytest.approx(whole, rel=0.02)
+    y, x = np.ogrid[:190, :260]
+    narrow = Chest.of(
+        replace(scan, array=np.where(np.hypot(y - 95, x - 130) < 98, scan.array, -3024))
+    )
+    assert narrow.air.sum() > 0.75 * whole and "edge of the field" in narrow.doubts[0]
+
+
+def test_what_ships_is_small_and_holds_no_lesions_row():
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 3e6
+    assert load_model("lidc").estimator_[-1].machines_["vectors"].shape[0] == 1
+    for path in SHIPPED.glob("*.fk"):
+        with zipfile.ZipFile(path) as archive:
+            text = archive.read("featurekit.json") + archive.read("schema.json")
+        assert b"LIDC-IDRI-" not in text and b"/tmp" not in text
+
+
+def test_a_real_tumour_comes_first_and_no_identity_appears(real_data, tmp_path):
+    found = detect(real_data / "scans/lung1-001/ct")
+    first = found.nodules.iloc[0]
+    assert np.linalg.norm(first[POINT] - (82.4, -198.8, -456.8)) < 30 and first["diameter_mm"] > 45
+    for path in found.save(tmp_path):
+        assert path.is_dir() or "LUNG1-001" not in path.read_text()
+    assert (
+        read_volume(real_data / "scans/lung1-001/ct").array.shape
+        == found.examined[0].labels().array.shape
+    )

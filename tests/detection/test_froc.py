@@ -1,0 +1,86 @@
+"""LUNA16's rules, and the tables of marks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from featurekit import detect
+from featurekit.datasets import list_scans, read_marks
+from featurekit.detection import froc
+
+
+def table(rows, last):
+    return pd.DataFrame(rows, columns=["patient", "x_mm", last]).assign(y_mm=0, z_mm=0)
+
+
+def test_by_arithmetic():
+    marks = table([("a", 0, 10), ("a", 100, 6), ("b", 0, 20), ("c", 0, 8)], "diameter_mm")
+    ignore = table([("a", 200, -1)], "diameter_mm")
+    rows = [
+        ("a", 4, 0.9),
+        ("a", 1, 0.85),
+        ("a", 204, 0.8),
+        ("a", 104, 0.7),
+        ("b", 9, 0.6),
+        ("a", 206, 0.4),
+        ("a", 99, 0.3),
+    ]
+    found = froc(table(rows, "nodule_score"), marks, ignore, scans=["c", "d"])
+    # One nodule; a false finding in four scans; a second nodule; another false one; a third.
+    assert list(found.sensitivities.values()) == [0.25, 0.5, 0.75, 0.75, 0.75, 0.75, 0.75]
+    assert found.cpm == pytest.approx(4.5 / 7) and found.at(0.5) == (2, 0.25)
+    assert found.interval[0] < found.cpm < found.interval[1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_against_a_count_at_each_threshold(seed):
+    rng = np.random.default_rng(seed)
+    marks = table([(f"s{at % 6}", 100 * at, 10) for at in range(20)], "diameter_mm")
+    places = rng.integers(20, size=60)
+    rows = pd.DataFrame(
+        {"patient": marks["patient"].to_numpy()[places], "off": rng.choice([2, 30], 60)}
+    )
+    rows = rows.assign(
+        x_mm=100 * places + rows["off"], y_mm=0, z_mm=0, nodule_score=rng.integers(10, size=60)
+    )
+    found = froc(rows, marks, scans=set(marks["patient"]))
+    for score in range(9):
+        kept = rows[rows["nodule_score"] >= score]
+        assert found.at(score) == (
+            kept["x_mm"][kept["off"] == 2].nunique(),
+            (kept["off"] == 30).sum() / 6,
+        )
+
+
+@pytest.mark.parametrize("spelling", ["path", "patient", "luna16", "semicolons"])
+def test_marks_find_their_scans_however_they_name_them(chests, folder, tmp_path, spelling):
+    marks, options = chests.marks, {}
+    if spelling == "path":
+        marks = marks.assign(
+            path=[folder / f"{name}.nii.gz" for name in marks["patient"]], patient="x"
+        )
+    elif spelling == "luna16":
+        marks = marks.rename(
+            columns={"patient": "seriesuid", "x_mm": "coordX", "y_mm": "coordY", "z_mm": "coordZ"}
+        )
+    elif spelling == "semicolons":
+        options = {"sep": ";", "decimal": ","}
+    marks.to_csv(tmp_path / "marks.csv", index=False, **options)
+    first, second = read_marks(tmp_path / "marks.csv", list_scans(folder))
+    np.testing.assert_allclose(
+        np.vstack([first, second]), chests.marks[["x_mm", "y_mm", "z_mm", "diameter_mm"]]
+    )
+    assert len(first) == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"patient": "nobody"}, "names one of the scans"),
+        ({"z_mm": 900}, "is outside"),
+        ({"x_mm": None}, "no point"),
+    ],
+)
+def test_marks_that_cannot_be_right_are_refused(chests, folder, change, message):
+    with pytest.raises(ValueError, match=message):
+        detect(folder, marks=chests.marks.assign(**change))

@@ -1,0 +1,127 @@
+"""From a point to a mask, to measures, and to a model that cares little where the point was."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.svm import SVC
+
+from featurekit import load_model, make_model, predict, save_model, train
+from featurekit.classifiers import KernelSVM
+from featurekit.datasets import Dataset, Lesion, Volume, load_lesions, make_phantoms
+from featurekit.detection import outline
+from featurekit.extractors import SizeExtractor
+from featurekit.preprocessing import LesionCropper, StretchedCopies
+
+POINT = ["x_mm", "y_mm", "z_mm"]
+QUICK = {"n_folds": 2, "controls": False}
+
+
+def ball(radius, spacing=(1, 0.7, 0.7), flat=False):
+    shape = (np.array([1 if flat else 70, 70, 70]) / spacing).round().astype(int).clip(1)
+    offsets = (np.moveaxis(np.indices(shape), 0, -1) - shape // 2) * spacing
+    inside = np.linalg.norm(offsets, axis=-1) < radius
+    hu = np.where(inside, 40, -850) + np.random.default_rng(0).normal(0, 15, shape)
+    scan = Volume.from_spacing(hu, spacing)
+    return scan, scan.to_patient(shape // 2), inside
+
+
+def test_outlines_of_every_kind_overlap_the_truth(chests):
+    for _, mark in chests.marks.iterrows():
+        truth = chests.masks[mark["patient"]] == mark["lesion"]
+        mask = outline(chests.scans[mark["patient"]], mark[POINT].astype(float) + 1)
+        assert mask.dtype == bool and 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) > 0.7, (
+            mark
+        )
+
+
+def test_plain_lung_has_no_outline():
+    scan, point, _ = ball(4)
+    with pytest.raises(ValueError, match="plain lung"):
+        outline(scan, point + 15)
+
+
+def test_predict_measures_a_mask_by_arithmetic_and_a_point_by_its_outline():
+    scan, point, inside = ball(8)
+    rows = predict(load_model("lidc"), [Lesion(scan, mask=inside), Lesion(scan, point)]).rows
+    expected = [16, 4 / 3 * np.pi * 8**3, 40]
+    assert rows.loc[0, ["diameter_mm", "volume_mm3", "mean_hu"]].tolist() == pytest.approx(
+        expected, rel=0.04
+    )
+    assert rows.loc[1, ["diameter_mm", "volume_mm3"]].tolist() == pytest.approx(
+        expected[:2], rel=0.25
+    )
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("radius", [2.5, 5, 12])
+def test_a_point_that_is_off_is_moved_to_the_middle(flat, radius):
+    scan, point, _ = ball(radius, flat=flat)
+    (lesion,) = LesionCropper(centre=True).transform([Lesion(scan, np.add(point, (1.6, -1.2, 0)))]).slices
+    patch = lesion.patch()
+    assert (
+        np.linalg.norm(patch.volume.to_patient(patch.centre) - point) < 0.6 and patch.mask is None
+    )
+
+
+def test_clicks_on_the_heart_and_the_aorta_are_flagged(chests):
+    scan, nodule = chests.scans["chest-000"], chests.marks.loc[0, POINT]
+    middle = scan.to_patient([50, 95, 130])
+    points = [*np.add(middle, [(10, -22, -40), (16, 28, 20)]), nodule]
+    flags = predict(load_model("lidc"), [Lesion(scan, point) for point in points]).rows["flag"]
+    assert flags.str.contains("may be no nodule").tolist() == [True, True, False]
+
+
+def test_size_is_the_masks_else_the_columns_else_the_outlines():
+    scan, point, inside = ball(8)
+    lesions = [Lesion(scan, mask=inside), Lesion(scan, point), Lesion(scan, point)]
+    data = Dataset(lesions, rows=pd.DataFrame({"Diameter (mm)": [30, 1.6, None]}))
+    assert np.exp(SizeExtractor().transform(data.images)).ravel() == pytest.approx(
+        [16, 1.6, 16], rel=0.12
+    )
+    assert (
+        "diameter_mm is 1.6, and its outline measures 1"
+        in predict(load_model("lidc"), data).rows["flag"][1]
+    )
+    with pytest.raises(ValueError, match="no positive number"):
+        SizeExtractor().transform(
+            Dataset(lesions[1:2], rows=pd.DataFrame({"diameter_mm": ["<4"]})).images
+        )
+
+
+def test_points_suffice_for_radiomics_on_request(tmp_path):
+    make_phantoms(6, 2, unit="lesion").save(tmp_path)
+    points, masks = (load_lesions(tmp_path / f"{name}.csv") for name in ("points", "masks"))
+    assert "radiomics" not in dict(make_model(points)[-2].transformer_list)
+    save_model(
+        train(make_model(points, backbones=["radiomics"]), points, **QUICK), tmp_path / "m.fk"
+    )
+    assert (
+        predict(load_model(tmp_path / "m.fk"), points).rows["predicted"] == points.labels
+    ).mean() > 0.8
+    with pytest.raises(ValueError, match="mask"):
+        predict(train(make_model(masks, backbones=["radiomics"]), masks, **QUICK), points)
+
+
+def test_a_stretched_copy_spans_the_lung_window_and_is_trained_on():
+    data = make_phantoms(4, 1, unit="lesion")
+    images, _ = StretchedCopies().fit_resample(data.images, data.labels)
+    array = images.slices[4].patch().volume.array
+    assert (array.min(), array.max()) == (-1350, 150)
+    pipeline = make_model(data, backbones=["profile"], classifier=KernelSVM("fine_gaussian"))
+    model = train(pipeline, data, augmenter=StretchedCopies(), **QUICK)
+    assert len(model.estimator_[-1].machines_["vectors"]) == 8
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_linear_svm_keeps_only_its_weights(n_classes):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(80, 5)), np.arange(80) % n_classes
+    scaled = (X - X.mean(axis=0)) / X.std(axis=0) / 5**0.5
+    expected = SVC(kernel="linear", tol=1e-6).fit(scaled, y)
+    svm = KernelSVM("linear", tol=1e-6).fit(X, y)
+    np.testing.assert_allclose(
+        svm.machines_["vectors"], expected.coef_ * (-1 if n_classes == 2 else 1), atol=1e-4
+    )
+    np.testing.assert_allclose(
+        svm.decision_function(X), expected.decision_function(scaled), atol=1e-4
+    )

@@ -1,0 +1,65 @@
+"""The data of the shipped models, and the slow work on them, which benchmarks share."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import joblib
+import numpy as np
+
+from featurekit._core.cache import default_location
+from featurekit._core.patches import Patch
+from featurekit.datasets import Dataset, list_scans, load_lesions
+from featurekit.detection import NoduleDetector
+from featurekit.detection._learning import Lesson
+from featurekit.detection._marks import marks_of
+from featurekit.detection._pasting import dealt
+from training.outliner import Examples, examples_of
+from training.samples import normal_patches, pasted_patches
+
+_KEPT = joblib.Memory(default_location() / "training", verbose=0)  # Clear it when code changes.
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Manifests: of whole ``scans`` with their patients, and of ``nodules`` with masks."""
+
+    scans: Path
+    marks: Path
+    ignore: Path
+    nodules: Path
+
+    @classmethod
+    def parsed(cls, parser: argparse.ArgumentParser) -> tuple[Self, argparse.Namespace]:
+        for name in cls.__annotations__:
+            parser.add_argument(f"--{name}", type=Path, required=True)
+        options = parser.parse_args()
+        return cls(*(getattr(options, name) for name in cls.__annotations__)), options
+
+    def pool(self) -> Dataset:
+        """The nodules to paste, less those of the scans' own patients."""
+        data = load_lesions(self.nodules)
+        return data.subset(~np.isin(data.groups, [scan.patient for scan in list_scans(self.scans)]))
+
+
+@_KEPT.cache
+def lessons(sources: Sources) -> list[list[Lesson]]:
+    """For each scan, the detector's labelled candidates."""
+    return NoduleDetector().lessons(sources.scans, sources.marks, sources.ignore, sources.pool())
+
+
+@_KEPT.cache
+def patches(sources: Sources, at: int) -> dict[str, list[Patch]]:
+    """One scan's ``pasted`` lesions and ``normal`` tissue, and its nodules' ``real`` crops."""
+    scans, rng = list_scans(sources.scans), np.random.default_rng(at)
+    scan, marks = scans[at].read(), marks_of(scans, sources.marks, sources.ignore)[at]
+    own = dealt(sources.pool(), len(scans))[at]
+    pasted, normal = pasted_patches(scan, marks, own, rng), normal_patches(scan, marks, rng)
+    return {"pasted": list(pasted), "normal": list(normal), "real": own}
+
+
+@_KEPT.cache
+def outliner_examples(sources: Sources, at: int) -> Examples:
+    own = [patch for kind in patches(sources, at).values() for patch in kind]
+    return examples_of(own, np.random.default_rng(at))
