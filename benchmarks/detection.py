@@ -28,9 +28,8 @@ from featurekit.detection._examine import examine
 from featurekit.detection._froc import froc_of
 from featurekit.detection._marks import POINT, marks_of
 from featurekit.preprocessing._rays import directions
-from training.outliner import fit_outliner
 from training.samples import middle_slice
-from training.sources import Sources, lessons, outliner_examples, patches
+from training.sources import Sources, lessons, outliner_of, patches
 
 SIZES, DENSITIES = [0, 6, 10, 20, 30, np.inf], [-np.inf, -500, -200, np.inf]
 
@@ -77,9 +76,7 @@ def outlines(sources: Sources) -> None:
     """In two folds of scans, from a point a tenth of the diameter off centre, and at least 1 mm."""
     places, rng, rows = np.arange(len(list_scans(sources.scans))), np.random.default_rng(0), []
     for fold in (0, 1):
-        outliner = fit_outliner(
-            outliner_examples(sources, at) for at in places[places % 2 != fold].tolist()
-        )
+        outliner = outliner_of(sources, places[places % 2 != fold].tolist())
         for at in places[fold::2].tolist():
             for kind, patch in ((k, p) for k, own in patches(sources, at).items() for p in own):
                 for view, own in {"volume": patch, "slice": middle_slice(patch)}.items():

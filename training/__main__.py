@@ -20,8 +20,7 @@ from featurekit.classifiers import KernelSVM
 from featurekit.datasets import list_scans, load_lesions
 from featurekit.detection import NoduleDetector
 from featurekit.preprocessing import StretchedCopies
-from training.outliner import fit_outliner
-from training.sources import Sources, lessons, outliner_examples
+from training.sources import Sources, lessons, outliner_of
 
 NOTICE = (
     "The model lidc predicts how suspicious radiologists would rate a nodule, not its pathology. "
@@ -30,8 +29,7 @@ NOTICE = (
 
 
 def train_outliner(sources: Sources) -> None:
-    places = range(len(list_scans(sources.scans)))
-    outliner = fit_outliner(outliner_examples(sources, at) for at in places)
+    outliner = outliner_of(sources, range(len(list_scans(sources.scans))))
     safetensors.numpy.save_file(dict(outliner.weights), SHIPPED / "outliner.safetensors")
 
 

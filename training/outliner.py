@@ -1,7 +1,8 @@
-"""Fitting the outliner's four perceptrons."""
+"""Fitting the outliner's perceptrons."""
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -41,27 +42,38 @@ def examples_of(patches: Iterable[Patch], rng: np.random.Generator) -> Examples:
     return found
 
 
-def fit_outliner(examples: Iterable[Examples], seed: int = 0) -> Outliner:
+def fit_outliner(examples: Iterable[Examples], lesions: Iterable[Patch], seed: int = 0) -> Outliner:
+    """The networks of the rays, and then that of the voxels on the outlines which those give."""
     examples, weights = list(examples), {}
     for name in examples[0]:
-        X, y = map(
-            np.concatenate, zip(*(pair for own in examples for pair in own[name]), strict=True)
-        )
-        mean, scale = X.mean(axis=0), X.std(axis=0) + 1e-3
-        network = (
-            MLPClassifier((64, 32), batch_size=512, max_iter=12, learning_rate_init=2e-3)
-            if name.endswith("edge")
-            else MLPClassifier((48,), alpha=1, max_iter=80)
-        )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            network.set_params(random_state=seed).fit((X - mean) / scale, y)
-        layers = list(zip(network.coefs_, network.intercepts_, strict=True))
-        first, bias = layers[0]
-        layers[0] = first / scale[:, None], bias - (mean / scale) @ first
-        for at, layer in enumerate(layers):
-            for part, values in zip(("weights", "bias"), layer, strict=True):
-                weights[f"{name}.{at}.{part}"] = np.ascontiguousarray(values, np.float32)
-    return Outliner(weights)
+        weights |= _fit(name, [pair for own in examples for pair in own[name]], seed)
+    rng, outliner, pairs = np.random.default_rng(seed), Outliner(weights), []
+    for patch in (each for each in lesions if each.mask is not None and not each.is_flat):
+        voxels = outliner(replace(patch, centre=patch.indices(_click(patch, 0.3, rng)))).voxels
+        features, inside = voxels.features(), patch.mask[voxels.box][voxels.are_near]
+        chosen = rng.choice(len(inside), _SAMPLES_A_FAN * 2) if len(inside) else []
+        pairs.append((features[chosen], inside[chosen]))
+    return Outliner(weights | _fit("volume.voxel", pairs, seed))
+
+
+def _fit(name: str, pairs: list[tuple[np.ndarray, np.ndarray]], seed: int) -> dict[str, np.ndarray]:
+    X, y = map(np.concatenate, zip(*pairs, strict=True))
+    mean, scale = X.mean(axis=0), X.std(axis=0) + 1e-3
+    network = (
+        MLPClassifier((48,), alpha=1, max_iter=80)
+        if name.endswith("doubt")
+        else MLPClassifier((64, 32), batch_size=512, max_iter=12, learning_rate_init=2e-3)
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        network.set_params(random_state=seed).fit((X - mean) / scale, y)
+    layers = list(zip(network.coefs_, network.intercepts_, strict=True))
+    first, bias = layers[0]
+    layers[0] = first / scale[:, None], bias - (mean / scale) @ first
+    return {
+        f"{name}.{at}.{part}": np.ascontiguousarray(values, np.float32)
+        for at, layer in enumerate(layers)
+        for part, values in zip(("weights", "bias"), layer, strict=True)
+    }
 
 
 def _click(patch: Patch, missed_by: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The data of the shipped models, and the slow work on them, which benchmarks share."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,7 +16,8 @@ from featurekit.detection import NoduleDetector
 from featurekit.detection._learning import Lesson
 from featurekit.detection._marks import marks_of
 from featurekit.detection._pasting import dealt
-from training.outliner import Examples, examples_of
+from featurekit.preprocessing._outliner import Outliner
+from training.outliner import Examples, examples_of, fit_outliner
 from training.samples import normal_patches, pasted_patches
 
 _KEPT = joblib.Memory(default_location() / "training", verbose=0)  # Clear it when code changes.
@@ -63,3 +65,9 @@ def patches(sources: Sources, at: int) -> dict[str, list[Patch]]:
 def outliner_examples(sources: Sources, at: int) -> Examples:
     own = [patch for kind in patches(sources, at).values() for patch in kind]
     return examples_of(own, np.random.default_rng(at))
+
+
+def outliner_of(sources: Sources, places: Sequence[int]) -> Outliner:
+    """The outliner that these scans teach."""
+    lesions = (patch for at in places for own in patches(sources, at).values() for patch in own)
+    return fit_outliner((outliner_examples(sources, at) for at in places), lesions)

@@ -56,7 +56,9 @@ def test_predict_measures_a_mask_by_arithmetic_and_a_point_by_its_outline():
 @pytest.mark.parametrize("radius", [2.5, 5, 12])
 def test_a_point_that_is_off_is_moved_to_the_middle(flat, radius):
     scan, point, _ = ball(radius, flat=flat)
-    (lesion,) = LesionCropper(centre=True).transform([Lesion(scan, np.add(point, (1.6, -1.2, 0)))]).slices
+    (lesion,) = (
+        LesionCropper(centre=True).transform([Lesion(scan, np.add(point, (1.6, -1.2, 0)))]).slices
+    )
     patch = lesion.patch()
     assert (
         np.linalg.norm(patch.volume.to_patient(patch.centre) - point) < 0.6 and patch.mask is None
