@@ -1,6 +1,5 @@
 """Lining up the rows of several feature files."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import joined, same_partition
+from featurekit._core.notes import note
 from featurekit._core.schema import Schema
 from featurekit._core.text import listing
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.names import without_decimal_zero
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._matching import Table, match_rows
-
-logger = logging.getLogger("featurekit")
 
 
 @dataclass(frozen=True)
@@ -67,6 +65,7 @@ def fuse(files: list[FeatureFile], by_id: bool) -> FeatureTable:
     grouped = [file for file in files if "group" in file.rows]
     grouped.sort(key=lambda file: file.group_source == "inferred")
     settings = {file.name: file.settings or {} for file in files}
+    assumed = dict.fromkeys(text for own in settings.values() for text in own.get("assumed", ()))
     slices = rows["slice"].replace("", "0").astype(int) if "slice" in rows else 0
     table = FeatureTable(
         list(blocks.values()),
@@ -75,7 +74,9 @@ def fuse(files: list[FeatureFile], by_id: bool) -> FeatureTable:
         groups=joined(*(file.rows["group"] for file in grouped)) if grouped else None,
         group_source=grouped[0].group_source if grouped else None,
         schema=schema,
-        settings={"files": settings} if files[1:] else settings[first.name],
+        settings={"files": settings, "assumed": list(assumed)}
+        if files[1:]
+        else settings[first.name],
     )
     for file in files:
         _check_folds(file, table.groups)
@@ -142,6 +143,6 @@ def _aligned(file: FeatureFile, first: FeatureFile, by_id: bool) -> FeatureFile:
         raise ValueError(f"cannot match {file.name} to the data in {first.name}: {error}") from None
     if spare.any():
         rows = row_numbers(pd.Series(spare, file.rows.index), 10)
-        logger.warning("%s: no other file has %s", file.name, rows)
+        note(f"Of one feature file, no other file has {rows}.", file.name)
     blocks = [replace(b, values=b.values.take(order, axis=-2)) for b in file.blocks]
     return replace(file, rows=file.rows.iloc[order].set_axis(first.rows.index), blocks=blocks)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from featurekit._core.notes import note
 from featurekit._core.progress import progress
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._formats.header import NotASlice
@@ -150,6 +151,6 @@ def map_classes(labels: np.ndarray, class_map: Mapping[str, str]) -> np.ndarray:
             raise ValueError(f"the class {old!r} is mapped to an empty name: give it a new one")
         matches = [each for each in names if each == str(old) or fnmatchcase(each, str(old))]
         if not matches:
-            logger.warning("No class matches %r. The classes are: %s", old, listing(names))
+            note(f"No class matches {old!r}. The classes are: {listing(names)}.")
         new |= {each: str(name) for each in matches if each not in new or each == old}
     return np.array([new.get(label, label) for label in labels.tolist()], str)

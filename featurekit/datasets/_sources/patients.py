@@ -1,7 +1,6 @@
 """Which rows belong to one patient."""
 
 import hmac
-import logging
 import secrets
 from collections.abc import Sequence
 
@@ -10,11 +9,10 @@ import pandas as pd
 
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
+from featurekit._core.notes import note
 from featurekit.datasets._scans.scan import Found
 from featurekit.datasets._similarity.groups import infer_groups
 from featurekit.datasets._sources.pseudonyms import pseudonym
-
-logger = logging.getLogger("featurekit")
 
 _KEY = secrets.token_bytes(32)
 _MOST_STUDIES = 4  # More than this under one id, with no other id in sight, are an anonymiser's.
@@ -31,9 +29,9 @@ def find_groups(
     is_dicom = any(entry.header.is_dicom for entry in entries)
     if given_by == "manifest" and all(given):
         if len(set(with_patients_whole(given, entries))) < len(set(given)):
-            logger.warning(
+            note(
                 "The manifest puts files with one DICOM PatientID in different groups. If they are "
-                "one patient's, scores will be too high: give them one group"
+                "one patient's, scores will be too high: give them one group."
             )
         return given, given_by
 

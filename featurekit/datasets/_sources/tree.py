@@ -1,6 +1,5 @@
 """What the folders of a tree say: split, class and patient."""
 
-import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -10,13 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from featurekit._core.notes import note
 from featurekit._core.text import indented_list, listing, option
 from featurekit.datasets._columns.cells import lookalikes
 from featurekit.datasets._columns.names import SPLITS, name_key, tidy
 from featurekit.datasets._scans.scan import Found
 from featurekit.datasets._sources.finder import Finder, is_litter, map_classes
-
-logger = logging.getLogger("featurekit")
 
 Folders = list[tuple[str, ...]]  # For each file, the folders above it that are still unexplained.
 
@@ -48,7 +46,7 @@ def read_tree(
     groups = np.array([above[0] if above else "" for above in _unwrapped_below(folders)])
     if not labelled and not _are_classes(labels, groups, entries):
         if len(set(labels)) > 2 and not all(labels):
-            logger.warning("Reading %s without labels: some images lie outside its folders", root)
+            note("The tree is read without labels: some images lie outside its folders.", root)
         by_folder = _are_patients(labels) and not all(e.header.is_dicom for e in entries)
         groups = labels if by_folder else np.full(len(entries), "")
         labels = np.full(len(entries), "")
@@ -59,7 +57,7 @@ def read_tree(
         except _Unclear as error:
             if labelled:
                 raise ValueError(f"{root}: {error}") from None
-            logger.warning("Reading %s without labels: %s", root, error)
+            note("The tree is read without labels, which are unclear.", f"{root}: {error}")
             labels = np.full(len(entries), "")
     if len(set(labels)) > 1:
         _warn_of_lost_classes(entries)
@@ -73,7 +71,7 @@ def _warn_of_lost_classes(entries: list[Found]) -> None:
     used = {entry.path.relative_to(top).parts[0] for entry in entries}
     folders = {path.name for path in top.iterdir() if path.is_dir() and not is_litter(path.name)}
     if lost := sorted(folders - used):
-        logger.warning("These folders hold no slices, and so are no classes: %s", listing(lost))
+        note("Some folders hold no slices, and so are no classes.", listing(lost))
 
 
 def _unwrapped(folders: Folders) -> Folders:
@@ -153,11 +151,11 @@ def _check(
             f"like {loose[0]}. {LAYOUTS}"
         )
     if _are_patients(labels):
-        logger.warning("The folders %s are taken as classes, not as patients", listing(names, 3))
+        note("The top folders are taken as classes, not as patients.", listing(names, 3))
     classes = Counter(group for group, _ in set(zip(groups, labels, strict=True)) if group)
     if shared := sorted(group for group, count in classes.items() if count > 1):
-        logger.warning(
-            "Folders of one name under several classes are taken as one patient: %s",
+        note(
+            "Folders of one name under several classes are taken as one patient.",
             listing(shared, 5),
         )
 
