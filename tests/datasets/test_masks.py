@@ -9,7 +9,7 @@ from pydicom.sr.codedict import codes
 from skimage.measure import grid_points_in_poly
 
 from featurekit.datasets import Volume, load_images, read_mask, read_volume
-from featurekit.datasets._masks.contours import fill
+from featurekit.datasets._masks.polygons import fill
 from featurekit.preprocessing import lung_mask
 
 SHAPE = (6, 20, 24)
@@ -132,7 +132,7 @@ def test_contours_on_a_resampled_scan_keep_their_thickness(tmp_path, step, first
 def test_contours_of_another_scan_are_refused(tmp_path, folder):
     volume, path = read_volume(folder), tmp_path / "rs.dcm"
     with pytest.raises(ValueError, match="another frame of reference"):
-        read_mask(rtstruct(path, STRUCTURES, frame="1.2.4.2"), volume, "Cord")
+        read_mask(rtstruct(path, STRUCTURES, frame="1.2.4.2", series="1.2.3.9"), volume, "Cord")
     with pytest.raises(ValueError, match="outside the image"):
         read_mask(rtstruct(path, {"far": [(*RING[0], 90)]}), volume)
 
@@ -200,7 +200,7 @@ def test_real_contours_match_their_published_mask(real_data, scan):
         for name in ("mask.nii.gz", "rtstruct.dcm")
     )
     assert published.sum() == 125_256
-    assert dice(published, ours) >= 0.99
+    np.testing.assert_array_equal(ours, published)
 
 
 def test_real_structures_hold_their_tissues(real_data):

@@ -60,6 +60,7 @@ def test_only_the_scan_is_read_and_upright(case, reference, name, count, passed_
         ("nifti-zyx-identity", "affine is the identity"),
         ("one-coronal-slice", "not axial"),
         ("mask-identity-affine", "outside the image"),
+        ("mask-for-series", "outside the image"),
         ("zip", "unzip it first"),
     ],
 )
@@ -68,9 +69,8 @@ def test_refused_cases(case, name, message):
         case(name)
 
 
-@pytest.mark.parametrize("name", ["prone-multiframe", "mask-for-series"])
-def test_the_mask_is_on_the_nodule(case, name):
-    for mask in case(name).masks:
+def test_the_mask_is_on_the_nodule(case):
+    for mask in case("prone-multiframe").masks:
         np.testing.assert_allclose(np.argwhere(mask).mean(axis=0), DISC, atol=0.1)
 
 

@@ -73,9 +73,14 @@ class Grid:
         return normal_to(*self.steps)
 
     @cached_property
+    def heights(self) -> np.ndarray:
+        """Where each slice lies along the normal."""
+        return self.origins @ self.normal
+
+    @cached_property
     def gap(self) -> float:
         """The usual distance between slices. A single slice has its thickness, or else 1 mm."""
-        gaps = np.diff(np.unique((self.origins @ self.normal).round(3)))
+        gaps = np.diff(np.unique(self.heights.round(3)))
         return float(np.median(gaps) if gaps.size else np.nan_to_num(self.thickness, nan=1))
 
     def position(self, place: int) -> np.ndarray:
@@ -95,6 +100,31 @@ class Grid:
         if len(self.origins) > 1:
             affine[:3, 0] = even_step(self.origins)
         return affine
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which points (n, 3) lie between the outer faces of the first and the last slice."""
+        heights = points @ self.normal
+        places = np.searchsorted((self.heights[1:] + self.heights[:-1]) / 2, heights)
+        pixels = (points - self.origins[places]) @ np.linalg.pinv(self.steps)
+        beyond = np.abs(heights - heights.clip(*self.heights[[0, -1]]))
+        in_plane = ((pixels > -0.51) & (pixels < np.subtract(self.size, 0.49))).all(axis=1)
+        return in_plane & (beyond < 0.51 * self.gap)
+
+    def even_runs(self) -> list[range]:
+        """The stretches of three or more evenly spaced slices, longest first."""
+        gaps, runs, start = np.diff(self.heights), [], 0
+        for at in range(1, len(gaps) + 1):
+            if at == len(gaps) or abs(gaps[at] - gaps[start]) > 0.1 * gaps[start]:
+                runs.append(range(start, at + 1))
+                start = at
+        return sorted((run for run in runs if len(run) > 2), key=len, reverse=True)
+
+    def evened(self, run: range) -> Self:
+        """The even slices of ``run``, continued in both directions over the whole series."""
+        step = even_step(self.origins[run])
+        ends = (self.heights[[0, -1]] - self.heights[run.start]) / (step @ self.normal)
+        places = np.arange(round(ends[0]), round(ends[1]) + 1)
+        return replace(self, origins=self.origins[run.start] + np.outer(places, step))
 
     def is_parallel_to(self, other: "Grid") -> bool:
         """Whether the slices of both have the same size, pixels and orientation."""

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from featurekit.datasets._formats.header import Header, check_size
 from featurekit.datasets._formats.scale import HOUNSFIELD, Scale, guess_scale
 
 _MAX_BYTES = 2**31
+
+
+class Segment(NamedTuple):
+    """A structure of a label image. Those that overlap lie in different layers."""
+
+    name: str
+    value: int
+    layer: int = 0
 
 
 class VoxelFile(ABC):
@@ -55,9 +64,13 @@ class VoxelFile(ABC):
     def _stored(self) -> np.ndarray:
         """The voxels, in ``shape``."""
 
-    def structures(self) -> dict[str, float]:
-        """The names that the file gives to its values, if it is a label image that has any."""
-        return {}
+    def segments(self) -> list[Segment]:
+        """The structures that the file names, if it is a label image that has any."""
+        return []
+
+    def layers(self) -> list[Self]:
+        """Each layer of a label image, as a file by itself."""
+        return [self]
 
     def values(self, numbers: Sequence[int]) -> Iterator[tuple[np.ndarray, Scale]]:
         volume = self._by_number()

@@ -1,101 +1,126 @@
 """RTSTRUCT: structures as outlines, slice by slice."""
 
-from collections import defaultdict
-
 import numpy as np
 from pydicom import Dataset
 
+from featurekit._core.notes import note
 from featurekit.datasets._formats.dicom_tags import id_of
 from featurekit.datasets._formats.geometry import Grid
-from featurekit.datasets._masks.structures import MISSES, choose_structure
+from featurekit.datasets._formats.header import check_size
+from featurekit.datasets._masks.planes import lie_on_slices, slabs, usual_gap
+from featurekit.datasets._masks.polygons import region
+from featurekit.datasets._masks.structures import check_frame, check_placed, choose_structure
 
-_THICKEST = 10  # Millimetres. Planes of contours that are further apart are separate pieces.
+_THICKEST = 10.01  # Millimetres. Planes of contours that are further apart are separate pieces.
+_XOR = "CLOSEDPLANAR_XOR"
+_CLOSED = ("CLOSED_PLANAR", "INTERPOLATED_PLANAR", _XOR)
 
 
 class Contours:
-    """A voxel is inside if its centre is within an odd number of outlines, which leaves holes."""
+    """A voxel is inside if its centre is within an outline of the nearest plane, or on one."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
-        self._structures = data.get("StructureSetROISequence") or []
-        frames = {id_of(item, "ReferencedFrameOfReferenceUID") for item in self._structures}
-        series = {
-            id_of(series, "SeriesInstanceUID")
+        self._structures = {
+            int(item.ROINumber): item for item in data.get("StructureSetROISequence") or []
+        }
+        self._sources = [
+            (id_of(frame, "FrameOfReferenceUID"), series)
             for frame in data.get("ReferencedFrameOfReferenceSequence") or []
             for study in frame.get("RTReferencedStudySequence") or []
             for series in study.get("RTReferencedSeriesSequence") or []
-        }
-        self.frame = frames.pop() if len(frames) == 1 else ""
+        ]
+        series = {id_of(series, "SeriesInstanceUID") for _, series in self._sources}
         self.series = series.pop() if len(series) == 1 else ""
 
     def on(self, grid: Grid, name: str) -> np.ndarray:
-        planes = self._planes(name, grid.normal)
-        heights = np.array(sorted(planes))
-        offsets = (grid.origins @ grid.normal)[:, None] - heights
-        thickness = self._thickness(grid, heights, np.abs(offsets).min(axis=0).max())
-        placed = np.zeros(grid.shape, bool)
-        to_pixels = np.linalg.pinv(grid.steps)
-        for place, nearest in enumerate(np.abs(offsets + 0.02).argmin(axis=1)):
-            if abs(offsets[place, nearest] + 0.02) <= thickness / 2 + 0.01:
-                for outline in planes[heights[nearest]]:
-                    placed[place] ^= fill((outline - grid.origins[place]) @ to_pixels, grid.size)
-        if not placed.any():
-            raise ValueError(MISSES)
+        names = [(str(item.get("ROIName") or ""), n) for n, item in self._structures.items()]
+        number = choose_structure(names, name)
+        frame, sources = self._drawn_on(number)
+        check_frame(frame, [id_of(series, "SeriesInstanceUID") for series in sources], grid)
+        if not (contours := self._contours(number)):
+            raise ValueError(f"the structure {name or number!r} has no closed contour")
+        cancel = any(contour.ContourGeometricType == _XOR for contour in contours)
+        heights, planes = _planes([_points(contour) for contour in contours], grid)
+        listed = [len(series.get("ContourImageSequence") or []) for series in sources]
+        reach = _reach(heights, grid, len(grid.origins) in listed) - 0.02  # Ties fall on one side.
+
+        placed, points = np.zeros(grid.shape, bool), []
+        for height, outlines, (low, high) in zip(heights, planes, reach, strict=True):
+            nearest = int(np.abs(grid.heights - height).argmin())
+            pixels = _pixels(outlines, grid, nearest, cancel)
+            corner = grid.origins[nearest] + (height - grid.heights[nearest]) * grid.normal
+            points.append(corner + pixels @ grid.steps)
+            for place in np.flatnonzero((grid.heights >= low) & (grid.heights < high)).tolist():
+                own = pixels if place == nearest else _pixels(outlines, grid, place, cancel)
+                placed[place][tuple(own[((own >= 0) & (own < grid.size)).all(axis=1)].T)] = True
+        check_placed(placed, np.vstack(points), grid)
         return placed
 
-    def _thickness(self, grid: Grid, heights: np.ndarray, furthest: float) -> float:
-        """How far a plane reaches. ``furthest`` is the longest way from one to a slice.
+    def _drawn_on(self, number: int) -> tuple[str, list[Dataset]]:
+        """A structure's own frame of reference, and the series that the file gives for it."""
+        frames = {n: id_of(s, "ReferencedFrameOfReferenceUID") for n, s in self._structures.items()}
+        is_all_one = len(set(frames.values())) == len(self._sources) == 1
+        own = frames[number]
+        return own, [series for frame, series in self._sources if is_all_one or frame == own]
 
-        On the slices that they were drawn on, outlines mark those alone. On others, a plane is as
-        thick as the planes are far apart.
-        """
-        if self.series and grid.series:
-            is_own = self.series == grid.series
-        else:
-            is_own = furthest < 0.1 * grid.gap and (bool(grid.series) or len(heights) < 3)
-        apart = np.diff(heights).min(initial=np.inf)
-        return float(np.fmin(grid.gap, grid.thickness) if is_own or apart > _THICKEST else apart)
-
-    def _planes(self, name: str, normal: np.ndarray) -> dict[float, list[np.ndarray]]:
-        """The structure's outlines, each once, by the height of their plane."""
-        names = [(str(item.get("ROIName") or ""), int(item.ROINumber)) for item in self._structures]
-        number = choose_structure(names, name)
-        outlines = {
-            tuple(contour.ContourData)
+    def _contours(self, number: int) -> list[Dataset]:
+        return [
+            contour
             for item in self._data.get("ROIContourSequence") or []
             if item.ReferencedROINumber == number
             for contour in item.get("ContourSequence") or []
-            if str(contour.get("ContourGeometricType")).startswith("CLOSED")
-        }
-        if not outlines:
-            raise ValueError(f"the structure {name or number!r} has no closed contour")
-        planes: dict[float, list[np.ndarray]] = defaultdict(list)
-        for points in (
-            np.reshape(np.array(outline, float), (-1, 3)) for outline in sorted(outlines)
-        ):
-            heights = points @ normal
-            if np.ptp(heights) > 0.5:
-                raise ValueError("its contours do not lie in the planes of the scan's slices")
-            known = (height for height in planes if abs(height - heights.mean()) < 0.1)
-            planes[next(known, heights.mean())].append(points)
-        return planes
+            if contour.get("ContourGeometricType") in _CLOSED and contour.get_item("ContourData")
+        ]
 
 
-def fill(outline: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """The pixels whose centres lie inside a polygon of (row, column) corners.
+def _points(contour: Dataset) -> np.ndarray:
+    """Explicit VR has no room for over 64 kB of numbers, so those are stored as plain bytes."""
+    values = contour.ContourData
+    numbers = values.strip(b" \0").split(b"\\") if isinstance(values, bytes) else values
+    return np.array(numbers, float).reshape(-1, 3)
 
-    Each edge switches the pixels to its right. scikit-image's ``polygon`` tests every pixel
-    against every edge, which is slow for the outline of a lung.
 
-    >>> fill(np.array([[0.5, 0.5], [0.5, 2.5], [1.5, 2.5], [1.5, 0.5]]), (2, 4)).astype(int)
-    array([[0, 0, 0, 0],
-           [0, 1, 1, 0]])
+def _planes(outlines: list[np.ndarray], grid: Grid) -> tuple[np.ndarray, list[list[np.ndarray]]]:
+    """The heights of the planes, and the outlines on each. One may lie a little off its plane."""
+    outlines = list({points.tobytes(): points for points in outlines}.values())
+    if any(np.ptp(points @ grid.normal) > 0.5 for points in outlines):
+        raise ValueError("its contours do not lie in the planes of the scan's slices")
+    own = np.array([(points @ grid.normal).mean() for points in outlines])
+    order, distinct = np.argsort(own), np.unique(own.round(2))
+    near = np.clip(usual_gap(distinct) / 4, min(0.29, grid.gap / 2), 0.45)
+    planes = np.split(order, np.flatnonzero(np.diff(own[order]) > near) + 1)
+    heights = [own[max(plane, key=lambda at: np.ptp(outlines[at], 0).sum())] for plane in planes]
+    return np.array(heights), [[outlines[at] for at in plane] for plane in planes]
+
+
+def _reach(heights: np.ndarray, grid: Grid, lists_slices: bool) -> np.ndarray:
+    """Each plane's `slabs`. ``lists_slices`` says that the file lists as many as the grid has.
+
+    One wide gap parts two pieces. Several in a row show that only some slices were outlined.
     """
-    start, end = outline, np.roll(outline, -1, axis=0)
-    heights = np.arange(size[0])[:, None]
-    rows, edges = np.nonzero((start[:, 0] <= heights) != (end[:, 0] <= heights))
-    start, step = start[edges], (end - start)[edges]
-    columns = start[:, 1] + (rows - start[:, 0]) * step[:, 1] / step[:, 0]
-    switches = np.zeros((size[0], size[1] + 1), bool)
-    np.logical_xor.at(switches, (rows, np.clip(np.ceil(columns), 0, size[1]).astype(int)), True)
-    return np.logical_xor.accumulate(switches, axis=1)[:, :-1]
+    on_slices, step, gaps = lie_on_slices(heights, grid), usual_gap(heights), np.diff(heights)
+    one_slice = float(np.fmin(grid.gap, grid.thickness))
+    if step > _THICKEST or (on_slices and len(heights) < 3):
+        step = one_slice
+    is_wide = np.pad((gaps > 1.5 * step) & (gaps < _THICKEST), 1)
+    joined = (gaps <= 1.5 * step) | (is_wide[1:-1] & (is_wide[:-2] | is_wide[2:]))
+    below, above = heights[:-1, None] + grid.gap / 2, heights[1:, None] - grid.gap / 2
+    skips = ((grid.heights > below) & (grid.heights < above)).any(axis=1)
+    if (skips & joined & (on_slices | is_wide[1:-1])).any():
+        note(
+            "A structure is outlined on only some of the slices that it spans. The others were "
+            "given the nearest outline."
+        )
+    if (skips & ~joined & is_wide[1:-1]).any():
+        note("A structure has a gap of slices without an outline, which was left empty.")
+    return slabs(heights, min(step, one_slice) if on_slices and lists_slices else step, joined)
+
+
+def _pixels(outlines: list[np.ndarray], grid: Grid, place: int, cancel: bool) -> np.ndarray:
+    """The (row, column) of each pixel that the outlines mark on a slice, or beyond its edges."""
+    flat = [(points - grid.origins[place]) @ np.linalg.pinv(grid.steps) for points in outlines]
+    start = np.floor(np.vstack(flat).min(axis=0)).astype(int)
+    size = (np.ceil(np.vstack(flat).max(axis=0)).astype(int) - start + 1).tolist()
+    check_size(*size)
+    return np.argwhere(region([points - start for points in flat], tuple(size), cancel)) + start

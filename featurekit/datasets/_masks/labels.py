@@ -1,51 +1,79 @@
 """Label images, on any grid."""
 
 import itertools
-import logging
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
+from featurekit._core.notes import note
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.header import ImageFile
-from featurekit.datasets._formats.voxels import VoxelFile
-from featurekit.datasets._masks.structures import MISSES, choose_structure
+from featurekit.datasets._formats.voxels import Segment, VoxelFile
+from featurekit.datasets._masks.structures import (
+    check_frame,
+    check_placed,
+    choose_structure,
+    is_background,
+)
 
 
 class LabelImage:
-    """Any image as a mask. Without a name, all that is not 0 is inside."""
+    """Any image as a mask. Without a name, all that is not 0 or called background is inside."""
 
     def __init__(self, file: ImageFile, needs_one: bool) -> None:
         """``needs_one`` asks for a name where the image has several values."""
         self._file, self._needs_one = file, needs_one
         self.grid, self.is_picture = file.header.grid, file.header.is_picture
-        self.frame, self.series = self.grid.frame if self.grid else "", ""
+        self.series = ""
 
     @cached_property
-    def _labels(self) -> np.ndarray:
-        labels = np.stack(list(self._file.labels(self._file.header.numbers)))
-        is_soft = labels.dtype.kind == "f" and np.nanmax(labels) <= 1 and (labels % 1 > 0).any()
-        return labels >= 0.5 if is_soft else labels  # Probabilities, or interpolated edges.
+    def _layers(self) -> list[np.ndarray]:
+        file = self._file
+        layers = file.layers() if isinstance(file, VoxelFile) else [file]
+        stored = (np.stack(list(layer.labels(file.header.numbers))) for layer in layers)
+        return [_without_fractions(labels, self.is_picture) for labels in stored]
+
+    @cached_property
+    def _segments(self) -> dict[int, Segment]:
+        """By their values or, in a file of layers, which repeat them, by their order from 1."""
+        named = self._file.segments() if isinstance(self._file, VoxelFile) else []
+        if self._layers[1:]:
+            return dict(enumerate(named, 1))
+        values = np.unique(self._layers[0][self._layers[0] != 0]).astype(int).tolist()
+        return {value: Segment("", value) for value in values} | {s.value: s for s in named}
+
+    def _marked(self, number: int) -> np.ndarray:
+        return self._layers[self._segments[number].layer] == self._segments[number].value
 
     def values(self) -> list[int]:
-        """The labels that it holds. A picture has none, since its grey edges are no structures."""
-        values = np.unique(self._labels[np.abs(self._labels) > 0]).astype(float)
-        return [] if self.is_picture or (values % 1).any() else values.astype(int).tolist()
+        """The numbers of its structures. A picture has none: its grey edges are no structures."""
+        segments = {} if self.is_picture else self._segments
+        return [
+            number
+            for number, (name, *_) in segments.items()
+            if not name or (not is_background(name) and self._marked(number).any())
+        ]
 
     def as_stored(self, name: str) -> np.ndarray:
         """The structure on the file's own grid: upright, from feet to head."""
-        if not name and not (self._needs_one and len(self.values()) > 1):
-            return np.abs(self._labels) > 0
-        named = self._file.structures() if isinstance(self._file, VoxelFile) else {}
-        names = {value: text for text, value in named.items()}
-        values = [value for value in np.unique(self._labels).tolist() if value and value % 1 == 0]
-        return self._labels == choose_structure([(names.get(v, ""), int(v)) for v in values], name)
+        names = [(segment.name, number) for number, segment in self._segments.items()]
+        if name or (self._needs_one and len(self.values()) > 1):
+            if not (inside := self._marked(choose_structure(names, name))).any():
+                raise ValueError(f"the segment {name!r} is empty")
+            return inside
+        inside = np.zeros(self._layers[0].shape, bool)
+        for at, labels in enumerate(self._layers):
+            own = (s for s in self._segments.values() if s.layer == at)
+            inside |= (labels != 0) & ~np.isin(
+                labels, [s.value for s in own if is_background(s.name)]
+            )
+        return inside
 
     def on(self, grid: Grid, name: str) -> np.ndarray:
         if self.grid is None:
             raise ValueError("it does not say where it lies: use NIfTI, NRRD or MetaImage")
+        check_frame(self.grid.frame, (), grid)
         is_bare = isinstance(self._file, VoxelFile) and self._file.has_default_affine
         # A mask resampled to 1 mm can have that affine, if its scan starts at the origin too.
         is_alike = sorted(self.grid.shape) == sorted(grid.shape)
@@ -58,13 +86,43 @@ class LabelImage:
                 "its affine is the identity, which puts it outside the image or in the wrong "
                 "place: save it with the affine of its scan"
             )
-        if _lost_its_height(grid, self.grid):
-            logging.getLogger("featurekit").warning(
-                "An image and its mask have one grid at two heights, of which one was reset to 0. "
-                "They were matched slice by slice"
-            )
-            return self.as_stored(name)
-        return resample(self.as_stored(name), self.grid.affine(), grid)
+        inside, affine = self.as_stored(name), self.grid.affine()
+        placed = np.zeros(grid.shape, bool)
+        if inside.any():
+            mark(placed, inside, affine, grid)
+            voxels = np.flatnonzero(inside)
+            sample = np.unravel_index(voxels[:: len(voxels) // 10**5 + 1], inside.shape)
+            check_placed(placed, np.transpose(sample) @ affine[:3, :3].T + affine[:3, 3], grid)
+        return placed
+
+
+def _without_fractions(labels: np.ndarray, is_picture: bool) -> np.ndarray:
+    """Probabilities, and a mask whose edges were interpolated, are cut at half their height."""
+    if labels.dtype.kind == "f":
+        labels = np.nan_to_num(labels, copy=False)
+    values = labels[labels != 0]
+    has_fractions = labels.dtype.kind == "f" and (values % 1).any()
+    has_greys = not is_picture and values.max(initial=0) == 255 and len(np.unique(values)) > 8
+    if not (has_fractions or has_greys):
+        return labels
+    top = float(values.max())  # A spline overshoots by a fifth.
+    level = round(float(np.median(values[values > 0.75 * top])))
+    height = 1 if top < 1.5 else 255 if abs(level - 255) < 25 else level
+    if height > 1 and _has_lower_plateau(labels, height):
+        if not has_fractions:
+            return labels
+        raise ValueError(
+            "its labels were blended into fractions: resample it by the nearest neighbour"
+        )
+    note("A mask holds fractions, and was cut at half its height.")
+    return (labels >= height / 2) * np.min_scalar_type(height).type(height)
+
+
+def _has_lower_plateau(labels: np.ndarray, height: int) -> bool:
+    """Whether a lower value fills a region, as another label would and no edge does."""
+    part = labels[ndimage.find_objects((labels > 0).view(np.uint8))[0]]
+    is_flat = ndimage.minimum_filter(part, 3) == ndimage.maximum_filter(part, 3)
+    return bool((is_flat & (part >= 1) & (part < 0.9 * height)).any())
 
 
 def _has_a_corner_at_zero(grid: Grid) -> bool:
@@ -73,33 +131,12 @@ def _has_a_corner_at_zero(grid: Grid) -> bool:
     return bool(np.linalg.norm(corners, axis=-1).min() < 5)
 
 
-def _lost_its_height(image: Grid, mask: Grid) -> bool:
-    """Whether the grids are one, but that an exporter numbered a series, or a 2-D mask, from 0."""
-    rise = mask.origins[0, 2] - image.origins[0, 2]
-    if mask.shape != image.shape or abs(rise) <= np.ptp(image.origins[:, 2]) + image.gap / 2:
-        return False
-    was_reset = image.series and not image.frame and not image.origins[0, 2]
-    if len(image.origins) == 1:
-        was_reset = not mask.origins[0, 2]
-    return bool(was_reset) and _coincide(replace(mask, origins=mask.origins - [0, 0, rise]), image)
-
-
 def _coincide(first: Grid, second: Grid) -> bool:
     return first.is_parallel_to(second) and np.allclose(first.origins, second.origins, atol=0.01)
 
 
-def resample(inside: np.ndarray, affine: np.ndarray, grid: Grid) -> np.ndarray:
-    """Give each voxel of ``grid`` the nearest value of ``inside``, which has that affine."""
-    placed = np.zeros(grid.shape, bool)
-    if inside.any():
-        mark(placed, inside, affine, grid)
-        if not placed.any():
-            raise ValueError(MISSES)
-    return placed
-
-
 def mark(placed: np.ndarray, inside: np.ndarray, affine: np.ndarray, grid: Grid) -> None:
-    """Add to ``placed`` what `resample` would give. ``inside`` must mark something."""
+    """Set the voxels of ``placed`` whose nearest in ``inside`` is set, as at least one must be."""
     box = ndimage.find_objects(inside.view(np.uint8))[0]
     part, to_part = inside[box].view(np.uint8), np.linalg.inv(affine)
     to_part[:3, 3] -= [side.start for side in box]

@@ -5,11 +5,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
 
 from featurekit._core.images import Slice
+from featurekit._core.notes import gathering
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn
 from featurekit.datasets._formats.read import is_dicom, open_image, quietly, reading, stamp_of
@@ -72,14 +74,14 @@ class Mask:
                 return self.picture_turn.array(inside) if file.is_picture else inside
             if self.grid is None:
                 raise ValueError("the image does not say where it lies, so it cannot be placed")
-            if file.frame and self.grid.frame and file.frame != self.grid.frame:
-                raise ValueError("it refers to another frame of reference: it is another scan's")
             return file.on(self.grid, self.name)
 
 
 def open_mask(path: Path, needs_one: bool = False) -> MaskFile:
     if path.is_dir():
         raise ValueError("it is a folder, and a mask is one file")
+    if path.name.lower().endswith((".mrk.json", ".fcsv")):
+        raise ValueError("it holds points from 3D Slicer: name it in a markups column")
     if is_dicom(path):
         from featurekit.datasets._formats.dicom_tags import open_dicom
 
@@ -118,12 +120,18 @@ class MaskSlice(Slice):
         bits, width = spooled((self.whole.key, self.stamp()), self.place, self._decode)
         return np.unpackbits(bits, axis=1, count=width) * np.uint8(255)
 
-    def _decode(self) -> Iterator[tuple[int, tuple[np.ndarray, int]]]:
-        inside = self.whole.read()
+    def notes(self) -> list[str]:
+        """What reading the whole mask gave to note."""
+        return spooled((self.whole.key, self.stamp()), "notes", self._decode)
+
+    def _decode(self) -> Iterator[tuple[Hashable, Any]]:
+        with gathering(quiet=True) as notes:
+            inside = self.whole.read()
         with reading(self.whole.path):
             if len(inside) != self.depth:
                 raise ValueError(f"it has {len(inside)} slices, and the image {self.depth}")
-        return enumerate((np.packbits(each, axis=1), each.shape[1]) for each in inside)
+        yield "notes", notes
+        yield from enumerate((np.packbits(each, axis=1), each.shape[1]) for each in inside)
 
     def stamp(self) -> Hashable:
         return stamp_of(self.whole.path)
