@@ -9,12 +9,14 @@ import pandas as pd
 
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks
+from featurekit._core.notes import keeps_notes, note
 from featurekit._core.patches import CROP_LIMIT_MM
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import STRETCHED
 from featurekit.datasets._lesions.load import lesion_locators, load_lesions
+from featurekit.datasets._scans.scan import offset_note
 from featurekit.datasets._scans.slicing import cut_into_slices
 from featurekit.datasets._sources.collection import collect
 from featurekit.datasets._sources.fetch import download_iq_oth_nccd, manifest_for
@@ -24,6 +26,7 @@ from featurekit.tables import Given, as_source, is_table
 logger = logging.getLogger("featurekit")
 
 
+@keeps_notes
 def load_images(
     source: Given, *, window: Window = LUNG_WINDOW, every: int = 1, **options: Any
 ) -> Dataset:
@@ -70,12 +73,14 @@ def load_images(
     found = collect(source, Request(**options))
     rows, slices = cut_into_slices(found.files, settings["window"], every, found.finder)
     found.check(bool(slices))
-    if stretched := [item.path for item in slices if item.is_stretched]:
+    if stretched := [item.path for item in slices if item.shown_by.is_stretched]:
         settings["stretched"] = len(stretched)
         which = listing(dict.fromkeys(stretched), 3)
         logger.warning("In %s (%s), %s", counted(len(stretched), "slice"), which, STRETCHED)
     if others := [file.path for file in rows["_file"] if not file.header.is_axial]:
-        logger.warning("Not axial: %s (%s)", counted(len(others), "slice"), listing(others, 3))
+        note(f"Not axial: {counted(len(others), 'slice')}.", listing(others, 3))
+    for offset in sorted({item.shown_by.offset or 0 for item in slices} - {0}):
+        note(offset_note(offset))
     images = Images(slices)
     if "mask" in rows:
         rows, images, settings["empty_masks"] = _without_empty_masks(rows, images, found.title)
@@ -103,22 +108,21 @@ def load_sources(
         if unit == "lesion":
             datasets.append(load_lesions(source, **own))
         else:
-            datasets.append(load_images(source, every=every, **own))
-            _point_to_lesions(datasets[-1])
+            datasets.append(_point_to_lesions(load_images(source, every=every, **own)))
     return datasets
 
 
-def _point_to_lesions(data: Dataset) -> None:
+@keeps_notes
+def _point_to_lesions(data: Dataset) -> Dataset:
     if data.spacings is not None:
         rows = np.linspace(0, len(data) - 1, 5).astype(int)
         widths = [data.images[row].shape * data.spacings[row, 1:] for row in rows]
         if np.max(widths) <= CROP_LIMIT_MM:
-            logger.warning(
-                "These slices are %.0f mm across, like crops of lesions. To look at the lesion in "
-                "each, use %s.",
-                np.median(widths),
-                option("unit", "lesion"),
+            note(
+                f"These slices are {np.median(widths):.0f} mm across, like crops of lesions. To "
+                f"look at the lesion in each, use {option('unit', 'lesion')}."
             )
+    return data
 
 
 def fetch_iq_oth_nccd() -> Dataset:

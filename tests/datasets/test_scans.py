@@ -149,7 +149,8 @@ def test_the_guess_holds_for_parts_of_scans(tmp_path, hu, dtype):
     for name, values in crops(hu).items():
         array = np.stack([values, values]).astype(dtype)
         path = save(tmp_path / f"{name}.nii", array, Volume.from_spacing(array, (2, 1, 1)).affine)
-        np.testing.assert_array_equal(read_volume(path).array, array, err_msg=name)
+        expected = np.where(array <= -1500, -1024, array)
+        np.testing.assert_array_equal(read_volume(path).array, expected, err_msg=name)
 
 
 def test_what_has_no_hounsfield_units_is_no_volume(tmp_path, hu, reference, cases, caplog):

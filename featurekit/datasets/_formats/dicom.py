@@ -37,7 +37,9 @@ class Dicom:
     def values(self, numbers: Sequence[int]) -> Iterator[tuple[np.ndarray, Scale]]:
         header, guessed = self.header, None
         if header.kind is Kind.MAP:
-            raise ValueError("it is a map in other units than Hounsfield's, such as of iodine")
+            raise ValueError(
+                "it is a map in other units than Hounsfield's, such as of iodine or perfusion"
+            )
         if header.is_volume and not header.states_scale:
             sample = header.numbers[:: max(1, len(header.numbers) // 8)]
             guessed = self._guess(np.stack([self._grey(number) for number in sample]))

@@ -8,15 +8,19 @@ from pydicom import Dataset, uid
 
 from featurekit.datasets._formats.dicom_tags import bytes_of, id_of, numbers_of, value_of
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
-from featurekit.datasets._formats.header import Header, Kind, check_size, hashed
+from featurekit.datasets._formats.header import CT, Header, Kind, check_size, hashed
 
-_CT = ("CT", "OT", "SC", "")
-_HOUNSFIELD = re.compile(r"H\.?U.*|HOUN.*|CT.*|US|UNSPECIFIED|NONE|", re.I)  # As RescaleType.
+_HOUNSFIELD = re.compile(
+    r"H\.?U(?!.?MOD).*|HOUN.*|CT.*|US|UNSPECIFIED|NONE|", re.I
+)  # As RescaleType.
 # These are looked for in ImageType.
 _SCOUT = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPOGRAM")
 _PAGE = re.compile(r"PATIENT.?INFO|DOSE.?(INFO|REPORT)|PROTOCOL|SOM\d PROT|SCREEN")
-_MAP = re.compile(r"IODINE|Z_?EFF|EFF_ATOMIC|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL)")
-_PROJECTION = re.compile(r"\b(MIP|MIN_?IP|VRT)(\b|_)")
+_MAP = re.compile(
+    r"IODINE|Z_?EFF|EFF_ATOMIC|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL|MODIFIED|VALUE_BASED)"
+    r"|SUBTRACT|DERIVED.*PERFUSION|\bR?(CB[FV]|MTT|TTP)\b"
+)
+_PROJECTION = re.compile(r"(\b|_)(MIP|MAX_?IP|MIN_?IP|VRT|VOLUME_RENDER)(\b|_)")
 _REFORMAT = re.compile(r"REFORMAT|MPR")
 _NOBODY = re.compile(rb"anon(ym(ous|i[sz]ed)?)?|unknown|none|n/?a|no.?id|[0x*-]{4,}", re.I)
 
@@ -69,6 +73,7 @@ def read_header(data: Dataset) -> Header:
         turn=turn,
         kind=_kind(data, image_type, is_axial and not is_slanted, grid is None or bool(has_text)),
         is_axial=is_axial,
+        is_projection=bool(_PROJECTION.search(image_type)),
         is_stored_upright=turn == Turn(),
         has_text=bool(has_text),
         states_scale=rescale_of(data, 0) is not None,
@@ -92,7 +97,7 @@ def rescale_of(data: Dataset, frame: int) -> tuple[float, float] | None:
     if intercept in (None, "") or "MONOCHROME" not in data.get("PhotometricInterpretation", ""):
         return None
     slope, intercept = float(slope or 1), float(intercept)
-    unit, is_ct = value_of(data, "RescaleType", frame), _modality(data) in _CT
+    unit, is_ct = value_of(data, "RescaleType", frame), _modality(data) in CT
     if data.BitsStored <= 8 and max(intercept, 255 * slope + intercept) < 0:
         return None  # Left over from the scan that was captured: it could not hold tissue.
     if (slope, intercept) != (1, 0):
@@ -115,7 +120,7 @@ def _kind(data: Dataset, image_type: str, is_axial: bool, is_doubtful: bool) -> 
     unit = str(value_of(data, "RescaleType") or "").strip()
     if _SCOUT.search(image_type):
         return Kind.SCOUT
-    if _modality(data) not in _CT:
+    if _modality(data) not in CT:
         return Kind.OTHER_MODALITY
     if is_deep and (_MAP.search(image_type) or not _HOUNSFIELD.fullmatch(unit)):
         return Kind.MAP

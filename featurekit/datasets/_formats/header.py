@@ -14,6 +14,7 @@ from featurekit.datasets._formats.scale import Scale
 
 MAX_PIXELS = 64_000_000
 MAX_VOXELS = 2**30
+CT = ("CT", "OT", "SC", "")  # The modalities under which CT is stored.
 
 
 class NotASlice(ValueError):
@@ -48,6 +49,7 @@ class Header:
     kind: Kind = Kind.SCAN
     has_spacing: bool = True  # False for the identity affine, which only seems to state one.
     is_axial: bool = True
+    is_projection: bool = False
     is_stored_upright: bool = True
     has_text: bool = False
     states_scale: bool = False

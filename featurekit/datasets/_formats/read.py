@@ -69,7 +69,7 @@ def read_single(path: Path, window: Window, scale: Scale | None = None) -> tuple
                 "use load_images or read_volume"
             )
         values, own = next(file.values([0]))
-        return (scale or own).grey(values, window), scale or own
+        return own.among(scale).grey(values, window), own.among(scale)
 
 
 def is_dicom(path: Path) -> bool:

@@ -16,11 +16,11 @@ from featurekit.datasets._formats.spool import spooled
 
 
 class FileSlice(Slice):
-    """The one image in a file, seen through ``window``. ``scale`` is that of its series."""
+    """The one image in a file, seen through ``window``. ``scale`` is its series' or set's."""
 
     # These are known once the pixels have been loaded.
     size: tuple[int, ...] = ()
-    is_stretched = False
+    shown_by = Scale()
 
     def __init__(
         self, path: str | os.PathLike[str], window: Window = LUNG_WINDOW, scale: Scale | None = None
@@ -30,8 +30,8 @@ class FileSlice(Slice):
         self.window, self.scale = window, scale
 
     def load(self) -> np.ndarray:
-        pixels, scale = self._read()
-        self.size, self.is_stretched = pixels.shape, scale.is_stretched
+        pixels, self.shown_by = self._read()
+        self.size = pixels.shape
         return pixels
 
     def _read(self) -> tuple[np.ndarray, Scale]:
@@ -52,18 +52,23 @@ class FileSlice(Slice):
 class VolumeSlice(FileSlice):
     """Slice ``number`` of a volume, of which the slices ``wanted`` are decoded together."""
 
-    def __init__(self, path: Path, window: Window, number: int, wanted: Sequence[int]) -> None:
-        super().__init__(path, window)
+    def __init__(
+        self, path: Path, window: Window, number: int, wanted: Sequence[int], scale: Scale | None
+    ) -> None:
+        super().__init__(path, window, scale)
         self.number = number
         self.wanted = wanted
 
     def _read(self) -> tuple[np.ndarray, Scale]:
-        return spooled((self.path, self.stamp(), self.window), self.number, self._decode)
+        return spooled(
+            (self.path, self.stamp(), self.window, self.scale), self.number, self._decode
+        )
 
     def _decode(self) -> Iterator[tuple[int, tuple[np.ndarray, Scale]]]:
         with reading(self.path):
             slices = open_image(self.path).values(self.wanted)
-            for number, (values, scale) in zip(self.wanted, slices, strict=True):
+            for number, (values, own) in zip(self.wanted, slices, strict=True):
+                scale = own.among(self.scale)
                 yield number, (scale.grey(values, self.window), scale)
 
 

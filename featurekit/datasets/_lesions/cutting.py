@@ -1,5 +1,6 @@
 """From a scan's files and a row of a manifest to the patch around a lesion."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from featurekit._core.diameter import around_point
+from featurekit._core.notes import gathering, note
 from featurekit._core.patches import Patch
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
@@ -18,7 +20,7 @@ from featurekit.datasets._formats.read import Unreadable, open_image, reading, r
 from featurekit.datasets._lesions.locate import around_mask, centre_of_crop, index_of
 from featurekit.datasets._lesions.misreadings import hits, other_locations
 from featurekit.datasets._masks.read import Mask, label_values
-from featurekit.datasets._scans.scan import AIR, Scan
+from featurekit.datasets._scans.scan import Scan, as_hounsfield, offset_note
 
 USUAL_PIXEL_MM = 0.7
 _USUAL_PIXELS = f"pixels are {USUAL_PIXEL_MM} mm wide (a pixel_mm column)"
@@ -34,20 +36,28 @@ class Target:
     structure: str = ""
 
 
+class NearGap(ValueError):
+    """The lesion is not well inside the even slices that it was looked for in."""
+
+
 @dataclass
 class OpenScan:
-    """A scan, decoded once for all its lesions. ``assumed`` gathers what it did not state."""
+    """A scan, decoded once for all its lesions. ``assumed`` gathers what it did not state.
+
+    Of a series with gaps or uneven steps, it serves for the lesions in one ``run`` of even slices.
+    """
 
     scan: Scan
     window: Window
     pixel_mm: tuple[float, ...]
+    run: range | None = None
     assumed: set[str] = field(default_factory=set)
 
     @cached_property
     def volume(self) -> Volume:
         if self.scan.grid is None and self.scan.depth == 1:
             return self._picture()
-        volume = self.scan.volume()
+        volume = self.scan.volume(self.run)
         if (
             self.pixel_mm
             and self.scan.header.has_spacing
@@ -77,7 +87,8 @@ class OpenScan:
 
     def _picture(self) -> Volume:
         with reading(self.scan.path):
-            values, scale = next(open_image(self.scan.path).values([0]))
+            values, own = next(open_image(self.scan.path).values([0]))
+        scale = own.among(self.scan.files[0].scale)
         if scale.offset is None:
             centre, width = self.window
             hu = centre + (scale.grey(values, self.window) / np.float32(255) - 0.5) * width
@@ -85,7 +96,9 @@ class OpenScan:
                 f"grey levels show the window {centre:g},{width:g} ({option('window')})"
             )
         else:
-            hu = np.nan_to_num(np.subtract(values, scale.offset, dtype=np.float32), nan=AIR)
+            hu = as_hounsfield(values, scale.offset)
+            if scale.offset:
+                note(offset_note(scale.offset))
         spacing = self.pixel_mm * 2 or self.scan.header.spacing[1:]
         if not np.all(np.greater(spacing, 0)):
             spacing = USUAL_PIXEL_MM, USUAL_PIXEL_MM
@@ -94,6 +107,16 @@ class OpenScan:
 
     def cut(self, target: Target) -> Patch:
         """The lesion's patch. A location that does not fit the scan raises ValueError."""
+        patch = self._cut(target)
+        if self.run is not None and (grid := self.scan.grid):
+            height = self.volume.to_patient(patch.centre + patch.start) @ grid.normal
+            ends = np.r_[-np.inf, grid.heights[1:-1], np.inf][[self.run[0], self.run[-1]]]
+            if min(height - ends[0], ends[1] - height) < patch.field_mm / 2:
+                raise NearGap(f"{_unevenness(grid)}, and its lesion is not clear of such a place")
+            self.assumed.add("missing or uneven slices do no harm, since they lie beyond the crop")
+        return patch
+
+    def _cut(self, target: Target) -> Patch:
         volume, box = self.to_scale, np.reshape(target.location.box, (-1, 2))
         centre = self._centre(target)
         if target.mask is not None:
@@ -179,3 +202,32 @@ class OpenScan:
         if not inside.any():
             raise Unreadable(path, "it is empty")
         return inside
+
+
+def open_scan(scan: Scan, window: Window, pixel_mm: tuple[float, ...]) -> list[OpenScan]:
+    """The whole scan or, if its slices are uneven, each run of even ones. The first is decoded."""
+    runs: Sequence[range | None] = []
+    if scan.grid and _unevenness(scan.grid) and np.diff(scan.grid.heights).min() > 0.01:
+        runs = scan.grid.even_runs()
+    parts = [OpenScan(scan, window, pixel_mm, run) for run in runs or [None]]
+    _ = parts[0].volume
+    return parts
+
+
+def cut_from(parts: list[OpenScan], target: Target) -> tuple[OpenScan, Patch, list[str]]:
+    """The part of `open_scan` that holds the lesion, its patch, and what there is to note."""
+    for part in parts[:-1]:
+        with suppress(NearGap), gathering(quiet=True) as notes:
+            return part, part.cut(target), notes
+        del part.volume, part.to_scale  # A series may have many runs.
+    with gathering(quiet=True) as notes:
+        return parts[-1], parts[-1].cut(target), notes
+
+
+def _unevenness(grid: Grid) -> str:
+    """Why the slices make no regular grid, if they do not."""
+    try:
+        grid.affine()
+    except ValueError as error:
+        return str(error)
+    return ""

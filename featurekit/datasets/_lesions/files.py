@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featurekit._core.lesions import BaseLesion
+from featurekit._core.notes import gathering
 from featurekit._core.patches import Patch
 from featurekit._core.presence import presence_at
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import open_image, reading
+from featurekit.datasets._formats.scale import Scale
 from featurekit.datasets._formats.spool import spooled
-from featurekit.datasets._lesions.cutting import OpenScan, Target
+from featurekit.datasets._lesions.cutting import Target, cut_from, open_scan
 from featurekit.datasets._scans.scan import Found, Scan
 
 
@@ -23,17 +25,18 @@ class Source:
     window: Window
     pixel_mm: tuple[float, ...]
     targets: tuple[Target, ...]
+    scale: Scale | None
 
     def patches(self) -> Iterator[tuple[str, Patch]]:
         files = []
         for path in self.paths:
             with reading(path):
-                files.append(Found(path, open_image(path).header))
-        scan = OpenScan(Scan(files), self.window, self.pixel_mm)
-        _ = scan.volume
+                files.append(Found(path, open_image(path).header, scale=self.scale))
+        with gathering(quiet=True):  # All was said when the lesions were loaded.
+            parts = open_scan(Scan(files), self.window, self.pixel_mm)
         for target in self.targets:
             with suppress(ValueError):  # A row that was left out when it was loaded.
-                patch = scan.cut(target)
+                _, patch, _ = cut_from(parts, target)
                 yield patch.digest(), patch
 
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from featurekit._core.images import Images
+from featurekit._core.notes import gathering, keeps_notes, note, note_by_row
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
 from featurekit.datasets._columns.locations import Location, has_points_or_boxes
@@ -16,7 +18,7 @@ from featurekit.datasets._columns.names import role_of
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
-from featurekit.datasets._lesions.cutting import OpenScan, Target
+from featurekit.datasets._lesions.cutting import Target, cut_from, open_scan
 from featurekit.datasets._lesions.files import FileLesion, Source
 from featurekit.datasets._lesions.misreadings import describe_misses
 from featurekit.datasets._scans.scan import Scan
@@ -28,8 +30,10 @@ from featurekit.tables import Given, as_source, is_table
 logger = logging.getLogger("featurekit")
 
 Row = dict[str, Any]
+_SAME_PLACE_MM = 2.5
 
 
+@keeps_notes
 def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any) -> Dataset:
     """Find and check a collection of lesions. Estimators take its ``images`` as they do slices.
 
@@ -47,8 +51,8 @@ def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any)
     -------
     Dataset
         ``rows`` has a ``lesion`` column, and ``slice`` is the one through the lesion's centre.
-        ``settings["assumed"]`` lists what the files did not state, and ``settings["misses"]`` tells
-        of any points that lie in plain lung or air.
+        ``settings["assumed"]`` lists what was assumed or warned of, and ``settings["misses"]``
+        tells of any points that lie in plain lung or air.
     """
     settings: dict[str, Any] = {"unit": "lesion", "window": check_window(window)}
     found, assumed = collect(source, Request(for_lesions=True, **options)), Counter[str]()
@@ -60,12 +64,9 @@ def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any)
     located = any(each.mask or each.location.is_given for each in targets)
     if numbered := "lesion" not in rows:
         rows["lesion"] = (rows.groupby("path").cumcount() + 1).astype(str)
-    settings["assumed"] = [
-        f"For {counted(count, 'lesion')} it was assumed that {what}."
-        for what, count in sorted(assumed.items())
-    ]
-    for sentence in settings["assumed"]:
-        logger.warning(sentence)
+    settings["assumed"] = []
+    for what, count in sorted(assumed.items()):
+        note(f"For {counted(count, 'lesion')} it was assumed that {what}.")
     if misses:
         settings["misses"] = describe_misses(misses, len(cut))
         logger.warning(settings["misses"])
@@ -94,29 +95,53 @@ def _cut_all(
 
     ``misses`` gets those that show nothing, with the other readings that would hit a lesion.
     """
+    notes: list[tuple[int, str]] = []
     for (paths, pixel_mm), (scan, rows) in progress(_by_scan(found).items(), "Reading scans"):
-        opened, targets = OpenScan(scan, window, pixel_mm), [_target(row) for _, _, row in rows]
         try:
-            _ = opened.volume
+            with gathering(quiet=True) as of_scan:
+                parts = open_scan(scan, window, pixel_mm)
         except (Unreadable, OSError) as error:
             found.finder.bad[str(scan.path)] = reason_for(error)
             continue
-        source = Source(paths, window, pixel_mm, tuple(targets))
+        targets = tuple(_target(row) for _, _, row in rows)
+        source = Source(paths, window, pixel_mm, targets, scan.files[0].scale)
         has_text = any(file.header.has_text for file in scan.files)
+        earlier: list[tuple[np.ndarray, int, Row]] = []
         for (place, number, row), target in zip(rows, targets, strict=True):
             try:
-                patch = opened.cut(target)
+                opened, patch, own = cut_from(parts, target)
+                centre = patch.volume.to_patient(patch.centre)
+                own += _repeats(centre, row, earlier)
             except ValueError as error:
-                found.finder.bad[f"{scan.path} (row {number})" if number else str(scan.path)] = str(
-                    error
-                )
+                where = f"{scan.path} (row {number})" if number else str(scan.path)
+                found.finder.bad[where] = str(error)
                 continue
+            earlier.append((centre, number, row))
             assumed.update(opened.assumed)
+            notes += [(number, sentence) for sentence in of_scan + own]
             row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}
             if (lesion := FileLesion(patch, source, has_text)).shows_nothing:
                 where = f"row {number}" if number else f"lesion {place + 1}"
                 misses[where] = opened.better_readings(target)
             yield place, row, lesion
+    note_by_row(notes)
+
+
+def _repeats(centre: np.ndarray, row: Row, earlier: list[tuple[np.ndarray, int, Row]]) -> list[str]:
+    """Refuse a row that gives an earlier lesion of its scan again. In doubt, give a sentence."""
+    near = [each for each in earlier if np.linalg.norm(centre - each[0]) < _SAME_PLACE_MM]
+    same = [n for _, n, other in earlier if row.get("lesion") and other["lesion"] == row["lesion"]]
+    same += [n for _, n, other in near if other.get("label") != row.get("label")]
+    if same:
+        raise ValueError(
+            f"it is the lesion of row {same[0]} again, as when each reader has a row. Give a "
+            "lesion one row, with one label"
+        )
+    sentence = (
+        f"A lesion lies within {_SAME_PLACE_MM} mm of another, and counts by itself. If they are "
+        "one, as when each reader has a row, keep one row."
+    )
+    return [sentence] if near else []
 
 
 def _by_scan(found: Collection) -> dict[Any, tuple[Scan, list[tuple[int, int, Row]]]]:

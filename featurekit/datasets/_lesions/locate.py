@@ -1,6 +1,7 @@
 """From a volume, and a point or a mask in it, to a lesion."""
 
 import logging
+from dataclasses import replace
 
 import joblib
 import numpy as np
@@ -9,13 +10,18 @@ from scipy import ndimage
 
 from featurekit._core.diameter import around_point
 from featurekit._core.lesions import ArrayLesion
+from featurekit._core.notes import note
 from featurekit._core.patches import CROP_LIMIT_MM, Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import HOW
+from featurekit.datasets._formats.scale import PADDING
 from featurekit.datasets._lesions.misreadings import describe_misses, hits, other_points
+from featurekit.datasets._scans.scan import AIR
 
 _NEAR_MM = 10  # How far from its mask a lesion's point may lie.
 _APART_MM = 20
+_FRINGE_MM = 2, 7  # The least and the most. In LIDC-IDRI, outlines leave specks up to 6.4 mm out.
+_SATELLITE_MM3 = 14  # A ball of 3 mm, the least that counts as a nodule.
 _NEIGHBOURS = np.ones((3, 3, 3))
 
 
@@ -55,7 +61,8 @@ class Lesion(ArrayLesion):
             raise ValueError(f"cannot take a lesion from {volume}: {error}") from None
         if not np.isfinite(patch.volume.array).all() or volume.array.min() > -100:
             raise ValueError(f"{volume} is not in Hounsfield units, in which air is -1000")
-        super().__init__(patch)
+        unpadded = np.where(patch.volume.array <= PADDING, AIR, patch.volume.array)
+        super().__init__(replace(patch, volume=replace(patch.volume, array=unpadded)))
         if self.shows_nothing:
             others = {} if point is None else other_points(np.asarray(point, float))
             found = hits(volume, {how: volume.to_index(other) for how, other in others.items()})
@@ -109,8 +116,7 @@ def around_mask(
     if centre is None:
         if len(masks) > 1:
             raise ValueError(f"{called} has {len(masks)} labels: choose one, or give a point in it")
-        _check_one_piece(masks[0], volume.spacing, called)
-        return Patch.around(volume, mask=masks[0])
+        return Patch.around(volume, mask=_without_strays(masks[0], volume.spacing, called))
     distance, piece = min(
         (_nearest_piece(mask, centre, volume.spacing) for mask in masks), key=lambda found: found[0]
     )
@@ -129,15 +135,27 @@ def _nearest_piece(
     return distances.min(), pieces == pieces[tuple(voxels[distances.argmin()])]
 
 
-def _check_one_piece(mask: np.ndarray, spacing: tuple[float, ...], called: str) -> None:
-    """Satellites and stray voxels belong to a lesion. A sizeable piece far away is another."""
-    pieces, count = ndimage.label(mask[ndimage.find_objects(mask.view(np.uint8))[0]], _NEIGHBOURS)
-    if count > 1:
-        sizes = np.bincount(pieces.ravel())[1:]
-        distances = ndimage.distance_transform_edt(pieces != sizes.argmax() + 1, spacing)
-        others = np.flatnonzero(sizes >= 0.02 * sizes.max()) + 1
-        if (gap := np.max(ndimage.minimum(distances, pieces, others))) > _APART_MM:
-            raise ValueError(
-                f"{called} has pieces {gap:.0f} mm apart. Give each lesion a row, with its "
-                "own structure or a point in it"
-            )
+def _without_strays(mask: np.ndarray, spacing: tuple[float, ...], called: str) -> np.ndarray:
+    """Satellites belong to a lesion, and specks do not. A sizeable piece far away is another."""
+    box = ndimage.find_objects(mask.view(np.uint8))[0]
+    pieces, count = ndimage.label(mask[box], _NEIGHBOURS)
+    if count == 1:
+        return mask
+    sizes = np.bincount(pieces.ravel())[1:]
+    distances = ndimage.distance_transform_edt(pieces != sizes.argmax() + 1, spacing)
+    gaps = np.array(ndimage.minimum(distances, pieces, np.arange(count) + 1))
+    is_speck = (sizes * np.prod(spacing) < _SATELLITE_MM3) & (sizes < 0.1 * sizes.max())
+    is_speck |= sizes == 1
+    is_stray = np.where(gaps > _APART_MM, is_speck | (sizes < 0.02 * sizes.max()), is_speck)
+    radius = np.cbrt(sizes.max() * np.prod(spacing) * 3 / (4 * np.pi))
+    is_stray &= gaps > np.clip(radius, *_FRINGE_MM)
+    if (gap := gaps[~is_stray].max()) > _APART_MM:
+        raise ValueError(
+            f"{called} has pieces {gap:.0f} mm apart. Give each lesion a row, with its "
+            "own structure or a point in it"
+        )
+    if is_stray.any():
+        note("A mask has stray voxels away from its lesion, which were left out.")
+    kept = np.zeros_like(mask)
+    kept[box] = np.append(False, ~is_stray)[pieces]
+    return kept

@@ -5,21 +5,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf, isnan
+from math import inf, isnan, prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
+from featurekit._core.notes import note
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
-from featurekit.datasets._formats.header import Header, ImageFile, Kind, check_size
+from featurekit.datasets._formats.header import CT, Header, ImageFile, Kind, check_size
 from featurekit.datasets._formats.read import Unreadable, open_image, reading
-from featurekit.datasets._formats.scale import Scale, guess_scale
+from featurekit.datasets._formats.scale import (
+    FEWEST_IN_A_SET,
+    PADDING,
+    Scale,
+    guess_scale,
+    scale_of_set,
+)
 from featurekit.datasets._sources.pseudonyms import pseudonym
 
 AIR = -1024
+_SAMPLE = 40  # Files, by which a set is judged.
+_LARGEST_CROP = 2**21  # Voxels.
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Found:
     header: Header
     in_folder: bool = False  # Found by a scan, so that its place in a series is ours to set.
     opened: ImageFile | None = None  # Kept where the pixels are about to be read.
+    scale: Scale | None = None  # That of its set, from `with_scales`.
 
     @property
     def scan_key(self) -> tuple[Any, ...]:
@@ -81,10 +91,13 @@ class Scan:
         scale = guess_scale(np.stack(sample), is_scan=True) if sample else Scale()
         return None if scale.offset is None else scale
 
-    def volume(self) -> Volume:
-        """Decode the scan. One without Hounsfield units, or without a regular grid, is refused."""
+    def volume(self, run: range | None = None) -> Volume:
+        """Decode the scan. One without Hounsfield units, or without a regular grid, is refused.
+
+        With one of the grid's `even_runs`, it is true there, and has the nearest slice elsewhere.
+        """
         with reading(self.path):
-            if (grid := self.grid) is None:
+            if (own := self.grid) is None:
                 raise ValueError(
                     "its slices differ in size or orientation"
                     if all(file.header.grid for file in self.files)
@@ -92,13 +105,22 @@ class Scan:
                 )
             if self.depth == 1 and not self.header.is_axial:
                 raise ValueError("it is one coronal or sagittal plane, not axial")
-            check_size(grid.size[0], grid.size[1], self.depth)
+            if self.header.modality not in CT and not self.header.states_scale:
+                raise ValueError(f"it is not CT, but {self.header.modality}")
+            if self.header.is_projection:
+                raise ValueError(
+                    "it is a projection, such as a MIP: use the slices it was made from"
+                )
+            grid = own if run is None else own.evened(run)
+            check_size(grid.size[0], grid.size[1], max(self.depth, len(grid.origins)))
             affine = grid.affine()
-        array = np.empty(grid.shape, np.int16)
+        array = np.empty(own.shape, np.int16)
         for place, hu in enumerate(self._hounsfield()):
             if array.dtype == np.int16 and not _fits_int16(hu):
                 array = array.astype(np.float32)
             array[place] = hu
+        if run is not None:
+            array = array[np.abs(grid.heights[:, None] - own.heights).argmin(axis=1)]
         array, affine = _without_tilt(array, affine)
         turn = Turn.upright(affine)
         upright = np.ascontiguousarray(turn.array(array))
@@ -106,18 +128,55 @@ class Scan:
         return Volume(upright, affine, frame=grid.frame, series=grid.series)
 
     def _hounsfield(self) -> Iterator[np.ndarray]:
+        """Each slice, with air in place of padding."""
+        offsets = set()
         for file in self.files:
             with reading(file.path):
                 for values, own in (file.opened or open_image(file.path)).values(
                     file.header.numbers
                 ):
-                    if (scale := self.scale or own).offset is None:
+                    if (scale := own.among(self.scale or file.scale)).offset is None:
                         raise ValueError(
                             "it has no Hounsfield units: its values were windowed, normalised or "
                             "shifted, and it states no scale. Use the scan that it was made from"
                         )
-                    hu = np.subtract(values, scale.offset, dtype=np.float32)
-                    yield hu if np.isfinite(hu).all() else np.where(np.isfinite(hu), hu, AIR)
+                    offsets.add(scale.offset)
+                    yield as_hounsfield(values, scale.offset)
+        for offset in sorted(offsets - {0}):
+            note(offset_note(offset), self.path)
+
+
+def as_hounsfield(values: np.ndarray, offset: float) -> np.ndarray:
+    """Less the offset, and with air where the scanner measured nothing."""
+    hu = np.subtract(values, offset, dtype=np.float32)
+    hu[~np.isfinite(hu) | (hu <= PADDING)] = AIR
+    return hu
+
+
+def offset_note(offset: float) -> str:
+    return f"Values that state no scale were taken for CT, in Hounsfield units plus {offset:g}."
+
+
+def with_scales(files: Sequence[Found]) -> list[Found]:
+    """Judge the scale of crops and pictures together: those of one format are a set."""
+    sets = defaultdict(set)
+    for file in files:
+        grid = file.header.grid
+        if not file.header.is_dicom and (grid is None or prod(grid.shape) <= _LARGEST_CROP):
+            sets[file.path.suffix.lower()].add(file.path)
+    scales: dict[Path, Scale] = {}
+    for paths in (sorted(own) for own in sets.values() if len(own) >= FEWEST_IN_A_SET):
+        sample = []
+        for path in paths[:: len(paths) // _SAMPLE + 1]:
+            with suppress(Unreadable, OSError), reading(path):
+                sample.append(next(open_image(path).values([0]))[1])
+        if scale := scale_of_set(sample):
+            scales |= dict.fromkeys(paths, scale)
+            note(
+                "Since the files, taken together, do not look like CT, values from 0 to "
+                f"{scale.levels[1]:,} were taken for grey levels."
+            )
+    return [replace(f, scale=scales[f.path]) if f.path in scales else f for f in files]
 
 
 def scans_among(files: Sequence[Found]) -> list[Scan]:

@@ -1,13 +1,14 @@
 """From a table of files to a table of slices, with their masks."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from featurekit._core.notes import note_by_row
 from featurekit._core.progress import progress
 from featurekit._core.rows import COLUMNS
 from featurekit.datasets._formats.grey import Window
@@ -26,7 +27,8 @@ def cut_into_slices(
 ) -> tuple[pd.DataFrame, list[FileSlice]]:
     """One row for each slice. Decoding each once finds the bad files, and gives it its digest."""
     records = files.to_dict("records")
-    masks, ordered = _masks(records), _in_order(records, files.index.tolist(), every, finder)
+    sources = files.index.tolist()
+    masks, ordered = _masks(records, sources), _in_order(records, sources, every, finder)
     in_folders = [row["_file"] for row in records if row["_file"].in_folder]
     scales = {scan.files[0].scan_key: scan.scale for scan in scans_among(in_folders)}
     rows, images = [], []
@@ -34,7 +36,7 @@ def cut_into_slices(
         file, header = row["_file"], row["_file"].header
         try:
             places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
-            slices = _slices(file, places, window, scales.get(file.scan_key))
+            slices = _slices(file, places, window, scales.get(file.scan_key) or file.scale)
             if "mask" in row:
                 masks[_mask_key(row)].attach(slices, file, places)
         except (Unreadable, OSError) as error:
@@ -52,6 +54,7 @@ def cut_into_slices(
                     zip(COLUMNS["positions"], header.grid.position(place), strict=True)
                 )
         images += slices
+    note_by_row((mask.row, sentence) for mask in masks.values() for sentence in mask.notes)
     return pd.DataFrame(rows).fillna({"volume_id": ""}), images
 
 
@@ -98,7 +101,7 @@ def _slices(file: Found, places: range, window: Window, scale: Scale | None) -> 
     # A manifest may pick a volume's slices row by row, so a single one decodes them all.
     wanted = header.numbers[:: places.step]
     slices = [
-        VolumeSlice(file.path, window, header.numbers[place], wanted)
+        VolumeSlice(file.path, window, header.numbers[place], wanted, scale)
         if header.is_volume
         else FileSlice(file.path, window, scale)
         for place in places
@@ -114,7 +117,9 @@ class _ScanMask:
 
     scan: Scan
     mask: Mask
+    row: int  # The first of the manifest that names it.
     fault: str = ""
+    notes: Sequence[str] = ()
 
     def attach(self, slices: list[FileSlice], file: Found, places: range) -> None:
         first = [each.path for each in self.scan.files].index(file.path)
@@ -128,6 +133,7 @@ class _ScanMask:
             if self.fault:
                 where = self.scan.path if file.in_folder else file.path
                 raise Unreadable(where, f"its mask {self.mask.path}: {self.fault}")
+        self.notes = MaskSlice(self.mask, first, self.scan.depth).notes()
 
 
 def _mask_key(row: Row) -> Hashable:
@@ -137,13 +143,16 @@ def _mask_key(row: Row) -> Hashable:
     return file.path if is_own else file.scan_key, row["mask"], row.get("_structure", "")
 
 
-def _masks(rows: list[Row]) -> dict[Hashable, _ScanMask]:
-    members = defaultdict(list)
-    for row in rows:
+def _masks(rows: list[Row], sources: list[int]) -> dict[Hashable, _ScanMask]:
+    members, first = defaultdict(list), dict[Hashable, int]()
+    for row, source in zip(rows, sources, strict=True):
         if "mask" in row:
+            first.setdefault(_mask_key(row), source)
             members[_mask_key(row)].append(row)
     masks = {}
     for key, same in members.items():
         scan, name = Scan([row["_file"] for row in same]), same[0].get("_structure", "")
-        masks[key] = _ScanMask(scan, Mask(same[0]["mask"], name, scan.grid, scan.header.turn))
+        masks[key] = _ScanMask(
+            scan, Mask(same[0]["mask"], name, scan.grid, scan.header.turn), first[key]
+        )
     return masks

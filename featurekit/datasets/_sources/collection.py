@@ -1,6 +1,5 @@
 """From a tree, a manifest or a file to a table of files; and from its rows to a dataset."""
 
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.images import Images
+from featurekit._core.notes import note
 from featurekit._core.schema import Schema
 from featurekit._core.text import listing, option
 from featurekit.datasets._columns.names import name_key
 from featurekit.datasets._columns.patient import INDEPENDENT, names_patients
 from featurekit.datasets._columns.roles import check_named
 from featurekit.datasets._dataset import Dataset
+from featurekit.datasets._formats.header import CT
 from featurekit.datasets._join import join_table
+from featurekit.datasets._scans.scan import with_scales
 from featurekit.datasets._sources.fetch import IQ_OTH_NCCD, download_iq_oth_nccd, manifest_for
 from featurekit.datasets._sources.finder import Finder
 from featurekit.datasets._sources.manifest import read_manifest
@@ -25,8 +27,6 @@ from featurekit.datasets._sources.patients import find_groups, find_links, with_
 from featurekit.datasets._sources.request import Request
 from featurekit.datasets._sources.tree import LAYOUTS, read_tree
 from featurekit.tables import Given, as_source, is_table, title_of
-
-logger = logging.getLogger("featurekit")
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,10 @@ class Collection:
     ) -> Dataset:
         """Settle the groups of the rows that were read, and join any tables to them."""
         found = rows["_file"].tolist()
-        if others := {file.header.modality for file in found} - {"", "CT", "OT", "SC"}:
-            logger.warning("Some DICOM files are not CT, but %s", listing(sorted(others)))
+        if others := {file.header.modality for file in found} - set(CT):
+            note(f"Some DICOM files are not CT, but {listing(sorted(others))}.")
+        if any(file.header.is_projection for file in found):
+            note("Some DICOM files are projections, such as MIPs, and not slices.")
         given = np.array(rows.get("group", [""] * len(rows)), str)
         names, named = (self.columns or {}).get("group", []), self.request.group
         is_guessed = names and name_key(names[0]) not in ("group", name_key(named or ""))
@@ -118,4 +120,5 @@ def collect(source: Given, request: Request) -> Collection:
     scans = {file.header.series if file.header.is_dicom else file.path for file in files["_file"]}
     if needs_labels and len(scans) > 1 and not all(files["label"]):
         raise ValueError(f"{path} has no class folders. {LAYOUTS}")
+    files["_file"] = with_scales(files["_file"].tolist())
     return Collection(title_of(path), files, finder, request, columns)
