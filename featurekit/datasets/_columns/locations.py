@@ -25,11 +25,14 @@ _KNOWN = {
     for names in columns
     for name in names.split()
 }
+# 3D Slicer's columns for a point, with the signs that lead to DICOM's axes.
+_SLICER = {"lps": (1, 1, 1), "ras": (-1, -1, 1)}
+MARKUPS = "markups markup"  # The column that names a file of its points.
 # The words of names that may give a coordinate, and the cells of a column that gives several.
 _AXIS = re.compile(r"(c|coord|min|max|cent(er|re|roid))?[xyz](c|min|max|[012])?|cols?|column|rows?")
 _WORD = re.compile(r"[A-Z]?[a-z]+\d?|[A-Z]+\d?(?![a-z])")
 _NO_PLACE = re.compile(r"spacing|size|dim|shape|res|pixel|scale|thick|count")
-_TRIPLES = ({"i", "j", "k"}, {"r", "a", "s"}, {"l", "p", "s"}, {"left", "top", "width"})
+_TRIPLES = ({"i", "j", "k"}, {"left", "top", "width"})
 _PLACE = re.compile(r"box|cent|coord|point|position|location|roi")
 HOW = (
     "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
@@ -56,20 +59,30 @@ class Location:
 
 def known_columns(header: Iterable[str]) -> list[str]:
     """The columns that we can read as a location."""
+    header = list(header)
     known = [name for name in header if name_key(name) in _KNOWN]
     pixel = [name for name in known if _KNOWN[name_key(name)][0] == "pixel"]
-    return [name for name in known if not (pixel == [name] and name_key(name) == "row")]
+    known = [name for name in known if not (pixel == [name] and name_key(name) == "row")]
+    return known + slicer_columns(header)
+
+
+def slicer_columns(header: Iterable[str]) -> list[str]:
+    """The columns r, a, s or l, p, s, if all three are there."""
+    names = {name_key(name): name for name in header}
+    return [names[key] for axes in _SLICER if set(axes) <= set(names) for key in axes]
 
 
 def has_points_or_boxes(header: Iterable[str]) -> bool:
-    return any(_KNOWN[name_key(name)][0] != "pixel_mm" for name in known_columns(header))
+    header = list(header)
+    markups = [name for name in header if name_key(name) in MARKUPS.split()]
+    return any(name_key(name) != "pixelmm" for name in known_columns(header) + markups)
 
 
 def unclear_columns(table: pd.DataFrame) -> list[str]:
     """Other columns that look like a location. One axis alone, such as a label ``y``, does not."""
     axes, lists, keys = [], [], set(map(name_key, table))
     triples = set().union(*(triple for triple in _TRIPLES if triple <= keys))
-    for name, cells in table.items():
+    for name, cells in table.drop(columns=slicer_columns(table)).items():
         key, filled = name_key(name), cells[cells != ""]
         if key in _KNOWN or filled.empty or _NO_PLACE.search(key):
             continue
@@ -84,7 +97,9 @@ def unclear_columns(table: pd.DataFrame) -> list[str]:
 def read_locations(table: pd.DataFrame) -> pd.Series:
     """Each row's `Location`. A row may leave a whole point or box empty, but not a part of one."""
     names = known_columns(table)
-    ours = [_KNOWN[name_key(name)][1] for name in names]
+    slicer = "".join(map(name_key, slicer_columns(table)))
+    ours = [_KNOWN[name_key(name)][1] for name in names[: len(names) - len(slicer)]]
+    ours += ["x_mm", "y_mm", "z_mm"] * (len(slicer) // 3)
     if len(set(ours)) < len(ours):
         raise ValueError(f"two of the columns {listing(map(repr, names))} say the same: remove one")
     cells = table[names].set_axis(ours, axis=1)
@@ -96,6 +111,8 @@ def read_locations(table: pd.DataFrame) -> pd.Series:
         if missing := [name for name in wanted if name not in present]:
             raise ValueError(f"it has {listing(present)}, but no {listing(missing)}. {HOW}")
         values = cells[wanted].apply(as_numbers).to_numpy()
+        if field == "point" and slicer:
+            values = values * _SLICER[slicer]
         is_empty = (cells[wanted] == "").all(axis=1)
         is_sound = np.isfinite(values).all(axis=1)
         if field == "box":

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +10,13 @@ from pathlib import Path
 import pandas as pd
 
 from featurekit._core.progress import progress
-from featurekit._core.text import indented_list
+from featurekit._core.text import indented_list, listing
 from featurekit.datasets._columns.cells import faults
-from featurekit.datasets._columns.names import filled_column, name_key, role_of, tidy
+from featurekit.datasets._columns.locations import MARKUPS
+from featurekit.datasets._columns.names import filled_column, name_key, names_lesions, role_of, tidy
 from featurekit.datasets._columns.roles import Sources, check_named, has_column, with_other_columns
 from featurekit.datasets._formats.header import Kind
+from featurekit.datasets._formats.markups import read_point
 from featurekit.datasets._masks.read import referenced_series
 from featurekit.datasets._scans.scan import Found, Scan, scans_among
 from featurekit.datasets._scans.study import choose_scan, named_by, outranked
@@ -24,6 +27,8 @@ from featurekit.tables import Source, read_table, title_of
 
 SERIES_COLUMNS = "series seriesinstanceuid seriesuid seriesnumber"
 _UID = re.compile(r"\d+(?:\.\d+){3,}")
+_VOLUME = re.compile(r"\.(mh[ad]|nii(\.gz)?|nrrd|nhdr)$", re.I)
+_MASKS = re.compile(r"^(seg|mask|label)", re.I)  # LUNA16's masks of lungs have their scans' names.
 
 
 def read_manifest(
@@ -37,6 +42,7 @@ def read_manifest(
         request = replace(request, label=own.get("label"), group=own.get("group"))
     check_named(request.named, table, title)
     try:
+        table = _with_markups(_with_paths(table, folder), folder)
         rows, sources = manifest_roles(table, request)
     except ValueError as error:
         raise ValueError(f"{title}: {error}") from None
@@ -80,6 +86,39 @@ def read_cells(manifest: Source, named: Mapping[str, str]) -> pd.DataFrame:
     wanted = set(map(name_key, named.values()))
     table = read_table(manifest, lambda name: bool(role_of(name)) or name_key(name) in wanted)
     return table.rename(columns=tidy).map(tidy)
+
+
+def _with_paths(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """LUNA16's tables name only the series, and its files go by that name, in several folders."""
+    uids = filled_column(table, "seriesuid seriesinstanceuid")
+    if uids is None or "path" in map(role_of, table):
+        return table
+    found, wanted = defaultdict(list), set(uids)
+    for path in sorted(path.relative_to(folder) for path in folder.rglob("*")):
+        name = _VOLUME.sub("", path.name)
+        if name in wanted and not any(map(_MASKS.search, path.parts[:-1])):
+            found[name].append(str(path))
+    if not found:
+        raise ValueError(
+            f"it has no path column, and no scan in or below its folder is named by a "
+            f"{uids.name!r}. Move it above the scans. Its header reads: {listing(map(repr, table))}"
+        )
+    if twice := next((paths for paths in found.values() if paths[1:]), None):
+        raise ValueError(f"one {uids.name!r} could be any of {listing(twice)}: add a path column")
+    return table.assign(path=[found.get(uid, [uid])[0] for uid in uids])
+
+
+def _with_markups(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """In place of a column of 3D Slicer's files, the point that each row means."""
+    if (files := filled_column(table, MARKUPS)) is None:
+        return table
+    names = next((cells for name, cells in table.items() if names_lesions(name)), files.str[:0])
+    points = [
+        list(map(str, read_point(locate_file(folder, file), name))) if file else [""] * 3
+        for file, name in zip(files, names, strict=True)
+    ]
+    columns = pd.DataFrame(points, table.index, ["x_mm", "y_mm", "z_mm"])
+    return pd.concat([table.drop(columns=files.name), columns], axis=1)
 
 
 def _names_series(names: pd.Series, scans: Mapping[int, list[Scan]]) -> bool:

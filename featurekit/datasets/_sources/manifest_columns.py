@@ -1,10 +1,9 @@
 """What each column of a manifest is for."""
 
-import logging
-
 import pandas as pd
 
 from featurekit._core.cells import as_typed
+from featurekit._core.notes import note
 from featurekit._core.text import listing, option
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.locations import (
@@ -12,14 +11,13 @@ from featurekit.datasets._columns.locations import (
     has_points_or_boxes,
     known_columns,
     read_locations,
+    slicer_columns,
     unclear_columns,
 )
-from featurekit.datasets._columns.names import filled_column, name_key
+from featurekit.datasets._columns.names import filled_column, name_key, role_of
 from featurekit.datasets._columns.patient import INDEPENDENT, check_for_patient_ids
 from featurekit.datasets._columns.roles import Sources, by_role, with_lesions
 from featurekit.datasets._sources.request import Request
-
-logger = logging.getLogger("featurekit")
 
 _STRUCTURE = "structure structurename roiname maskvalue"
 
@@ -27,6 +25,7 @@ _STRUCTURE = "structure structurename roiname maskvalue"
 def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, Sources]:
     """One column for each role, and the user's columns that they came from."""
     named, labelled = request.named, request.labelled
+    header = listing(map(repr, table), 20)
     locations, table = _take_locations(table, request)
     rows, sources = by_role(table, named)
     if locations is not None:
@@ -37,10 +36,10 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
             choice = f", or choose one with {option('label')}" if role == "label" else ""
             raise ValueError(
                 f"it has no {role} column, or an empty one: name one {role!r}{choice}. "
-                f"Its header reads: {listing(map(repr, table))}"
+                f"Its header reads: {header}"
             )
     if not labelled and "label" in rows and (rows["label"] == "").any():
-        logger.warning("The manifest is read without labels, since some rows have none")
+        note("The manifest is read without labels, since some rows have none.")
         del rows["label"], sources["label"]
     if "slice" in rows:
         rows["slice"] = rows["slice"].str.replace(r"[.,]0+$", "", regex=True)
@@ -57,7 +56,7 @@ def manifest_roles(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame,
         typed = ((name, as_typed(cells)) for name, cells in others.items())
         check_for_patient_ids(rows.assign(group=rows.get("group", rows["path"])), sources, typed)
     if "group" not in rows and (unused := listing(name for name in others if name)):
-        logger.warning("No column of the manifest gives groups, and these go unused: %s", unused)
+        note(f"No column of the manifest gives groups, and these go unused: {unused}.")
     return rows, sources
 
 
@@ -69,11 +68,10 @@ def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | 
     rest = table.drop(columns=known + unclear)
     if not request.for_lesions:
         if known or unclear:
-            logger.warning(
-                "Slices are read whole, so these columns go unused: %s. To look at the lesions "
-                "that they locate, use %s (load_lesions)",
-                listing(known + unclear),
-                option("unit", "lesion"),
+            note(
+                f"Slices are read whole, so these columns go unused: {listing(known + unclear)}. "
+                f"To look at the lesions that they locate, use {option('unit', 'lesion')} "
+                "(load_lesions)."
             )
         return None, rest
     if unclear and not has_points_or_boxes(known):
@@ -81,9 +79,29 @@ def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | 
             f"the columns {listing(map(repr, unclear))} seem to locate the lesions, but could be "
             f"pixels or millimetres. {HOW}"
         )
+    keys = set(map(name_key, [*known, *unclear]))
+    if (
+        {"xmin", "zmin"} <= keys
+        and not keys & {"xmm", "coordx"}
+        and "slice" not in map(role_of, rest)
+    ):
+        raise ValueError(
+            "a box with z_min and z_max, in millimetres or in voxels, is not read: give its "
+            f"centre. {HOW}"
+        )
     if unclear:
-        logger.warning("Lesions are located by %s, not by %s", listing(known), listing(unclear))
-    return read_locations(table[known]), rest
+        note(f"Lesions are located by {listing(known)}, not by {listing(unclear)}.")
+    return read_locations(table[known]), _of_slicer(rest, named) if slicer_columns(known) else rest
+
+
+def _of_slicer(table: pd.DataFrame, named: set[str]) -> pd.DataFrame:
+    """In 3D Slicer's table of points, a ``label`` such as F-1 is the point's name, not a class."""
+    if (defined := filled_column(table, "defined")) is not None and (defined == "0").any():
+        raise ValueError(f"the point was never placed in {row_numbers(defined == '0')}")
+    names = filled_column(table, "label")
+    if names is None or "label" in named or not names.str.fullmatch(r".+-\d+").all():
+        return table
+    return table.rename(columns={names.name: "point"})
 
 
 def _check_located(rows: pd.DataFrame, table: pd.DataFrame) -> None:
@@ -93,7 +111,7 @@ def _check_located(rows: pd.DataFrame, table: pd.DataFrame) -> None:
     if located.any() and not located.all():
         raise ValueError(f"there is no mask, point or box in {row_numbers(~located)}")
     if "mask" not in rows and (structure := filled_column(table, _STRUCTURE)) is not None:
-        logger.warning("The column %r goes unused, since there is no mask", structure.name)
+        note(f"The column {structure.name!r} goes unused, since there is no mask.")
 
 
 def _structure(table: pd.DataFrame, sources: Sources) -> pd.Series | None:
