@@ -219,3 +219,18 @@ def test_a_model_that_would_compress_too_well_is_saved_so_that_it_loads(model, m
     monkeypatch.setattr("featurekit._core.expansion.limit.__defaults__", (10**5,))
     save_model(KNeighborsClassifier(1).fit(np.zeros((2, 10**5)), [0, 1]), model)
     assert load_model(model).n_features_in_ == 10**5
+
+
+@pytest.mark.parametrize("suffix", [".npy", "schema.json", "featurekit.json", "styles.xml"])
+def test_a_member_that_holds_more_than_it_declares(suffix, model, tmp_path):
+    path, load = model, load_model
+    if suffix.endswith(".xml"):
+        path, load = workbook(tmp_path / "t.xlsx", {}), read_features
+    name, content = member(path, suffix)
+    repack(path, {name: content + bytes(40_000_000)}, {name: len(content)})
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7

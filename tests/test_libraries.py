@@ -13,6 +13,7 @@ import scipy
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, SplineTransformer
 
 from featurekit import load_model, save_model
@@ -144,3 +145,11 @@ def test_a_file_cannot_name_a_function_as_its_random_generator(path):
     change(path, "schema.json", forge)
     with pytest.raises(ValueError, match=r"numpy\.random\.seed.*does not trust"):
         load_model(path)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(float, None), (float, -1.5), (object, None)])
+def test_a_constant_imputer_keeps_its_value(dtype, value, path):
+    gappy = np.array([[1, np.nan], [np.nan, 2]], dtype)
+    model = SimpleImputer(strategy="constant", fill_value=value, keep_empty_features=True)
+    save_model(model.fit(gappy), path)
+    assert_array_equal(load_model(path).transform(gappy), model.transform(gappy), strict=True)

@@ -8,6 +8,7 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import jax.numpy as jnp
 import joblib
 import numpy as np
 import pandas as pd
@@ -192,6 +193,13 @@ class TestWeights:
         save_model(VGG16Extractor(weights=str(tmp_path / "secret.safetensors")), path)
         assert b"secret" not in b"".join(members(path).values())
         np.testing.assert_equal(load_model(path).weights, own)
+
+    def test_those_in_bfloat16_keep_their_values(self, path, tmp_path):
+        values = [0.5, -3, 2.0**100]
+        own = {"features.0.weight": np.array(values, jnp.bfloat16)}
+        save_file(own, tmp_path / "half.safetensors")
+        save_model(VGG16Extractor(weights=tmp_path / "half.safetensors"), path)
+        assert load_model(path).weights["features.0.weight"].tolist() == values
 
 
 @pytest.mark.parametrize(

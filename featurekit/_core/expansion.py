@@ -1,5 +1,6 @@
 """The limit on how far a file may expand when it is read. docs/inputs.md states it."""
 
+import copy
 import os
 import zipfile
 from pathlib import Path
@@ -28,6 +29,21 @@ def check_expansion(size: int, most: int) -> None:
             "for a file of its size. If it is not damaged and you trust it, save it without "
             "compression or empty cells"
         )
+
+
+def check_archive(archive: zipfile.ZipFile, most: int, suffix: str = "") -> None:
+    """Refuse members that declare more than ``most`` bytes in all, or hold more than they declare.
+
+    To read a member whole, zipfile inflates all that it holds, and only then cuts that short.
+    """
+    check_expansion(unpacked_size(archive, suffix), most)
+    for member in archive.infolist():
+        if member.filename.endswith(suffix) and member.compress_type != zipfile.ZIP_STORED:
+            longer = copy.copy(member)
+            longer.file_size += 1
+            with archive.open(longer) as file:
+                if sum(map(len, iter(lambda: file.read(2**20), b""))) > member.file_size:
+                    raise ValueError("a part of it is larger than it says")
 
 
 def unpacked_size(archive: zipfile.ZipFile, suffix: str = "") -> int:

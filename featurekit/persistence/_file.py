@@ -22,7 +22,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit import __version__
 from featurekit._core.estimators import mark_finished, walk
-from featurekit._core.expansion import MARKUP, TooLarge, check_expansion, limit, unpacked_size
+from featurekit._core.expansion import (
+    MARKUP,
+    TooLarge,
+    check_archive,
+    check_expansion,
+    limit,
+    unpacked_size,
+)
 from featurekit._core.files import atomic_path, decoding
 from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import json_value, listing
@@ -150,7 +157,7 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                check_expansion(unpacked_size(archive, ".json"), limit(path, MARKUP))
+                check_archive(archive, limit(path, MARKUP), ".json")
                 header = json.loads(archive.read(_HEADER))
                 if header["format"] <= FORMAT:
                     _check_arrays(archive, limit(path))
@@ -176,7 +183,7 @@ def _read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _check_arrays(archive: zipfile.ZipFile, most: int) -> None:
     """Count a member once for each object that is built from it, and an archive by its contents."""
-    check_expansion(unpacked_size(archive), most)
+    check_archive(archive, most)
     members = {}
 
     def note(node: dict[str, Any]) -> None:
@@ -189,7 +196,8 @@ def _check_arrays(archive: zipfile.ZipFile, most: int) -> None:
         size += archive.getinfo(name).file_size
         check_expansion(size, most)
         if loader == "SparseMatrixNode":
-            size += unpacked_size(zipfile.ZipFile(archive.open(name)))
+            size += unpacked_size(inner := zipfile.ZipFile(archive.open(name)))
+            check_archive(inner, most)
     check_expansion(size, most)
 
 
@@ -259,6 +267,11 @@ def _published_digest(part: Any) -> str:
     return published.weights_digest()
 
 
+def _storable(array: np.ndarray) -> np.ndarray:
+    """NumPy's files have no bfloat16, and float32 holds each of its values exactly."""
+    return array.astype(np.float32) if array.dtype.kind == "V" else array
+
+
 def _settle_weights(model: Any, embed: bool) -> list[list[str]]:
     """Turn each ``weights`` into arrays or None. Return the name and digest of those left out."""
     left_out = []
@@ -270,7 +283,7 @@ def _settle_weights(model: Any, embed: bool) -> list[list[str]]:
             left_out.append([part.name, digest])
         elif hasattr(part, "get_weights"):
             # A model can hold many copies of one extractor. skops writes a shared array once.
-            arrays = part.get_weights().items()
+            arrays = ((name, _storable(a)) for name, a in part.get_weights().items())
             part.weights = {name: shared.setdefault((digest, name), a) for name, a in arrays}
         else:
             raise ValueError(

@@ -99,10 +99,15 @@ def _renewable(model: Any) -> list[Any]:
 
 
 def _only_fills(part: Any) -> bool:
-    """Whether this is an imputer that has learnt nothing but one value for each column's NaNs."""
+    """Whether this is an imputer that has learnt nothing but one value for each column's NaNs.
+
+    A constant is stored as an object, and fitting on objects would turn a number into text.
+    """
+    values = getattr(part, "statistics_", ())
     return (
         type(part) is SimpleImputer
         and part.strategy in ("mean", "median", "most_frequent", "constant")
+        and (part.strategy != "constant" or all(isinstance(value, str) for value in values))
         and isinstance(part.missing_values, float)
         and math.isnan(part.missing_values)
         and part.keep_empty_features

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.cells import as_text
-from featurekit._core.expansion import check_expansion, limit, unpacked_size
+from featurekit._core.expansion import check_archive, check_expansion, limit
 from featurekit._core.files import decoding
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
@@ -86,7 +86,7 @@ def _check_parquet(parquet: Any, most: int) -> None:
 
 def _check_npz(archive: zipfile.ZipFile, most: int) -> None:
     """Count each array as its header declares it, and as at least float32, which it becomes."""
-    check_expansion(unpacked_size(archive), most)
+    check_archive(archive, most)
     npy, size = np.lib.format, 0
     for member in archive.infolist():
         with archive.open(member) as file:
