@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 import zipfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import islice
@@ -15,8 +16,10 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.cells import EMPTY, as_text, as_texts, with_decimal_commas
-from featurekit._core.expansion import MARKUP, check_expansion, limit, unpacked_size
+from featurekit._core.expansion import MARKUP, check_archive, check_expansion, limit
 from featurekit._core.files import atomic_path, decoding
+from featurekit._core.notes import note
+from featurekit._core.text import listing
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 NameTest = Callable[[str], bool]
@@ -30,6 +33,7 @@ _CELL = 16  # The bytes that a cell takes in memory, filled or not.
 # Text that a spreadsheet would evaluate gets an apostrophe. So does text that looks as if it had
 # been given one, which makes the escape reversible.
 _FORMULA = re.compile(r"'*[\s=+\-@]")
+_MERGED = re.compile(rb"mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
@@ -82,9 +86,10 @@ def title_of(source: Source) -> str:
 def read_table(path: Source, is_name: NameTest, is_text: NameTest = lambda _: True) -> pd.DataFrame:
     """Read a CSV or xlsx file, indexed by row as a spreadsheet counts, less titles and blank rows.
 
-    The header is the first row, under any separator or on any sheet, with the most cells for which
-    ``is_name`` holds. Columns whose name ``is_text`` stay text; pass the others to `as_numbers`.
-    A DataFrame is read as if it had been saved, with any index that has a name or holds text.
+    The header is the first row, under any separator or on any visible sheet, with the most cells
+    for which ``is_name`` holds. Columns whose name ``is_text`` stay text; pass the others to
+    `as_numbers`. A DataFrame is read as if it had been saved, with any index that has a name or
+    holds text.
     """
     if isinstance(path, pd.DataFrame):
         return _read_frame(path, is_text)
@@ -222,19 +227,21 @@ def _read_workbook(path: Path, is_name: NameTest) -> tuple[list[str], pd.DataFra
     with decoding(path, "an .xlsx workbook"):
         sheets = _read_sheets(path)
     name, row, header = _find_header(sheets, is_name, path)
+    if others := [repr(other) for other, rows in sheets.items() if rows and other != name]:
+        note(f"Of a workbook, the sheet {name!r} was read, and not {listing(others)}.", path)
     return header, pd.DataFrame.from_dict(sheets[name], orient="index").loc[row + 1 :]
 
 
 def _read_sheets(path: Path) -> dict[str, dict[int, list[str]]]:
-    """Each sheet's rows by their numbers, as text, without blank rows and columns."""
+    """Each visible sheet's rows by their numbers, as text, without blank rows and columns."""
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
-        check_expansion(unpacked_size(archive), limit(path, MARKUP))
+        check_archive(archive, limit(path, MARKUP))
     sheets, size, most = {}, 0, limit(path)
     options = {"read_only": True, "data_only": True, "keep_links": False}
     with closing(openpyxl.load_workbook(path, **options)) as book:
-        for sheet in book.worksheets:
+        for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
             sheet.reset_dimensions()  # Or every row is as wide as the sheet claims to be.
             rows = {}
             for number, cells in enumerate(sheet.rows, 1):
@@ -252,7 +259,24 @@ def _read_sheets(path: Path) -> dict[str, dict[int, list[str]]]:
             columns = sorted(set().union(*rows.values()))
             size += _CELL * len(rows) * len(columns)
             check_expansion(size, most)
+            _fill_merged(rows, sheet)
             sheets[sheet.title] = {
                 number: [filled.get(at, "") for at in columns] for number, filled in rows.items()
             }
     return sheets
+
+
+def _fill_merged(rows: dict[int, dict[int, str]], sheet: Any) -> None:
+    """Give a cell that is merged over several rows to each of them.
+
+    openpyxl lists such cells only where it loads a sheet whole, however large it claims to be.
+    """
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:
+        merged = set(_MERGED.findall(source.read()))
+    numbers = list(rows)
+    for column, first, _, last in (range_boundaries(cells.decode()) for cells in merged):
+        if text := rows.get(first, {}).get(column - 1):
+            for number in numbers[bisect_left(numbers, first) : bisect_right(numbers, last)]:
+                rows[number][column - 1] = text

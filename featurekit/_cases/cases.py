@@ -16,6 +16,7 @@ from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import unit_of
 from featurekit._core.rows import RowTable, make_rows
 from featurekit._core.schema import Schema
+from featurekit._core.text import option
 from featurekit.datasets import (
     Dataset,
     FeatureBlock,
@@ -28,6 +29,7 @@ from featurekit.datasets import (
 )
 
 UNKNOWN_SITE = "(not given)"
+_MOST_NUMBERED = 15  # Classes.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +122,7 @@ def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
     if isinstance(X, FeatureTable):
         settings = {"features": X.settings, "joins": X.settings.get("joins", [])}
+        settings["assumed"] = X.settings.get("assumed", [])
         cases = Cases(_matrix(X.blocks), X.rows, X.group_source, blocks=X.blocks, settings=settings)
         cases = replace(cases, schema=X.schema, unit=X.unit, of_slices=X.from_slices)
     elif isinstance(X, Dataset):
@@ -159,6 +162,14 @@ def as_labelled(X: Any, y: Any = None, groups: Any = None) -> Cases:
             raise ValueError(
                 f"{empty.sum()} of the {name}s are missing, the first in row {empty.argmax()}"
             )
+    classes = pd.Series(cases.rows["label"].unique())
+    has_many = len(classes) > max(_MOST_NUMBERED, len(cases) / 20)
+    if has_many and pd.to_numeric(classes, errors="coerce").notna().all():
+        raise ValueError(
+            f"the label {cases.schema.name('label') or 'y'!r} has {len(classes):,} different "
+            "numbers, so it is a measurement and not a class. Cut it into classes, or name another "
+            f"column with {option('label')}"
+        )
     if cases.images is not None:
         return cases.assign(digest=cases.images.digests)
     return cases if "digest" in cases.rows else cases.assign(digest=_row_digests(cases.X))

@@ -18,8 +18,10 @@ _NUMBERS = {
 NUMBER = f"(?:{'|'.join(_NUMBERS.values())})"
 # pyradiomics writes some real numbers as complex ones: (0.78+0j).
 _REAL_PART = rf"^\(({NUMBER})[-+](?:0|[\d.]+e-[1-9]\d+)j\)$"
+#: What a spreadsheet, SPSS, SAS or Stata leaves in place of a value.
+NO_VALUE = ("#N/A", "#NULL!", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", ".")
 #: What an empty cell holds, in any case.
-EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
+EMPTY = {"", "na", "n/a", "nan", "null", *map(str.casefold, NO_VALUE)}
 _FEW_CODES = 20
 
 

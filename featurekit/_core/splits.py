@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
+from featurekit._core.text import listing
+
 logger = logging.getLogger("featurekit")
 
 Indices = tuple[np.ndarray, np.ndarray]
@@ -95,7 +97,7 @@ class StratifiedGroupSplit(BaseCrossValidator):
                 return fold_of[codes]
         if not self.every_class and filled.any(axis=1).all():
             return fold_of[codes]
-        found = ", ".join(f"{name}: {n}" for name, n in zip(classes, groups_per_class, strict=True))
+        found = listing(f"{name}: {n}" for name, n in zip(classes, groups_per_class, strict=True))
         raise TooFewGroups(
             f"too few groups to put every class in each of {len(shares)} folds. There are "
             f"{len(counts)} groups; by class, {found}. Add patients, or ask for fewer folds."

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import joined
+from featurekit._core.notes import keeps_notes, note
 from featurekit._core.schema import Schema
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._columns.cells import faults, row_numbers
@@ -35,6 +36,7 @@ _KEYS = ["lesion", "group", "path", "slice", "id"]
 _BROUGHT = ["label", "fold", "split"]
 
 
+@keeps_notes
 def join_table(
     data: Data,
     path: Given,
@@ -70,7 +72,9 @@ def join_table(
     table = read_table(
         path, lambda n: bool(role_of(n)) or names_lesions(n) or name_key(n) in wanted
     )
-    table = table.rename(columns=tidy).map(tidy).drop_duplicates()
+    table = table.rename(columns=tidy).map(tidy)
+    table = _without_repeats(table, group or id or "").drop_duplicates()
+    _check_not_transposed(data, table, title)
     named = {role: n for role, n in named.items() if name_key(n) in map(name_key, table)}
     try:
         _check_locations(table, data)
@@ -108,6 +112,39 @@ def join_table(
     return data
 
 
+def _without_repeats(table: pd.DataFrame, key: str) -> pd.DataFrame:
+    """REDCap spreads a record over a row for each visit or form. ``key`` may name its id."""
+    marks = [name for name in table if name_key(name).startswith(("redcaprepeat", "redcapevent"))]
+    if not marks or table.columns.duplicated().any():
+        return table
+    table = table.drop(columns=marks)
+    ids = [name for name in table if name_key(name) in ("recordid", name_key(key))]
+    ids += [name for name in table if role_of(name) in ("group", "id")]
+    if not (ids := [name for name in ids if all(table[name])]):
+        return table
+    records = table.mask(table == "").groupby(table[ids[0]].to_numpy())
+    varies = records.nunique().max() > 1
+    filled = records.transform("first").fillna("")
+    if lesions := [name for name in table if names_lesions(name)]:  # Its repeats are lesions.
+        own = table.loc[:, varies]
+        return filled.assign(**own)[table[lesions[0]] != ""]
+    if varies.any():
+        names = listing(map(repr, varies.index[varies]))
+        note(f"These columns differ between a REDCap record's rows, and were left out: {names}.")
+    return filled.loc[:, ~varies]
+
+
+def _check_not_transposed(data: Dataset | FeatureTable, table: pd.DataFrame, title: str) -> None:
+    """Stop where the names of the features are the table's patients, as in ComBat's matrices."""
+    ids = table.loc[:, [role_of(name) in ("group", "id", "path") for name in table]]
+    for block in data.blocks if isinstance(data, FeatureTable) else ():
+        if len(block.columns) > 2 and pd.Index(block.columns).isin(ids.values.ravel()).mean() > 0.5:
+            raise ValueError(
+                f"the table {block.name!r} seems transposed: it has one column for each patient of "
+                f"{title}. Save it with one row for each, and one column for each feature"
+            )
+
+
 def _check_locations(table: pd.DataFrame, data: Dataset | FeatureTable) -> None:
     """Lesions have been cut out by the time that a table is joined."""
     names = known_columns(table) + unclear_columns(table)
@@ -116,7 +153,7 @@ def _check_locations(table: pd.DataFrame, data: Dataset | FeatureTable) -> None:
         message = f"the columns {listing(map(repr, names))} locate lesions only in the manifest"
         if not data.schema.located:
             raise ValueError(f"{message}: move them there")
-        logger.warning("In the joined table, %s, and go unused.", message)
+        note(f"In the joined table, {message}, and go unused.")
 
 
 def _roles(
@@ -167,9 +204,7 @@ def _merged(
         if name not in rows:
             rows[name] = cells
         elif name not in sources.get("group", ()) and not _agree(rows[name], cells):
-            logger.warning(
-                "The data have a column %r already. The table's is %r.", name, f"{name}.1"
-            )
+            note(f"The data have a column {name!r} already. The table's is {name + '.1'!r}.")
             rows[f"{name}.1"] = cells
     return rows, brought
 
@@ -215,4 +250,4 @@ def _report(
     if (alone & ~unusable).any():
         logger.warning("%s has no partner for %s", title, named(alone & ~unusable))
     if spare.any():
-        logger.warning("%s: the data have no partner for %s", title, row_numbers(spare, 10))
+        note(f"In the joined table, the data have no partner for {row_numbers(spare, 10)}.", title)

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from featurekit._core.cells import NO_VALUE
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import SPLITS
-
-_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!")
 
 
 def faults(rows: pd.DataFrame, *, spelling: bool = True) -> list[str]:
@@ -20,7 +19,7 @@ def faults(rows: pd.DataFrame, *, spelling: bool = True) -> list[str]:
         if (cells == "").any():
             lines.append(f"the {role} is empty in {row_numbers(cells == '')}")
         if spelling and role in ("label", "group", "fold"):
-            if (errors := cells.isin(_SPREADSHEET_ERRORS)).any():
+            if (errors := cells.isin(NO_VALUE)).any():
                 lines.append(f"the {role} is {cells[errors].iloc[0]} in {row_numbers(errors)}")
             for names in lookalikes(cells):
                 spellings = [f"{name!r} ({row_numbers(cells == name, 5)})" for name in names]

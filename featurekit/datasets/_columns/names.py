@@ -29,6 +29,12 @@ _ROLES = {
     for rank, name in enumerate(names.split())
     for plural in ("", "es" if name.endswith("s") else "s")
 }
+# What pyradiomics, old and new, and MIRP write beside the features.
+_SETTING = re.compile(
+    r"(diagnostics|generalinfo|imgdata).+|image(filename|directory|study.+|series.+|modality"
+    r"|measurementunit|petsuvtype|mask.+|settingsid|voxelsize[xyz]?|noise(level|iterationid)"
+    r"|rotationangle|translation[xyz])"
+)
 SPLITS = {
     name: names[0]
     for names in (
@@ -53,6 +59,11 @@ def role_of(name: str) -> str | None:
 def names_lesions(name: str) -> bool:
     """Whether a column of this name says which lesion a row is. ``nodule`` may be yes or no."""
     return bool(re.fullmatch(r"lesion|(lesion|nodule)(id|no|nr|number)", name_key(name)))
+
+
+def is_setting(name: str) -> bool:
+    """Whether a column of this name says how a tool extracted the features."""
+    return bool(_SETTING.fullmatch(name_key(name)))
 
 
 def rank_of(name: str) -> int:

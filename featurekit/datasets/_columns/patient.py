@@ -9,7 +9,7 @@ import pandas as pd
 from featurekit._core.grouping import same_partition
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing, option
-from featurekit.datasets._columns.names import PATIENT, name_key, rank_of, role_of
+from featurekit.datasets._columns.names import PATIENT, is_setting, name_key, rank_of, role_of
 
 #: As the group column's name, the user's word that every row is another patient's.
 INDEPENDENT = "none"
@@ -72,7 +72,7 @@ def check_for_patient_ids(
     known = rows.filter(["label"]).assign(group=rows.get("group", rows.index))
     suspects = []
     for name, cells in others:
-        if name in explained or name.startswith("diagnostics"):
+        if name in explained or is_setting(name):
             continue
         units = known.assign(value=cells.to_numpy()).dropna().drop_duplicates(["group", "value"])
         units = units[units["value"] != ""]

@@ -1,6 +1,5 @@
 """Reading feature files: which columns are features, and what the others say."""
 
-import logging
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,10 +10,12 @@ from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.cells import as_numbers, as_text, stray_text
 from featurekit._core.grouping import same_partition
+from featurekit._core.notes import keeps_notes, note
 from featurekit._core.schema import Schema
-from featurekit._core.text import indented_list, listing, option
+from featurekit._core.text import counted, indented_list, listing, option
 from featurekit.datasets._columns.cells import faults, row_numbers
 from featurekit.datasets._columns.names import (
+    is_setting,
     name_key,
     names_lesions,
     role_of,
@@ -37,12 +38,10 @@ from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_pre
 from featurekit.datasets._join import join_table
 from featurekit.tables import Source, Tables, as_sources, title_of
 
-logger = logging.getLogger("featurekit")
-
 # Names of bookkeeping columns that have no role here, without case, spaces or punctuation.
 _INDEX = re.compile(r"|unnamed\d+|index|idx|level0|indexlevel\d|row(no|number|names?|index)?")
 _BOOKKEEPING = re.compile(
-    _INDEX.pattern + r"|no|nr|repeat|diagnostics.+|accession(no|number)?"
+    _INDEX.pattern + r"|no|nr|repeat|accession(no|number)?"
     r"|(label|class|target|diagnosis|outcome|group|fold|patient|subject|case|scan)"
     r"(id|idx|index|code|encoded|enc|no|nr|num|number|name|binary|int)|(encoded|true)label"
 )
@@ -51,6 +50,7 @@ _ID = re.compile(r"(?i:^(?!.*glcm).*[\W_]u?id)$|[a-z]U?I[Dd]$")
 _PYRADIOMICS = r"original_(?:shape|firstorder|gl\w+)_"
 
 
+@keeps_notes
 def read_features(
     paths: Tables,
     *,
@@ -67,7 +67,8 @@ def read_features(
     A file is one that `write_features` wrote, anyone's table (.csv, .xlsx, .parquet, or a
     DataFrame), or an .npz file with ``X`` and ``y``. ``label``, ``group`` and ``id`` name those
     columns, where the usual names do not find them. ``group="none"`` states that every row is
-    another patient's. An empty cell among the features is NaN.
+    another patient's. An empty cell among the features is NaN, and a row with no feature is left
+    out.
 
     ``join`` names tables to add as `join_table` does, which may bring the label. ``exclude`` names
     columns to leave unread, such as the time of follow-up. ``not_features`` are columns to keep in
@@ -95,6 +96,7 @@ def read_features(
     table = fuse(files, by_id=bool(id))
     if not kept and not len(table.blocks[0].columns):
         raise ValueError(f"there is no column of numbers in {listing(map(title_of, paths))}")
+    table = _without_empty_rows(table)
     for path in join:
         table = join_table(
             table, path, label=label, group=group, id=id, labelled=labelled, ask=False
@@ -128,6 +130,20 @@ def read_features(
     return without_label_columns(table)
 
 
+def _without_empty_rows(table: FeatureTable) -> FeatureTable:
+    """A row without any feature is an extraction that failed. Of one or two, it may be chance."""
+    if table.label_trained or sum(len(block.columns) for block in table.blocks) < 3:
+        return table
+    empty = np.all([np.isnan(block.values).all(axis=1) for block in table.blocks], axis=0)
+    if not empty.any():
+        return table
+    if empty.all():
+        raise ValueError("no row has any feature: all their cells are empty")
+    rows = counted(int(empty.sum()), "row")
+    note(f"Left out, since they have no feature at all: {rows}.", listing(table.paths[empty]))
+    return table.subset(~empty)
+
+
 def _read(
     path: Source, named: dict[str, str], kept: set[str], excluded: set[str], labelled: bool
 ) -> FeatureFile:
@@ -140,7 +156,10 @@ def _read(
         if ":" in name.removeprefix("Unnamed:").rstrip(": "):  # As in every feature of ours.
             return name_key(name) in wanted | kept
         return name_key(name) in kept or bool(
-            has_role(name) or _BOOKKEEPING.fullmatch(name_key(name)) or _ID.search(name.strip())
+            has_role(name)
+            or is_setting(name)
+            or _BOOKKEEPING.fullmatch(name_key(name))
+            or _ID.search(name.strip())
         )
 
     table, description = read_file(path, lambda n: has_role(n) or name_key(n) in excluded, is_about)
@@ -215,6 +234,11 @@ def _read_own(
 
 def _check_not_transposed(table: pd.DataFrame) -> None:
     """Stop where the first column, not the header, names the label or the features."""
+    if listed := [name for name in table if name_key(name) == "featurename"]:
+        raise ValueError(
+            f"its features are in rows, under {listed[0]!r}. Save it with one row for each patient "
+            "or lesion, and one column for each feature"
+        )
     if is_numeric_dtype(table.iloc[:, 0]) or not (names := table.iloc[:, 0].map(as_text)).is_unique:
         return
     is_header = names.str.match(_PYRADIOMICS)
@@ -276,16 +300,14 @@ def _read_foreign(
         for name, column in text.items()
         if any(column)
         and not any(same_partition(column, used) for _, used in rows.items())
-        and not name_key(name).startswith("diagnostics")
+        and not is_setting(name)
         and name_key(name) not in kept
     ]
     if labelled and (names := listing(map(repr, unused + left_out))):
         hint = f"To use one, name it in {option('clinical')}"
         if "group" not in rows:
             hint += f". If one names the patient, pass it as {option('group')}"
-        logger.warning(
-            "%s: these columns are not taken as features: %s. %s", title_of(path), names, hint
-        )
+        note(f"These columns are not taken as features: {names}. {hint}.", title_of(path))
     rows = with_other_columns(
         rows, pd.concat([text, cells[left_out].map(as_text)], axis=1), sources
     )
