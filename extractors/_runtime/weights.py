@@ -124,7 +124,7 @@ def arrays_digest(arrays: Mapping[str, np.ndarray]) -> str:
     for name in sorted(arrays):
         array = np.ascontiguousarray(arrays[name])
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.data)
+        digest.update(array.view(np.uint8).data)  # bfloat16 has no buffer of its own.
     return digest.hexdigest()
 
 

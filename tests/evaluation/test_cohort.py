@@ -191,7 +191,7 @@ def test_a_patient_of_two_sites_a_tiny_site_and_one_with_a_whole_class():
         ({"event": np.where(Y, "yes", "no")}, {"clinical": "event"}, "label under another name"),
         ({"age": [">89", *range(N - 1)]}, {"clinical": "age"}, "numbers, but also '>89'"),
         ({"age": [f"{n % 40} y" for n in range(N)]}, {"clinical": "age"}, "but also '0 y'"),
-        ({"size": ["#DIV/0!", "1.5"] * 60}, {"clinical": "size"}, "but also '#DIV/0!'"),
+        ({"size": ["pending", "1.5"] * 60}, {"clinical": "size"}, "but also 'pending'"),
         ({"note": [f"n{n}" for n in range(N)]}, {"clinical": "note"}, "120 different texts"),
         ({}, {"split": "site"}, "name it with site="),
         ({"centre": ["A", "a ", "b"] * 40}, {"site": "centre"}, "differ only in spelling"),
