@@ -1,50 +1,45 @@
 """Radiomics of a masked lesion, as IBSI defines it (Zwanenburg et al., Radiology, 2020)."""
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from featurekit._core.cache import Memory
-from featurekit._core.checks import check_range
+from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.images import Images
 from featurekit._core.lesions import BaseLesion, as_lesions
 from featurekit.extractors._base import Extractor
-from featurekit.extractors._measures.cooccurrence import cooccurrence_features
-from featurekit.extractors._measures.intensity import intensity_features
-from featurekit.extractors._measures.morphology import morphology_features
-from featurekit.extractors._measures.region import Region
-
-
-def _features(region: Region, levels: np.ndarray) -> dict[str, float]:
-    return (
-        morphology_features(region)
-        | intensity_features(region.values[region.measured], levels[region.measured])
-        | cooccurrence_features(levels)
-    )
-
-
-@functools.cache
-def _tags() -> tuple[str, ...]:
-    voxel = np.ones((1, 1, 1), int)
-    return tuple(_features(Region(voxel, voxel > 0, voxel > 0, np.eye(3)), voxel))
+from featurekit.extractors._measures.families import FAMILIES, names_of, radiomics, tags_of
+from featurekit.extractors._measures.filters import FILTERS, reach_mm
+from featurekit.extractors._measures.region import Region, voxel_sides
+from featurekit.extractors._measures.spatial import PEAK_MM
 
 
 @dataclass(eq=False, repr=False)
 class RadiomicsExtractor(Extractor):
-    """53 features of a lesion's mask: 13 of morphology, 18 of intensity and 22 of co-occurrence.
+    """The shape, intensity and texture under a lesion's mask: 53 features, or IBSI's whole set.
 
     Parameters
     ----------
-    voxel_mm : float
-        The side of the cubes that scan and mask are resampled to.
+    voxel_mm : float or None
+        The side of the cubes that scan and mask are resampled to. None keeps the scanner's voxels.
     bin_width : float
         Hounsfield units in a grey level. The first level starts at the low end of ``hu_range``.
     hu_range : (float, float)
         Voxels outside this range count for shape, but not for intensity or texture. The default
         keeps both ground glass and calcification.
+    families : "basic", "all", or some of the families' tags, such as ("morph", "rlm")
+        The basic set has 13 features of morphology, 18 of intensity and 22 of co-occurrence. All
+        are 210.
+    filters : some of "log" and "wavelet"
+        Also measure all but morphology on two Laplacians of Gaussian, or on six wavelet images.
+    n_bins : int, optional
+        Use this many grey levels between each lesion's own extremes, in place of ``bin_width``.
+        Filtered images always do, with 32 unless it is given.
+    interpolation : "linear" or "cubic"
+        How the scan is resampled. The mask always is linearly.
     memory : path, joblib.Memory or None
         Where to cache each lesion's features.
     n_jobs : int or None
@@ -58,22 +53,46 @@ class RadiomicsExtractor(Extractor):
 
     name = "radiomics"
 
-    voxel_mm: float = 1.0
+    voxel_mm: float | None = 1.0
     bin_width: float = 25.0
     hu_range: tuple[float, float] = (-1000, 3000)
     _: KW_ONLY
+    families: str | Sequence[str] = "basic"
+    filters: str | Sequence[str] = ()
+    n_bins: int | None = None
+    interpolation: str = "linear"
     memory: Memory = None
     n_jobs: int | None = None
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """``radiomics_`` and each feature's IBSI tag."""
-        return np.array([f"{self.name}_{tag}" for tag in _tags()], dtype=object)
+        """``radiomics_``, any filtered image's name, and each feature's IBSI tag."""
+        names = names_of(self._tags(), self._filters())
+        return np.array([f"{self.name}_{name}" for name in names], dtype=object)
 
     def _n_features(self) -> int:
-        return len(_tags())
+        return len(self.get_feature_names_out())
+
+    def _tags(self) -> list[str]:
+        if isinstance(self.families, str) or not self.families:
+            check_choice("families", self.families, ("basic", "all", *FAMILIES))
+        else:
+            for name in self.families:
+                check_choice("families", name, FAMILIES)
+        return tags_of(self.families)
+
+    def _filters(self) -> list[str]:
+        names = [self.filters] if isinstance(self.filters, str) else self.filters or ()
+        for name in names:
+            check_choice("filters", name, tuple(FILTERS))
+        return [name for name in FILTERS if name in names]
 
     def _settings(self) -> dict[str, Any]:
-        check_range("voxel_mm", self.voxel_mm, 0.25, 10)
+        if self.voxel_mm is not None:
+            check_range("voxel_mm", self.voxel_mm, 0.25, 10)
+        if self.n_bins is not None:
+            check_count("n_bins", self.n_bins, 2)
+            check_range("n_bins", self.n_bins, 2, 4096)
+        check_choice("interpolation", self.interpolation, ("linear", "cubic"))
         check_range("bin_width", self.bin_width, 1, 1000)
         if not isinstance(self.hu_range, tuple | list | np.ndarray) or len(self.hu_range) != 2:
             raise ValueError(f"hu_range must be a pair (low, high), not {self.hu_range!r}")
@@ -81,9 +100,13 @@ class RadiomicsExtractor(Extractor):
         check_range("the low end of hu_range", low, -32768, 32767)
         check_range("the high end of hu_range", high, low + 1, 32768)
         return {
-            "voxel_mm": float(self.voxel_mm),
+            "voxel_mm": self.voxel_mm and float(self.voxel_mm),
             "bin_width": float(self.bin_width),
             "hu_range": [float(low), float(high)],
+            "tags": self._tags(),
+            "filters": self._filters(),
+            "n_bins": self.n_bins,
+            "interpolation": self.interpolation,
         }
 
     def _masked(self, images: Images) -> list[BaseLesion]:
@@ -101,7 +124,12 @@ class RadiomicsExtractor(Extractor):
         return super()._vectors(images)
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
+        tags, filters, is_cubic = self._tags(), self._filters(), self.interpolation == "cubic"
+        grey = self.hu_range, self.bin_width, self.n_bins
         for lesion in self._masked(images):
-            region = Region.of(lesion.patch(), self.voxel_mm, self.hu_range)
-            levels = region.levels(self.hu_range[0], self.bin_width)
-            yield np.fromiter(_features(region, levels).values(), np.float32)
+            patch = lesion.patch()
+            side = voxel_sides(patch, self.voxel_mm).max()
+            margin_mm = max((reach_mm(name, side) for name in filters), default=0)
+            margin_mm += PEAK_MM if "loc_peak_loc" in tags else 0
+            region = Region.of(patch, self.voxel_mm, *grey, margin_mm, is_cubic)
+            yield np.array(radiomics(region, tags, filters), np.float32)

@@ -1,68 +1,58 @@
 """IBSI's grey-level co-occurrence features in three dimensions. scikit-image has only two."""
 
-from collections.abc import Iterator
-from itertools import product
-
 import numpy as np
 
-from featurekit.extractors._measures.intensity import entropy
-
-# One of each opposite pair among a voxel's 26 neighbours.
-_DIRECTIONS = [step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)]
+from featurekit.extractors._measures.matrices import Matrices, Neighbours, entropy, over_directions
 
 
-def cooccurrence_features(levels: np.ndarray) -> dict[str, float]:
-    """Each feature's mean over the directions that have a pair. Level 0 is outside the lesion.
+def cooccurrence_features(neighbours: Neighbours) -> dict[str, float]:
+    """Over the directions that have a pair.
 
     Where no two voxels touch, each is paired with itself, which reads as no texture.
     """
-    inside = levels[levels > 0]
-    pairs = list(_neighbours(levels)) or [(inside, inside)]
-    each = [_features(first, second, inside.max()) for first, second in pairs]
-    return {f"cm_{tag}_3D_avg": sum(one[tag] for one in each) / len(each) for tag in each[0]}
+    own, others = neighbours.own, neighbours.ahead
+    has_pairs = others.any(axis=1)
+    others = others[has_pairs] if has_pairs.any() else own[None]
+    # The matrices are symmetric, so the half with i ≥ j stands for the whole.
+    half = Matrices.of(np.maximum(own, others), np.minimum(own, others), merge=True)
+    top = int(own.max())
+    levels, sums = np.arange(top + 1.0), np.arange(2 * top + 1.0)
+    cells = np.where(half.i == half.j, half.p, half.p / 2)
+    marginal = (half.shares(half.i, top + 1) + half.shares(half.j, top + 1)) / 2
+    by_gap, by_sum = half.shares(half.i - half.j, top + 1), half.shares(half.i + half.j, len(sums))
 
-
-def _neighbours(levels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    padded = np.pad(levels, 1)
-    flat, (_, rows, columns) = padded.ravel(), padded.shape
-    where = np.flatnonzero(flat)
-    for z, y, x in _DIRECTIONS:
-        other = flat[where + (z * rows + y) * columns + x]
-        if other.any():
-            yield flat[where[other > 0]], other[other > 0]
-
-
-def _features(first: np.ndarray, second: np.ndarray, top: int) -> dict[str, float]:
-    """The symmetric matrix is kept as its filled cells: row ``i``, column ``j`` and share ``p``."""
-    base = top + 1
-    cells, counts = np.unique([first * base + second, second * base + first], return_counts=True)
-    (i, j), p = np.divmod(cells, base), counts / counts.sum()
-    gap, mean = np.abs(i - j), p @ i
-    mean_gap, variance, spread = p @ gap, p @ (i - mean) ** 2, i + j - 2 * mean
-    joint, marginal = entropy(p), entropy(np.bincount(i, p))
-    information = max(2 * marginal - joint, 0)
-    varies = len(cells) > 1
-    return {
-        "joint_max": p.max(),
+    mean, mean_gap, contrast = marginal @ levels, by_gap @ levels, by_gap @ levels**2
+    variance = np.vecdot(marginal, (levels - mean[:, None]) ** 2)
+    spread = sums - 2 * mean[:, None]
+    squares = by_sum * spread * spread
+    tendency, covariance = squares.sum(axis=1), variance - contrast / 2
+    joint, single = -half.mean(np.log2(cells)), entropy(marginal)
+    information, varies = np.maximum(2 * single - joint, 0), single > 0
+    features = {
+        "joint_max": np.maximum.reduceat(cells, half.starts),
         "joint_avg": mean,
         "joint_var": variance,
         "joint_entr": joint,
         "diff_avg": mean_gap,
-        "diff_var": p @ (gap - mean_gap) ** 2,
-        "diff_entr": entropy(np.bincount(gap, p)),
-        "sum_entr": entropy(np.bincount(i + j, p)),
-        "energy": p @ p,
-        "contrast": p @ gap**2,
-        "inv_diff": p @ (1 / (1 + gap)),
-        "inv_diff_norm": p @ (1 / (1 + gap / top)),
-        "inv_diff_mom": p @ (1 / (1 + gap**2)),
-        "inv_diff_mom_norm": p @ (1 / (1 + (gap / top) ** 2)),
-        "inv_var": p[gap > 0] @ (1 / gap[gap > 0] ** 2),
-        "corr": p @ ((i - mean) * (j - mean)) / variance if varies else 1,
-        "auto_corr": p @ (i * j),
-        "clust_tend": p @ spread**2,
-        "clust_shade": p @ spread**3,
-        "clust_prom": p @ spread**4,
-        "info_corr1": -information / marginal if varies else 0,
+        "diff_var": np.vecdot(by_gap, (levels - mean_gap[:, None]) ** 2),
+        "diff_entr": entropy(by_gap),
+        "sum_avg": 2 * mean,
+        "sum_var": tendency,
+        "sum_entr": entropy(by_sum),
+        "energy": half.mean(cells),
+        "contrast": contrast,
+        "dissimilarity": mean_gap,
+        "inv_diff": by_gap @ (1 / (1 + levels)),
+        "inv_diff_norm": by_gap @ (1 / (1 + levels / top)),
+        "inv_diff_mom": by_gap @ (1 / (1 + levels**2)),
+        "inv_diff_mom_norm": by_gap @ (1 / (1 + (levels / top) ** 2)),
+        "inv_var": by_gap[:, 1:] @ (1 / levels[1:] ** 2),
+        "corr": np.divide(covariance, variance, out=np.ones(len(mean)), where=varies),
+        "auto_corr": covariance + mean**2,
+        "clust_tend": tendency,
+        "clust_shade": np.vecdot(squares, spread),
+        "clust_prom": np.vecdot(squares, spread * spread),
+        "info_corr1": np.divide(-information, single, out=np.zeros(len(mean)), where=varies),
         "info_corr2": np.sqrt(1 - np.exp(-2 * information)),
     }
+    return over_directions("cm", features)

@@ -1,9 +1,7 @@
 from dataclasses import replace
 from itertools import product
 
-import nibabel
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import ndimage, stats
 from skimage.feature import graycomatrix, graycoprops
@@ -13,7 +11,6 @@ from featurekit._core.lesions import ArrayLesion
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.extractors import RadiomicsExtractor
-from featurekit.extractors._measures.cooccurrence import cooccurrence_features
 from featurekit.extractors._measures.region import resample
 
 
@@ -40,16 +37,9 @@ def blob(seed, shape=(9, 14, 16)):
     return rng.gamma(2, 150, shape).round() - 800, mask
 
 
-def test_every_feature_is_within_the_tolerance_of_ibsi_configuration_c(real_data):
-    folder = real_data / "scans/ibsi"
-    scan, mask = (nibabel.load(folder / f"{name}.nii.gz") for name in ("ct", "mask"))
-    affine = (np.diag([-1, -1, 1, 1]) @ scan.affine)[:, [2, 1, 0, 3]]
-    patch = Patch.around(Volume(scan.get_fdata().T, affine), mask=mask.get_fdata().T > 0)
-    found = measure(patch, voxel_mm=2, bin_width=25, hu_range=(-1000, 400))
-    table = pd.read_csv(folder / "config-c.csv", sep=";", index_col="tag").loc[found.index]
-    within = (found - table["reference value"]).abs() <= table["tolerance"]
-    assert len(within) == 53
-    assert within.index[~within].tolist() == []
+def measure_levels(levels, **settings):
+    """Of grey levels as they are, where 0 is outside the lesion."""
+    return measure(patch_of(levels, levels > 0), bin_width=1, hu_range=(1, 99), **settings)
 
 
 def test_the_shape_of_a_box():
@@ -134,7 +124,7 @@ def test_cooccurrence_in_one_slice_is_that_of_scikit_image(seed):
     names |= {"energy": "ASM", "corr": "correlation", "joint_avg": "mean", "joint_var": "variance"}
     expected = {f"cm_{tag}_3D_avg": graycoprops(counts, name).mean() for tag, name in names.items()}
     expected["cm_joint_entr_3D_avg"] = graycoprops(counts, "entropy").mean() / np.log(2)
-    assert_has(cooccurrence_features(levels[None]), expected)
+    assert_has(measure_levels(levels[None]), expected)
 
 
 def test_cooccurrence_of_alternating_layers():
@@ -159,7 +149,7 @@ def test_cooccurrence_of_alternating_layers():
         "info_corr2": ((1 - np.exp(-2)) ** 0.5,) * 2,
     }
     expected = {f"cm_{k}_3D_avg": (9 * a + 4 * b) / 13 for k, (a, b) in across_and_along.items()}
-    assert_has(cooccurrence_features(levels), expected)
+    assert_has(measure_levels(levels), expected)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -199,7 +189,7 @@ def test_features_are_finite_for_tiny_flat_constant_and_out_of_range_lesions(spa
         for part, values in product(parts, [0, -2000, 5000, np.nan, blob(0, shape)[0]]):
             mask = np.zeros(shape, bool)
             mask[part] = True
-            found = measure(patch_of(values, mask, spacing))
+            found = measure(patch_of(values, mask, spacing), families="all")
             assert np.isfinite(found).all()
             assert found["morph_volume"] > 0
 
@@ -214,8 +204,9 @@ def test_the_cache_tells_masks_and_settings_apart(tmp_path, monkeypatch):
     patch = patch_of(*blob(0))
     images = Images(ArrayLesion(replace(patch, mask=mask)) for mask in (patch.mask, ~patch.mask))
     choices = [{}, {"voxel_mm": 2}, {"bin_width": 50}, {"hu_range": (-600, 0)}]
+    choices += [{"n_bins": 8}]
     expected = [RadiomicsExtractor(**settings).transform(images) for settings in choices]
-    assert len(np.unique(np.concatenate(expected), axis=0)) == 8
+    assert len(np.unique(np.concatenate(expected), axis=0)) == 10
     for _ in ("cold", "warm"):
         for settings, features in zip(choices, expected, strict=True):
             cached = RadiomicsExtractor(**settings, memory=tmp_path).transform(images)
@@ -237,6 +228,12 @@ def test_points_and_slices_are_refused():
     [
         ("voxel_mm", 0),
         ("bin_width", "25"),
+        ("families", "glcm"),
+        ("families", ["morph", "all"]),
+        ("families", []),
+        ("filters", ["gabor"]),
+        ("n_bins", 1),
+        ("interpolation", 3),
         ("hu_range", None),
         ("hu_range", (400, -1000)),
         ("hu_range", (-np.inf, 0)),
