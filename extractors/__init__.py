@@ -10,6 +10,7 @@ from featurekit.extractors._lungcfex24 import LungCFEx24Extractor
 from featurekit.extractors._profile import ProfileExtractor
 from featurekit.extractors._radiomics import RadiomicsExtractor
 from featurekit.extractors._resnet50 import ResNet50Extractor
+from featurekit.extractors._robust import RobustFeatures
 from featurekit.extractors._size import SizeExtractor
 from featurekit.extractors._texture import TextureExtractor
 from featurekit.extractors._trained import TrainedExtractor
@@ -44,6 +45,7 @@ __all__ = [
     "ProfileExtractor",
     "RadiomicsExtractor",
     "ResNet50Extractor",
+    "RobustFeatures",
     "SizeExtractor",
     "TextureExtractor",
     "TrainedExtractor",
