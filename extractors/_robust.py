@@ -49,8 +49,8 @@ class RobustFeatures(TransformerMixin, BaseEstimator):
     >>> from featurekit.extractors import RadiomicsExtractor
     >>> lesions = make_phantoms(6, 1, unit="lesion").images
     >>> robust = RobustFeatures(RadiomicsExtractor()).fit(lesions)
-    >>> "radiomics_morph_diam" in robust.get_feature_names_out()
-    True
+    >>> len(robust.icc_), bool(robust.icc_[robust.support_].min() >= 0.8)
+    (53, True)
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}

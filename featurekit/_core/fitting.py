@@ -82,8 +82,12 @@ class Fitter:
 
     def seen_by(self, fitted: Any) -> tuple[Any, Any]:
         """The training rows as a fitted step took them and as it gave them. None if not kept."""
-        kept = ((X[0], out[0]) for _, X, step, out in self._done.values() if step is fitted)
-        return next(kept, (None, None))
+        given, output = self.sides_of(fitted) or ((None,), (None,))
+        return given[0], output[0]
+
+    def sides_of(self, fitted: Any) -> tuple[Sides, Sides] | None:
+        """The same for every side."""
+        return next(((X, out) for _, X, step, out in self._done.values() if step is fitted), None)
 
     def _fit_transform(self, step: Any, X: Sides) -> tuple[Any, Sides]:
         if _is_pipeline(step):  # Nothing inside it is shared, so its stages need not be kept.

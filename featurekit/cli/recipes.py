@@ -48,6 +48,7 @@ def model_arguments(options: ModelOptions) -> dict[str, Any]:
     if isinstance(options, SelectionOptions):
         arguments |= {"classifier": options.kernel, "clinical": names(options.clinical)}
         arguments |= {"equal_blocks": options.equal_blocks, "normal_scores": options.normal_scores}
+        arguments["steps"] = names(options.steps and options.steps.lower())
     return arguments
 
 

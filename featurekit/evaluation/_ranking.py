@@ -15,11 +15,11 @@ from featurekit._core.fitting import Fitter
 from featurekit._core.images import Images
 from featurekit._core.routing import call
 from featurekit.datasets import feature_names
-from featurekit.selection import ShannonEntropySelector
+from featurekit.selection import CorrelationPruner, ShannonEntropySelector
 
 log = logging.getLogger("featurekit")
 
-#: The header of features.csv.
+#: How the header of features.csv begins. Robustness adds ``icc``, and pruning ``stands_for``.
 RANKING_COLUMNS = ["block", "feature", "entropy_score", "share_kept", "higher_in"]
 
 
@@ -99,7 +99,11 @@ def _branches(block: str, named: Any, names: Any, X: Any, fitter: Fitter) -> Ite
     unions = [at for at, (_, step) in enumerate(named) if isinstance(step, FeatureUnion)]
     stop = (selectors or unions or [len(named)])[-1]
     last = named[stop][1] if stop < len(named) else None
+    if isinstance(last, CorrelationPruner):  # It is described by what it kept.
+        stop, last = stop + 1, None
+    verdicts: list[pd.Series] = []
     for _, step in named[:stop]:
+        verdicts += _verdicts(step, names)
         names, (_, output) = names_out(step, names), fitter.seen_by(step)
         if output is None and X is not None:
             output = call(step, "transform", X, rows=fitter.rows[0])
@@ -113,7 +117,30 @@ def _branches(block: str, named: Any, names: Any, X: Any, fitter: Fitter) -> Ite
     is_named = names is not None and (X is None or X.shape[1] == len(names))
     if is_named or (X is not None and named and named[0][0] == "extract"):
         names = names if is_named else [f"{block}_{at}" for at in range(X.shape[1])]
-        yield describe_block(block, names, last, X, fitter.y)
+        yield _with_verdicts(describe_block(block, names, last, X, fitter.y), verdicts)
+
+
+def _verdicts(step: Any, names: Any) -> Iterator[pd.Series]:
+    """By feature: the ICC that a step found, or the feature that it kept in its place."""
+    if isinstance(step, Pipeline):
+        for _, part in step.steps:
+            yield from _verdicts(part, names)
+            names = names_out(part, names)
+    elif hasattr(step, "icc_"):
+        yield pd.Series(step.icc_, step.all_feature_names(), name="icc")
+    elif isinstance(step, CorrelationPruner) and names is not None:
+        kept = np.asarray(names, object)[step.representatives_]
+        yield pd.Series(kept, names, name="replaced_by").mask(step.get_support())
+
+
+def _with_verdicts(frame: pd.DataFrame, verdicts: list[pd.Series]) -> pd.DataFrame:
+    """What was dropped before the selector gets a line too, in which ``kept`` is empty."""
+    block = frame["block"].iloc[0]
+    for verdict in {each.name: each for each in verdicts}.values():
+        dropped = verdict.index.difference(frame["feature"], sort=False)
+        frame = pd.concat([frame, pd.DataFrame({"block": block, "feature": dropped.astype(str)})])
+        frame[verdict.name] = frame["feature"].map(verdict)
+    return frame.astype({"kept": float}) if verdicts else frame
 
 
 def rank_features(folds: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
@@ -128,5 +155,18 @@ def rank_features(folds: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
     votes = lines.value_counts([*key, "higher_in"]).reset_index().drop_duplicates(key)
     ranked = ranked.assign(share_kept=ranked["share_kept"] / len(folds)).reset_index()
     ranked = ranked.merge(votes.astype({"higher_in": object}), how="left", on=key)[RANKING_COLUMNS]
+    if "icc" in lines:
+        ranked = ranked.join(lines.groupby(key)["icc"].mean(), on=key)
+    if "replaced_by" in lines:
+        ranked["stands_for"] = (
+            _stands_for(lines).reindex(pd.MultiIndex.from_frame(ranked[key])).array
+        )
     best_first = ["entropy_score", "share_kept"]
     return ranked.sort_values(best_first, ascending=False, kind="stable", ignore_index=True)
+
+
+def _stands_for(lines: pd.DataFrame) -> pd.Series:
+    """For each feature, those that were dropped for it more often than for any other."""
+    votes = lines.value_counts(["block", "feature", "replaced_by"]).reset_index()
+    usual = votes.drop_duplicates(["block", "feature"])
+    return usual.groupby(["block", "replaced_by"])["feature"].agg("; ".join)

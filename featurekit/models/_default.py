@@ -25,6 +25,8 @@ from featurekit.selection import (
     BlockScaler,
     ClinicalEncoder,
     ColumnPicker,
+    ComBat,
+    CorrelationPruner,
     NormalScores,
     ShannonEntropySelector,
 )
@@ -36,6 +38,9 @@ _FOR_LESIONS: dict[str, dict[str, Any]] = {
     "dinov2": {"layer": "lesion"},
     "lungcfex24": {"input_size": 64},
 }
+_VARIANTS = {"ibsi": ("radiomics", {"families": "all"})}  # A backbone, with other settings.
+_ROBUST = "robust"
+_STEPS = {"combat": ComBat(), "combat-adapt": ComBat(adapt=True), "prune": CorrelationPruner()}
 
 
 def make_model(
@@ -65,15 +70,18 @@ def make_model(
     backbones : list of names or transformers, or a dict of transformers
         Each gives a block of features. By default LungCFEx24 and VGG16 for slices; for lesions
         VGG16, DINOv2, the profile, the size and, if all have masks, radiomics. Radiomics that is
-        named outlines the lesions that have none. A table has its own blocks.
+        named, as is ``"ibsi"`` for its whole set, outlines the lesions that have none. A table has
+        its own blocks.
     classifier : estimator, or the name of a kernel
         By default a class-weighted SVM: quadratic for slices and their features, and else linear.
     k, selector
         Each block keeps ``k`` features by Shannon entropy, or those that ``selector`` keeps.
     clinical : names of columns
         One more block, which is kept whole.
-    steps : list of transformers
-        They go into each other block, before its selector.
+    steps : list of names or transformers
+        They go into each other block in this order, before its selector. ``"prune"`` is a
+        `CorrelationPruner`, ``"combat"`` a `ComBat`, and ``"combat-adapt"`` one that adapts to new
+        sites. ``"robust"`` wraps each extractor in `RobustFeatures`, and so always comes first.
     memory : path or joblib.Memory, optional
         The cache for masks, features and trained networks.
     equal_blocks : bool, optional
@@ -85,7 +93,7 @@ def make_model(
         For slices: the region, as in `LungSegmenter`; and ``"paper"`` for the entropy paper's
         resizing, enhancement and training.
     epochs, seed
-        For the named backbones that are trained.
+        For the named backbones that are trained. The seed is also that of ``"robust"``.
 
     Examples
     --------
@@ -103,6 +111,8 @@ def make_model(
         raise ValueError(f"a table has its own blocks: leave out {option('backbones')}")
     if normal_scores and not cases.blocks:
         raise ValueError(f"{option('normal_scores')} is for tables: put NormalScores() in steps")
+    steps = [steps] if isinstance(steps, str) else list(steps)
+    _check_steps([step for step in steps if isinstance(step, str)], cases)
 
     if cases.blocks:
         preprocessing, blocks = [], _stored_blocks(cases, normal_scores)
@@ -110,6 +120,11 @@ def make_model(
         settings: Any = {"recipe": recipe, "epochs": epochs, "seed": seed, "memory": memory}
         blocks = _backbones(cases, backbones, **settings)
         preprocessing = _preprocessing(cases, blocks, roi, recipe, memory)
+    if _ROBUST in steps:
+        from featurekit.extractors import RobustFeatures
+
+        blocks = {name: RobustFeatures(block, random_state=seed) for name, block in blocks.items()}
+    steps = [_STEPS[step] if isinstance(step, str) else step for step in steps if step != _ROBUST]
     if equal_blocks is None and recipe == "paper":
         equal_blocks = False
     selector = ShannonEntropySelector(k) if selector is None else selector
@@ -173,8 +188,10 @@ def make_backbone(
     """The extractor called ``name``, as `make_model` sets it up, with any other ``settings``."""
     from featurekit.extractors import BACKBONES
 
-    if name not in BACKBONES:
-        raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(BACKBONES)}")
+    if name not in (known := [*BACKBONES, *_VARIANTS]):
+        raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(known)}")
+    name, own = _VARIANTS.get(name, (name, {}))
+    settings = own | settings
     kind: Any = BACKBONES[name]
     if unit == "lesion":
         settings = _FOR_LESIONS.get(name, {}) | settings
@@ -184,6 +201,19 @@ def make_backbone(
     if epochs is not None:
         settings["epochs"] = epochs
     return kind.paper(**settings) if recipe == "paper" else kind(**settings)
+
+
+def _check_steps(names: list[str], cases: Cases) -> None:
+    for name in names:
+        if name not in (known := [_ROBUST, *_STEPS]):
+            raise ValueError(f"there is no step {name!r}; choose from {', '.join(known)}")
+    if len({name.partition("-")[0] for name in names}) < len(names):
+        raise ValueError(f"{option('steps')} names a step twice: {', '.join(names)}")
+    if _ROBUST in names and (cases.blocks or cases.unit != "lesion"):
+        raise ValueError(
+            f"{option('steps', _ROBUST)} perturbs lesions in their scans, and these are "
+            + ("rows of a table" if cases.blocks else "slices")
+        )
 
 
 def _picks_columns(block: Any) -> bool:
@@ -236,7 +266,8 @@ def _backbones(cases: Cases, backbones: Iterable[Any] | None, **settings: Any) -
     blocks = {}
     for each in [backbones] if isinstance(backbones, str) else backbones:
         extractor = make_backbone(each, cases.unit, **settings) if isinstance(each, str) else each
-        if (name := getattr(extractor, "name", type(extractor).__name__.lower())) in blocks:
+        name = getattr(each, "name", type(each).__name__.lower())
+        if (name := each if isinstance(each, str) else name) in blocks:
             raise ValueError(f"two backbones are called {name!r}: name them apart, in a dict")
         blocks[name] = extractor
     return blocks
