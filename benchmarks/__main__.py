@@ -2,11 +2,10 @@
 
     python -m benchmarks --data DATA [svm entropy networks segmentation scans ceiling]
     python -m benchmarks --data DATA [scale tables paper]
-    python -m benchmarks --data DATA --pyradiomics PYTHON radiomics
 
 DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
 iq-oth-nccd.csv. Everything runs on the GPU where JAX has one. "scans" needs scans/lung1-001 there.
-"radiomics" needs lidc-3d.csv, and the Python of an environment that has pyradiomics.
+Radiomics has commands of its own: benchmarks.radiomics and benchmarks.steps.
 """
 
 import argparse
@@ -20,13 +19,13 @@ from pathlib import Path
 from benchmarks._tables import timed
 
 PEERS = ("svm", "entropy", "networks", "segmentation")
-PARTS = (*PEERS, "scans", "radiomics", "ceiling", "scale", "tables", "paper")
+PARTS = (*PEERS, "scans", "ceiling", "scale", "tables", "paper")
 AT_SCALE = "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}"
 
 
-def lines(part: str, data: Path | None, quick: bool, pyradiomics: Path | None) -> Iterator[str]:
-    if part in (*PEERS, "scans", "radiomics"):
-        others = {"networks": (quick,), "segmentation": (), "radiomics": (data, quick, pyradiomics)}
+def lines(part: str, data: Path | None, quick: bool) -> Iterator[str]:
+    if part in (*PEERS, "scans"):
+        others = {"networks": (quick,), "segmentation": ()}
         arguments = others.get(part, (data, quick))
         for row in import_module(f"benchmarks.{part}").run(*arguments):
             ours, peer = row["ours_s"], row["peer_s"]
@@ -59,13 +58,12 @@ def main() -> None:
         "parts", nargs="*", help="default: svm entropy networks segmentation ceiling"
     )
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--pyradiomics", type=Path, metavar="PYTHON")
     parser.add_argument("--quick", action="store_true", help="check agreement on small inputs")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")
     for part in options.parts or (*PEERS, "ceiling"):
-        for line in lines(part, options.data, options.quick, options.pyradiomics):
+        for line in lines(part, options.data, options.quick):
             print(f"| {line} |", flush=True)
 
 

@@ -31,6 +31,7 @@ from featurekit.extractors import (
     ProfileExtractor,
     RadiomicsExtractor,
     ResNet50Extractor,
+    RobustFeatures,
     TextureExtractor,
     VGG16Extractor,
     XceptionExtractor,
@@ -128,7 +129,7 @@ def test_the_list_is_complete():
     public = [getattr(m, name) for m in (extractors, preprocessing) for name in m.__all__]
     classes = {c for c in public if inspect.isclass(c) and issubclass(c, BaseEstimator)}
     assert {c for c in classes if not inspect.isabstract(c)} <= set(
-        map(type, ESTIMATORS + FOR_LESIONS)
+        map(type, [*ESTIMATORS, *FOR_LESIONS, RobustFeatures(None)])
     )
     assert all(cls.name == name for name, cls in BACKBONES.items())
 

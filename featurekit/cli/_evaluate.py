@@ -28,7 +28,7 @@ def run(
     ) or _phantoms(options)
     recipe = make_recipe(options, data)
     if not isinstance(recipe.models, EntropySweep):
-        of_sweep = "features clinical k rule selector kernel equal_blocks baselines"
+        of_sweep = "features clinical k rule selector kernel equal_blocks baselines steps"
         _context.refuse_options(options, of_sweep, "in this experiment")
     with _context.workers(options):
         evaluation = evaluate(

@@ -82,7 +82,8 @@ class ModelOptions(InputOptions):
         _in(
             "Model",
             "Comma-separated, from lungcfex24, vgg16, hybrid, dcnn, resnet50, inception_v3, "
-            "xception, dinov2 and texture; for lesions also profile, size and radiomics. Default: "
+            "xception, dinov2 and texture; for lesions also profile, size, radiomics and ibsi. "
+            "Default: "
             "lungcfex24,vgg16 for slices; vgg16,dinov2,profile,size for lesions, and radiomics "
             "where they have masks.",
         ),
@@ -122,6 +123,15 @@ class SelectionOptions(ModelOptions):
         _in("Input", "Columns of numbers or text to use as a block of features.", metavar="A,B"),
     ] = None
     site: Site = None
+    steps: Annotated[
+        str | None,
+        _in(
+            "Model",
+            "Before selection: robust keeps features that perturbed lesions agree on; combat "
+            "harmonises each --site, and combat-adapt new sites too; prune drops correlated ones.",
+            metavar="A,B",
+        ),
+    ] = None
     k: Annotated[int, _in("Model", "Features to keep from each backbone or table.", min=1)] = 500
     rule: Annotated[
         Literal["k", "mean", "loop"],

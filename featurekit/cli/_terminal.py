@@ -55,7 +55,7 @@ def _show_cohort_study(evaluation: Evaluation) -> None:
         show_table("The inner folds' choices", ["fold", "model"], enumerate(choices))
     if evaluation.features is not None and (evaluation.data is None or evaluation.cases.clinical):
         header = ["block", "feature", "entropy score", "share of folds kept", "higher in"]
-        show_table("Best features", header, evaluation.features.head(5).itertuples(index=False))
+        show_table("Best features", header, evaluation.features.iloc[:5, :5].to_numpy())
 
 
 def _show_models(evaluation: Evaluation) -> None:

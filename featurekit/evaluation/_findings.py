@@ -9,6 +9,7 @@ import pandas as pd
 
 from featurekit._core.question import count_mixed
 from featurekit._core.text import counted, listing, option
+from featurekit.evaluation._harmonisation import harmonisation_notes, harmonisation_warnings
 
 if TYPE_CHECKING:
     from featurekit.evaluation._result import Evaluation
@@ -115,6 +116,7 @@ def warnings(result: Evaluation) -> list[str]:
     return [
         *_design_warnings(result),
         *_score_warnings(result),
+        *harmonisation_warnings(result.folds),
         *audited,
         *result.experiment.departures,
     ]
@@ -128,6 +130,7 @@ def notes(result: Evaluation) -> list[str]:
         text.append("Selection is not clearly better than keeping as many features at random.")
     text += _comparison_notes(result)
     text += _cohort_notes(result)
+    text += harmonisation_notes(result.folds)
     if result.no_lungs_found:
         text.append(
             f"No lungs were found in {result.no_lungs_found} slices, which were kept whole."
@@ -195,7 +198,7 @@ def _comparison_notes(result: Evaluation) -> Iterator[str]:
         elif role == "baseline" and high < 0:
             yield f"A plain baseline is clearly better: {figures}."
     if whole := [repr(name) for name, is_whole in kept_whole(result).items() if is_whole]:
-        yield f"Every feature of {listing(whole)} was kept, since there are no more than k."
+        yield f"Every feature of {listing(whole)} was kept by its selector, which got at most k."
 
 
 def _has_one_block(result: Evaluation) -> bool:

@@ -16,6 +16,7 @@ from featurekit._core.fitting import Fitter, Scored, Sides, last_step, score
 from featurekit._core.routing import call, requested
 from featurekit.classifiers import KernelSVM, predict_kernels
 from featurekit.evaluation._baselines import score_baseline
+from featurekit.evaluation._harmonisation import Harmonised, describe_harmonisation
 from featurekit.evaluation._ranking import describe_features
 from featurekit.evaluation._variants import selectors_of, with_random_columns
 from featurekit.models import CLINICAL
@@ -67,6 +68,7 @@ class FoldResult:
     model: Any = None
     choice: Choice | None = None
     features: pd.DataFrame | None = None
+    harmonised: Harmonised | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -167,6 +169,7 @@ class Models:
                 if masks := _selection(fitted[next(iter(by_kernel.values()))]):
                     result.selection[selector] = masks
             result.features = describe_features(fitted[self.headline], fitter, X[0], train)
+            result.harmonised = describe_harmonisation(fitted, fitted[self.headline], fitter)
         if keep:
             result.model = fitted[self.headline]
             if _is_plain_svm(last_step(result.model), fitter.rows[0]):  # It was only scored.

@@ -15,6 +15,7 @@ from featurekit._core.files import atomic_path
 from featurekit.datasets import Dataset
 from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
+from featurekit.evaluation._harmonisation import summarise_harmonisation
 from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._plan import Plan, Protocol
 from featurekit.evaluation._provenance import json_ready
@@ -180,6 +181,8 @@ class Evaluation(Scores):
             summary["nested_settings"] = [asdict(choice) for choice in choices]
         if self.permutation_test:
             summary["permutation_test"] = self.permutation_test
+        if harmonisation := summarise_harmonisation(self.folds):
+            summary["harmonisation"] = harmonisation
         return json_ready(summary)
 
     def __repr__(self) -> str:

@@ -24,6 +24,7 @@ from featurekit.models._calibration import CalibratedModel
 from featurekit.models._inputs import Data, ModelInputs
 from featurekit.models._lesions import flag_of, measures_of
 from featurekit.models._patients import Pooling
+from featurekit.selection import adaptation_warnings, adapted_sites
 from featurekit.tables import write_csv
 
 NO_BETTER_THAN_CHANCE = (
@@ -152,6 +153,7 @@ def predict(
         question = question.of_lesions(model.classes_)
     warnings = [
         *_warnings(model, rows, question.unit),
+        *adaptation_warnings(adapted_sites(model, facts)),
         *(inputs.doubts(X) if inputs.columns else ()),
     ]
     for part in parts:

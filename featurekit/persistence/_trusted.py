@@ -11,11 +11,11 @@ _NAMES = {
         StratifiedGroupSplit""",
     "featurekit.extractors": """DCNNExtractor DINOv2Extractor HybridExtractor InceptionV3Extractor
         KerasExtractor LungCFEx24Extractor ProfileExtractor RadiomicsExtractor ResNet50Extractor
-        SizeExtractor TextureExtractor VGG16Extractor XceptionExtractor""",
+        RobustFeatures SizeExtractor TextureExtractor VGG16Extractor XceptionExtractor""",
     "featurekit.preprocessing": """Augmenter Denoiser Enhancer LesionCropper LungSegmenter
         NoduleExtractor StretchedCopies""",
     "featurekit.selection": """BlockScaler ClinicalEncoder ColumnPicker FuzzyEntropySelector
-        NormalScores ShannonEntropySelector fuzzy_gain shannon_gain""",
+        ComBat CorrelationPruner NormalScores ShannonEntropySelector fuzzy_gain shannon_gain""",
     # What scikit-learn's estimators hold once fitted, or take as parameters.
     "numpy": "dtype mean median",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",

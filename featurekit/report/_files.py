@@ -69,4 +69,4 @@ def _is_ranking(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.readline(200).strip() == ",".join(RANKING_COLUMNS).encode()
+        return file.readline(200).startswith(",".join(RANKING_COLUMNS).encode())

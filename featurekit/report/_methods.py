@@ -5,6 +5,7 @@ from typing import Any
 
 from featurekit._core.text import counted
 from featurekit.evaluation import CONTROLS, Evaluation
+from featurekit.report import _steps
 
 _REGIONS = {
     "mask": "masking to the lung region",
@@ -172,7 +173,7 @@ def _models(settings: dict[str, Any], kept_everything: bool) -> list[str]:
         )
     weights = ", with the same total variance in each block" if sweep["equal_blocks"] else ""
     if kept_everything:
-        text.append(f"No feature was dropped: the blocks were joined whole{weights}.")
+        text.append(f"No feature was dropped by a selector: the blocks were joined{weights}.")
     else:
         text.append(
             f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
@@ -235,9 +236,14 @@ def _phrase(part: Any) -> str:
             return "the logarithm of the diameter"
         case {"class": "ProfileExtractor"}:
             return "a radial profile of density on 64 axial rays"
-        case {"class": "RadiomicsExtractor", "voxel_mm": voxel, "bin_width": width}:
-            kept = f"{part['hu_range']} HU" if part["hu_range"] else "every value"
-            return f"IBSI radiomics ({voxel} mm voxels, bins of {width} HU, keeping {kept})"
+        case {"class": "RadiomicsExtractor"}:
+            return _steps.radiomics_phrase(part)
+        case {"class": "RobustFeatures", "extractor": extractor}:
+            return _steps.robust_phrase(part, _phrase(extractor))
+        case {"class": "CorrelationPruner"}:
+            return _steps.pruner_phrase(part)
+        case {"class": "ComBat"}:
+            return _steps.combat_phrase(part)
         case {"class": "Enhancer", "negative": negative, "adaptive_threshold": threshold}:
             used = {"a negative": negative, "an adaptive threshold": threshold}
             return _listed(name for name in used if used[name]) or "no enhancement"
