@@ -1,8 +1,8 @@
-"""The lesion figures of docs/lesions.md: AUCs on LIDC-IDRI, as means over three seeds.
+"""The lesion figures of docs/lesions.md: AUCs on LIDC-IDRI.
 
-python benchmarks/lesions.py DATA [--cache FOLDER]
+python benchmarks/lesions.py DATA [default altered selection volumes] [--cache FOLDER]
 
-DATA holds lidc-2d.csv, lidc-3d.csv and lidc-3d-points.csv.
+DATA holds lidc-2d.csv and lidc-3d.csv.
 """
 
 import argparse
@@ -13,11 +13,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 from featurekit import make_model
 from featurekit._core.cache import default_location
-from featurekit.datasets import Dataset, load_lesions
-from featurekit.evaluation import EntropySweep, evaluate
+from featurekit._core.lesions import DerivedLesion, as_lesions
+from featurekit._core.patches import Patch
+from featurekit.datasets import Dataset, Images, load_lesions
+from featurekit.evaluation import EntropySweep, StratifiedGroupSplit, evaluate
+from featurekit.preprocessing import StretchedCopies
 from featurekit.selection import ShannonEntropySelector
 
 SEEDS = (0, 1, 2)
@@ -38,37 +43,71 @@ def shuffled(data: Dataset, seed: int) -> Dataset:
     return replace(data, labels=labels)
 
 
-def measure(manifest: Path, cache: Path | None) -> pd.Series:
-    data = load_lesions(manifest)
-    make = partial(make_model, data, memory=cache or default_location())
+def linear(model: Any, k: int, baselines: bool) -> EntropySweep:
+    selectors = {"shannon": ShannonEntropySelector(k)}
+    return EntropySweep(model, selectors, kernels=("linear",), baselines=baselines)
 
-    def linear(k: int, baselines: bool) -> EntropySweep:
-        selectors = {"shannon": ShannonEntropySelector(k)}
-        return EntropySweep(make(), selectors, kernels=("linear",), baselines=baselines)
 
-    figures, plain = aucs(linear(500, baselines=True), data), make()
-    null = [evaluate(plain, shuffled(data, s), seed=s, controls=False) for s in SEEDS]
+def default(data: Dataset, model: Any) -> pd.Series:
+    figures = aucs(linear(model, 500, baselines=True), data)
+    null = [evaluate(model, shuffled(data, s), seed=s, controls=False) for s in SEEDS]
     figures["shuffled labels"] = np.mean([run.headline["auc"] for run in null])
-    if manifest.stem == "lidc-2d":
-        figures["with diameter_mm"] = aucs(
-            make(clinical=["diameter_mm"]), data, controls=False
-        ).iloc[0]
-        for k in (16, 64, 256):
-            found = aucs(linear(k, baselines=False), data)
-            figures[f"Shannon, {k} a block"] = found["shannon/linear"]
-            figures[f"random, {k} a block"] = found["control/random_features"]
-        trained = make(backbones=["lungcfex24"])
-        figures["lungcfex24, seed 0"] = evaluate(trained, data, controls=False).headline["auc"]
     return figures
 
 
+def selection(data: Dataset, model: Any) -> pd.Series:
+    figures = {}
+    for k in (16, 64, 256):
+        found = aucs(linear(model, k, baselines=False), data)
+        figures[f"Shannon, {k} a block"] = found["shannon/linear"]
+        figures[f"random, {k} a block"] = found["control/random_features"]
+    return pd.Series(figures)
+
+
+def moved(patch: Patch, angle: float) -> Patch:
+    return replace(patch, centre=patch.indices(2 * np.array([0, np.sin(angle), np.cos(angle)])))
+
+
+def altered(data: Dataset, model: Any) -> pd.DataFrame:
+    """Trained on the lesions as they are, or by the recipe of lidc, and tested on altered ones."""
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, len(data))
+    lesions, y = as_lesions(data.images, "The benchmark"), data.labels
+    off = [
+        DerivedLesion(each, partial(moved, angle=a), f"moved {a}")
+        for each, a in zip(lesions, angles, strict=True)
+    ]
+    both, labels = StretchedCopies().fit_resample(data.images, y)
+    tests = {
+        "as they are": data.images,
+        "without diameter_mm": Images(each.with_diameter(np.nan) for each in lesions),
+        "moved by 2 mm": Images(off),
+        "moved, without diameter_mm": Images(each.with_diameter(np.nan) for each in off),
+        "stretched": both[np.arange(len(y), len(both))],
+    }
+    rows = []
+    for recipe, C in {"default": 1, "lidc": 0.5}.items():
+        scores = {name: np.empty(len(y)) for name in tests}
+        for train, test in StratifiedGroupSplit().split(y, y, data.groups):
+            train = train if recipe == "default" else np.r_[train, train + len(y)]
+            fitted = clone(model).set_params(kernelsvm__C=C).fit(both[train], labels[train])
+            for name, images in tests.items():
+                scores[name][test] = fitted.decision_function(images[test])
+        rows.append(
+            pd.Series({name: roc_auc_score(y, own) for name, own in scores.items()}, name=recipe)
+        )
+    return pd.concat(rows, axis=1)
+
+
 def main() -> None:
+    parts = {"default": default, "altered": altered, "selection": selection, "volumes": default}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
-    for name in ("lidc-3d", "lidc-3d-points", "lidc-2d"):
-        figures = measure(options.data / f"{name}.csv", options.cache)
+    for name in options.parts:
+        data = load_lesions(options.data / f"lidc-{3 if name == 'volumes' else 2}d.csv")
+        figures = parts[name](data, make_model(data, memory=options.cache or default_location()))
         print(f"{name}\n{figures.round(3).to_string()}\n", flush=True)
 
 

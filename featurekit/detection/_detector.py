@@ -184,6 +184,8 @@ class NoduleDetector(BaseEstimator):
         is_listed_mass = found["is_mass"].to_numpy() & (odds > 0)
         # A mass that is not listed must hide no nodule.
         reaches = np.where(found["is_mass"] & ~is_listed_mass, 0, radii)
+        # The pass for masses is allowed fewer false findings, so what it lists is the likelier.
+        found["odds"] = odds + is_listed_mass * np.log(PASSES["nodule"][1] / PASSES["mass"][1])
         found = found.iloc[strongest(points, reaches, odds + 1000 * is_listed_mass, len(found))]
         found = found.sort_values("odds", ascending=False, kind="stable", ignore_index=True)
         return found.assign(nodule_score=expit(found["odds"])).drop(columns="odds")

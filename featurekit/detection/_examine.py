@@ -9,10 +9,11 @@ import pandas as pd
 from scipy import ndimage
 
 from featurekit._core.diameter import around_point
+from featurekit._core.notes import gathering
 from featurekit._core.patches import Patch, largest_piece
 from featurekit._core.volumes import Volume
 from featurekit.datasets import ListedScan
-from featurekit.detection._chest import Chest, NoLungs
+from featurekit.detection._chest import Chest, NoLungs, values_at
 from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._marks import POINT, Marks
 from featurekit.detection._outline import box_of
@@ -67,7 +68,8 @@ class Examined:
 def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Examined:
     """Find and outline. A scan that cannot be used gives the reason, and raises nothing."""
     try:
-        scan = listed.read()
+        with gathering(quiet=True) as assumed:
+            scan = listed.read()
     except (ValueError, OSError) as error:
         return Examined("failed", str(error).removeprefix(f"cannot read {listed.path}: "))
     marks.check_inside(scan, listed.path)
@@ -89,7 +91,7 @@ def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Exami
     rows = pd.DataFrame(
         [[*each.point, each.score] for each in findings], columns=[*POINT, "nodule_score"]
     )
-    doubts = list(chest.doubts)
+    doubts = [*chest.doubts, *(sentence.rstrip(".") for sentence in assumed)]
     if is_listed.sum() > count:
         doubts.append(
             f"it has {is_listed.sum():,} findings or more, of which the first {count} were outlined"
@@ -111,8 +113,9 @@ def _findings(scan: Volume, chest: Chest, ranked: pd.DataFrame, draw: bool) -> I
         if patch.field_mm < 3 * row["radius"]:
             patch = Patch.around(scan, centre, width_mm=3 * row["radius"])
         found = shipped_outliner()(patch)
-        own = found.mask & ~taken[box_of(patch)]
-        if own.sum() <= found.mask.sum() / 2:
+        mask = _within_lungs(found.mask, patch, chest)
+        own = mask & ~taken[box_of(patch)]
+        if own.sum() <= mask.sum() / 2:
             continue
         whole = np.zeros(taken.shape, bool)
         whole[box_of(patch)] = largest_piece(own)
@@ -132,6 +135,17 @@ def _findings(scan: Volume, chest: Chest, ranked: pd.DataFrame, draw: bool) -> I
             picture,
             patch,
         )
+
+
+def _within_lungs(mask: np.ndarray, patch: Patch, chest: Chest) -> np.ndarray:
+    """An outline that lies mostly beyond the lungs has run into the wall, and is cut back."""
+    indices = chest.fine.to_index(patch.volume.to_patient(np.argwhere(mask)))
+    is_inside = values_at(chest.wide_depth, 4, indices) > -4
+    if is_inside.mean() >= 0.5 or not is_inside.any():
+        return mask
+    cut = mask.copy()
+    cut[mask] = is_inside
+    return cut
 
 
 def _inner_point(patch: Patch) -> np.ndarray:

@@ -11,7 +11,10 @@ from featurekit._core.lesions import BaseLesion, DerivedLesion
 from featurekit._core.patches import Patch
 from featurekit.preprocessing._outliner import shipped_outliner
 
-NO_NODULE = "this may be no nodule: it looks like the heart, a large vessel or the chest wall"
+NO_NODULE = (
+    "this may be no nodule, but the heart, a large vessel or the chest wall, or a mass that "
+    "merges with them"
+)
 _REMEMBERED = 50_000
 
 

@@ -1,6 +1,5 @@
 """A table of marked nodules, dealt out to the scans that it names."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from featurekit._core.cells import as_measurements
 from featurekit._core.lesions import DIAMETER
+from featurekit._core.notes import note
 from featurekit._core.text import counted, listing
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.locations import known_columns, read_locations
@@ -65,8 +65,10 @@ def read_marks(
     except ValueError as error:
         raise ValueError(f"{title_of(source)}: {error}") from None
     if others := int((owners < 0).sum()):
-        message = "%s: left out, since their scans were not given: %s"
-        logging.getLogger("featurekit").warning(message, title_of(source), counted(others, "mark"))
+        note(
+            f"Left out, since their scans were not given: {counted(others, 'mark')}.",
+            title_of(source),
+        )
     marks = np.column_stack([points, diameters])
     return [marks[owners == at] for at in range(len(scans))]
 
