@@ -1,11 +1,13 @@
 """What a model is: the default one, its probabilities and checks, and its answers."""
 
 from featurekit.models._calibration import CalibratedModel
+from featurekit.models._card import Card, figure_titles, main_figures, show
 from featurekit.models._default import CLINICAL, assemble, make_backbone, make_model
 from featurekit.models._explain import Explanation, explain
 from featurekit.models._inputs import ModelInputs
 from featurekit.models._lesions import MEASURES
 from featurekit.models._novelty import NoveltyCheck
+from featurekit.models._patients import Pooling
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, predict
 from featurekit.models._ranges import RangeCheck
 
@@ -14,14 +16,19 @@ __all__ = [
     "MEASURES",
     "NO_BETTER_THAN_CHANCE",
     "CalibratedModel",
+    "Card",
     "Explanation",
     "ModelInputs",
     "NoveltyCheck",
+    "Pooling",
     "Prediction",
     "RangeCheck",
     "assemble",
     "explain",
+    "figure_titles",
+    "main_figures",
     "make_backbone",
     "make_model",
     "predict",
+    "show",
 ]

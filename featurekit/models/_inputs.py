@@ -1,7 +1,7 @@
 """What a model takes: images, columns of a table by name, or both. And reading data for it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -68,8 +68,13 @@ class ModelInputs:
     def takes_images(self) -> bool:
         return not self.columns or IMAGE in self.columns
 
-    def read(self, data: Any, site: str | None, **options: Any) -> list[Data]:
-        """The data as the model's own were read: each source of images, or all tables as one."""
+    def read(
+        self, data: Any, site: str | None, beside: Iterable[str] = (), **options: Any
+    ) -> list[Data]:
+        """The data as the model's own were read: each source of images, or all tables as one.
+
+        The columns ``beside`` are no features, unless the model takes them.
+        """
         if isinstance(data, pd.DataFrame) and any(
             isinstance(x, Slice) for x in data.get(IMAGE, ())
         ):
@@ -81,12 +86,18 @@ class ModelInputs:
             return self._in_memory(given)
         if not self.takes_images:
             options.pop("ask", None)
-            not_features = [*self.clinical, site] if site else self.clinical
+            others = [name for name in beside if not self._takes(name)]
+            not_features = [*self.clinical, *filter(None, [site]), *others]
             return [read_features(given, not_features=not_features, **options)]
         options = {"unit": self.unit, "window": self.window or LUNG_WINDOW} | options
         if self.unit not in (None, options["unit"]):
             raise ValueError(f"this model was trained on {self.unit}s: leave out {option('unit')}")
         return list(load_sources(given, **options))
+
+    def _takes(self, name: str) -> bool:
+        with suppress(ValueError):
+            return bool(find_column(self.columns, name))
+        return False
 
     def _in_memory(self, given: list[Any]) -> list[Data]:
         if not given or isinstance(given[0], FeatureTable) == self.takes_images:

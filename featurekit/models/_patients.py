@@ -27,7 +27,7 @@ class Pooling:
         grouped, unit = rows.groupby(by, sort=False), self.question.unit
         table = pd.DataFrame({f"{unit}s": grouped.size()})
         table["flagged"] = (rows["flag"] != "").groupby(rows[by]).sum()
-        table = table.join(self._answers(rows, by))
+        table = table.join(self.answers(rows, by))
         if "threshold" in rows:
             table["threshold"] = grouped["threshold"].first()
         table["flag"] = grouped["flag"].agg(self._flag)
@@ -40,13 +40,15 @@ class Pooling:
             table["folders"] = grouped["path"].agg(_folders)
         return table.reset_index(names=by)
 
-    def _answers(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
+    def answers(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
         """Slices without lungs have no say. Other flagged rows count unless they would reassure."""
+        options = self.columns, self.classes.tolist(), by, self.weights
+        if "flag" not in rows:
+            return self.question.pool(rows, *options)
         rows = _without(rows, rows["flag"] == NO_LUNGS, by)
         parts = [rows]
         if self.question.ranks(self.classes).any():
             parts.append(_without(rows, rows["flag"] != "", by))
-        options = self.columns, self.classes.tolist(), by, self.weights
         answers = pd.concat(self.question.pool(part, *options) for part in parts)
         worse = replace(self.question, pooling="highest")
         return worse.pool(answers.reset_index(names=by), *options)

@@ -24,6 +24,7 @@ from featurekit.models._calibration import CalibratedModel
 from featurekit.models._inputs import Data, ModelInputs
 from featurekit.models._lesions import flag_of, measures_of
 from featurekit.models._patients import Pooling
+from featurekit.models._weights import Linear, largest
 from featurekit.tables import write_csv
 
 NO_BETTER_THAN_CHANCE = (
@@ -52,6 +53,9 @@ class Prediction:
         What the model had to make up for, how many rows it flagged, and whether it beat chance.
     images, explanations
         The rows' images, if they have any, and with ``explain`` their heat maps.
+    contributions : DataFrame or None
+        With ``explain``, for a linear model: each feature's part in each row's margin. ``rows``
+        then has the largest in words, with the class that they speak for.
     """
 
     rows: pd.DataFrame
@@ -62,6 +66,7 @@ class Prediction:
     warnings: list[str]
     images: Images | None
     explanations: list[_explain.Explanation]
+    contributions: pd.DataFrame | None = None
 
     @staticmethod
     def files(path: str | os.PathLike[str]) -> list[Path]:
@@ -105,7 +110,7 @@ def predict(
     site : str, optional
         The column of sites. By default the one that the model was trained with, if it is there.
     explain : bool
-        Also compute heat maps.
+        Also compute heat maps of images, and the contributions of a linear model's features.
     **options
         For data that are yet to be read: those of `load_images` or `read_features`.
 
@@ -128,10 +133,13 @@ def predict(
     if len(parts) > 1:  # Each source's own names for groups may clash with another's.
         facts["group"] = np.concatenate([_apart(p, at) for at, p in enumerate(parts, 1)])
 
-    if explain and (
-        inputs.columns or requested(getattr(model, "estimator_", model), "predict", facts)
-    ):
-        raise ValueError("a model that takes columns of a table has no heat maps")
+    linear, inner = Linear.of(model) if explain else None, getattr(model, "estimator_", model)
+    has_maps = explain and not (inputs.columns or requested(inner, "predict", facts))
+    if explain and not (has_maps or linear):
+        raise ValueError(
+            "a model that takes columns of a table has no heat maps, and only one that is linear "
+            "in named features has contributions"
+        )
 
     rows = facts.filter(["path", "slice", "group", "lesion", "site", "volume_id"])
     if not site and not own_site:  # A column reaches an output only if it was named.
@@ -159,11 +167,15 @@ def predict(
             *part.settings.get("assumed", []),
             *filter(None, [part.settings.get("misses")]),
         ]
-    explanations = _explain.explain(model, images) if explain else []
-    if explain and question.unit == "slice":
+    explanations = _explain.explain(model, images) if has_maps else []
+    if has_maps and question.unit == "slice":
         rows["lung_share"] = [each.lung_share for each in explanations]
 
-    weights = getattr(model, "class_weights_", 1)
+    weights, shares = getattr(model, "class_weights_", 1), None
+    if linear:
+        shares = linear.contributions(X, facts, rows[columns].to_numpy() * weights)
+        rows["contributions"] = largest(shares)
+        shares = shares.reset_index(drop=True)
     pooling = Pooling(question, model.classes_, columns, weights, images is not None)
     patients, scans = pooling.table(rows, "group"), None
     if "volume_id" in rows and rows.groupby("group")["volume_id"].nunique().max() > 1:
@@ -172,7 +184,7 @@ def predict(
         rows, patients = rows.assign(note=notice), patients.assign(note=notice)
         scans, warnings = None if scans is None else scans.assign(note=notice), [*warnings, notice]
     rule = model.describe(question.unit) if isinstance(model, CalibratedModel) else ""
-    return Prediction(rows, patients, scans, question, rule, warnings, images, explanations)
+    return Prediction(rows, patients, scans, question, rule, warnings, images, explanations, shares)
 
 
 def _flags(model: Any, X: Any, images: Images | None, groups: pd.Series) -> list[str]:
