@@ -13,7 +13,9 @@ _HOMES = {
     "make_model": "models",
     "predict": "models",
     "save_model": "persistence",
+    "show": "models",
     "train": "evaluation",
+    "validate": "evaluation",
 }
 __all__ = list(_HOMES)
 __version__ = "0.3.0"

@@ -13,11 +13,14 @@ from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import Scores, score_predictions
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.compare import compare
+from featurekit.evaluation._statistics.outside import AGAINST
 from featurekit.evaluation._sweep import EntropySweep
 from featurekit.evaluation._train import train
+from featurekit.evaluation._validate import validate
 from featurekit.models import CalibratedModel, Explanation, NoveltyCheck, RangeCheck, explain
 
 __all__ = [
+    "AGAINST",
     "CONTROLS",
     "CONTROL_ROLES",
     "RANKING_COLUMNS",
@@ -42,4 +45,5 @@ __all__ = [
     "extract_features",
     "score_predictions",
     "train",
+    "validate",
 ]

@@ -1,6 +1,7 @@
 """The one way to evaluate, behind the command line, the experiments and users' own models."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from featurekit._cases.cases import as_labelled
@@ -8,6 +9,7 @@ from featurekit._cases.holdout import with_test_set
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
 from featurekit._core.text import option
+from featurekit.evaluation._outside import outside_scores
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._study import Study, ask_of, check_learnable, check_not_trained
@@ -22,6 +24,7 @@ def evaluate(
     test: Any = None,
     clinical: str | Iterable[str] = (),
     site: str | None = None,
+    against: str | Iterable[str] = (),
     positive: Any = None,
     unseen: bool = False,
     memory: Memory = None,
@@ -46,6 +49,8 @@ def evaluate(
         features or the column ``image``. A model from `make_model` knows its own.
     site : name of such a column
         Adds the figures of each site, and a control that knows only the site.
+    against : names of columns of ``X.rows``
+        Outside scores to compare with, each higher for the class to find. They are taken as is.
     positive : class, optional
         The class to find, which is told from all the rest. Lesions of two classes need it, unless
         one's name plainly says that it is healthy or no patient has several.
@@ -79,9 +84,19 @@ def evaluate(
             )
         held_out = as_labelled(*test) if isinstance(test, tuple | list) else as_labelled(test)
         check_learnable(held_out, unseen)
+        lost = {name: held_out.settings.get(name) for name in ("joins", "empty_masks")}
+        lost = {name: cases.settings.get(name, 0 * own) + own for name, own in lost.items() if own}
         cases, protocol["split"] = with_test_set(cases, held_out, memory), "given"
+        cases = replace(cases, settings=cases.settings | lost)
     check_learnable(cases, unseen)
     cases = ask_of(cases, estimator, clinical, site, positive)
-    return Study.prepare(estimator, cases, Protocol(**protocol), positive, memory, n_jobs).run(
-        experiment
-    )
+    outside = outside_scores(cases, against)
+    if fused := [name for name in outside if name not in cases.rows]:
+        raise ValueError(
+            "an outside score is not to be fitted: read the table with "
+            + option("not_features", fused)
+        )
+    if outside and protocol.get("split") == "augment-first":
+        raise ValueError(f"{option('against')} has no scores for augmented copies")
+    study = Study.prepare(estimator, cases, Protocol(**protocol), positive, memory, n_jobs)
+    return study.run(experiment, outside)

@@ -11,7 +11,7 @@ from featurekit._core.question import count_mixed
 from featurekit._core.text import counted, listing, option
 
 if TYPE_CHECKING:
-    from featurekit.evaluation._result import Evaluation
+    from featurekit.evaluation._result import Evaluation, Locked
 
 _LARGE_GAIN = 0.1
 _LARGE_SITE_GAIN = 0.05  # Of AUC.
@@ -31,9 +31,11 @@ _GROUPS = {
 def sentences(result: Evaluation) -> list[str]:
     """The headline with its interval, and what it was tested on."""
     headline, cases, protocol = result.headline, result.cases, result.protocol
-    text = [_headline(result) + _against_size(result), _design(result)]
+    text = [_headline(result) + _against_size(result), _design(result), *_against_others(result)]
     pooled = ", with sites pooled" if headline["within_site"] else ""
-    if protocol.sensitivity is not None:
+    if result.locked:
+        text += _at_threshold(result, result.locked, pooled)
+    elif protocol.sensitivity is not None:
         text.append(
             f"With each fold's threshold set on its training rows for a sensitivity of "
             f"{100 * protocol.sensitivity:g}%, it finds {_with_interval(headline, 'sensitivity')} "
@@ -57,17 +59,27 @@ def _headline(result: Evaluation) -> str:
     headline = result.headline
     doubt = "" if _has_ids(result) else ", but without real ids the figure may be optimistic"
     balanced = f"{_with_interval(headline)}, where chance is {headline['chance']:.1%}"
+    name = "the locked model" if result.locked else headline["model"]
     if within := headline["within_site"]:
         return (
-            f"Within sites, {headline['model']} reaches an AUC of {_with_interval(within, 'auc')}, "
+            f"Within sites, {name} reaches an AUC of {_with_interval(within, 'auc')}, "
             f"where chance is 0.5{doubt}. With sites pooled, its AUC is {headline['auc']:.3f}, its "
             f"accuracy {headline['accuracy']:.1%} and its balanced accuracy {balanced}."
         )
     pooled = (
         "" if result.cases.site is None else "With sites pooled, since none holds two classes, "
     )
+    if result.locked and pd.isna(headline["auc"]):
+        return (
+            f"On one class alone, {name} has an accuracy of {_with_interval(headline, 'accuracy')}."
+        )
+    if result.locked:
+        return (
+            f"{pooled + name if pooled else name.capitalize()} reaches an AUC of "
+            f"{_with_interval(headline, 'auc')} and a balanced accuracy of {balanced}{doubt}."
+        )
     return (
-        f"{pooled}{headline['model']} reaches a balanced accuracy of {balanced}{doubt}. Its "
+        f"{pooled}{name} reaches a balanced accuracy of {balanced}{doubt}. Its "
         f"accuracy is {headline['accuracy']:.1%}."
     )
 
@@ -81,6 +93,8 @@ def _design(result: Evaluation) -> str:
         f"It was tested by {result.plan.description}, on {len(tested):,} {cases.unit}s from "
         f"{tested['group'].nunique():,} {groups}."
     )
+    if result.locked:
+        text = text.replace(f" by {result.plan.description},", " with nothing fitted,", 1)
     if len(tested) < len(cases):
         text += f" In all there were {len(cases):,} from {cases.rows['group'].nunique():,}."
     return f"{text} {cases.schema}".strip()
@@ -93,12 +107,94 @@ def _against_size(result: Evaluation) -> str:
     entries = lead, result.headline, result.result("control/size")
     lead, headline, size = (_within_any_sites(entry) for entry in entries)
     low, high = lead["intervals"]["auc"]
-    verdict = "beats" if low > 0 else "is worse than" if high < 0 else "does not clearly beat"
     return (
-        f" It {verdict} size: its AUC{_where(result)} is {headline['auc']:.3f} against "
+        f" It {_verdict(low, high)} size: its AUC{_where(result)} is {headline['auc']:.3f} against "
         f"{size['auc']:.3f} for the diameter alone, a paired difference "
         f"of {lead['auc']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
     )
+
+
+def _verdict(low: float, high: float) -> str:
+    return "beats" if low > 0 else "is worse than" if high < 0 else "does not clearly beat"
+
+
+def _against_others(result: Evaluation) -> Iterator[str]:
+    for name, entry in result.against.items():
+        own, where = _within_any_sites(entry), " within sites" if entry["within_site"] else ""
+        lead, rows = own["difference"], ""
+        if entry["rows"] < len(result.plan.tested):
+            rows = f" on the {counted(entry['rows'], result.cases.unit)} that have it"
+        low, high = lead["intervals"]["auc"]
+        p_value = "< 0.001" if lead["auc_p_value"] < 0.001 else f"= {lead['auc_p_value']:.3f}"
+        yield (
+            f"It {_verdict(low, high)} {name!r}{rows}: its AUC{where} is "
+            f"{own['headline']['auc']:.3f} against {own['score']['auc']:.3f}, a paired difference "
+            f"of {lead['auc']:+.3f} (95% interval {low:+.3f} to {high:+.3f}, p {p_value})."
+        )
+
+
+def _at_threshold(result: Evaluation, locked: Locked, pooled: str) -> Iterator[str]:
+    headline, positive, threshold = result.headline, result.question.positive, locked.card.threshold
+    if positive and pd.notna(headline["auc"]):
+        rule = (
+            "With its own labels" if threshold is None else f"At its threshold of {threshold:.3g}"
+        )
+        yield (
+            f"{rule}, it finds {_with_interval(headline, 'sensitivity')} of the {positive} "
+            f"{result.cases.unit}s, at a specificity of {_with_interval(headline, 'specificity')}"
+            f"{pooled}."
+        )
+    yield (
+        "A model names none of its training patients, so featurekit cannot know whether these were "
+        "among them. If any were, the figures are optimistic."
+    )
+
+
+def _validation_warnings(result: Evaluation, locked: Locked) -> Iterator[str]:
+    headline, positive, card = result.headline, result.question.positive, locked.card
+    if locked.looks_trained_on:
+        yield (
+            "These data have the very counts and ranges of the training data. If they are the "
+            "same, this is no validation."
+        )
+    assumed = result.settings.get("assumed", [])  # These are notes.
+    yield from (text for text in locked.warnings if text not in assumed)
+    target = card.metadata.get("settings", {}).get("sensitivity")
+    if target and headline["intervals"]["sensitivity"][1] < target:
+        yield (
+            f"The threshold was set for a sensitivity of {100 * target:g}%, and here gives clearly "
+            f"less: {_with_interval(headline, 'sensitivity')}."
+        )
+    if own := (headline["calibration"] or {}).get(str(positive)):
+        low, high = own["intervals"]["intercept"]
+        if low > 0 or high < 0:
+            lines = result.lines()
+            yield (
+                f"The probabilities of {positive} are too {'low' if low > 0 else 'high'} here: "
+                f"their mean is {lines[f'probability_{positive}'].mean():.1%}, and "
+                f"{(lines['label'] == positive).mean():.1%} of the {result.cases.unit}s are."
+            )
+
+
+def _validation_notes(result: Evaluation, locked: Locked) -> Iterator[str]:
+    unit = result.cases.unit
+    if locked.flagged:
+        yield f"Flagged {unit}s stay in every figure. predictions.csv has each one's flag."
+    if locked.not_test:
+        yield f"Left out, since they are not marked as test: {counted(locked.not_test, unit)}."
+    if locked.merged:
+        yield f"Counted as not {result.question.positive}: {listing(map(repr, locked.merged))}."
+    if not locked.card.cohort["classes"]:
+        yield "This model holds little or no summary of its training data to compare these with."
+
+
+def _outside_warnings(result: Evaluation) -> Iterator[str]:
+    for name, entry in result.against.items():
+        if _within_any_sites(entry)["score"]["auc"] < 0.5:
+            yield (
+                f"{name!r} is lower for {result.question.positive}, and was not turned round. If "
+                "its low values are the suspicious ones, negate it: the model's lead is then less."
+            )
 
 
 def _within_any_sites(entry: Any) -> Any:
@@ -112,12 +208,15 @@ def _where(result: Evaluation) -> str:
 def warnings(result: Evaluation) -> list[str]:
     """What should make a reader doubt the headline."""
     audited = result.audit.warnings if result.audit else []
-    return [
+    found = [
+        *(_validation_warnings(result, result.locked) if result.locked else ()),
         *_design_warnings(result),
         *_score_warnings(result),
+        *_outside_warnings(result),
         *audited,
         *result.experiment.departures,
     ]
+    return list(dict.fromkeys(found))
 
 
 def notes(result: Evaluation) -> list[str]:
@@ -128,10 +227,12 @@ def notes(result: Evaluation) -> list[str]:
         text.append("Selection is not clearly better than keeping as many features at random.")
     text += _comparison_notes(result)
     text += _cohort_notes(result)
+    text += _validation_notes(result, result.locked) if result.locked else ()
     if result.no_lungs_found:
         text.append(
             f"No lungs were found in {result.no_lungs_found} slices, which were kept whole."
         )
+    naming = option("positive") + (" when you train" if result.locked else "")
     if mixed := count_mixed(result.cases.rows):
         group = "patient" if result.cases.by_patient else "group"
         counts_as = "has the most suspicious of its rows' labels"
@@ -142,12 +243,12 @@ def notes(result: Evaluation) -> list[str]:
             "and is scored by its highest row."
             if result.question.pooling == "highest"
             else f"There are no figures by {group}, since more than one label is found in "
-            f"{counted(mixed, group)}. Name the class that decides with {option('positive')}."
+            f"{counted(mixed, group)}. Name the class that decides with {naming}."
         )
     elif result.question.positive is None and len(result.classes) == 2:
         text.append(
             "The names do not say which class is to be found. For its sensitivity and a decision "
-            f"curve, name it with {option('positive')}."
+            f"curve, name it with {naming}."
         )
     text += result.settings.get("assumed", [])
     if estimated := result.settings.get("diameters", {}).get("image"):
@@ -300,7 +401,9 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
             "reading its place, the scanner or the size of its file, as well as the lesion."
         )
     yield from _site_warnings(result, controls.get("control/site"))
-    if not result.beats_chance():
+    if result.locked and pd.isna(headline["auc"]):
+        yield "Only one class was tested, so nothing here shows that the model tells them apart."
+    elif not result.beats_chance():
         yield f"The headline is not clearly better than chance{_where(result)}."
     elif _fails_to_beat(result, "control/thumbnail"):
         figures, metric = result.deciding(controls["control/thumbnail"])
@@ -309,8 +412,10 @@ def _score_warnings(result: Evaluation) -> Iterator[str]:
             "The headline is not clearly better than a 16×16 thumbnail, which reaches "
             f"{reached}{_where(result)}."
         )
+    trained = result.locked.card.metadata.get("settings", {}) if result.locked else {}
+    is_tuned = result.protocol.sensitivity or trained.get("sensitivity")
     for name, figures in headline["per_class"].items():
-        if figures["sensitivity"] < headline["chance"] and result.protocol.sensitivity is None:
+        if figures["sensitivity"] < headline["chance"] and not is_tuned:
             yield f"Only {figures['sensitivity']:.1%} of the class '{name}' is recognised."
     gain, comparison = _random_split_gain(result)
     if gain > _LARGE_GAIN:

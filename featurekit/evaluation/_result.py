@@ -15,12 +15,14 @@ from featurekit._core.files import atomic_path
 from featurekit.datasets import Dataset
 from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
+from featurekit.evaluation._cohort import acquisition, flow
 from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._plan import Plan, Protocol
 from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._scoring import Scores
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.breakdown import cohort_table
+from featurekit.models import Card
 from featurekit.preprocessing import LungSegmenter
 
 FORMAT = 1
@@ -40,9 +42,38 @@ class Experiment:
     departures: Sequence[str] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class Locked:
+    """What a validation knows beside its figures.
+
+    ``shift`` sets the training cohort beside the new one, and ``warnings`` are those of `predict`.
+    ``flagged`` and ``not_test`` count rows. ``merged`` are the labels that count as ``not X``.
+    """
+
+    card: Card
+    shift: pd.DataFrame
+    warnings: list[str]
+    flagged: int
+    not_test: int
+    merged: list[str]
+    looks_trained_on: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        card = self.card
+        return {
+            "notice": card.notice,
+            "threshold": card.threshold,
+            "trained_on": card.trained_on,
+            "cross_validated": card.figures,
+            "versions": card.metadata.get("versions", {}),
+            "flagged": self.flagged,
+            "shift": self.shift.to_dict("records"),
+        }
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Scores):
-    """What :func:`evaluate` found: its `Scores`, and how they came about.
+    """What :func:`evaluate` or :func:`validate` found: its `Scores`, and how they came about.
 
     Printing it gives the headline and any warnings.
 
@@ -60,6 +91,8 @@ class Evaluation(Scores):
         The rows with the groups that were used, their splits, and what was asked for.
     settings, provenance : dict
         Every estimator's parameters; and the versions, the device and the weights' digests.
+    locked : Locked or None
+        In a validation: the model's ``card``, and the ``shift`` between the cohorts.
     """
 
     features: pd.DataFrame | None
@@ -76,6 +109,7 @@ class Evaluation(Scores):
     no_lungs_found: int | None
     audit: Audit | None
     permutation_test: dict[str, Any] | None
+    locked: Locked | None = None
 
     @cached_property
     def data(self) -> Dataset | None:
@@ -93,7 +127,17 @@ class Evaluation(Scores):
     @property
     def cohort(self) -> pd.DataFrame:
         """The groups, rows and rows of each class: at each site, and last in the whole."""
-        return cohort_table(self.cases)
+        return cohort_table(self.cases, self.classes)
+
+    @property
+    def flow(self) -> dict[str, int]:
+        """The rows that were ``read``, those left out by the reason, and the ``tested``."""
+        return flow(self.cases, self.plan, self.locked.not_test if self.locked else 0)
+
+    @cached_property
+    def acquisition(self) -> list[dict[str, Any]]:
+        """The settings of the scans at each site, as far as their files state them."""
+        return acquisition(self.cases)
 
     @cached_property
     def kept_everything(self) -> bool:
@@ -129,11 +173,13 @@ class Evaluation(Scores):
         """Of a model's figures or of a lead, those by which it is judged, and their metric.
 
         That is balanced accuracy. But pooled sites flatter it, and a threshold that was set for
-        sensitivity gives it up, so then it is the AUC.
+        sensitivity gives it up, so then it is the AUC. So it is for a locked model, whose threshold
+        may not suit the new data.
         """
         if entry["within_site"]:
             return entry["within_site"], "auc"
-        return entry, "balanced_accuracy" if self.protocol.sensitivity is None else "auc"
+        by_rank = self.protocol.sensitivity or (self.locked and pd.notna(self.headline["auc"]))
+        return entry, "auc" if by_rank else "balanced_accuracy"
 
     @property
     def warnings(self) -> list[str]:
@@ -146,7 +192,7 @@ class Evaluation(Scores):
         summary = {
             "format": FORMAT,
             "recipe": self.experiment.recipe,
-            "split": self.protocol.split,
+            "split": "locked" if self.locked else self.protocol.split,
             "group_source": self.cases.group_source,
             "n_images": len(self.cases),
             "n_groups": self.cases.rows["group"].nunique(),
@@ -159,6 +205,9 @@ class Evaluation(Scores):
             "leads": self.leads,
             "sites": self.sites,
             "size_bands": self.size_bands,
+            "against": self.against,
+            "flow": self.flow,
+            "acquisition": self.acquisition,
             "by_fold": self.by_fold.to_dict("records"),
             "predictive_values": self.predictive_values,
             "imputed": self.imputed,
@@ -178,6 +227,8 @@ class Evaluation(Scores):
             choices = [fold.choice for fold in self.folds if fold.choice]
             summary["nested_choices"] = [choice.model for choice in choices]
             summary["nested_settings"] = [asdict(choice) for choice in choices]
+        if self.locked:
+            summary["locked"] = self.locked.to_dict()
         if self.permutation_test:
             summary["permutation_test"] = self.permutation_test
         return json_ready(summary)

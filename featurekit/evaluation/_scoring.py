@@ -10,10 +10,13 @@ from featurekit._core.checks import check_choice
 from featurekit._core.question import Question, count_mixed
 from featurekit._core.text import listing
 from featurekit.evaluation._models import CONTROL_ROLES
+from featurekit.evaluation._outside import check_rankable
 from featurekit.evaluation._sizes import by_size
 from featurekit.evaluation._statistics.bootstrap import Figures, ModelResult, summarise
 from featurekit.evaluation._statistics.breakdown import by_column, by_fold, predictive_values
+from featurekit.evaluation._statistics.calibration import net_benefit
 from featurekit.evaluation._statistics.metrics import METRICS, Scoring
+from featurekit.evaluation._statistics.outside import AGAINST, against
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +37,8 @@ class Scores:
         The headline's figures at each tested site.
     size_bands : dict
         For lesions, the headline's figures and those of size alone, within bands of diameter.
+    against : dict
+        For each outside score: its AUC, the headline's on the same rows, and their ``difference``.
     """
 
     question: Question
@@ -44,6 +49,7 @@ class Scores:
     leads: dict[str, dict[str, Any]]
     sites: dict[str, Figures]
     size_bands: dict[str, dict[str, Any]]
+    against: dict[str, dict[str, Any]]
 
     @property
     def results(self) -> pd.DataFrame:
@@ -64,9 +70,25 @@ class Scores:
         return by_fold(_as_text(self.lines()), self.classes, self.question.positive)
 
     @property
-    def predictive_values(self) -> dict[str, dict[str, float]]:
+    def predictive_values(self) -> dict[str, dict[str, Any]]:
         """For each class against the rest: ``ppv`` and ``npv``, at the tested ``prevalence``."""
-        return predictive_values(self.lines(), self.classes)
+        return predictive_values(self.lines(), self.headline)
+
+    @property
+    def with_probabilities(self) -> ModelResult | None:
+        """The figures of the headline's probabilities: its own, or those of its calibrated form."""
+        own = (m for m in self.models if m["role"] in ("headline", "calibrated"))
+        return next((model for model in own if model["calibration"]), None)
+
+    @property
+    def net_benefit(self) -> pd.DataFrame | None:
+        """The decision curve of the class to find. Without probabilities, that of the labels."""
+        positive, model = self.question.positive, self.with_probabilities
+        lines = _as_text(self.lines(model["model"] if model else None))
+        if positive is None or lines["label"].nunique() < 2:
+            return None
+        risk = lines[f"probability_{positive}"] if model else lines["predicted"] == positive
+        return net_benefit(lines, (lines["label"] == positive).to_numpy(), risk.to_numpy(float))
 
     @property
     def has_overall_sensitivity(self) -> bool:
@@ -101,6 +123,7 @@ def score_predictions(
         ``label``; ``predicted``; ``group``, the patient; and ``score_<class>`` or
         ``probability_<class>`` for each class. It may have ``fold``, ``repeat``, ``site``,
         ``lesion`` and ``diameter_mm`` too. Several values of ``model`` each need their ``role``.
+        A column ``against_<name>`` is an outside score, which is higher for the class to find.
     question : Question, optional
         Such as a model's ``question_``. By default it is settled as in `evaluate`.
     classes : list, optional
@@ -120,6 +143,8 @@ def score_predictions(
     is_mixed = count_mixed(lines) > 0
     question = question or Question.settle("row", names, None, is_mixed, "lesion" in lines)
     check_choice("the class to find", question.positive or names[0], names)
+    if any(str(name).startswith(AGAINST) for name in lines):
+        check_rankable(question, names)
     scoring = Scoring(names, question, specificity, seed)
     models, leads = summarise(lines, scoring, is_mixed)
     controls = {result["model"] for result in models if result["role"] in CONTROL_ROLES}
@@ -132,6 +157,7 @@ def score_predictions(
         leads={lead["control"]: lead for lead in leads if lead["control"] not in controls},
         sites=by_column(lines[lines["role"] == "headline"], "site", scoring),
         size_bands=by_size(lines, scoring),
+        against=against(lines[lines["role"] == "headline"], scoring),
     )
 
 

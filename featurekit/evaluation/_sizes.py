@@ -1,13 +1,18 @@
 """The size of each lesion: the ruler that a model must beat."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from featurekit._cases.cases import Cases
 from featurekit._core.cache import Memory
 from featurekit._core.cells import as_measurements
+from featurekit._core.fitting import score
 from featurekit._core.lesions import DIAMETER
 from featurekit.datasets import find_column
 from featurekit.evaluation._statistics.breakdown import by_column
@@ -43,6 +48,28 @@ def _given(rows: pd.DataFrame) -> np.ndarray:
     if (diameters <= 0).any():
         raise ValueError(f"{name!r} holds {np.nanmin(diameters):g}: leave an unknown size empty")
     return diameters
+
+
+def make_ruler() -> Pipeline:
+    """The control that knows only the logarithm of the diameter."""
+    return make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+
+
+def fit_ruler(diameters: np.ndarray, y: np.ndarray) -> dict[str, list[float]]:
+    """That control as a model file keeps it: each class's score is a line in the log diameter."""
+    ruler = make_ruler().fit(np.log(diameters)[:, None], y)
+    at_0, at_1 = score(ruler, np.array([[0.0], [1.0]])).scores
+    return {"slopes": (at_1 - at_0).tolist(), "offsets": at_0.tolist()}
+
+
+def ruler_lines(
+    ruler: Mapping[str, Any], diameters: np.ndarray, classes: list[str]
+) -> pd.DataFrame:
+    """The predictions of a control from `fit_ruler`."""
+    scores = np.outer(np.log(diameters), ruler["slopes"]) + ruler["offsets"]
+    lines = pd.DataFrame(scores, columns=[f"score_{name}" for name in classes])
+    predicted = np.array(classes)[scores.argmax(axis=1)]
+    return lines.assign(predicted=predicted, model="control/size", role="control")
 
 
 def by_size(predictions: pd.DataFrame, scoring: Scoring) -> dict[str, dict[str, Any]]:

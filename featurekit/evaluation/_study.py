@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -28,6 +28,7 @@ from featurekit.evaluation._audit.audit import Audit, audit, audit_table
 from featurekit.evaluation._audit.columns import column_findings
 from featurekit.evaluation._audit.controls import CONTROLS, default_backbone, run_controls
 from featurekit.evaluation._models import Models
+from featurekit.evaluation._outside import check_rankable
 from featurekit.evaluation._paper import PaperTrial
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._provenance import json_ready, provenance
@@ -35,6 +36,7 @@ from featurekit.evaluation._ranking import rank_features
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import score_predictions
 from featurekit.evaluation._sizes import measure_diameters
+from featurekit.evaluation._statistics.outside import AGAINST
 from featurekit.evaluation._statistics.permutation import permutation_test
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
 from featurekit.evaluation._sweep import as_models
@@ -72,7 +74,7 @@ class Study:
         models = as_models(estimator, cases, protocol)
         models = models if protocol.controls else models.without("control")
         _check_request(models, cases, protocol)
-        grouped = _grouped(cases, memory)
+        grouped = settle_groups(cases, memory)
         question = _question(grouped, None if positive is None else str(positive))
         check_sensitivity(protocol.sensitivity, question, np.unique(cases.labels))
         kind = PaperTrial if protocol.split == "augment-first" else Trial
@@ -90,9 +92,13 @@ class Study:
         trial = replace(trial, positive=question.positive)
         return cls(cases, grouped, question, protocol, trial, memory)
 
-    def run(self, experiment: Experiment | None = None) -> Evaluation:
-        """Fit and test every model and control, and score them."""
+    def run(
+        self, experiment: Experiment | None = None, outside: Mapping[str, np.ndarray] | None = None
+    ) -> Evaluation:
+        """Fit and test every model and control, and score them and any ``outside`` scores."""
         cases, trial, protocol = self.cases, self.trial, self.protocol
+        if outside:
+            check_rankable(self.question, np.unique(cases.labels))
         parts = list(walk(trial.models.settings))
         segmenter = next((clone(part) for part in parts if isinstance(part, LungSegmenter)), None)
         diameters, diameter_sources = measure_diameters(cases, self.memory)
@@ -109,7 +115,7 @@ class Study:
         if protocol.controls:
             log.info("Running the controls")
             frames += run_controls(trial, cases.images, segmenter, diameters, backbone, self.memory)
-        predictions = _with_row_facts(pd.concat(frames), trial.cases, diameters)
+        predictions = with_row_facts(pd.concat(frames), trial.cases, diameters, outside or {})
 
         scores = score_predictions(
             predictions,
@@ -197,8 +203,8 @@ def check_not_trained(estimator: Any) -> None:
     if any(map(is_finished, walk(estimator, lambda part: not isinstance(part, FrozenEstimator)))):
         raise ValueError(
             "this model is already trained, and would be fitted anew on these data, so the figures "
-            "would not be its own. To validate it as it is, give score_predictions the rows of "
-            "predict(model, data) with their labels. To refit its recipe, pass clone(model)"
+            "would not be its own. To test it as it is, call validate(model, data). "
+            "To refit its recipe, pass clone(model)"
         )
 
 
@@ -238,7 +244,7 @@ def _question(cases: Cases, named: str | None) -> Question:
     return question
 
 
-def _grouped(cases: Cases, memory: Memory) -> Cases:
+def settle_groups(cases: Cases, memory: Memory) -> Cases:
     """The cases with their groups settled, under nobody's name."""
     check_ids_across_sites(cases)
     cases = with_groups(cases, memory)
@@ -274,16 +280,17 @@ def _check_request(models: Models, cases: Cases, protocol: Protocol) -> None:
         )
 
 
-def _with_row_facts(
-    frame: pd.DataFrame, cases: Cases, diameters: np.ndarray | None
+def with_row_facts(
+    frame: pd.DataFrame, cases: Cases, diameters: np.ndarray | None, outside: Mapping[str, Any]
 ) -> pd.DataFrame:
-    """Add what names each row, its label and its size, and nothing else. The controls go last."""
+    """Add what names each row, its label, its size and ``outside`` scores. Controls go last."""
     order = {name: at for at, name in enumerate(CONTROLS, 1)}
     places = frame["model"].map(order).fillna(0), frame["role"] == "holdout"
     frame = frame.iloc[np.lexsort(places[::-1])]
     facts = cases.rows.filter(["path", "slice", "group", "label", "lesion"])
     facts = facts if cases.site is None else facts.assign(site=cases.sites)
     facts = facts if diameters is None else facts.assign(**{DIAMETER: diameters})
+    facts = facts.assign(**{AGAINST + name: values for name, values in outside.items()})
     frame = frame.assign(**{name: c.to_numpy()[frame.index] for name, c in facts.items()})
     first = ["path", "slice", "group", "repeat", "fold", "label", "model", "predicted"]
     return frame[first + [name for name in frame if name not in first]].rename_axis("row")

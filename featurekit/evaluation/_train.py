@@ -12,10 +12,15 @@ from sklearn.pipeline import make_pipeline
 from featurekit._cases.cases import Cases, as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
+from featurekit._core.lesions import DIAMETER
 from featurekit._core.probabilities import scores_of
+from featurekit._core.rows import IMAGE
 from featurekit.datasets import Dataset, FeatureTable, as_frame
+from featurekit.evaluation._cohort import summarise_cohort, traits
 from featurekit.evaluation._plan import Protocol
+from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._sizes import fit_ruler
 from featurekit.evaluation._study import (
     Study,
     ask_of,
@@ -28,6 +33,7 @@ from featurekit.models import CalibratedModel, ModelInputs
 from featurekit.selection import ColumnPicker
 
 log = logging.getLogger("featurekit")
+_MOST_SUMMARISED = 200  # Columns.
 # The rest of a summary can name files and groups, which must not travel with a model.
 _SAVED = (
     "classes",
@@ -142,6 +148,7 @@ def train(
     trained.question_, trained.site_ = study.question, cases.site
     trained.window_ = data.settings.get("window") if isinstance(data, Dataset) else None
     trained.evaluation_, trained.metadata_ = evaluation, _metadata(trained, evaluation)
+    trained.metadata_ |= _for_validation(trained, evaluation, trial.cases)
     if nested:
         trained.metadata_["chosen"] = str(choice)
     return trained
@@ -164,6 +171,22 @@ def _by_name(model: Any, cases: Cases) -> Any:
     if cases.blocks and not ModelInputs.of(model).columns:
         return make_pipeline(ColumnPicker(cases.feature_names()), model)
     return model
+
+
+def _for_validation(model: CalibratedModel, evaluation: Evaluation, cases: Cases) -> dict[str, Any]:
+    """What new data are compared with: a summary of these, and the control of size."""
+    inputs, lines, diameters, X = ModelInputs.of(model), evaluation.lines(), None, None
+    if DIAMETER in lines:
+        diameters = lines[DIAMETER].groupby(level=0).first().to_numpy()
+    if inputs.columns:
+        best = [] if evaluation.features is None else evaluation.features["feature"]
+        names = dict.fromkeys([*inputs.clinical, *best, *inputs.columns])
+        taken = set(inputs.columns) - {IMAGE}
+        X = cases.frame()[[name for name in names if name in taken][:_MOST_SUMMARISED]]
+    texts = {*inputs.categories, *([] if X is None else X.select_dtypes("category"))}
+    cohort = summarise_cohort(cases, traits(cases, diameters, X), texts)
+    ruler = None if diameters is None else fit_ruler(diameters, cases.labels)
+    return json_ready({"cohort": cohort, "ruler": ruler})
 
 
 def _metadata(model: CalibratedModel, evaluation: Evaluation) -> dict[str, Any]:

@@ -152,7 +152,8 @@ def test_figures_by_site_by_fold_and_by_class_recompute_from_the_predictions(stu
             assert figures[name]["balanced_accuracy"] == pytest.approx(expected)
     ppv, npv = (precision_score(lines.label, lines.predicted, pos_label=c) for c in (1, 0))
     expected = {"prevalence": 0.5, "ppv": ppv, "npv": npv}
-    assert summary["predictive_values"]["1"] == pytest.approx(expected)
+    found = summary["predictive_values"]["1"]
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert result.cohort.loc["y"].tolist() == [20, 40, 20, 20]
     assert not any("site" in warning for warning in result.warnings)
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder
 
 from featurekit._cases.cases import Cases
 from featurekit._core.cache import Cache, Memory
@@ -19,6 +19,7 @@ from featurekit._core.pixels import resize
 from featurekit.classifiers import KernelSVM
 from featurekit.evaluation._models import Models, Role
 from featurekit.evaluation._plan import Protocol, Split, draw_splits
+from featurekit.evaluation._sizes import make_ruler
 from featurekit.evaluation._trial import Trial
 from featurekit.preprocessing import LesionCropper, LungSegmenter
 
@@ -87,8 +88,7 @@ def run_controls(
         model = majority if trial.protocol.split == "site" else by_site
         frames.append(control("site", model, sites[:, None]))
     if diameters is not None:
-        ruler = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
-        frames.append(control("size", ruler, np.log(diameters)[:, None]))
+        frames.append(control("size", make_ruler(), np.log(diameters)[:, None]))
     if images is None:
         return frames
     svm = KernelSVM("quadratic", class_weight="balanced")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from featurekit._core.progress import progress
 from featurekit.evaluation._models import CONTROL_ROLES, Role
+from featurekit.evaluation._statistics.calibration import calibration
 from featurekit.evaluation._statistics.intervals import Resampled
 from featurekit.evaluation._statistics.metrics import Scoring, by_group, log_loss
 from featurekit.evaluation._statistics.resampling import (
@@ -18,7 +19,10 @@ _COMPARED = ("accuracy", "balanced_accuracy", "macro_f1", "auc")
 
 
 class Figures(TypedDict):
-    """Metrics over all classes, with ``[low, high]`` intervals, and the same for each class."""
+    """Metrics over all classes, with ``[low, high]`` intervals, and the same for each class.
+
+    ``methods`` names how each interval was made.
+    """
 
     accuracy: float
     balanced_accuracy: float
@@ -27,6 +31,7 @@ class Figures(TypedDict):
     specificity: float
     auc: float
     intervals: dict[str, list[float]]
+    methods: dict[str, str]
     per_class: dict[str, dict[str, Any]]
 
 
@@ -34,34 +39,43 @@ class ModelResult(Figures):
     """One model's figures by row. ``chance`` is the balanced accuracy of a guess.
 
     Where sites were named, ``within_site`` has the ``auc`` over pairs of rows from one site, with
-    its ``intervals`` and ``per_class``. The other figures pool the sites.
+    its ``intervals`` and ``per_class``. The other figures pool the sites. A model with
+    probabilities has each class's ``calibration``.
     """
 
     model: str
     role: Role
     chance: float
     log_loss: float | None
+    calibration: dict[str, Any] | None
     per_group: Figures | None
     within_site: dict[str, Any] | None
 
 
 def describe(model: Resampled) -> dict[str, Any]:
     """Point estimates and intervals, overall and for each class."""
-    summary: dict[str, Any] = {"per_class": {}, "intervals": {}}
+    summary: dict[str, Any] = {"per_class": {}, "intervals": {}, "methods": {}}
     for key, interval in model.intervals().items():
         metric, own = key, summary
         if isinstance(key, tuple):
-            metric, own = key[0], summary["per_class"].setdefault(str(key[1]), {"intervals": {}})
-        own[metric], own["intervals"][metric] = model.estimates[key], interval
+            metric, blank = key[0], {"intervals": dict[str, Any](), "methods": {}}
+            own = summary["per_class"].setdefault(str(key[1]), blank)
+        own[metric] = model.estimates[key]
+        own["intervals"][metric], own["methods"][metric] = interval.bounds, interval.method
     return summary
 
 
 def difference(
     first: Resampled, second: Resampled, metrics: Sequence[str] = _COMPARED
 ) -> dict[str, Any]:
-    """``first`` less ``second``, on the same resamples."""
+    """``first`` less ``second``, on the same rows, with the two-sided p-value of its AUC."""
     leads = {metric: first.estimates[metric] - second.estimates[metric] for metric in metrics}
-    return leads | {"intervals": first.lead_intervals(second, metrics)}
+    found = first.lead_intervals(second, metrics)
+    return leads | {
+        "intervals": {metric: each.bounds for metric, each in found.items()},
+        "methods": {metric: each.method for metric, each in found.items()},
+        "auc_p_value": found["auc"].p_value,
+    }
 
 
 def within_sites(
@@ -82,12 +96,15 @@ def describe_within_sites(model: Resampled | None) -> dict[str, Any] | None:
     """The AUCs. What else it counted is pooled."""
     if model is None:
         return None
-
-    def auc(figures: dict[str, Any]) -> dict[str, Any]:
-        return {"auc": figures["auc"], "intervals": {"auc": figures["intervals"]["auc"]}}
-
     found = describe(model)
-    return auc(found) | {"per_class": {name: auc(own) for name, own in found["per_class"].items()}}
+    per_class = {name: only_auc(own) for name, own in found["per_class"].items()}
+    return only_auc(found) | {"per_class": per_class}
+
+
+def only_auc(figures: dict[str, Any]) -> dict[str, Any]:
+    """The AUC, with its interval and that interval's method."""
+    details = {name: {"auc": figures[name]["auc"]} for name in ("intervals", "methods")}
+    return {"auc": figures["auc"], **details}
 
 
 def lead(first: Sequence[Resampled | None], second: Sequence[Resampled | None]) -> dict[str, Any]:
@@ -126,6 +143,7 @@ def summarise(
         result |= {
             "chance": 1 / max(2, lines["label"].nunique()),
             "log_loss": log_loss(lines, classes),
+            "calibration": calibration(lines, classes),
         }
         by_site = within_sites(lines, classes, bootstrap)
         results.append(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
-from featurekit.evaluation._statistics.bootstrap import describe
+from featurekit.evaluation._statistics.bootstrap import Figures, describe
 from featurekit.evaluation._statistics.intervals import Resampled
 from featurekit.evaluation._statistics.metrics import METRICS, Scoring, measure, tally
 from featurekit.evaluation._statistics.resampling import GroupBootstrap, is_cross_validated
@@ -16,9 +16,9 @@ from featurekit.evaluation._statistics.resampling import GroupBootstrap, is_cros
 _NEED_TWO_CLASSES = ("balanced_accuracy", "macro_f1", "auc")
 
 
-def cohort_table(cases: Cases) -> pd.DataFrame:
+def cohort_table(cases: Cases, classes: Sequence[str]) -> pd.DataFrame:
     """Counts of ``groups``, ``rows`` and ``rows_<class>``, for each site and last for ``all``."""
-    rows, classes = cases.rows, np.unique(cases.labels)
+    rows = cases.rows.astype({"label": str})
     parts = [] if cases.sites is None else list(rows.groupby(cases.sites))
     parts.append(("all", rows))
     counts = [
@@ -59,14 +59,14 @@ def _undefined(lines: pd.DataFrame, positive: str | None) -> Sequence[str]:
     return _NEED_TWO_CLASSES if positive else (*_NEED_TWO_CLASSES, "sensitivity", "specificity")
 
 
-def predictive_values(lines: pd.DataFrame, classes: Sequence[str]) -> dict[str, dict[str, float]]:
+def predictive_values(lines: pd.DataFrame, figures: Figures) -> dict[str, dict[str, Any]]:
     """How often each class's name is right (``ppv``), and how often its absence is (``npv``)."""
-    values = {}
-    for name in classes:
-        actual, called = (lines[column].astype(str) == name for column in ("label", "predicted"))
-        values[name] = {
-            "prevalence": float(actual.mean()),
-            "ppv": float(actual[called].mean()),
-            "npv": float((~actual)[~called].mean()),
+    return {
+        name: {
+            "prevalence": float((lines["label"].astype(str) == name).mean()),
+            "ppv": own["ppv"],
+            "npv": own["npv"],
+            "intervals": {metric: own["intervals"][metric] for metric in ("ppv", "npv")},
         }
-    return values
+        for name, own in figures["per_class"].items()
+    }

@@ -38,9 +38,10 @@ def compare(
 ) -> dict[str, Any]:
     """Compare the headlines, or the named models, of two results or their folders.
 
-    Returns both models' figures, the differences (first less second) with 95% intervals from
-    resampling groups, and a two-sided ``p_value`` for balanced accuracy from swapping the two
-    models' answers group by group. Where either run named sites, each has ``within_site`` too.
+    Returns both models' figures, the differences (first less second) with 95% intervals, and two
+    two-sided tests: ``auc_p_value``, which goes with the interval of that difference, and
+    ``p_value`` for balanced accuracy, from swapping the two models' answers group by group. Where
+    either run named sites, each has ``within_site`` too, and ``auc_p_value`` is for that AUC.
     """
     (a, run_a), (b, run_b) = _lines(first, first_model), _lines(second, second_model)
     # The slice through a lesion's centre depends on how it was located.
@@ -79,6 +80,7 @@ def compare(
     figures = [
         describe(pooled) | {"within_site": describe_within_sites(own)} for pooled, own in drawn
     ]
+    difference = lead(*drawn)
     gaps = (_credit(a) - _credit(b)).to_numpy()
     rng = np.random.default_rng(seed)
     swapped = np.array([rng.choice([-1, 1], len(gaps)) @ gaps for _ in range(9999)])
@@ -86,7 +88,8 @@ def compare(
     return {
         "first": {"model": a["model"].iloc[0], "split": run_a["split"], **figures[0]},
         "second": {"model": b["model"].iloc[0], "split": run_b["split"], **figures[1]},
-        "difference": lead(*drawn),
+        "difference": difference,
+        "auc_p_value": (difference["within_site"] or difference)["auc_p_value"],
         "p_value": float(1 + (abs(swapped) >= abs(gaps.sum()) - 1e-12).sum()) / (len(swapped) + 1),
         "n_images": len(rows),
         "n_groups": len(gaps),

@@ -1,4 +1,4 @@
-"""95% intervals from resampled groups and one unseen group.
+"""95% intervals: the standard ones where they hold, and else from resampled groups.
 
 Resamples only reweigh what was seen, so six hits of six would always be six of six. Each lower
 bound therefore adds a group that the model gets wrong, and each upper bound one that it gets right,
@@ -6,7 +6,7 @@ in the class where that matters most. For a sensitivity in a hold-out with one r
 the Clopper-Pearson interval.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,11 @@ from featurekit.evaluation._statistics.resampling import (
     CROSS_VALIDATION_VARIANCE,
     N_RESAMPLES,
     GroupBootstrap,
+    training_variance,
 )
+from featurekit.evaluation._statistics.standard import Interval, Terms
+
+BOOTSTRAP = "bootstrap"
 
 
 class Resampled:
@@ -47,32 +51,56 @@ class Resampled:
         seen = Tally(*(part[..., :1] for part in self._tally))
         found = measure(*seen.counts(), seen.auc, seen.roc[:, 0], classes, positive)
         self.estimates = {key: float(values[0]) for key, values in found.items()}
-        self._spread = _spread(self.estimates["auc"]) if bootstrap.cross_validated else 1.0
+        self._is_folded = bootstrap.cross_validated
+        # Cross-validated resamples keep all their spread at chance, and less towards an AUC of 1.
+        kept = training_variance(self.estimates["auc"]) / CROSS_VALIDATION_VARIANCE
+        self._spread = np.sqrt(kept) if self._is_folded else 1.0
+        self._terms = Terms(lines, classes, bootstrap.weights.index, positive, within_site)
 
-    def intervals(self) -> dict[Any, list[float]]:
+    def intervals(self) -> dict[Any, Interval]:
         """The interval of each figure."""
         worst, best = (self._draws(right, self._spread) for right in (False, True))
-        return _bounds(self.estimates, worst, best)
+        is_standard = not (self._is_folded or self._is_constant)
+        return {
+            key: (is_standard and self._terms.interval(key)) or Interval(bounds, BOOTSTRAP)
+            for key, bounds in _bounds(self.estimates, worst, best).items()
+        }
 
-    def lead_intervals(self, other: Self, keys: Sequence[str]) -> dict[str, list[float]]:
-        """The intervals of these figures less those of ``other``, which has the same bootstrap.
-
-        The unseen group is one that only one of two models gets right. It joins half of the
-        resamples, as in the mid-p McNemar test. Two good models differ mostly by accidents of
-        training, so the resamples keep all their spread.
-        """
+    def lead_intervals(self, other: Self, keys: Sequence[str]) -> dict[str, Interval]:
+        """The intervals of these figures less those of ``other``, which has the same bootstrap."""
         leads = {key: self.estimates[key] - other.estimates[key] for key in keys}
         if self._equals(other):
-            return {key: [lead, lead] for key, lead in leads.items()}
+            return {key: Interval([lead, lead], "identical", 1.0) for key, lead in leads.items()}
+        found = self._resampled_leads(other, leads)
+        for key in keys:
+            if not (self._is_constant or other._is_constant):
+                found[key] = self._terms.lead(other._terms, key, self._is_folded) or found[key]
+            elif not self._is_folded and (own := self._terms.interval(key)) and other._is_constant:
+                moved = [bound - other.estimates[key] for bound in own.bounds]
+                found[key] = own._replace(bounds=moved, p_value=found[key].p_value)
+        return found
+
+    def _resampled_leads(self, other: Self, leads: dict[str, float]) -> dict[str, Interval]:
+        """The unseen group is one that only one of two models gets right.
+
+        It joins half of the resamples, as in the mid-p McNemar test. Two good models differ mostly
+        by accidents of training, so the resamples keep all their spread.
+        """
         spread, joins = 1.0, 0.5
         if self._is_constant or other._is_constant:  # Then this is one model's own interval, moved.
             spread, joins = min(self._spread, other._spread), 1.0
 
         def gaps(right: bool) -> Iterator[Measured]:
             draws = self._draws(right, spread, joins), other._draws(not right, spread, joins)
-            return ({key: a[key] - b[key] for key in keys} for a, b in zip(*draws, strict=True))
+            return ({key: a[key] - b[key] for key in leads} for a, b in zip(*draws, strict=True))
 
-        return _bounds(leads, gaps(False), gaps(True))
+        worst, best, found = list(gaps(False)), list(gaps(True)), {}
+        for key, bounds in _bounds(leads, worst, best).items():
+            below = max(np.sum(draw[key][1:] <= 0) for draw in worst)
+            above = max(np.sum(draw[key][1:] >= 0) for draw in best)
+            p_value = min(1.0, 2 * (1 + min(below, above)) / (1 + N_RESAMPLES))
+            found[key] = Interval(bounds, BOOTSTRAP, np.nan if np.isnan(leads[key]) else p_value)
+        return found
 
     def _equals(self, other: Self) -> bool:
         """Whether both gave the same scores, and the same answers in each group."""
@@ -112,15 +140,8 @@ class Resampled:
             )
 
 
-def _spread(auc: float) -> float:
-    """How much of their spread cross-validated resamples keep: all at chance, less towards 1."""
-    instability = 2 * np.sqrt(max(0, auc * (1 - auc))) if auc > 0.5 else 1
-    variance = 1 + (CROSS_VALIDATION_VARIANCE - 1) * instability
-    return float(np.sqrt(variance / CROSS_VALIDATION_VARIANCE))
-
-
 def _bounds(
-    estimates: dict[Any, float], worst: Iterator[Measured], best: Iterator[Measured]
+    estimates: dict[Any, float], worst: Iterable[Measured], best: Iterable[Measured]
 ) -> dict[Any, list[float]]:
     """The lowest 2.5th percentile of ``worst`` and the highest 97.5th of ``best``.
 
@@ -128,7 +149,7 @@ def _bounds(
     """
     seen = np.array(list(estimates.values()))
 
-    def percentiles(draws: Iterator[Measured], level: float) -> np.ndarray:
+    def percentiles(draws: Iterable[Measured], level: float) -> np.ndarray:
         found = [np.quantile([d[key][1:] for key in estimates], level, axis=1) for d in draws]
         return np.vstack([seen, np.where(abs(found - seen) < 1e-9, seen, found)])
 

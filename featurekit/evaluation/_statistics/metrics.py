@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from featurekit._core.question import Question
+from featurekit.models import Pooling
 
 METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "sensitivity", "specificity", "auc")
 _VALUES_AT_ONCE = 2_000_000
@@ -134,6 +135,8 @@ def measure(
         "specificity": 1 - (called - hits) / (total - actual),
         "f1": 2 * hits / (actual + called),
         "auc": auc,
+        "ppv": hits / called,
+        "npv": 1 - (actual - hits) / (total - called),
     }
     present = actual > 0
     mean = {m: values.sum(1, where=present) / present.sum(1) for m, values in per_class.items()}
@@ -151,10 +154,14 @@ def measure(
 
 
 def by_group(lines: pd.DataFrame, classes: Sequence[Any], question: Question) -> pd.DataFrame:
-    """One line for each group and repeat. Its label is the most suspicious of its rows'."""
+    """One line for each group and repeat. Its label is the most suspicious of its rows'.
+
+    Lines with a ``flag`` are pooled as `predict` pools them.
+    """
     frames, ranks = [], dict(zip(classes, question.ranks(classes), strict=True))
+    pooling = Pooling(question, np.array(classes), [f"score_{c}" for c in classes], 1, False)
     for repeat, own in lines.groupby("repeat"):
-        pooled = question.pool(own, [f"score_{c}" for c in classes], classes)
+        pooled = pooling.answers(own, "group")
         ranked = own.sort_values("label").sort_values(
             "label", key=lambda labels: -labels.map(ranks), kind="stable"
         )

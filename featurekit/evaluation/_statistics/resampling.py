@@ -22,6 +22,12 @@ def is_cross_validated(lines: pd.DataFrame) -> bool:
     return lines["fold"].nunique() > 1 or lines["repeat"].nunique() > 1
 
 
+def training_variance(auc: float) -> float:
+    """How far cross-validation multiplies a variance: most at chance, and not at an AUC of 1."""
+    instability = 2 * np.sqrt(max(0, auc * (1 - auc))) if auc > 0.5 else 1
+    return float(1 + (CROSS_VALIDATION_VARIANCE - 1) * instability)
+
+
 class GroupBootstrap:
     """Dirichlet ``weights`` for the groups in ``lines``. Column 0 is the data as they are.
 
