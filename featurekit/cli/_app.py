@@ -33,6 +33,8 @@ _COMMANDS = {
     "segment": (_options.SegmentOptions, "_inspect:segment"),
     "train": (_options.TrainOptions, "_train:run"),
     "predict": (_options.PredictOptions, "_predict:run"),
+    "validate": (_options.ValidateOptions, "_validate:run"),
+    "show": (_options.ShowOptions, "_validate:show_card"),
     "compare": (_options.CompareOptions, "_compare:run"),
     "cache": (_options.CacheCommandOptions, "_cache:run"),
 }
@@ -82,6 +84,7 @@ def _featurekit(
     featurekit detect scans/ --out found/
     featurekit evaluate --data scans/ --out out/
     featurekit train scans/ --out model.fk
+    featurekit validate model.fk other-hospital/ --out external/
     featurekit predict model.fk new-scans/
     """
 

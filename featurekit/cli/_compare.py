@@ -31,8 +31,10 @@ def run(options: CompareOptions) -> None:
     title = f"{found['n_images']:,} rows from {found['n_groups']:,} groups"
     names = [f"{options.first}\n{first['model']}", f"{options.second}\n{second['model']}"]
     show_table(title, ["", *names, "difference (95%)"], rows)
-    p_value = found["p_value"]
-    say(f"\nPaired test of balanced accuracy{pooled}, swapping whole groups: p = {p_value:.3g}")
+    p_value, method = found["p_value"], (within or found["difference"])["methods"]["auc"]
+    where = " within sites" if within else ""
+    say(f"\nPaired test of the AUC{where} ({method}): p = {found['auc_p_value']:.3g}")
+    say(f"Paired test of balanced accuracy{pooled}, swapping whole groups: p = {p_value:.3g}")
     if first["split"] != second["split"]:
         say(
             f"Warning: the runs use different splits ({first['split']} and {second['split']}), "

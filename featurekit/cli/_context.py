@@ -11,8 +11,16 @@ import joblib
 import numpy as np
 
 from featurekit._core.cache import default_location
+from featurekit._core.estimators import set_memory
 from featurekit._core.files import partial_path, remove_abandoned, writing
-from featurekit.cli._options import DetectOptions, InputOptions, ModelOptions, SelectionOptions
+from featurekit.cli._options import (
+    DetectOptions,
+    InputOptions,
+    ModelOptions,
+    PredictOptions,
+    SelectionOptions,
+    ValidateOptions,
+)
 from featurekit.datasets import Dataset, FeatureTable, load_sources, read_features
 
 log = logging.getLogger("featurekit")
@@ -40,6 +48,27 @@ def memory(options: InputOptions | DetectOptions) -> str | None:
 def names(text: str | None) -> list[str]:
     """The names in an option such as ``--clinical``, each once."""
     return list(dict.fromkeys(filter(None, (name.strip() for name in (text or "").split(",")))))
+
+
+def against(options: Any) -> list[str]:
+    """The columns of every ``--against``."""
+    return names(",".join(getattr(options, "against", None) or []))
+
+
+def load_classifier(options: PredictOptions | ValidateOptions) -> Any:
+    """The saved model, with the cache, if the options suit what it takes."""
+    from featurekit.models import ModelInputs
+    from featurekit.persistence import load_model
+
+    set_memory(model := load_model(options.model), memory(options))
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
+    if not ModelInputs.of(model).takes_images:
+        unused = "" if isinstance(options, ValidateOptions) else " map_class"
+        refuse_options(options, "window every skip_bad unit" + unused, "on a table")
+    elif options.features or options.id or options.exclude:
+        raise ValueError(f"{options.model} takes images: give them without --features")
+    return model
 
 
 def reading(options: InputOptions) -> dict[str, Any]:
@@ -83,8 +112,9 @@ def load_study(
             "images, use --join and --clinical"
         )
     if options.features:
-        kept = [*names(options.clinical), *filter(None, [options.site])]
-        return [read_features(options.features, not_features=kept, **reading(options))]
+        kept = [*names(options.clinical), *filter(None, [options.site]), *against(options)]
+        tables: list[Any] = [options.features, *filter(None, [test])]
+        return [read_features(each, not_features=kept, **reading(options)) for each in tables]
     return load([*given, *filter(None, [test])], options) if given else []
 
 

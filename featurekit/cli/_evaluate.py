@@ -6,7 +6,6 @@ from typing import Any
 
 from featurekit.cli import _context, _terminal, recipes
 from featurekit.cli._options import EvaluateOptions
-from featurekit.cli._output import say
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import EntropySweep, Experiment, evaluate
 from featurekit.report import evaluation_files, write_evaluation
@@ -22,7 +21,7 @@ def run(
     options: EvaluateOptions, make_recipe: Callable[..., recipes.Recipe] = _default_recipe
 ) -> None:
     _context.check_writable(options, evaluation_files(options.out), folder=True)
-    _context.refuse_unused(options, "test copies")
+    _context.refuse_unused(options, "copies")
     data, *test = _context.load_study(
         [options.source, options.data], options, options.test
     ) or _phantoms(options)
@@ -36,6 +35,7 @@ def run(
             data,
             **_context.study_arguments(options),
             test=test[0] if test else None,
+            against=_context.against(options),
             split=options.split,
             test_size=options.test_size,
             repeats=options.repeats,
@@ -51,11 +51,10 @@ def run(
     if recipe.after is not None:
         recipe.after(evaluation)
     _terminal.show_evaluation(evaluation)
-    *most, last = (path.name for path in written)
-    say(f"\nWrote {', '.join(most)} and {last} to {options.out}")
+    _terminal.show_written(written, options.out)
 
 
 def _phantoms(options: EvaluateOptions) -> list[Any]:
-    _context.refuse_options(options, "label group join clinical site test", "on phantoms")
+    _context.refuse_options(options, "label group join clinical site test against", "on phantoms")
     log.info("No --data was given, so this runs on synthetic phantoms, not on real scans.")
     return [make_phantoms(40, 2, unit="lesion") if options.unit == "lesion" else make_phantoms()]

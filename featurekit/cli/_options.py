@@ -26,6 +26,11 @@ Exclude = Annotated[
     _in("Input", "Columns of --features to leave out, such as follow-up time.", metavar="A,B"),
 ]
 Site = Annotated[str | None, _in("Input", "The column of hospitals or scanners.", metavar="COLUMN")]
+Against = Annotated[
+    list[str] | None,
+    _in("Testing", "Compare with this outside score, such as Brock. Repeatable.", metavar="COLUMN"),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train, or lidc.")]
 NoCache = Annotated[bool, _in("Running", "Keep nothing on disk.", "--no-cache")]
 Scheduler = Annotated[
     str | None, _in("Running", "Spread the work over this Dask cluster.", metavar="ADDRESS")
@@ -195,12 +200,13 @@ class EvaluateOptions(SelectionOptions):
             metavar="NAME",
         ),
     ] = "grouped"
-    test: Annotated[str | None, _in("Testing", "Train on all the data and test on this set.")] = (
-        None
-    )
+    test: Annotated[
+        str | None, _in("Testing", "Train on all the data and test on this set or table.")
+    ] = None
     test_size: Annotated[float | None, _in("Testing", "Hold out this share in place of folds.")] = (
         None
     )
+    against: Against = None
     repeats: Annotated[int, _in("Testing", "Draw the folds this many times.", min=1)] = 1
     specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
     permutations: Annotated[int, _in("Testing", "Label shuffles for a p-value.", min=0)] = 0
@@ -278,7 +284,7 @@ class PredictOptions(InputOptions):
     featurekit predict model.fk --features radiomics.csv --join patients.csv
     """
 
-    model: Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train, or lidc.")]
+    model: Model
     scans: Annotated[
         list[str] | None, Argument(metavar="[SCANS]...", help="Files, folders or volumes.")
     ] = None
@@ -290,8 +296,47 @@ class PredictOptions(InputOptions):
         Path, _in("Output", "CSV of the rows. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")
     explain: Annotated[
-        bool, _in("Output", "Draw heat maps, into NAME-explained/.", "--explain")
+        bool,
+        _in(
+            "Output",
+            "Add heat maps, in NAME-explained/, and the largest contributions.",
+            "--explain",
+        ),
     ] = False
+
+
+@dataclass(kw_only=True)
+class ValidateOptions(InputOptions):
+    """Score a saved model on labelled data, and write what evaluate writes. Nothing is fitted.
+
+    \b
+    featurekit validate model.fk external.csv --site hospital --against brock --out external/
+    featurekit validate model.fk --features radiomics.csv --join patients.csv
+    """
+
+    model: Model
+    data: Annotated[
+        str | None, Argument(metavar="[DATA]", help="Images or a table, as the model takes.")
+    ] = None
+    features: Features = None
+    id: Id = None
+    exclude: Exclude = None
+    site: Site = None
+    against: Against = None
+    out: Annotated[Path, _in("Output", "Folder for the results.")] = Path("validated")
+    images: Annotated[bool, _in("Output", "Show slices in the report.")] = True
+
+
+@dataclass(kw_only=True)
+class ShowOptions:
+    """Print a model's card: what it takes, what it was trained on, and how well it did.
+
+    \b
+    featurekit show model.fk
+    featurekit show lidc
+    """
+
+    model: Model
 
 
 @dataclass(kw_only=True)

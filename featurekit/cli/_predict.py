@@ -2,12 +2,10 @@
 
 import pandas as pd
 
-from featurekit._core.estimators import set_memory
 from featurekit.cli import _context, _terminal
 from featurekit.cli._options import PredictOptions
 from featurekit.cli._output import say
-from featurekit.models import ModelInputs, Prediction, predict
-from featurekit.persistence import load_model
+from featurekit.models import Prediction, predict
 
 _SHOWN = 40
 
@@ -15,18 +13,12 @@ _SHOWN = 40
 def run(options: PredictOptions) -> None:
     sources = [*(options.scans or []), *map(str, options.features or [])]
     _context.check_writable(options, Prediction.files(options.out))
-    set_memory(model := load_model(options.model), _context.memory(options))
-    if not hasattr(model, "predict"):
-        raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
-    if not ModelInputs.of(model).takes_images:
-        _context.refuse_options(options, "window every map_class skip_bad unit", "on a table")
-    elif options.features or options.id or options.exclude:
-        raise ValueError(f"{options.model} takes images: give them as SCANS, without --features")
+    model = _context.load_classifier(options)
     found = predict(
         model, sources, site=options.site, explain=options.explain, **_context.reading(options)
     )
     written = found.save(options.out)
-    if options.explain:
+    if found.explanations:
         from featurekit.report import explained_captions, write_explanations
 
         folder = options.out.with_name(f"{options.out.stem}-explained")

@@ -1,6 +1,7 @@
 """Results as they are printed. Names from users' files are never read as markup."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -97,6 +98,40 @@ def _show_models(evaluation: Evaluation) -> None:
     show_table("Models", ["", *header], listed)
 
 
+def _show_scores(evaluation: Evaluation) -> None:
+    """The outside scores, and the calibration."""
+    rows = [
+        [
+            name + where,
+            *(with_interval(own[side], "auc") for side in ("headline", "score")),
+            with_interval(own["difference"], "auc", "+"),
+            f"{own['difference']['auc_p_value']:.3g}",
+        ]
+        for name, entry in evaluation.against.items()
+        for where, own in (
+            (", within sites", entry["within_site"]),
+            (", pooled" if entry["within_site"] else "", entry),
+        )
+        if own
+    ]
+    if rows:
+        header = ["", "the model's AUC", "the score's AUC", "difference (95%)", "p"]
+        show_table("Against outside scores", header, rows)
+    if model := evaluation.with_probabilities:
+        rows = [
+            [name, *(with_interval(own, metric) for metric in own["intervals"])]
+            for name, own in (model["calibration"] or {}).items()
+            if evaluation.question.positive in (None, name)
+        ]
+        title = "Calibration" + (", with sites pooled" if evaluation.sites else "")
+        show_table(title, ["", "Brier score (95%)", "slope", "intercept"], rows)
+
+
+def show_written(paths: Sequence[Path], out: Path) -> None:
+    *most, last = (path.name for path in paths)
+    say(f"\nWrote {', '.join(most)} and {last} to {out}, with each chart and table as a file")
+
+
 def show_evaluation(evaluation: Evaluation) -> None:
     """Print the tables, and last, where the eye falls, what they are worth."""
     headline = evaluation.headline
@@ -115,6 +150,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
     show_table(title, ["", "sensitivity (95%)", "specificity", "AUC"], classes)
 
     _show_cohort_study(evaluation)
+    _show_scores(evaluation)
     published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]
     if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)

@@ -18,7 +18,7 @@ from sklearn.metrics import roc_curve
 
 from featurekit._core.files import atomic_path
 from featurekit.detection import Froc
-from featurekit.evaluation import CONTROL_ROLES, Evaluation, ModelResult
+from featurekit.evaluation import AGAINST, CONTROL_ROLES, Evaluation, ModelResult
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -36,36 +36,60 @@ class Chart:
     caption: str
 
 
-def roc_chart(lines: pd.DataFrame, result: ModelResult, only: str | None) -> Chart | None:
-    """Each class, or ``only`` one, against the rest, for the predictions of one model."""
-    axes, legend = _square("1 − specificity", "Sensitivity"), []
-    shown = [item for item in result["per_class"].items() if only in (None, item[0])]
-    for colour, (name, figures) in zip(cycle(COLOURS), shown):
-        if pd.isna(figures["auc"]):
+def roc_chart(evaluation: Evaluation) -> Chart | None:
+    """The headline for each class against the rest. For a class to find, beside size and scores."""
+    axes, legend = _square("1 − specificity", "Sensitivity"), list[tuple[str, str]]()
+    lines, headline, only = evaluation.lines(), evaluation.headline, evaluation.question.positive
+    curves = [
+        (name, lines, f"score_{name}", name, own["auc"])
+        for name, own in headline["per_class"].items()
+        if only in (None, name)
+    ]
+    rivals = [
+        (name, lines.dropna(subset=AGAINST + name), AGAINST + name, str(only), own["score"]["auc"])
+        for name, own in evaluation.against.items()
+    ]
+    if only and "control/size" in evaluation.results.index:
+        auc = evaluation.result("control/size")["per_class"][only]["auc"]
+        rivals.insert(0, ("size", evaluation.lines("control/size"), f"score_{only}", only, auc))
+    curves = [("the model", *curves[0][1:]), *rivals] if rivals else curves
+    for colour, (name, own, column, label, auc) in zip(cycle(COLOURS), curves):
+        if pd.isna(auc):
             continue
-        for _, part in lines.groupby("repeat"):
-            false, true, _ = roc_curve(part["label"].astype(str) == name, part[f"score_{name}"])
-            axes.plot(false, true, color=colour, linewidth=1.5)
-        legend.append((colour, f"{name}, AUC {figures['auc']:.3f}"))
+        for _, part in own.groupby("repeat"):
+            false, true, _ = roc_curve(part["label"].astype(str) == label, part[column])
+            axes.plot(false, true, color=colour, linewidth=1.5, zorder=2 if legend else 2.5)
+        some = f" on {own.index.nunique():,} that have it" if len(own) < len(lines) else ""
+        legend.append((colour, f"{name}, {'pooled ' * bool(evaluation.sites)}AUC {auc:.3f}{some}"))
     caption = "Each class against the rest" if only is None else f"For finding {only}"
     caption += ", with a curve for each repeat." if lines["repeat"].nunique() > 1 else "."
-    return (
-        Chart("ROC curves" if only is None else "ROC curve", _svg(axes), legend, caption)
-        if legend
-        else None
-    )
+    if only:
+        point = 1 - headline["specificity"], headline["sensitivity"]
+        axes.scatter(*point, 36, COLOURS[0], edgecolors="white", clip_on=False, zorder=3)
+        caption += " The dot marks the model's labels."
+    title = "ROC curve" if len(curves) == 1 else "ROC curves"
+    return Chart(title, _svg(axes), legend, caption) if legend else None
 
 
-def decision_chart(curve: pd.DataFrame, positive: str, caption: str) -> Chart:
+def decision_chart(evaluation: Evaluation, curve: pd.DataFrame) -> Chart:
     """The net benefit of acting on the model's word, on everyone and on no one."""
     axes = _axes("Threshold probability", "Net benefit", height=3.7)
     lines = {"model": COLOURS[0], "all": COLOURS[1], "none": COLOURS[-1]}
+    axes.fill_between(curve.index, curve["low"], curve["high"], color=COLOURS[0], alpha=0.15, lw=0)
     for name, colour in lines.items():
         axes.plot(curve.index, curve[name], color=colour, linewidth=1.5 if name == "model" else 1)
-    top = max(curve["all"].max(), 0.01)
+    top = max(curve["all"].max(), curve["high"].iloc[0], 0.01)
     axes.set(xlim=(0, 1), ylim=(-0.2 * top, 1.08 * top))
-    legend = list(zip(lines.values(), ["the model", "treat all", "treat none"], strict=True))
-    return Chart("Decision curve", _svg(axes), legend, f"For finding {positive}. {caption}")
+    names = "the model, with its 95% interval", "treat all", "treat none"
+    positive = str(evaluation.question.positive)
+    caption = (
+        f"For finding {positive}. From the model's "
+        f"{'probabilities' if evaluation.with_probabilities else 'labels alone'}, at the tested "
+        f"prevalence of {evaluation.predictive_values[positive]['prevalence']:.1%}."
+    )
+    return Chart(
+        "Decision curve", _svg(axes), list(zip(lines.values(), names, strict=True)), caption
+    )
 
 
 def froc_chart(froc: Froc) -> Chart:

@@ -8,7 +8,6 @@ import pandas as pd
 from featurekit.evaluation import Evaluation
 
 _PREVALENCES = (0.01, 0.05, 0.2, 0.5)
-_THRESHOLDS = np.arange(1, 100) / 100
 
 
 def site_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -55,24 +54,3 @@ def other_prevalences(evaluation: Evaluation) -> list[dict[str, float]]:
     hits, false_alarms = ill * sensitivity, (1 - ill) * (1 - specificity)
     ppv, npv = hits / (hits + false_alarms), (1 - ill) * specificity / (1 - hits - false_alarms)
     return pd.DataFrame({"prevalence": ill, "ppv": ppv, "npv": npv}).to_dict("records")
-
-
-def net_benefit(is_ill: np.ndarray, risk: np.ndarray) -> pd.DataFrame:
-    """At each threshold: true positives a row, less false positives weighted by its odds."""
-    odds, treated = _THRESHOLDS / (1 - _THRESHOLDS), risk[:, None] >= _THRESHOLDS
-    worth = np.where(is_ill[:, None], 1, -odds)
-    curves = {"model": (treated * worth).mean(axis=0), "all": worth.mean(axis=0), "none": 0.0}
-    return pd.DataFrame(curves, index=_THRESHOLDS)
-
-
-def decision_curve(evaluation: Evaluation, positive: str) -> tuple[pd.DataFrame, str]:
-    """The headline's net benefit, and a sentence on the probabilities behind it."""
-    calibrated = [r["model"] for r in evaluation.models if r["role"] == "calibrated"]
-    lines = evaluation.lines(*calibrated)
-    is_ill = (lines["label"].astype(str) == positive).to_numpy()
-    prevalence = f"the tested prevalence of {is_ill.mean():.1%}"
-    if not calibrated and evaluation.headline["log_loss"] is None:
-        called = (lines["predicted"].astype(str) == positive).to_numpy(float)
-        return net_benefit(is_ill, called), f"From the model's labels alone, at {prevalence}."
-    risk = lines[f"probability_{positive}"].to_numpy()
-    return net_benefit(is_ill, risk), f"From the model's probabilities, at {prevalence}."

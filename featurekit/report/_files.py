@@ -10,13 +10,27 @@ import pandas as pd
 
 from featurekit._core.files import partial_path, put_in_place, writing
 from featurekit.evaluation import RANKING_COLUMNS, Evaluation
-from featurekit.report._page import render
+from featurekit.report._figures import FIGURE_NAMES, figures
+from featurekit.report._page import charts, render_with
+from featurekit.report._sheets import SHEETS, sheets
 from featurekit.tables import write_csv
+
+_CHARTS, _TABLES = "report-charts", "report-tables"
 
 
 def evaluation_files(out: Path) -> list[Path]:
     """What `write_evaluation` may write or remove in ``out``."""
+    return [*_main_files(out), *_earlier_parts(out)]
+
+
+def _main_files(out: Path) -> list[Path]:
     return [out / "results.json", out / "report.html", out / "predictions.csv", _ranking_path(out)]
+
+
+def _earlier_parts(out: Path) -> list[Path]:
+    """The charts and tables that are there under names of ours."""
+    found = [path for path in (out / _CHARTS).glob("*.svg") if FIGURE_NAMES.fullmatch(path.stem)]
+    return found + [path for path in (out / _TABLES).glob("*.csv") if path.stem in SHEETS]
 
 
 def write_evaluation(
@@ -24,16 +38,20 @@ def write_evaluation(
 ) -> list[Path]:
     """Write results.json, predictions.csv, features.csv and report.html into ``out``.
 
-    Earlier files are replaced only once all the new ones are complete. Returns their paths, which
-    differ from those names where another program has the earlier table open.
+    Each chart also goes into report-charts/ as SVG, and each table into report-tables/ as CSV.
+    Earlier files are replaced only once all the new ones are complete. Returns the paths of those
+    in ``out`` itself, which differ from those names where another program has the earlier table
+    open.
     """
-    out = Path(out)
-    results, report, predictions, ranking = evaluation_files(out)
+    out, drawn = Path(out), charts(evaluation)
+    results, report, predictions, ranking = _main_files(out)
     contents: dict[Path, str | pd.DataFrame] = {
         results: json.dumps(evaluation.summary, indent=2, ensure_ascii=False) + "\n",
-        report: render(evaluation, images=images),
+        report: render_with(evaluation, drawn, images),
         predictions: evaluation.predictions,
     }
+    contents |= {out / _CHARTS / f"{n}.svg": svg for n, svg in figures(evaluation, drawn).items()}
+    contents |= {out / _TABLES / f"{n}.csv": table for n, table in sheets(evaluation).items()}
     if evaluation.features is not None:
         contents[ranking] = evaluation.features
     with writing(out), ExitStack() as stack:
@@ -44,10 +62,14 @@ def write_evaluation(
                     partials[path].write_text(content, encoding="utf-8")
                 else:
                     write_csv(content, partials[path])
+        for folder in {path.parent for path in contents}:
+            folder.mkdir(exist_ok=True)
         written = [put_in_place(partial, path) for path, partial in partials.items()]
     if evaluation.features is None and _is_ranking(ranking):
         _remove_earlier(ranking)
-    return written
+    for path in set(_earlier_parts(out)) - set(contents):
+        _remove_earlier(path)
+    return [path for path in written if path.parent == out]
 
 
 def _remove_earlier(path: Path) -> None:

@@ -1,10 +1,11 @@
 """The methods paragraph, written from the settings that a run recorded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from featurekit._core.text import counted
 from featurekit.evaluation import CONTROLS, Evaluation
+from featurekit.models import Card
 
 _REGIONS = {
     "mask": "masking to the lung region",
@@ -39,16 +40,28 @@ _DETAILS = {
     "epochs": "epochs: up to {}",
     "learning_rate": "learning rate {}",
 }
+_INTERVALS = {
+    "DeLong": "DeLong's, on the logit scale, for an AUC of independent rows",
+    "Obuchowski": "Obuchowski's, on the logit scale, for an AUC of rows that are clustered in {}",
+    "exact": "exact mid-p binomial for a proportion of independent rows",
+    "cluster-robust": "cluster-robust for other proportions (mid-p, at the effective sample size)",
+}
+_LEADS = {
+    "DeLong": "DeLong's method",
+    "Obuchowski": "Obuchowski's method",
+    "DeLong, widened": "DeLong's method, widened for the variance of training",
+    "Obuchowski, widened": "Obuchowski's method, widened for the variance of training",
+}
 
 
 def methods(evaluation: Evaluation) -> str:
     """What was run and how it was measured, ready to paste into a paper."""
     summary = evaluation.summary
+    if evaluation.locked:
+        return " ".join(_validation(evaluation, evaluation.locked.card, summary))
     settings, versions = summary["settings"], dict(summary["versions"])
     names = [result["model"] for result in evaluation.models]
     names = [name for name in names if name not in evaluation.duplicates]
-    positive = evaluation.question.positive
-    folded = any(split.fold or split.repeat for split in evaluation.plan.splits)
     rows = f"{evaluation.cases.unit}s" if evaluation.data else "rows of precomputed features"
     groups = "patients" if evaluation.cases.by_patient else "groups"
     text = [
@@ -69,13 +82,7 @@ def methods(evaluation: Evaluation) -> str:
     else:
         text.append(f"The primary model was {summary['headline']}.")
     text.append(summary["sentences"][1])
-    if settings["site"]:
-        text.append(f"Sites were those of the column “{settings['site']}”.")
-    if evaluation.headline["within_site"]:
-        text.append(
-            "The AUC within sites is taken over the pairs of test rows that come from one site. "
-            "All other figures pool the sites."
-        )
+    text += _sites(evaluation)
     if sensitivity := evaluation.protocol.sensitivity:
         text.append(
             "In each fold, every model's threshold was set for a sensitivity of "
@@ -87,19 +94,7 @@ def methods(evaluation: Evaluation) -> str:
             "Probabilities for each fold came from a logistic regression on the decision scores "
             "of the other folds. They hold at the prevalence of these data, and changed no label."
         )
-    text.append(
-        (
-            f"Sensitivity and specificity are those of {positive}. "
-            if positive
-            else "Sensitivity, specificity and AUC are means of each class against the rest. "
-            if evaluation.has_overall_sensitivity
-            else ""
-        )
-        + f"The 95% intervals come from {settings['resamples']:,} Bayesian bootstrap resamples of "
-        f"whole {groups} within classes, with one misclassified group added for each lower "
-        "bound and one correct group for each upper bound"
-        + (", and were widened for the variance of training." if folded else ".")
-    )
+    text += _statistics(evaluation, groups)
     if controls := [CONTROLS[name] for name in names if name in CONTROLS]:
         text.append(f"Controls, scored on the same rows: {'; '.join(controls)}.")
     if backbone := settings["control_backbone"]:
@@ -111,6 +106,79 @@ def methods(evaluation: Evaluation) -> str:
         text.append(f"The SHA-256 digests of the weights begin: {_listed(digests)}.")
     text.append(f"We used seed {settings['seed']} and {libraries} (device: {summary['device']}).")
     return " ".join(text)
+
+
+def _validation(evaluation: Evaluation, card: Card, summary: dict[str, Any]) -> list[str]:
+    versions, settings = dict(summary["versions"]), summary["settings"]
+    trained = f", which had been trained on {card.trained_on}" if card.trained_on else ""
+    text = [
+        f"With featurekit {versions.pop('featurekit')}, we validated a locked model that "
+        f"classifies {evaluation.cases.unit}s as {_listed(evaluation.classes, 'or')}{trained}. It "
+        "is a " + card.recipe,
+        card.notice,
+        card.rule,
+        *_inputs(settings),
+        summary["sentences"][1],
+        f"No {evaluation.cases.unit} was left out for being unlike the training data.",
+        *_sites(evaluation),
+        *_statistics(evaluation, "patients" if evaluation.cases.by_patient else "groups"),
+    ]
+    if "control/size" in evaluation.results.index:
+        text.append(
+            "The control of size was a logistic regression on the logarithm of the diameter, "
+            "fitted on the training data."
+        )
+    text.append(f"We used {_listed(f'{name} {version}' for name, version in versions.items())}.")
+    return list(filter(None, text))
+
+
+def _sites(evaluation: Evaluation) -> Iterator[str]:
+    if evaluation.cases.site:
+        yield f"Sites were those of the column “{evaluation.cases.site}”."
+    if evaluation.headline["within_site"]:
+        yield (
+            "The AUC within sites is taken over the pairs of test rows that come from one site. "
+            "All other figures pool the sites."
+        )
+
+
+def _statistics(evaluation: Evaluation, groups: str) -> Iterator[str]:
+    """What the figures are, and the methods that gave their intervals."""
+    if positive := evaluation.question.positive:
+        yield f"Sensitivity and specificity are those of {positive}."
+    elif evaluation.has_overall_sensitivity:
+        yield "Sensitivity, specificity and AUC are means of each class against the rest."
+    if evaluation.against:
+        names = _listed(f"“{name}”" for name in evaluation.against)
+        yield f"We compared the model with {names}, as given, on the rows that had a value."
+    levels = filter(None, [evaluation.headline, evaluation.headline["per_group"]])
+    used = {method for figures in levels for method in figures["methods"].values()}
+    standard = [text.format(groups) for name, text in _INTERVALS.items() if name in used]
+    if standard:
+        yield f"The 95% intervals are {'; '.join(standard)}."
+    leads = [*evaluation.differences, *evaluation.leads.values()]
+    leads += [entry["difference"] for entry in evaluation.against.values()]
+    if named := sorted({lead["methods"]["auc"] for lead in leads} & set(_LEADS)):
+        tests = _listed((_LEADS[name] for name in named), "or")
+        yield f"Paired differences in AUC were tested by {tests}."
+    folded = any(split.fold or split.repeat for split in evaluation.plan.splits)
+    yield (
+        (
+            f"Other intervals, and any with under 30 {groups} in a class,"
+            if standard
+            else "The 95% intervals"
+        )
+        + f" come from {evaluation.settings['resamples']:,} Bayesian bootstrap resamples of "
+        f"whole {groups} within classes, with one misclassified group added for each lower "
+        "bound and one correct group for each upper bound"
+        + (", and were widened for the variance of training." if folded else ".")
+    )
+    if evaluation.with_probabilities:
+        yield (
+            "The calibration slope is that of a logistic regression on the stated log odds, and "
+            "the intercept was fitted with that slope held at 1. They, the Brier score and the net "
+            "benefit have cluster-robust Wald intervals."
+        )
 
 
 def _inputs(settings: dict[str, Any]) -> list[str]:

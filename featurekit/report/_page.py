@@ -33,6 +33,31 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
     >>> "Confusion matrix" in render(evaluate(KernelSVM(), *load_iris(return_X_y=True)))
     True
     """
+    return render_with(evaluation, charts(evaluation), images)
+
+
+def charts(evaluation: Evaluation) -> dict[str, _charts.Chart]:
+    """The page's charts, by the names of their files."""
+    found = {"roc": _charts.roc_chart(evaluation)}
+    if model := evaluation.with_probabilities:
+        lines, only = evaluation.lines(model["model"]), evaluation.question.positive
+        found["calibration"] = _charts.calibration_chart(lines, model, only)
+    if (curve := evaluation.net_benefit) is not None:
+        found["decision"] = _charts.decision_chart(evaluation, curve)
+    scores = (
+        [] if evaluation.kept_everything else _charts.entropy_charts(evaluation.folds[0].selection)
+    )
+    for kind, several in {"training": _training(evaluation), "scores": scores}.items():
+        found |= {f"{kind}-{number}": chart for number, chart in enumerate(several, 1)}
+    return {name: chart for name, chart in found.items() if chart}
+
+
+def render_with(evaluation: Evaluation, drawn: dict[str, _charts.Chart], images: bool) -> str:
+    """`render`, for one who has the `charts` already."""
+
+    def of_kind(*kinds: str) -> list[_charts.Chart]:
+        return [chart for name, chart in drawn.items() if name.startswith(kinds)]
+
     summary, headline = evaluation.summary, evaluation.headline
     lines, classes = evaluation.lines(), evaluation.classes
     data = evaluation.data if images else None
@@ -56,7 +81,14 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         folds=_cohort.fold_rows(evaluation),
         prevalences=_cohort.other_prevalences(evaluation),
         question=evaluation.question,
-        decision=_decision(evaluation),
+        decision=drawn.get("decision"),
+        benefit=evaluation.net_benefit,
+        predictive=evaluation.predictive_values,
+        calibration=_tables.calibration_rows(evaluation),
+        against=_tables.against_rows(evaluation),
+        locked=evaluation.locked,
+        development=_tables.development_rows(evaluation),
+        n_tested_groups=lines["group"].nunique(),
         features=_tables.feature_rows(evaluation),
         headline=headline,
         chance=headline["chance"],
@@ -65,10 +97,10 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         controls=_tables.control_rows(evaluation),
         confusion=_tables.confusion(lines, classes),
         repeats=lines["repeat"].nunique(),
-        curves=_curves(evaluation, lines),
-        training=_training(evaluation),
+        curves=of_kind("roc", "calibration"),
+        training=of_kind("training"),
         selection=[] if evaluation.kept_everything else _tables.selection_rows(evaluation),
-        entropy=_charts.entropy_charts(evaluation.folds[0].selection),
+        entropy=of_kind("scores"),
         segmentations=_pictures.segmentations(evaluation, lines) if images else [],
         heat_maps=_pictures.heat_maps(evaluation, lines) if images else [],
         masked=evaluation.segmenter is not None and evaluation.segmenter.roi == "mask",
@@ -76,24 +108,6 @@ def render(evaluation: Evaluation, *, images: bool = True) -> str:
         methods=methods(evaluation),
         settings=json.dumps(summary["settings"], indent=2, ensure_ascii=False),
     )
-
-
-def _curves(evaluation: Evaluation, lines: pd.DataFrame) -> list[_charts.Chart]:
-    only = evaluation.question.positive
-    charts = [_charts.roc_chart(lines, evaluation.headline, only)]
-    for result in evaluation.models:
-        if result["role"] in ("headline", "calibrated") and result["log_loss"] is not None:
-            own = evaluation.lines(result["model"])
-            charts.append(_charts.calibration_chart(own, result, only))
-    return [chart for chart in charts if chart]
-
-
-def _decision(evaluation: Evaluation) -> _charts.Chart | None:
-    positive = evaluation.question.positive
-    if positive is None or evaluation.lines()["label"].nunique() < 2:
-        return None
-    curve, caption = _cohort.decision_curve(evaluation, positive)
-    return _charts.decision_chart(curve, positive, caption)
 
 
 def _training(evaluation: Evaluation) -> list[_charts.Chart]:
@@ -108,8 +122,8 @@ def _figure(value: Any, metric: str = "accuracy", sign: bool = True) -> str:
     """AUC and loss as decimals, shares as percentages, and a dash for what is undefined."""
     if pd.isna(value):
         return "–"
-    if metric in ("auc", "log_loss", "score"):
-        return f"{value:.3f}"
+    if metric in ("auc", "log_loss", "score", "brier", "slope", "intercept"):
+        return f"{value:z.3f}".replace("-", "−")
     return f"{value:.1%}" if sign else f"{100 * value:.1f}"
 
 
@@ -126,6 +140,9 @@ def template(name: str) -> jinja2.Template:
         "counted": counted,
         "figure": _figure,
         "points": lambda gap: "–" if pd.isna(gap) else f"{100 * gap:+.1f}".replace("-", "−"),
+        "signed": lambda gap, n=3: "–" if pd.isna(gap) else f"{gap:+z.{n}f}".replace("-", "−"),
+        "number": lambda value: "–" if pd.isna(value) else f"{value:.4g}".replace("-", "−"),
+        "p_value": lambda p: "< 0.001" if p < 0.001 else _figure(p, "score"),
         "quoted": lambda share: "–" if share is None else f"{share:.2%}",
         "thousands": "{:,.0f}".format,
         # The folders further up say nothing of the slice, and may name the user.

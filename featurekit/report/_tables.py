@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit.evaluation import CONTROLS, Evaluation
+from featurekit.models import figure_titles, main_figures
 
 
 def control_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -22,6 +23,41 @@ def control_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
         }
         for lead in evaluation.differences
         if lead["control"] not in evaluation.duplicates
+    ]
+
+
+def against_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Each outside score beside the headline: within any ``sites`` first, and then pooled."""
+    pooled = "pooled" if evaluation.sites else ""
+    return [
+        {"name": name, "sites": sites, "rows": entry["rows"]}
+        | {"method": own["difference"]["methods"]["auc"]}
+        | {side: own[side] for side in ("headline", "score", "difference")}
+        for name, entry in evaluation.against.items()
+        for sites, own in (("within", entry["within_site"]), (pooled, entry))
+        if own
+    ]
+
+
+def calibration_rows(evaluation: Evaluation) -> dict[str, Any]:
+    """The calibration of the class to find, or else of each."""
+    model = evaluation.with_probabilities
+    found = (model["calibration"] if model else None) or {}
+    return {
+        name: own for name, own in found.items() if evaluation.question.positive in (None, name)
+    }
+
+
+def development_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """A locked model's cross-validated figures beside its new ones."""
+    if evaluation.locked is None:
+        return []
+    old = evaluation.locked.card.figures
+    new = main_figures(evaluation.headline, evaluation.headline, evaluation.question.positive)
+    return [
+        {"title": title[0].upper() + title[1:], "metric": name.removesuffix("_within_site")}
+        | {"cross_validated": old.get(name), "validated": new.get(name)}
+        for name, title in figure_titles({*old, *new}).items()
     ]
 
 

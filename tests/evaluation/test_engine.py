@@ -269,11 +269,11 @@ def test_compare(tmp_path):
 
 def test_a_failed_save_leaves_the_earlier_results(tmp_path, monkeypatch):
     evaluate(KernelSVM(), table(), Y, groups=GROUPS).save(tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     monkeypatch.setattr("featurekit.report._files.write_csv", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         evaluate(KernelSVM(), table(0), Y, groups=GROUPS).save(tmp_path)
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,6 @@ from featurekit.extractors._runtime.weights import WEIGHTS
 from featurekit.preprocessing import Augmenter
 from featurekit.report import _pictures, render, write_comparison_plot, write_explanations
 from featurekit.report._charts import reliability
-from featurekit.report._cohort import net_benefit
 from featurekit.report._methods import _phrase
 from featurekit.report._tables import selection_rows, worst_mistakes
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
@@ -275,6 +274,7 @@ def test_two_classes_get_one_roc_curve_a_decision_curve_and_predictive_values():
         labels[result.lines().index], result.lines().predicted
     )
     tested, *others = page.table("predictive")
+    tested = [cell.split()[0] for cell in tested]
     assert tested == [
         "50.0%",
         f"{hits / (hits + alarms):.1%}",
@@ -284,11 +284,6 @@ def test_two_classes_get_one_roc_curve_a_decision_curve_and_predictive_values():
     assert others[0][:2] == ["1.0%", f"{hits / (hits + 99 * alarms):.1%}"]
     assert len(page.table("folds")) == 5 and page.table("cohort")[0][:2] == ["20", "100"]
     assert "patient-level 5-fold cross-validation" in page.methods
-
-
-def test_net_benefit_on_paper():
-    curve = net_benefit(np.array([True, True, False, False]), np.array([0.9, 0.1, 0.3, 0.1]))
-    assert curve.loc[0.2].tolist() == pytest.approx([(1 - 0.25) / 4, (2 - 2 * 0.25) / 4, 0])
 
 
 def test_the_methods_name_the_weights_and_input_size_that_the_networks_use():

@@ -1,0 +1,31 @@
+"""``featurekit validate`` and ``featurekit show``."""
+
+from featurekit.cli import _context, _terminal
+from featurekit.cli._options import ShowOptions, ValidateOptions
+from featurekit.cli._output import say
+from featurekit.evaluation import validate
+from featurekit.models import show
+from featurekit.persistence import load_model
+from featurekit.report import evaluation_files, write_evaluation
+
+
+def run(options: ValidateOptions) -> None:
+    sources = [*filter(None, [options.data]), *map(str, options.features or [])]
+    if not sources:
+        raise ValueError("give the labelled data as DATA, or a table with --features")
+    _context.check_writable(options, evaluation_files(options.out), folder=True)
+    evaluation = validate(
+        _context.load_classifier(options),
+        sources,
+        site=options.site,
+        against=_context.against(options),
+        memory=_context.memory(options),
+        **_context.reading(options),
+    )
+    written = write_evaluation(evaluation, options.out, images=options.images)
+    _terminal.show_evaluation(evaluation)
+    _terminal.show_written(written, options.out)
+
+
+def show_card(options: ShowOptions) -> None:
+    say(show(load_model(options.model)))
