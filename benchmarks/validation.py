@@ -1,0 +1,62 @@
+"""Train on LIDC-IDRI's patients from GE scanners, and validate on those of the other makers.
+
+    python benchmarks/validation.py --data DATA [--backbones profile,size] [--out FOLDER]
+
+DATA holds lidc-2d.csv and lidc-patients.csv. The threshold is set for a sensitivity of 95%, and
+the model is compared with the radiologists' diameter. Prints a table for docs/validation.md.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featurekit import load_model, make_model, save_model, train, validate
+from featurekit._core.cache import default_location
+from featurekit._core.estimators import set_memory
+from featurekit.datasets import load_lesions
+from featurekit.models import figure_titles, main_figures
+
+
+def cell(figures: Any, metric: str, sign: str = "") -> str:
+    low, high = figures["intervals"][metric]
+    return f"{figures[metric]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--backbones", help="default: those of the default model")
+    parser.add_argument("--out", type=Path, default=Path("out/validation"))
+    options = parser.parse_args()
+
+    data = load_lesions(options.data / "lidc-2d.csv", join=options.data / "lidc-patients.csv")
+    is_ge = data.rows["manufacturer"].str.startswith("GE").to_numpy()
+    old, new, memory = data.subset(is_ge), data.subset(~is_ge), str(default_location())
+    backbones = options.backbones.split(",") if options.backbones else None
+    recipe = make_model(old, backbones=backbones, memory=memory)
+    save_model(train(recipe, old, sensitivity=0.95, controls=False), options.out / "ge.fk")
+    set_memory(model := load_model(options.out / "ge.fk"), memory)
+    result = validate(model, new, site="manufacturer", against="diameter_mm")
+    result.save(options.out, images=False)
+
+    headline, card = result.headline, result.locked.card
+    figures = main_figures(headline, headline, "malignant")
+    print(f"Trained on {card.trained_on}.\n{result}\n")
+    print("| figure (95% interval) | GE, cross-validated | other makers |\n| --- | --- | --- |")
+    for name, title in figure_titles(figures).items():
+        sides = (own.get(name, [np.nan]) for own in (card.figures, figures))
+        cells = ["{:.3f} ({:.3f} to {:.3f})".format(*own) if own[1:] else "" for own in sides]
+        print(f"| {title} | {' | '.join(cells)} |")
+    for metric in ("slope", "intercept"):
+        print(f"| calibration {metric} | | {cell(headline['calibration']['malignant'], metric)} |")
+    entry = result.against["diameter_mm"]
+    for where, own in {"within sites": entry["within_site"], "pooled": entry}.items():
+        lead = own["difference"]
+        print(f"| AUC of `diameter_mm`, {where} | | {cell(own['score'], 'auc')} |")
+        print(f"| lead over it | | {cell(lead, 'auc', '+')}, p = {lead['auc_p_value']:.2g} |")
+
+
+if __name__ == "__main__":
+    main()
