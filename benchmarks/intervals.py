@@ -2,7 +2,11 @@
 
 Each run draws new patients, each with an offset of their own, and tests a classifier on them. The
 truth is its figure on fresh patients: that of the one fitted model for a single hold-out, and
-otherwise the mean over all runs' models. Takes about half an hour.
+otherwise the mean over all runs' models.
+
+    python benchmarks/intervals.py [locked] [leads] [bootstrap]
+
+The first two parts take a few minutes each, and the last half an hour.
 """
 
 import argparse
@@ -13,15 +17,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
 from featurekit.classifiers import KernelSVM
 from featurekit.evaluation import Question, StratifiedGroupSplit
 from featurekit.evaluation._statistics.bootstrap import difference
+from featurekit.evaluation._statistics.calibration import calibration, net_benefit
 from featurekit.evaluation._statistics.intervals import Resampled
 from featurekit.evaluation._statistics.metrics import by_group
 from featurekit.evaluation._statistics.resampling import GroupBootstrap
+from featurekit.evaluation._statistics.standard import Terms
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 #: The distance between the classes' centres, in standard deviations of a patient's offset.
@@ -151,8 +157,13 @@ def true_figures(lines: pd.DataFrame, classes: range) -> list[float]:
     return [np.mean(sensitivities), np.mean(aucs), *sensitivities]
 
 
-def simulate(study: Study, rng: np.random.Generator) -> Iterator[tuple[pd.DataFrame, list[float]]]:
-    """The test predictions and true figures of the model, then of a rival on half the features."""
+def simulate(
+    study: Study, rng: np.random.Generator, twin: bool = False
+) -> Iterator[tuple[pd.DataFrame, list[float]]]:
+    """The test predictions and true figures of the model, then of a rival on half the features.
+
+    A ``twin`` follows, which has all the features and as many of noise.
+    """
     patients = np.array(study.patients)
     X, y, groups = study.draw(rng, patients)
     splitter = StratifiedGroupSplit(5, study.test_size, study.repeats, rng.integers(2**31))
@@ -163,12 +174,16 @@ def simulate(study: Study, rng: np.random.Generator) -> Iterator[tuple[pd.DataFr
     rows = np.concatenate([test for _, test in splits])
     index = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
     repeat = index * study.repeats // len(splits)
-    for width in (study.features, study.features // 2):
-        models = [study.fit(X[train, :width], y[train]) for train, _ in splits]
+    views = [(X[:, :width], X_new[:, :width]) for width in (study.features, study.features // 2)]
+    if twin:
+        sides = (X, groups), (X_new, groups_new)
+        views.append(tuple(np.c_[x, rng.normal(size=x.shape)[owners]] for x, owners in sides))
+    for X, X_new in views:
+        models = [study.fit(X[train], y[train]) for train, _ in splits]
         tested = zip(models, splits, strict=True)
-        scores = np.vstack([model(X[test, :width]) for model, (_, test) in tested])
+        scores = np.vstack([model(X[test]) for model, (_, test) in tested])
         lines = predictions(study, scores, group=groups[rows], label=y[rows], repeat=repeat)
-        scores = models[rng.integers(len(models))](X_new[:, :width])
+        scores = models[rng.integers(len(models))](X_new)
         new = predictions(study, scores, group=groups_new, label=y_new, repeat=0)
         yield lines, true_figures(new, study.classes)
 
@@ -180,32 +195,181 @@ def run_once(study: Study, rng: np.random.Generator) -> np.ndarray:
     model, rival = (Resampled(own, study.classes, bootstrap) for own in (lines, rival_lines))
     keys = [*OVERALL, *(("sensitivity", label) for label in study.classes)]
     intervals, leads = model.intervals(), difference(model, rival)
-    found = [[model.estimates[key], *intervals[key]] for key in keys]
-    found += [[leads[key], *leads["intervals"][key]] for key in OVERALL]
+    found = [[model.estimates[key], *intervals[key].bounds] for key in keys]
+    for key in OVERALL:  # Other leads have a table of their own.
+        is_resampled = leads["methods"][key] in ("bootstrap", "identical")
+        found.append([leads[key], *leads["intervals"][key]] if is_resampled else [np.nan] * 3)
     return np.column_stack([[*truth, *np.subtract(truth, rival_truth)[:2]], found]).T
 
 
-def table_row(study: Study, runs: np.ndarray) -> str:
+def cells_of(runs: np.ndarray, mean_truth: bool) -> list[str]:
     """Coverage in percent and, in brackets, the mean width over 3.92 times the spread of error."""
     truth, estimate, low, high = runs.transpose(1, 0, 2)
-    truth = truth.mean(0, keepdims=True) if study.cross_validated else truth
+    truth = truth.mean(0, keepdims=True) if mean_truth else truth
     coverage = ((low <= truth) & (truth <= high)).mean(0)
     width = (high - low).mean(0) / (3.92 * (estimate - truth).std(0))
-    cells = [f"{100 * c:.1f} ({w:.1f})" for c, w in zip(coverage, width, strict=True)]
-    cells[2:-2] = [", ".join(cells[2:-2])]
-    return f"| {study} | {truth[:, 1].mean():.2f} | {' | '.join(cells)} |"
+    pairs = zip(coverage, width, strict=True)
+    return ["–" if np.isnan(w) else f"{100 * c:.1f} ({w:.1f})" for c, w in pairs]
+
+
+def bootstrap_table(n_runs: int, seed: int) -> Iterator[str]:
+    yield f"| patients | study | true AUC | {' | '.join(COLUMNS)} |\n{'| --- ' * 8}|"
+    for number, study in enumerate(studies()):
+        rng = np.random.default_rng([seed, number])
+        runs = np.array([run_once(study, rng) for _ in range(n_runs)])
+        cells = cells_of(runs, study.cross_validated)
+        cells[2:-2] = [", ".join(cells[2:-2])]
+        yield f"| {study} | {runs[:, 0, 1].mean():.2f} | {' | '.join(cells)} |"
+
+
+def lead_studies() -> Iterator[Study]:
+    for patients, signal in product([(53, 7), (30, 30)], ("none", "weak", "strong")):
+        yield Study(patients, signal, signal != "none")
+    yield Study((190, 10), "strong", False)
+    yield Study((190, 10), "very strong", False, hidden=0.25)
+    yield Study((500, 500), "none", False)
+    yield Study((500, 500), "strong", False)
+    yield Study((100, 100), "strong", False, features=200)
+    yield Study((50, 50), "very strong", False, features=1000)
+    yield Study((52, 8), "strong", True, mixed=True)
+    yield Study((90, 10), "strong", True, test_size=0.3, repeats=5)
+    yield Study((40, 40), "strong", False, "SVM")
+    yield Study((7, 7, 7), "strong", False)
+
+
+def run_leads(study: Study, rng: np.random.Generator) -> np.ndarray:
+    """The same four rows, for the leads in AUC and in balanced accuracy over each rival."""
+    groups, found = pd.RangeIndex(sum(study.patients)), []
+    (model, truth), *rivals = (
+        (Terms(lines, study.classes, groups), figures)
+        for lines, figures in simulate(study, rng, twin=True)
+    )
+    for at, (rival, rival_truth) in product((1, 0), rivals):
+        key = OVERALL[at]
+        lead, gap = model.lead(rival, key, True), model.figures[key][0] - rival.figures[key][0]
+        found.append([truth[at] - rival_truth[at], gap, *(lead.bounds if lead else [np.nan] * 2)])
+    return np.transpose(found)
+
+
+def leads_table(n_runs: int, seed: int) -> Iterator[str]:
+    titles = [f"{m}, over {r}" for m in ("AUC", "balanced") for r in ("half", "twin")]
+    yield f"| patients | study | signal | {' | '.join(titles)} |\n{'| --- ' * 7}|"
+    for number, study in enumerate(lead_studies()):
+        rng = np.random.default_rng([seed, number])
+        runs = np.array([run_leads(study, rng) for _ in range(n_runs)])
+        yield f"| {study} | {study.signal} | {' | '.join(cells_of(runs, True))} |"
+
+
+@dataclass(frozen=True)
+class Locked:
+    """A locked model whose scores are normal in each class, with true probabilities.
+
+    Its threshold lies midway between the classes. Rows of a patient are correlated at 0.64. An
+    outside score is correlated with it at 0.7, and parts the classes by 0.8 of the distance.
+    With ``mixed``, half of a positive patient's further rows are negative.
+    """
+
+    patients: tuple[int, int]
+    auc: float
+    rows: str
+
+    @property
+    def distance(self) -> float:
+        return np.sqrt(2) * special.ndtri(self.auc)
+
+    def draw(self, rng: np.random.Generator, random_classes: bool = False) -> list[pd.DataFrame]:
+        """The predictions of the model and of the outside score."""
+        n, prevalence = sum(self.patients), self.patients[1] / sum(self.patients)
+        groups = np.repeat(np.arange(n), 1 if self.rows == "one" else rng.integers(2, 13, n))
+        y = rng.random(n) < prevalence if random_classes else np.arange(n) >= self.patients[0]
+        y = y[groups].astype(int)
+        if self.rows == "mixed":
+            y[(np.diff(groups, prepend=-1) == 0) & (rng.random(len(y)) < 0.5)] = 0
+        noise = 0.8 * rng.normal(size=(2, n))[:, groups] + 0.6 * rng.normal(size=(2, len(y)))
+        own = self.distance * (y - 0.5) + noise[0]
+        outside = 0.8 * self.distance * (y - 0.5) + 0.7 * noise[0] + np.sqrt(0.51) * noise[1]
+        risk = special.expit(self.distance * own + special.logit(prevalence))
+        facts = {"group": groups, "label": y, "repeat": 0, "fold": 0, "probability_1": risk}
+        return [
+            pd.DataFrame(facts | {"score_0": -s, "score_1": s, "predicted": (s > 0).astype(int)})
+            for s in (own, outside)
+        ]
+
+    def run(self, rng: np.random.Generator) -> np.ndarray:
+        """The four rows for AUC, sensitivity, specificity, balanced accuracy, and the lead."""
+        both, right = self.draw(rng), special.ndtr(self.distance / 2)
+        model, rival = (Terms(own, [0, 1], pd.RangeIndex(sum(self.patients)), 1) for own in both)
+        truths = {"auc": self.auc, "sensitivity": right, "specificity": right, OVERALL[0]: right}
+        found = [
+            [truth, model.figures[key].value, *_bounds(model, both[0], key)]
+            for key, truth in truths.items()
+        ]
+        lead = self.auc - special.ndtr(0.8 * self.distance / np.sqrt(2))
+        gap = model.figures["auc"].value - rival.figures["auc"].value
+        return np.transpose([*found, [lead, gap, *model.lead(rival, "auc", False).bounds]])
+
+    def run_probabilities(self, rng: np.random.Generator) -> np.ndarray:
+        """The same for PPV, NPV, the Brier score, slope, intercept, and net benefit at 0.2."""
+        lines, right = self.draw(rng, random_classes=True)[0], special.ndtr(self.distance / 2)
+        ill, scores = self.patients[1] / sum(self.patients), np.linspace(-9, 9, 18001)
+        sick, well = (
+            share * stats.norm.pdf(scores, sign * self.distance / 2) / 1000
+            for share, sign in ((ill, 1), (1 - ill, -1))
+        )
+        risk, hits, cleared = sick / (sick + well), ill * right, (1 - ill) * right
+        truths = {"ppv": hits / (hits + 1 - ill - cleared), "npv": cleared / (cleared + ill - hits)}
+        model = Terms(lines, [0, 1], pd.RangeIndex(sum(self.patients)))
+        found = [
+            [truth, model.figures[name, 1].value, *_bounds(model, lines, (name, 1))]
+            for name, truth in truths.items()
+        ]
+        own = calibration(lines, [1])["1"]
+        for name, truth in {"brier": sick @ (1 - risk), "slope": 1, "intercept": 0}.items():
+            found.append([truth, own[name], *own["intervals"][name]])
+        curve = net_benefit(
+            lines, lines["label"].to_numpy() == 1, lines["probability_1"].to_numpy()
+        )
+        return np.transpose([*found, [(sick - well / 4) @ (risk >= 0.2), *curve.loc[0.2][:3]]])
+
+
+def _bounds(model: Terms, lines: pd.DataFrame, key: Any) -> list[float]:
+    """What a result would hold. The bootstrap is slow, and so is run only where it is needed."""
+    if found := model.interval(key):
+        return found.bounds
+    resampled = Resampled(lines.assign(role="headline"), [0, 1], GroupBootstrap(lines, False), 1)
+    return resampled.intervals()[key].bounds
+
+
+def locked_table(n_runs: int, seed: int) -> Iterator[str]:
+    sizes, aucs = ((30, 30), (300, 30), (200, 200)), (0.7, 0.9)
+    ranked = [Locked(*each) for each in product(sizes, aucs, ("one", "many"))]
+    ranked += [Locked((30, 30), 0.97, rows) for rows in ("one", "many")]
+    ranked += [Locked((30, 30), 0.9, "mixed")]
+    stated = [Locked(n, 0.85, rows) for n, rows in product([(55, 45), (240, 60)], ("one", "many"))]
+    for titles, designs, run in (
+        ("AUC | sensitivity | specificity | balanced | lead in AUC", ranked, Locked.run),
+        ("PPV | NPV | Brier | slope | intercept | net benefit", stated, Locked.run_probabilities),
+    ):
+        yield f"\n| patients | rows | true AUC | {titles} |\n{'| --- ' * (titles.count('|') + 4)}|"
+        for number, design in enumerate(designs):
+            rng = np.random.default_rng([seed, number])
+            cells = cells_of(np.array([run(design, rng) for _ in range(2 * n_runs)]), False)
+            patients = " + ".join(map(str, design.patients))
+            yield f"| {patients} | {design.rows} | {design.auc} | {' | '.join(cells)} |"
 
 
 def main() -> None:
+    tables = {"locked": locked_table, "leads": leads_table, "bootstrap": bootstrap_table}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1, help="the constants were chosen on 0")
+    parser.add_argument("parts", nargs="*", default=list(tables), help=", ".join(tables))
+    parser.add_argument("--runs", type=int, default=500, help="locked takes twice as many")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="the constants were chosen on 0; for leads, on 0 to 2"
+    )
     options = parser.parse_args()
-    print(f"| patients | study | true AUC | {' | '.join(COLUMNS)} |\n{'| --- ' * 8}|")
-    for number, study in enumerate(studies()):
-        rng = np.random.default_rng([options.seed, number])
-        runs = np.array([run_once(study, rng) for _ in range(options.runs)])
-        print(table_row(study, runs), flush=True)
+    for part in options.parts:
+        for line in tables[part](options.runs, options.seed):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

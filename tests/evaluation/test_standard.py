@@ -149,7 +149,7 @@ def test_a_cross_validated_difference_is_wider_than_delongs_but_not_twice():
         np.ptp(score_predictions(own).against["x"]["difference"]["intervals"]["auc"])
         for own in (lines, lines.assign(fold=np.arange(200) % 5))
     )
-    assert 1.25 < folded / held_out < 1.45
+    assert np.sqrt(2) < folded / held_out < 1.5
 
 
 def test_calibration_equals_scikit_learns():

@@ -12,7 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from featurekit.evaluation._statistics.resampling import training_variance
+from featurekit.evaluation._statistics.resampling import (
+    CROSS_VALIDATION_VARIANCE,
+    training_variance,
+)
 
 #: The patients that every tested class needs for these methods, and for a difference in AUC between
 #: cross-validated models. benchmarks/intervals.py tests both.
@@ -131,15 +134,14 @@ class Terms:
         ours, theirs = self.figures[key], other.figures[key]
         gap, terms = ours.value - theirs.value, ours.terms - theirs.terms
         variance, freedom, method = self.variance(terms), np.inf, self._method(key)
+        method += ", widened" if cross_validated else ""
         step = ours.step or 1 / self.counts.sum()
-        factor = 1.0
-        if cross_validated:
-            factor = training_variance(min(m.figures["auc"].value for m in (self, other)))
-            method += ", widened"
         if key != "auc":  # Models that agree on every patient so far may differ on the next.
-            variance = variance * min(factor, 1.7) + step**2 / 2
+            weaker = min(model.figures["auc"].value for model in (self, other))
+            variance *= min(training_variance(weaker), 1.7) if cross_validated else 1
+            variance += step**2 / 2
         elif cross_validated:  # Good models differ by accidents of training, which few rows hide.
-            variance = variance * (max(factor, 1.6) + 4 / self.fewest) + (step / 3) ** 2
+            variance = variance * (CROSS_VALIDATION_VARIANCE + 3 / self.fewest) + (step / 3) ** 2
         if not variance > 1e-20:
             return None
         if cross_validated or self.is_clustered:
