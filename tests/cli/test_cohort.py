@@ -40,8 +40,8 @@ def test_a_study_writes_only_the_columns_that_it_names_and_as_text(run, tables):
     printed = run("evaluate", STUDY, "--clinical age,sex --site centre --positive 1.0")
     printed += run("train", STUDY, "--clinical age,sex --site centre")
     printed += run("predict model.fk lesions.csv --join patients.csv")
-    written = [*Path("out").iterdir(), *Path().glob("predicted*")]
-    assert len(written) == 6
+    written = [*Path("out").rglob("*.*"), *Path().glob("predicted*")]
+    assert len(written) > 6
     for content in (printed.encode(), model_content(), *(path.read_bytes() for path in written)):
         assert b"Zzyzx" not in content and "Zzyzx".encode("utf-32-le") not in content
     for name in ("out/predictions.csv", "predicted.csv"):

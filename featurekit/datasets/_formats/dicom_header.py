@@ -76,6 +76,7 @@ def read_header(data: Dataset) -> Header:
         instance_number=numbers_of(data, "InstanceNumber", 1)[0],
         series_number=numbers_of(data, "SeriesNumber", 1)[0],
         modality=_modality(data),
+        acquisition=_acquisition(data),
         is_dicom=True,
         is_anonymous=bool(_NOBODY.fullmatch(bytes_of(data, "PatientID"))),
         patient=id_of(data, "PatientID"),
@@ -100,6 +101,17 @@ def rescale_of(data: Dataset, frame: int) -> tuple[float, float] | None:
     # Captures carry this rescale as a formality. Without a sign it could not hold air.
     signed = data.BitsStored > 8 and data.PixelRepresentation == 1
     return (slope, intercept) if signed and is_ct and unit in ("HU", "", None) else None
+
+
+def _acquisition(data: Dataset) -> tuple[tuple[str, str], ...]:
+    """The scanner's maker, its kernel and its voltage, where the file states them."""
+    (kvp,) = numbers_of(data, "KVP", 1)
+    found = {
+        "dicom_manufacturer": bytes_of(data, "Manufacturer").decode("ascii", "replace"),
+        "dicom_kernel": bytes_of(data, "ConvolutionKernel").decode("ascii", "replace"),
+        "dicom_kvp": f"{kvp:g}" if kvp > 0 else "",
+    }
+    return tuple((name, text[:64]) for name, text in found.items() if text)
 
 
 def _modality(data: Dataset) -> str:

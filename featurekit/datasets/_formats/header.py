@@ -55,6 +55,7 @@ class Header:
     instance_number: float = nan
     series_number: float = nan
     modality: str = ""
+    acquisition: tuple[tuple[str, str], ...] = ()  # Columns of rows, for the report.
     is_dicom: bool = False
     is_anonymous: bool = False  # Its patient id is a placeholder, such as ANON.
     patient: str = field(default="", repr=False)

@@ -113,6 +113,7 @@ def _cut_all(
                 continue
             assumed.update(opened.assumed)
             row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}
+            row |= scan.files[0].header.acquisition
             if (lesion := FileLesion(patch, source, has_text)).shows_nothing:
                 where = f"row {number}" if number else f"lesion {place + 1}"
                 misses[where] = opened.better_readings(target)

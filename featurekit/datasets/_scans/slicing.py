@@ -43,6 +43,7 @@ def cut_into_slices(
         spacing = (gap * places.step if header.is_volume else gap), *header.spacing[1:]
         if not np.isnan(spacing).all():
             row |= dict(zip(COLUMNS["spacings"], spacing, strict=True))
+        row |= header.acquisition
         if not header.is_picture:
             row["volume_id"] = file.scan_name
         for place in places:
