@@ -120,6 +120,7 @@ def _cut_all(
             assumed.update(opened.assumed)
             notes += [(number, sentence) for sentence in of_scan + own]
             row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}
+            row |= scan.files[0].header.acquisition
             if (lesion := FileLesion(patch, source, has_text)).shows_nothing:
                 where = f"row {number}" if number else f"lesion {place + 1}"
                 misses[where] = opened.better_readings(target)
