@@ -73,11 +73,11 @@ def masses(sources: Sources, manifest: Path) -> None:
 
 
 def outlines(sources: Sources) -> None:
-    """In two folds of scans, from a point a tenth of the diameter off centre, and at least 1 mm."""
+    """In four folds of scans, from a point a tenth of the diameter off centre, and at least 1 mm."""
     places, rng, rows = np.arange(len(list_scans(sources.scans))), np.random.default_rng(0), []
-    for fold in (0, 1):
-        outliner = outliner_of(sources, places[places % 2 != fold].tolist())
-        for at in places[fold::2].tolist():
+    for fold in range(4):
+        outliner = outliner_of(sources, places[places % 4 != fold].tolist())
+        for at in places[fold::4].tolist():
             for kind, patch in ((k, p) for k, own in patches(sources, at).items() for p in own):
                 for view, own in {"volume": patch, "slice": middle_slice(patch)}.items():
                     if own.mask is None:

@@ -51,11 +51,7 @@ def fit_outliner(examples: Iterable[Examples], lesions: Iterable[Patch], seed: i
     for patch in (each for each in lesions if each.mask is not None and not each.is_flat):
         voxels = outliner(replace(patch, centre=patch.indices(_click(patch, 0.3, rng)))).voxels
         features, inside = voxels.features(), patch.mask[voxels.box][voxels.are_near]
-        # Most of them lie well outside, and teach little.
-        odds = np.exp(-np.abs(voxels.distances - voxels.edges)[voxels.are_near] / 2)
-        chosen = (
-            rng.choice(len(inside), _SAMPLES_A_FAN * 2, p=odds / odds.sum()) if len(inside) else []
-        )
+        chosen = rng.choice(len(inside), _SAMPLES_A_FAN * 2) if len(inside) else []
         pairs.append((features[chosen], inside[chosen]))
     return Outliner(weights | _fit("volume.voxel", pairs, seed))
 
@@ -68,8 +64,6 @@ def _fit(name: str, pairs: list[tuple[np.ndarray, np.ndarray]], seed: int) -> di
         if name.endswith("doubt")
         else MLPClassifier((64, 32), batch_size=512, max_iter=12, learning_rate_init=2e-3)
     )
-    if name.endswith("voxel"):
-        network.set_params(max_iter=25, learning_rate_init=1e-3)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         network.set_params(random_state=seed).fit((X - mean) / scale, y)
     layers = list(zip(network.coefs_, network.intercepts_, strict=True))
