@@ -113,7 +113,7 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"{listing(map(repr, sites[counts < 2].tolist()))}: merge the smallest sites"
             )
         self.encoder_ = None
-        if names := self._names():
+        if names := self.covariate_names():
             self.encoder_ = ClinicalEncoder(names).fit(self._frame(columns, len(table)))
         covariates = self._covariates(columns, len(table))
         members = (site[:, None] == sites).astype(float)
@@ -152,25 +152,26 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def get_metadata_routing(self) -> MetadataRequest:
         """Request the site and the covariates."""
         request: Any = MetadataRequest(owner=type(self).__name__)
-        for name in ("site", *self._names()):
+        for name in ("site", *self.covariate_names()):
             request.fit.add_request(param=name, alias=True)
             request.transform.add_request(param=name, alias=True)
         request.transform.add_request(param="groups", alias=True)
         return request
 
-    def _names(self) -> list[str]:
+    def covariate_names(self) -> list[str]:
+        """The covariates as a list, also where one name was given."""
         return [self.covariates] if isinstance(self.covariates, str) else list(self.covariates)
 
     def _frame(self, columns: dict[str, Any], n_rows: int) -> pd.DataFrame:
-        for name in self._names():
+        for name in self.covariate_names():
             if name not in columns or np.shape(columns[name]) != (n_rows,):
                 raise ValueError(f"ComBat needs the covariate {name!r}, with a value for each row")
         return pd.DataFrame(
-            {n: pd.Series(columns[n]).reset_index(drop=True) for n in self._names()}
+            {n: pd.Series(columns[n]).reset_index(drop=True) for n in self.covariate_names()}
         )
 
     def _covariates(self, columns: dict[str, Any], n_rows: int) -> np.ndarray:
-        if unknown := set(columns) - {*self._names(), "groups"}:
+        if unknown := set(columns) - {*self.covariate_names(), "groups"}:
             raise ValueError(f"ComBat was given {listing(sorted(unknown))}: name it in covariates")
         if self.encoder_ is None:
             return np.empty((n_rows, 0))

@@ -25,7 +25,7 @@ from featurekit.datasets import (
     read_features,
 )
 from featurekit.preprocessing import LesionCropper, LungSegmenter
-from featurekit.selection import ClinicalEncoder, ColumnPicker, check_columns
+from featurekit.selection import ClinicalEncoder, ColumnPicker, ComBat, check_columns
 
 Data = Dataset | FeatureTable
 
@@ -35,7 +35,8 @@ class ModelInputs:
     """The ``columns`` of the frame that a model takes, if it takes one and not plain images.
 
     ``categories`` are those that it knows of each clinical column of text. ``unit`` and ``window``
-    are those of its images, where it knows them.
+    are those of its images, where it knows them. ``covariates`` are ComBat's, which are
+    handed to it from the rows and are no part of the frame.
     """
 
     columns: list[str]
@@ -43,26 +44,31 @@ class ModelInputs:
     categories: dict[str, list[str]]
     unit: str | None
     window: tuple[float, float] | None
+    covariates: list[str]
 
     @classmethod
     def of(cls, model: Any) -> Self:
         columns: list[str] = []
         clinical: list[str] = []
+        covariates: list[str] = []
         categories: dict[str, list[str]] = {}
         unit = getattr(getattr(model, "novelty_", None), "unit_", None)
-        for part in walk(model):
+        for part in walk(model, lambda part: not isinstance(part, ComBat)):
             if isinstance(part, ColumnPicker):
                 columns += part.get_feature_names_out().tolist()
             elif isinstance(part, ClinicalEncoder):
                 clinical += part.columns
                 categories |= getattr(part, "categories_", {})
+            elif isinstance(part, ComBat):
+                covariates += part.covariate_names()
             elif isinstance(part, LesionCropper | LungSegmenter):
                 unit = "lesion" if isinstance(part, LesionCropper) else "slice"
         # scikit-learn's own estimators remember the frame that they were fitted on.
         fitted_on = getattr(getattr(model, "estimator_", model), "feature_names_in_", [])
         columns = [*columns, *clinical] if columns else [*fitted_on, *clinical]
         columns, clinical = list(dict.fromkeys(columns)), list(dict.fromkeys(clinical))
-        return cls(columns, clinical, categories, unit, getattr(model, "window_", None))
+        window = getattr(model, "window_", None)
+        return cls(columns, clinical, categories, unit, window, list(dict.fromkeys(covariates)))
 
     @property
     def takes_images(self) -> bool:
@@ -86,7 +92,7 @@ class ModelInputs:
             return self._in_memory(given)
         if not self.takes_images:
             options.pop("ask", None)
-            others = [name for name in beside if not self._takes(name)]
+            others = [name for name in (*beside, *self.covariates) if not self._takes(name)]
             not_features = [*self.clinical, *filter(None, [site]), *others]
             return [read_features(given, not_features=not_features, **options)]
         options = {"unit": self.unit, "window": self.window or LUNG_WINDOW} | options
