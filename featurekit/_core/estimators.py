@@ -45,6 +45,18 @@ def blocks_of(model: Any) -> dict[str, Pipeline]:
     return branches if are_blocks else {}
 
 
+def names_out(transformer: Any, given: Any = None) -> np.ndarray | None:
+    """The names of a fitted transformer's columns, or None if some step does not say."""
+    if isinstance(transformer, Pipeline):  # Steps from images to images have no names to give.
+        for _, step in transformer.steps:
+            given = given if step in (None, "passthrough") else names_out(step, given)
+        return given
+    try:
+        return np.asarray(transformer.get_feature_names_out(given), object)
+    except (AttributeError, ValueError, TypeError):
+        return None
+
+
 def learns_from_labels(estimator: Any) -> bool:
     """Whether the tags of any part say that it needs ``y``."""
     parts = (part for part in walk(estimator) if hasattr(part, "__sklearn_tags__"))

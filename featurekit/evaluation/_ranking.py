@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from featurekit._cases.cases import Cases
-from featurekit._core.estimators import blocks_of
+from featurekit._core.estimators import blocks_of, names_out
 from featurekit._core.fitting import Fitter
 from featurekit._core.images import Images
 from featurekit._core.routing import call
@@ -50,18 +50,6 @@ def _filled(X: np.ndarray) -> np.ndarray:
         return X
     values = pd.DataFrame(X).apply(pd.to_numeric, errors="coerce")
     return values.fillna(values.median()).fillna(0).to_numpy(float)
-
-
-def names_out(transformer: Any, given: Any = None) -> np.ndarray | None:
-    """The names of a fitted transformer's columns, or None if some step does not say."""
-    if isinstance(transformer, Pipeline):  # Steps from images to images have no names to give.
-        for _, step in transformer.steps:
-            given = given if step in (None, "passthrough") else names_out(step, given)
-        return given
-    try:
-        return np.asarray(transformer.get_feature_names_out(given), object)
-    except (AttributeError, ValueError, TypeError):
-        return None
 
 
 def describe_features(model: Any, fitter: Fitter, X: Any, train: Cases) -> pd.DataFrame | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from featurekit._core.estimators import blocks_of, learns_from_labels, walk
+from featurekit._core.estimators import blocks_of, learns_from_labels, names_out, walk
 from featurekit._core.routing import call
 from featurekit.classifiers import KernelSVM
 from featurekit.models._calibration import CalibratedModel
@@ -44,7 +44,9 @@ class Linear:
         if (found := _slopes(inner)) is None:
             return None
         slopes, centre, spread = found
-        given = getattr(inner, "feature_names_in_", None) if not steps else _names(steps)
+        given = None if steps else getattr(inner, "feature_names_in_", None)
+        for step in steps:
+            given = names_out(step, given)
         parts = [_block(name, block) for name, block in blocks.items()] or [_columns("", given)]
         if any(part is None for part in parts):
             return None
@@ -116,19 +118,6 @@ def _slopes(classifier: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]
     return slopes, np.zeros(slopes.shape[1]), None
 
 
-def _names(steps: list[Any], given: Any = None) -> Any:
-    """The names of the last step's columns, or None. Steps from images to images give none."""
-    for step in steps:
-        if isinstance(step, Pipeline):
-            given = _names([part for _, part in step.steps if not isinstance(part, str)], given)
-            continue
-        try:
-            given = step.get_feature_names_out(given)
-        except (AttributeError, ValueError, TypeError):
-            given = None
-    return given
-
-
 def _columns(block: str, names: Any) -> pd.DataFrame | None:
     if names is None:
         return None
@@ -137,7 +126,7 @@ def _columns(block: str, names: Any) -> pd.DataFrame | None:
 
 
 def _block(name: str, block: Pipeline) -> pd.DataFrame | None:
-    if (frame := _columns(name, _names([block]))) is None:
+    if (frame := _columns(name, names_out(block))) is None:
         return None
     extractor, frame["is_shared"] = block["extract"], isinstance(block[-1], BlockScaler)
     if any(hasattr(part, "weights_digest") for part in walk(extractor)) or learns_from_labels(
