@@ -95,7 +95,11 @@ def _design(result: Evaluation) -> str:
         f"{tested['group'].nunique():,} {groups}."
     )
     if result.locked:
-        text = text.replace(f" by {result.plan.description},", " with nothing fitted,", 1)
+        fitted = "nothing fitted"
+        if harmonised := result.folds[0].harmonised:
+            sites = listing(map(repr, harmonised.adapted))
+            fitted += f" but ComBat's estimate for {sites} from the unlabelled test rows"
+        text = text.replace(f" by {result.plan.description},", f" with {fitted},", 1)
     if len(tested) < len(cases):
         text += f" In all there were {len(cases):,} from {cases.rows['group'].nunique():,}."
     return f"{text} {cases.schema}".strip()

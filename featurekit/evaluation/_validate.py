@@ -19,6 +19,7 @@ from featurekit._core.question import Question, count_mixed
 from featurekit._core.text import listing, option
 from featurekit.datasets import Dataset, FeatureTable, find_column
 from featurekit.evaluation._cohort import shift, summarise_cohort, traits
+from featurekit.evaluation._harmonisation import Harmonised
 from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._outside import check_rankable, outside_scores
 from featurekit.evaluation._plan import Plan, Protocol, Split
@@ -43,7 +44,8 @@ def validate(
 ) -> Evaluation:
     """Score a finished model on labelled data. Nothing is fitted, and its threshold stays.
 
-    Where the data mark some rows as ``test``, which `train` leaves out, only those are scored.
+    Where the data mark some rows as ``test``, which `train` leaves out, only those are scored. A
+    model that was made with ``combat-adapt`` does estimate a new site's effect, and says so.
 
     Parameters
     ----------
@@ -109,12 +111,13 @@ def validate(
     settings |= {"seed": protocol.seed, **cases.settings, **cases.schema.to_settings()}
     settings |= {"clinical": inputs.clinical, "site": cases.site}
     settings |= {"diameters": sources} if sources else {}
+    harmonised = Harmonised(list(found.adapted_sites), None) if found.adapted_sites else None
     everyone = Split(np.arange(0), np.arange(len(cases)))
     return Evaluation(
         **vars(scores),
         features=None,
         imputed={},
-        folds=[FoldResult(model=None if inputs.columns else model)],
+        folds=[FoldResult(model=None if inputs.columns else model, harmonised=harmonised)],
         grid={},
         cases=replace(cases, X=None, blocks=()),
         plan=Plan([everyone], cases.groups, "validation of the locked model", is_fixed=True),

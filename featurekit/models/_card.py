@@ -15,6 +15,7 @@ from featurekit.models._calibration import CalibratedModel
 from featurekit.models._inputs import ModelInputs
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE
 from featurekit.models._weights import Linear
+from featurekit.selection import ComBat, CorrelationPruner
 
 _SHOWN = 15
 _UNKNOWN = "The file does not say."
@@ -135,7 +136,7 @@ def show(model: Any) -> Card:
     question = getattr(model, "question_", None) or Question.settle(unit, model.classes_)
     weights = linear.weights() if (linear := Linear.of(model)) else None
     return Card(
-        takes=_takes(inputs, unit),
+        takes=" ".join([_takes(inputs, unit), *_for_combat(model, inputs)]),
         recipe=_recipe(model),
         rule=model.describe(question.unit) if isinstance(model, CalibratedModel) else "",
         question=question,
@@ -208,14 +209,34 @@ def _takes(inputs: ModelInputs, unit: str) -> str:
     return " ".join(parts)
 
 
+def _for_combat(model: Any, inputs: ModelInputs) -> Iterator[str]:
+    fitted = (part for part in walk(model) if isinstance(part, ComBat) and hasattr(part, "sites_"))
+    if (combat := next(fitted, None)) is None:
+        return
+    column = getattr(model, "site_", None) or "site"
+    others = "estimates the effect of any other from its rows" if combat.adapt else "refuses others"
+    yield (
+        f"Each row's site, as in the column {column!r}: ComBat knows "
+        f"{listing(map(repr, combat.sites_), 20)}, and {others}."
+    )
+    if inputs.covariates:
+        yield f"ComBat's covariates: {listing(inputs.covariates, 50)}."
+
+
 def _recipe(model: Any) -> str:
     fitted = model.estimator_ if isinstance(model, CalibratedModel) else model
     blocks = next(filter(None, map(blocks_of, walk(fitted))), {})
+    steps = dict.fromkeys(
+        type(part).__name__
+        for part in walk(fitted)
+        if isinstance(part, ComBat | CorrelationPruner) or hasattr(part, "icc_")
+    )
     while hasattr(fitted := getattr(fitted, "best_estimator_", fitted), "steps"):
         fitted = fitted.steps[-1][1]
     kernel = getattr(fitted, "kernel", None)
     text = type(fitted).__name__ + (f" with a {kernel} kernel" if isinstance(kernel, str) else "")
-    return f"{text}, on the blocks {listing(blocks)}." if blocks else f"{text}."
+    text += f", on the blocks {listing(blocks)}" if blocks else ""
+    return f"{text}, after {', then '.join(steps)}." if steps else f"{text}."
 
 
 def _weights(weights: pd.DataFrame) -> Iterator[str]:

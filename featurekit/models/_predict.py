@@ -1,7 +1,7 @@
 """A model's answers: for each row, for each patient and for each scan."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,8 @@ class Prediction:
     contributions : DataFrame or None
         With ``explain``, for a linear model: each feature's part in each row's margin. ``rows``
         then has the largest in words, with the class that they speak for.
+    adapted_sites : sequence of str
+        The new sites whose effect ComBat estimated from these very rows.
     """
 
     rows: pd.DataFrame
@@ -68,6 +70,7 @@ class Prediction:
     images: Images | None
     explanations: list[_explain.Explanation]
     contributions: pd.DataFrame | None = None
+    adapted_sites: Sequence[str] = ()
 
     @staticmethod
     def files(path: str | os.PathLike[str]) -> list[Path]:
@@ -159,9 +162,10 @@ def predict(
     question = getattr(model, "question_", None) or Question.settle(unit_of(images), model.classes_)
     if question.unit == "lesion" or "lesion" in rows:
         question = question.of_lesions(model.classes_)
+    adapted = adapted_sites(model, facts)
     warnings = [
         *_warnings(model, rows, question.unit),
-        *adaptation_warnings(adapted_sites(model, facts)),
+        *adaptation_warnings(adapted),
         *(inputs.doubts(X) if inputs.columns else ()),
     ]
     for part in parts:
@@ -186,7 +190,9 @@ def predict(
         rows, patients = rows.assign(note=notice), patients.assign(note=notice)
         scans, warnings = None if scans is None else scans.assign(note=notice), [*warnings, notice]
     rule = model.describe(question.unit) if isinstance(model, CalibratedModel) else ""
-    return Prediction(rows, patients, scans, question, rule, warnings, images, explanations, shares)
+    return Prediction(
+        rows, patients, scans, question, rule, warnings, images, explanations, shares, adapted
+    )
 
 
 def _flags(model: Any, X: Any, images: Images | None, groups: pd.Series) -> list[str]:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from featurekit import make_model, predict, show, train, validate
 from featurekit.datasets import load_lesions, make_phantoms, read_features
+from featurekit.report import render
 from featurekit.selection import ComBat
 from tests.evaluation.test_validate import QUICK, cohort
 
@@ -33,3 +34,20 @@ def test_a_model_of_lesions_with_a_covariate_still_takes_images(tmp_path):
     model = train(model, data, site="hospital", **QUICK)
     assert show(model).takes.startswith("Lesions")
     assert len(predict(model, path).rows) == 12
+
+
+def test_the_card_names_the_steps_and_the_sites():
+    card = show(trained(ComBat("age"), "prune"))
+    assert card.recipe.endswith("after ComBat, then CorrelationPruner.")
+    assert "'hospital': ComBat knows 'east', 'west', and refuses others" in card.takes
+    assert card.takes.endswith("covariates: age.")
+
+
+def test_a_validation_says_when_combat_was_fitted_to_it():
+    model, new = trained("combat-adapt"), cohort(1)
+    assert "with nothing fitted, on" in repr(validate(model, new))
+    result = validate(model, new.replace({"hospital": {"west": "south"}}))
+    assert "nothing fitted but ComBat's estimate for 'south'" in repr(result)
+    assert "nothing fitted," not in render(result)
+    assert result.summary["harmonisation"]["adapted_sites"] == ["south"]
+    assert sum("ComBat" in warning for warning in result.warnings) == 1
