@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
-from featurekit._core.cells import as_measurements, as_texts, is_empty
+from featurekit._core.cells import as_measurements, as_numbers, as_texts, is_empty
 from featurekit._core.question import Question
 from featurekit._core.text import option
 from featurekit.datasets import find_column
@@ -31,6 +31,11 @@ def outside_scores(cases: Cases, names: str | Iterable[str]) -> dict[str, np.nda
 def _as_ranks(cells: pd.Series) -> np.ndarray:
     parts = as_texts(cells).str.strip().str.upper().str.extract(_LUNG_RADS)
     if not (parts[0].notna() | is_empty(cells)).all():
+        if as_numbers(cells).isna().all():
+            raise ValueError(
+                f"the column {cells.name!r} holds no numbers or Lung-RADS categories: number its "
+                "values, from the least to the most suspicious"
+            )
         return as_measurements(cells).to_numpy(float)
     return parts[0].astype(float).to_numpy() + parts[1].map(_LETTERS).to_numpy(float)
 

@@ -1,5 +1,6 @@
 """The methods paragraph, written from the settings that a run recorded."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -33,6 +34,10 @@ _AT_LESIONS = {
     "DINOv2Extractor": "blocks 3 and 6 at 112×112 pixels, over two mirror images",
 }
 _DIAMETERS = {"mask": "masks", "column": "the column “diameter_mm”", "image": "automatic outlines"}
+# Of a reader's notes, what a paper must state. The rest are advice to the user.
+_ASSUMPTION = re.compile(
+    r"For .* it was assumed that |Values that state no scale |A mask has stray "
+)
 _DETAILS = {
     "layer": "layer “{}”",
     "weights": "weights “{}”",
@@ -187,7 +192,8 @@ def _inputs(settings: dict[str, Any]) -> list[str]:
     text = []
     if diameters := settings.get("diameters"):
         text.append(f"Diameters came from {_listed(_DIAMETERS[name] for name in diameters)}.")
-        text += settings.get("assumed", [])
+        notes = (re.sub(r" See rows? .*", "", note) for note in settings.get("assumed", []))
+        text += filter(_ASSUMPTION.search, notes)
     elif window := settings.get("window"):
         centre, width = window
         text.append(f"Any DICOM or NIfTI file was windowed at {centre:g} HU, {width:g} HU wide.")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from featurekit import make_model, predict, show, train, validate
 from featurekit.datasets import load_lesions, make_phantoms, read_features
@@ -51,3 +52,8 @@ def test_a_validation_says_when_combat_was_fitted_to_it():
     assert "nothing fitted," not in render(result)
     assert result.summary["harmonisation"]["adapted_sites"] == ["south"]
     assert sum("ComBat" in warning for warning in result.warnings) == 1
+
+
+def test_a_score_in_words_is_refused_as_such():
+    with pytest.raises(ValueError, match="'sex' holds no numbers"):
+        validate(trained(), cohort(1), against="sex")
