@@ -37,6 +37,11 @@ def _as_ranks(cells: pd.Series) -> np.ndarray:
                 "values, from the least to the most suspicious"
             )
         return as_measurements(cells).to_numpy(float)
+    if (parts[0] == "0").any() and parts[1].str.len().any():  # Without letters, it may be a rating.
+        raise ValueError(
+            f"the column {cells.name!r} has Lung-RADS category 0, an incomplete study, which is "
+            "not the least suspicious: leave those cells empty"
+        )
     return parts[0].astype(float).to_numpy() + parts[1].map(_LETTERS).to_numpy(float)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
+from featurekit._core.estimators import walk
 from featurekit._core.files import atomic_path
 from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import BaseLesion
@@ -23,6 +24,7 @@ from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation
 from featurekit.models import NO_BETTER_THAN_CHANCE, Explanation, Prediction, explain
 from featurekit.report._segmentation import overlay, picture_name
+from featurekit.selection import ComBat
 
 log = logging.getLogger("featurekit")
 _FOR, _AGAINST = (255, 70, 0), (0, 150, 255)
@@ -137,6 +139,8 @@ def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any
     """The first fold's model on three of that fold's test slices."""
     model, data = evaluation.folds[0].model, evaluation.data
     if model is None or data is None or evaluation.cases.clinical:
+        return []
+    if any(isinstance(part, ComBat) for part in walk(model)):
         return []
     first = lines.iloc[0]
     chosen = _spread(

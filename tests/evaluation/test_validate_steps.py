@@ -25,7 +25,7 @@ def test_covariates_are_read_from_a_new_table_and_are_no_features():
     assert not older.rows["probability_benign"].equals(found.rows["probability_benign"])
 
 
-def test_a_model_of_lesions_with_a_covariate_still_takes_images(tmp_path):
+def test_a_model_of_lesions_with_a_covariate_still_takes_images(tmp_path, caplog):
     make_phantoms(12, 1, unit="lesion").save(tmp_path / "study")
     path = tmp_path / "study" / "masks.csv"
     rows = pd.read_csv(path).assign(hospital=["north", "north", "south", "south"] * 3)
@@ -35,6 +35,8 @@ def test_a_model_of_lesions_with_a_covariate_still_takes_images(tmp_path):
     model = train(model, data, site="hospital", **QUICK)
     assert show(model).takes.startswith("Lesions")
     assert len(predict(model, path).rows) == 12
+    render(validate(model, path))
+    assert "heat maps" not in caplog.text
 
 
 def test_the_card_names_the_steps_and_the_sites():
@@ -57,3 +59,10 @@ def test_a_validation_says_when_combat_was_fitted_to_it():
 def test_a_score_in_words_is_refused_as_such():
     with pytest.raises(ValueError, match="'sex' holds no numbers"):
         validate(trained(), cohort(1), against="sex")
+
+
+def test_an_incomplete_study_is_not_the_lowest_of_lung_rads():
+    model, new = trained(), cohort(1)
+    assert validate(model, new.assign(a=np.resize([0, 2, None], len(new))), against="a").against
+    with pytest.raises(ValueError, match="category 0"):
+        validate(model, new.assign(a=np.resize(["0", "2", "4A"], len(new))), against="a")
