@@ -150,7 +150,7 @@ def test_lung_rads_is_ordered_and_a_reversed_score_is_not_turned(model, new):
     aucs = [metrics.roc_auc_score(ill, score) for score in (rank, -rank, new["volume"])]
     assert [own["score"]["auc"] for own in result.against.values()] == pytest.approx(aucs)
     assert "'low' is lower for malignant" in str(result)
-    with pytest.raises(ValueError, match="'sex' holds numbers"):
+    with pytest.raises(ValueError, match="'sex' holds no numbers"):
         validate(model, new, against="sex")
 
 

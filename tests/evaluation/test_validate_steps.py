@@ -56,11 +56,6 @@ def test_a_validation_says_when_combat_was_fitted_to_it():
     assert sum("ComBat" in warning for warning in result.warnings) == 1
 
 
-def test_a_score_in_words_is_refused_as_such():
-    with pytest.raises(ValueError, match="'sex' holds no numbers"):
-        validate(trained(), cohort(1), against="sex")
-
-
 def test_an_incomplete_study_is_not_the_lowest_of_lung_rads():
     model, new = trained(), cohort(1)
     assert validate(model, new.assign(a=np.resize([0, 2, None], len(new))), against="a").against
