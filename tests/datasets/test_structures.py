@@ -235,3 +235,37 @@ def test_a_stray_voxel_is_left_out_and_a_satellite_is_not(away):
     assert Lesion(scan, mask=mask).patch().mask.sum() == 32
     mask[4, 2:5, 12:15] = True
     assert Lesion(scan, mask=mask).patch().mask.sum() == 32 + 9
+
+
+@pytest.mark.parametrize(("height", "dtype", "order"), [(255, "i2", 3), (100, "u1", 1)])
+def test_whole_numbers_that_were_interpolated_are_cut_too(tmp_path, height, dtype, order):
+    moved = ndimage.shift(ball() * 1.0, (0.2, 0.3, 0.15), order=order)
+    path = label_image(tmp_path / "m.nrrd", (moved * height).astype(dtype))
+    assert read_mask(path, blank()).sum() == pytest.approx((moved >= 0.5).sum(), rel=0.02)
+
+
+def test_many_thin_labels_up_to_255_are_no_fractions(tmp_path):
+    labels = ball().astype("u1") * 255
+    labels[:9, :4, :4] = np.arange(1, 10)[:, None, None]
+    assert read_mask(label_image(tmp_path / "m.nrrd", labels), blank(), 3).sum() == 16
+
+
+def test_labels_blended_by_a_spline_or_too_small_to_be_flat_are_refused(tmp_path):
+    apart = 3.0 * ball() + np.roll(ball(2), 10, axis=0)
+    for labels, order in [(ball(9) + 1.0 * ball(3), 3), (apart, 1)]:
+        blended = ndimage.shift(labels, (0.3, 0.3, 0.3), order=order)
+        with pytest.raises(ValueError, match="blended into fractions"):
+            read_mask(label_image(tmp_path / "m.nrrd", blended), blank())
+
+
+@pytest.mark.parametrize("inside", [7.5, -0.5])
+def test_logits_are_refused(tmp_path, inside):
+    with pytest.raises(ValueError, match="far below 0"):
+        read_mask(label_image(tmp_path / "m.nrrd", np.where(ball(), inside, -6.5)), blank())
+
+
+def test_a_lone_frame_that_covers_several_slices_is_noted(tmp_path, copies, caplog):
+    (folder, volumes), drawn = copies(), np.zeros(SHAPE, bool)
+    drawn[5, 3:9, 4:8] = True
+    read_mask(seg(tmp_path / "seg.dcm", folder, drawn, SpacingBetweenSlices=6), volumes[0])
+    assert "6 mm thick" in caplog.text

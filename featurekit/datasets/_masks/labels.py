@@ -102,13 +102,17 @@ def _without_fractions(labels: np.ndarray, is_picture: bool) -> np.ndarray:
         labels = np.nan_to_num(labels, copy=False)
     values = labels[labels != 0]
     has_fractions = labels.dtype.kind == "f" and (values % 1).any()
-    has_greys = not is_picture and values.max(initial=0) == 255 and len(np.unique(values)) > 8
-    if not (has_fractions or has_greys):
+    if not has_fractions and (is_picture or not _has_ramps(labels, values)):
         return labels
     top = float(values.max())  # A spline overshoots by a fifth.
+    if values.min() < -top / 2:
+        raise ValueError(
+            "its values reach far below 0, as those of logits, distances or a scan do: save it "
+            "with 0 outside and 1 inside"
+        )
     level = round(float(np.median(values[values > 0.75 * top])))
     height = 1 if top < 1.5 else 255 if abs(level - 255) < 25 else level
-    if height > 1 and _has_lower_plateau(labels, height):
+    if height > 1 and _has_lower_label(labels, height):
         if not has_fractions:
             return labels
         raise ValueError(
@@ -118,11 +122,24 @@ def _without_fractions(labels: np.ndarray, is_picture: bool) -> np.ndarray:
     return (labels >= height / 2) * np.min_scalar_type(height).type(height)
 
 
-def _has_lower_plateau(labels: np.ndarray, height: int) -> bool:
-    """Whether a lower value fills a region, as another label would and no edge does."""
+def _has_ramps(labels: np.ndarray, values: np.ndarray) -> bool:
+    """Whether whole numbers change from voxel to voxel, as on a blurred edge and in no label."""
+    if len(np.unique(values)) <= 8:
+        return False
+    top, left, right = values.max(), labels[..., :-1], labels[..., 1:]
+    pairs = (left != 0) & (right != 0) & (left < 0.75 * top)
+    return bool((left != right)[pairs].sum() > (0.1 if top == 255 else 0.5) * pairs.sum())
+
+
+def _has_lower_label(labels: np.ndarray, height: int) -> bool:
+    """Whether a lower value fills a region or tops a piece, as a label would and no edge does."""
     part = labels[ndimage.find_objects((labels > 0).view(np.uint8))[0]]
-    is_flat = ndimage.minimum_filter(part, 3) == ndimage.maximum_filter(part, 3)
-    return bool((is_flat & (part >= 1) & (part < 0.9 * height)).any())
+    ripple = ndimage.maximum_filter(part, 3) - ndimage.minimum_filter(part, 3)
+    levels = part[ripple < 0.3]  # A spline leaves no region quite flat.
+    if height < 10:
+        pieces, count = ndimage.label(part > 0.5, np.ones((3, 3, 3)))
+        levels = np.append(levels, ndimage.maximum(part, pieces, np.arange(count) + 1))
+    return bool(((levels > 0.8) & (levels < min(0.9 * height, height - 0.7))).any())
 
 
 def _has_a_corner_at_zero(grid: Grid) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydicom import Dataset
 
+from featurekit._core.notes import note
 from featurekit.datasets._formats.dicom_tags import id_of, numbers_of, value_of
 from featurekit.datasets._formats.geometry import Grid, normal_to
 from featurekit.datasets._formats.header import check_size
@@ -85,4 +86,9 @@ class Segments:
             return least
         if not stated or (on_slices and stated < 2.1 * grid.gap):  # Slices overlap by up to half.
             return float(np.fmin(least, np.fmin(grid.gap, grid.thickness)))
+        if on_slices:
+            note(
+                f"A segmentation has no neighbouring frames, so each was taken to be {stated:g} mm "
+                "thick, as it states, and covers several slices."
+            )
         return stated
