@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from featurekit._core.cells import EMPTY, as_text, as_texts, with_decimal_commas
+from featurekit._core.cells import EMPTY, NUMBER, as_text, as_texts, with_decimal_commas
 from featurekit._core.expansion import MARKUP, check_archive, check_expansion, limit
 from featurekit._core.files import atomic_path, decoding
 from featurekit._core.notes import note
@@ -259,16 +259,17 @@ def _read_sheets(path: Path) -> dict[str, dict[int, list[str]]]:
             columns = sorted(set().union(*rows.values()))
             size += _CELL * len(rows) * len(columns)
             check_expansion(size, most)
-            _fill_merged(rows, sheet)
+            _fill_merged(rows, columns, sheet)
             sheets[sheet.title] = {
                 number: [filled.get(at, "") for at in columns] for number, filled in rows.items()
             }
     return sheets
 
 
-def _fill_merged(rows: dict[int, dict[int, str]], sheet: Any) -> None:
+def _fill_merged(rows: dict[int, dict[int, str]], columns: list[int], sheet: Any) -> None:
     """Give a cell that is merged over several rows to each of them.
 
+    A number also goes to each of its columns. Text does not: that is how titles are written.
     openpyxl lists such cells only where it loads a sheet whole, however large it claims to be.
     """
     from openpyxl.utils import range_boundaries
@@ -276,7 +277,9 @@ def _fill_merged(rows: dict[int, dict[int, str]], sheet: Any) -> None:
     with sheet._get_source() as source:
         merged = set(_MERGED.findall(source.read()))
     numbers = list(rows)
-    for column, first, _, last in (range_boundaries(cells.decode()) for cells in merged):
+    for column, first, end, last in (range_boundaries(cells.decode()) for cells in merged):
         if text := rows.get(first, {}).get(column - 1):
+            stop = end if re.fullmatch(NUMBER, text) else column
+            across = columns[bisect_left(columns, column - 1) : bisect_left(columns, stop)]
             for number in numbers[bisect_left(numbers, first) : bisect_right(numbers, last)]:
-                rows[number][column - 1] = text
+                rows[number] |= dict.fromkeys(across, text)

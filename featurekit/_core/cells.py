@@ -1,5 +1,6 @@
 """What a column holds: text, numbers with a decimal point or comma, and empty cells."""
 
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,13 @@ NUMBER = f"(?:{'|'.join(_NUMBERS.values())})"
 # pyradiomics writes some real numbers as complex ones: (0.78+0j).
 _REAL_PART = rf"^\(({NUMBER})[-+](?:0|[\d.]+e-[1-9]\d+)j\)$"
 #: What a spreadsheet, SPSS, SAS or Stata leaves in place of a value.
-NO_VALUE = ("#N/A", "#NULL!", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", ".")
+NO_VALUE = (
+    *("#N/A", "#NULL!", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#SPILL!", "#CALC!"),
+    *("#NV", "#WERT!", "#ZAHL!", "#BEZUG!", "#N/D", "#VALEUR!", "#NOMBRE!"),  # In other languages.
+    *(f".{letter}" for letter in ("", *ascii_letters)),
+)
 #: What an empty cell holds, in any case.
-EMPTY = {"", "na", "n/a", "nan", "null", *map(str.casefold, NO_VALUE)}
+EMPTY = {"", "na", "n/a", "<na>", "nan", "null", *map(str.casefold, NO_VALUE)}
 _FEW_CODES = 20
 
 

@@ -38,6 +38,8 @@ NOISE = np.random.default_rng(0).integers(-900, 100, (40, 12, 12))
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "SUBTRACTION"]}, "a map"),
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAT_MODIFIED"]}, "a map"),
         ({"RescaleType": "HU_MOD"}, "a map"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "SUB"]}, "a map"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MAXIMUM"]}, "a projection"),
         ({"Modality": "MR", "RescaleType": None}, "not CT, but MR"),
     ],
 )
@@ -177,7 +179,7 @@ def test_a_second_sheet_is_named_and_a_merged_title_is_no_header(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("cell", [".", "#NULL!", "#DIV/0!"])
+@pytest.mark.parametrize("cell", [".", "#NULL!", "#DIV/0!", ".a", "#WERT!", "#SPILL!"])
 def test_a_score_with_a_missing_value_stays_a_number(cell):
     np.testing.assert_array_equal(as_variable(pd.Series(["1", cell, "3"])), [1, np.nan, 3])
     with pytest.raises(ValueError, match="the label is"):
@@ -202,3 +204,83 @@ def test_a_continuous_label_is_named_as_the_cause():
     with pytest.raises(ValueError, match="'months' has 60 different numbers") as error:
         evaluate(GaussianNB(), read_features(table, label="months"))
     assert len(str(error.value)) < 300
+
+
+def test_a_thin_mask_among_the_fine_slices_of_an_uneven_series(tmp_path, series):
+    places = [*range(-100, 0, 5), *np.arange(0, 30, 2) * 1.0]  # Of 2 mm.
+    folder = series("ct", NOISE[:35], places=places)
+    mask = Volume.from_spacing(np.ones((1, 3, 3), "u1"), (4, 1, 1), (4, 4, 44))
+    write_volume(mask, tmp_path / "m.nii.gz")
+    data = load_lesions(
+        pd.DataFrame({"path": [folder], "mask": tmp_path / "m.nii.gz"}), labelled=False
+    )
+    assert data.images.slices[0].patch().mask.sum() == 9
+
+
+def test_readers_who_are_named_or_whose_masks_overlap(tmp_path, scan):
+    rows = pd.DataFrame({"path": scan, "label": ["a", "b"]})
+    points = rows.assign(x_mm=[12, 17], y_mm=25, z_mm=50)
+    assert len(load_lesions(points).rows) == 2
+    for depth in (10, 14):
+        mask = Volume.from_spacing(np.ones((depth, 5, 5), "u1"), (2, 1, 1), (12, 22, 40))
+        write_volume(mask, tmp_path / f"{depth}.nii.gz")
+    masks = rows.assign(mask=[tmp_path / "10.nii.gz", tmp_path / "14.nii.gz"])
+    for table in (points.assign(RadID=[1, 2]), masks):
+        with pytest.raises(ValueError, match="lesion of row 1 again"):
+            load_lesions(table)
+
+
+def test_a_point_that_was_never_placed_is_not_replaced_by_another(tmp_path, scan):
+    points = [{"label": "A", "position": [12, 25, 40]}, {"label": "B", "positionStatus": "missing"}]
+    markup = {"type": "Fiducial", "coordinateSystem": "LPS", "controlPoints": points}
+    rows = pd.DataFrame({"path": [scan], "markups": tmp_path / "F.mrk.json", "lesion": "B"})
+    with pytest.raises(ValueError, match=r"no file .* column of markups"):
+        load_lesions(rows, labelled=False)
+    (tmp_path / "F.mrk.json").write_text(json.dumps({"markups": [markup]}))
+    with pytest.raises(ValueError, match=r"'B' .* never placed"):
+        load_lesions(rows, labelled=False)
+
+
+def test_the_names_of_slicer_s_points_are_no_classes(scan):
+    rows = pd.DataFrame({"path": scan, "l": [12, 18], "p": 25, "s": 50})
+    rows = rows.assign(selected=1, visible=1, locked=0)
+    data = load_lesions(rows.assign(label=["upper", "lower"], diagnosis=["a", "b"]))
+    assert data.labels.tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match="no label column"):
+        load_lesions(rows.assign(label=["F_1", "Nodule 2"]))
+
+
+def test_dicom_s_columns_that_are_said_to_be_in_ras(scan):
+    rows = pd.DataFrame({"path": [scan], "x_mm": 12, "y_mm": 25, "z_mm": 50})
+    with pytest.raises(ValueError, match="Name the columns r, a, s"):
+        load_lesions(rows.assign(coordinate_system="RAS"), labelled=False)
+
+
+def test_luna16_s_subsets_may_be_links(tmp_path, scan):
+    (tmp_path / "luna").mkdir()
+    (tmp_path / "luna" / "subset0").symlink_to(scan.parent)
+    (path := tmp_path / "luna" / "a.csv").write_text(
+        "seriesuid,coordX,coordY,coordZ\n1.2.3.4,12,25,40"
+    )
+    assert centres(load_lesions(path, labelled=False)) == [[12, 25, 40]]
+
+
+def test_a_number_that_is_merged_over_columns(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["label", "long", "short"], ["a", 1.5], ["b", 3, 2]):
+        book.active.append(row)
+    book.active.merge_cells("B2:C2")
+    book.save(tmp_path / "t.xlsx")
+    assert read_features(tmp_path / "t.xlsx").blocks[0].values.tolist() == [[1.5, 1.5], [3, 2]]
+
+
+def test_a_failed_extraction_beside_a_score_is_noted():
+    table = pd.DataFrame({"label": ["a", "b"], "diagnostic_score": [1, 4]})
+    table = read_features(table.assign(**{name: [1.5, None] for name in ("u", "v", "w")}))
+    assert "diagnostic_score" in table.blocks[0].columns
+    assert "extraction failed: 1 row" in table.settings["assumed"][0]
+
+
+def test_a_volume_that_is_written_as_nii_can_be_read(tmp_path):
+    write_volume(Volume.from_spacing(NOISE.astype("i2"), (2, 1, 1)), tmp_path / "a.nii")
+    np.testing.assert_array_equal(read_volume(tmp_path / "a.nii").array, NOISE)

@@ -63,7 +63,8 @@ def names_lesions(name: str) -> bool:
 
 def is_setting(name: str) -> bool:
     """Whether a column of this name says how a tool extracted the features."""
-    return bool(_SETTING.fullmatch(name_key(name)))
+    is_lookalike = re.match(r"(?i:diagnostic[\W_])|[Dd]iagnosticS[a-z]", name)  # diagnostic_score
+    return bool(_SETTING.fullmatch(name_key(name))) and not is_lookalike
 
 
 def rank_of(name: str) -> int:

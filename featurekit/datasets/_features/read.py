@@ -132,9 +132,18 @@ def read_features(
 
 def _without_empty_rows(table: FeatureTable) -> FeatureTable:
     """A row without any feature is an extraction that failed. Of one or two, it may be chance."""
-    if table.label_trained or sum(len(block.columns) for block in table.blocks) < 3:
+    width = sum(len(block.columns) for block in table.blocks)
+    if table.label_trained or width < 3:
         return table
-    empty = np.all([np.isnan(block.values).all(axis=1) for block in table.blocks], axis=0)
+    gaps = np.sum([np.isnan(block.values).sum(axis=1) for block in table.blocks], axis=0)
+    empty = gaps == width
+    # Beside an extraction that failed, the age and the like are still there.
+    if (sparse := ~empty & (gaps >= 0.75 * width)).any():
+        note(
+            "Kept, though three quarters or more of their features are empty, as when an "
+            f"extraction failed: {counted(int(sparse.sum()), 'row')}.",
+            listing(table.paths[sparse]),
+        )
     if not empty.any():
         return table
     if empty.all():

@@ -18,9 +18,9 @@ _SCOUT = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPOGRAM")
 _PAGE = re.compile(r"PATIENT.?INFO|DOSE.?(INFO|REPORT)|PROTOCOL|SOM\d PROT|SCREEN")
 _MAP = re.compile(
     r"IODINE|Z_?EFF|EFF_ATOMIC|ELECTRON_DENSITY|MAT_(SPECIFIC|FRACTIONAL|MODIFIED|VALUE_BASED)"
-    r"|SUBTRACT|DERIVED.*PERFUSION|\bR?(CB[FV]|MTT|TTP)\b"
+    r"|SUBTRACT|\bSUB\b|DERIVED.*PERFUSION|\bR?(CB[FV]|MTT|TTP)\b"
 )
-_PROJECTION = re.compile(r"(\b|_)(MIP|MAX_?IP|MIN_?IP|VRT|VOLUME_RENDER)(\b|_)")
+_PROJECTION = re.compile(r"(\b|_)(MIP|MAX_?IP|MIN_?IP|M(AX|IN)IMUM|VRT|VOLUME_RENDER)(\b|_)")
 _REFORMAT = re.compile(r"REFORMAT|MPR")
 _NOBODY = re.compile(rb"anon(ym(ous|i[sz]ed)?)?|unknown|none|n/?a|no.?id|[0x*-]{4,}", re.I)
 

@@ -10,7 +10,7 @@ from featurekit._core.volumes import Volume
 
 
 def write_volume(volume: Volume, path: str | os.PathLike[str]) -> None:
-    """Write a scan or a label image as .nii.gz, with its place in the patient and nothing else."""
+    """Write a scan or a label image as .nii.gz or .nii, with only its place in the patient."""
     import nibabel
 
     # NIfTI's axes run to the right and the front, DICOM's to the left and the back.
@@ -19,5 +19,6 @@ def write_volume(volume: Volume, path: str | os.PathLike[str]) -> None:
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm")
+    content, is_plain = image.to_bytes(), os.fspath(path).lower().endswith(".nii")
     with atomic_path(path) as partial:
-        partial.write_bytes(gzip.compress(image.to_bytes(), 1, mtime=0))
+        partial.write_bytes(content if is_plain else gzip.compress(content, 1, mtime=0))

@@ -216,12 +216,17 @@ def open_scan(scan: Scan, window: Window, pixel_mm: tuple[float, ...]) -> list[O
 
 def cut_from(parts: list[OpenScan], target: Target) -> tuple[OpenScan, Patch, list[str]]:
     """The part of `open_scan` that holds the lesion, its patch, and what there is to note."""
-    for part in parts[:-1]:
-        with suppress(NearGap), gathering(quiet=True) as notes:
-            return part, part.cut(target), notes
-        del part.volume, part.to_scale  # A series may have many runs.
-    with gathering(quiet=True) as notes:
-        return parts[-1], parts[-1].cut(target), notes
+    errors = []
+    for part in parts:
+        try:
+            with gathering(quiet=True) as notes:
+                return part, part.cut(target), notes
+        except ValueError as error:  # A thin mask may fall between the slices of another run.
+            errors.append(error.with_traceback(None))
+        if part is not parts[-1]:  # A series may have many runs.
+            for decoded in ("volume", "to_scale"):
+                vars(part).pop(decoded, None)
+    raise next((error for error in errors if isinstance(error, NearGap)), errors[0])
 
 
 def _unevenness(grid: Grid) -> str:

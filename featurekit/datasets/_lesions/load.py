@@ -1,6 +1,7 @@
 """From a manifest, a tree or a file to a checked dataset of lesions."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,11 @@ import pandas as pd
 
 from featurekit._core.images import Images
 from featurekit._core.notes import gathering, keeps_notes, note, note_by_row
+from featurekit._core.patches import Patch
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
 from featurekit.datasets._columns.locations import Location, has_points_or_boxes
-from featurekit.datasets._columns.names import role_of
+from featurekit.datasets._columns.names import name_key, role_of
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
@@ -31,6 +33,8 @@ logger = logging.getLogger("featurekit")
 
 Row = dict[str, Any]
 _SAME_PLACE_MM = 2.5
+_READERS_APART_MM = 10  # How far apart two readers may mark one lesion.
+_READER = re.compile(r"(reader|radiologist|rad|rater|annotator|observer)(id|no|nr|name)?")
 
 
 @keeps_notes
@@ -111,7 +115,7 @@ def _cut_all(
             try:
                 opened, patch, own = cut_from(parts, target)
                 centre = patch.volume.to_patient(patch.centre)
-                own += _repeats(centre, row, earlier)
+                own += _repeats(patch, row, earlier)
             except ValueError as error:
                 where = f"{scan.path} (row {number})" if number else str(scan.path)
                 found.finder.bad[where] = str(error)
@@ -127,21 +131,33 @@ def _cut_all(
     note_by_row(notes)
 
 
-def _repeats(centre: np.ndarray, row: Row, earlier: list[tuple[np.ndarray, int, Row]]) -> list[str]:
+def _repeats(patch: Patch, row: Row, earlier: list[tuple[np.ndarray, int, Row]]) -> list[str]:
     """Refuse a row that gives an earlier lesion of its scan again. In doubt, give a sentence."""
-    near = [each for each in earlier if np.linalg.norm(centre - each[0]) < _SAME_PLACE_MM]
+    near = [each for each in earlier if _is_at(patch, row, each[0], each[2])]
     same = [n for _, n, other in earlier if row.get("lesion") and other["lesion"] == row["lesion"]]
     same += [n for _, n, other in near if other.get("label") != row.get("label")]
     if same:
         raise ValueError(
             f"it is the lesion of row {same[0]} again, as when each reader has a row. Give a "
-            "lesion one row, with one label"
+            "lesion one row, with one label and a name of its own"
         )
     sentence = (
-        f"A lesion lies within {_SAME_PLACE_MM} mm of another, and counts by itself. If they are "
+        "A lesion lies at the place of another, and counts by itself. If they are "
         "one, as when each reader has a row, keep one row."
     )
     return [sentence] if near else []
+
+
+def _is_at(patch: Patch, row: Row, centre: np.ndarray, other: Row) -> bool:
+    """Whether the ``other`` row's ``centre`` is close to this one's, or in its mask."""
+    by_two = any(_READER.fullmatch(name_key(name)) and row[name] != other[name] for name in row)
+    distance = np.linalg.norm(patch.volume.to_patient(patch.centre) - centre)
+    if distance < (_READERS_APART_MM if by_two else _SAME_PLACE_MM):
+        return True
+    index = patch.volume.to_index(centre).round().astype(int)
+    if patch.mask is None or index.min() < 0 or (index >= patch.mask.shape).any():
+        return False
+    return bool(patch.mask[tuple(index)])
 
 
 def _by_scan(found: Collection) -> dict[Any, tuple[Scan, list[tuple[int, int, Row]]]]:

@@ -94,7 +94,12 @@ def _with_paths(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     if uids is None or "path" in map(role_of, table):
         return table
     found, wanted = defaultdict(list), set(uids)
-    for path in sorted(path.relative_to(folder) for path in folder.rglob("*")):
+    links = [path for path in folder.iterdir() if path.is_symlink()]  # rglob follows none.
+    tops = [
+        folder,
+        *(link for link in links if not link.resolve().is_relative_to(folder.resolve())),
+    ]
+    for path in sorted({path.relative_to(folder) for top in tops for path in top.rglob("*")}):
         name = _VOLUME.sub("", path.name)
         if name in wanted and not any(map(_MASKS.search, path.parts[:-1])):
             found[name].append(str(path))

@@ -89,6 +89,13 @@ def _take_locations(table: pd.DataFrame, request: Request) -> tuple[pd.Series | 
             "a box with z_min and z_max, in millimetres or in voxels, is not read: give its "
             f"centre. {HOW}"
         )
+    axes = filled_column(rest, "coordinatesystem coordsystem coordinates space axes")
+    in_ras = axes is not None and axes.str.upper().eq("RAS").any()
+    if in_ras and keys & {"xmm", "coordx"}:
+        raise ValueError(
+            "it says that its points are in RAS, but columns of those names hold DICOM's axes "
+            "(LPS). Name the columns r, a, s"
+        )
     if unclear:
         note(f"Lesions are located by {listing(known)}, not by {listing(unclear)}.")
     return read_locations(table[known]), _of_slicer(rest, named) if slicer_columns(known) else rest
@@ -99,9 +106,12 @@ def _of_slicer(table: pd.DataFrame, named: set[str]) -> pd.DataFrame:
     if (defined := filled_column(table, "defined")) is not None and (defined == "0").any():
         raise ValueError(f"the point was never placed in {row_numbers(defined == '0')}")
     names = filled_column(table, "label")
-    if names is None or "label" in named or not names.str.fullmatch(r".+-\d+").all():
+    if names is None or "label" in named:
         return table
-    return table.rename(columns={names.name: "point"})
+    is_own = {"selected", "visible", "locked"} <= set(map(name_key, table))
+    has_other = is_own and list(map(role_of, table)).count("label") > 1
+    are_numbered = names.str.fullmatch(r".*[^\d.]\d+" if is_own else r".+-\d+").all()
+    return table.rename(columns={names.name: "point"}) if has_other or are_numbered else table
 
 
 def _check_located(rows: pd.DataFrame, table: pd.DataFrame) -> None:
