@@ -73,7 +73,7 @@ def masses(sources: Sources, manifest: Path) -> None:
 
 
 def outlines(sources: Sources) -> None:
-    """In four folds of scans, from a point a tenth of the diameter off centre, and at least 1 mm."""
+    """In four folds of scans, from a point a tenth of the diameter off centre, or 1 mm."""
     places, rng, rows = np.arange(len(list_scans(sources.scans))), np.random.default_rng(0), []
     for fold in range(4):
         outliner = outliner_of(sources, places[places % 4 != fold].tolist())

@@ -317,7 +317,7 @@ class PredictOptions(InputOptions):
 
 @dataclass(kw_only=True)
 class ValidateOptions(InputOptions):
-    """Score a saved model on labelled data, and write what evaluate writes. Nothing is fitted.
+    """Score a saved model on labelled data, as it is, and write what evaluate writes.
 
     \b
     featurekit validate model.fk external.csv --site hospital --against brock --out external/

@@ -94,7 +94,7 @@ class ModelInputs:
             options.pop("ask", None)
             others = [name for name in (*beside, *self.covariates) if not self._takes(name)]
             not_features = [*self.clinical, *filter(None, [site]), *others]
-            return [read_features(given, not_features=not_features, **options)]
+            return [read_features(given, not_features=not_features, needed=self.columns, **options)]
         options = {"unit": self.unit, "window": self.window or LUNG_WINDOW} | options
         if self.unit not in (None, options["unit"]):
             raise ValueError(f"this model was trained on {self.unit}s: leave out {option('unit')}")

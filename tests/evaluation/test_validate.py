@@ -107,6 +107,12 @@ def test_a_threshold_that_misses_its_sensitivity_is_told(model, new):
     assert "sensitivity of 90%, and here gives clearly less" in warnings and "too low" in warnings
 
 
+def test_a_column_that_the_model_does_not_take_stops_nothing(model, new):
+    other = new.assign(rads=np.resize(["2", "3", "4A"], len(new)))
+    assert validate(model, other).headline["auc"] == validate(model, new).headline["auc"]
+    assert predict(model, other).rows.equals(predict(model, new).rows)
+
+
 def test_only_the_test_rows_of_a_split_count(model, new):
     is_test = new["patient"] < "P1-030"
     result = validate(model, new.assign(split=np.where(is_test, "test", "train")))

@@ -61,6 +61,7 @@ def read_features(
     exclude: Iterable[str] = (),
     not_features: Iterable[str] = (),
     labelled: bool = True,
+    needed: Iterable[str] | None = None,
 ) -> FeatureTable:
     """Read one feature file, or fuse several by lesion, path, id or patient.
 
@@ -73,7 +74,8 @@ def read_features(
     ``join`` names tables to add as `join_table` does, which may bring the label. ``exclude`` names
     columns to leave unread, such as the time of follow-up. ``not_features`` are columns to keep in
     ``rows`` alone, such as a site's number or the clinical columns. With ``labelled=False``, rows
-    are read to be predicted: anyone's labels are passed over.
+    are read to be predicted: anyone's labels are passed over. Given the features that a model has
+    ``needed``, text in any other column stops nothing.
 
     >>> frame = pd.DataFrame({"ID": ["007", "008"], "Grade": ["low", "high"], "mm": [1.5, 9.25]})
     >>> table = read_features(frame, label="grade")
@@ -88,7 +90,13 @@ def read_features(
         [n] if isinstance(n, str) else list(n) for n in (exclude, not_features)
     )
     kept = set(map(name_key, not_features))
-    files = [_read(path, named, kept, set(map(name_key, exclude)), labelled) for path in paths]
+    # A feature that several files have goes by ``file:name``.
+    own = (
+        None
+        if needed is None
+        else {part for n in map(str, needed) for part in (n, n.partition(":")[2])}
+    )
+    files = [_read(path, named, kept, set(map(name_key, exclude)), labelled, own) for path in paths]
     header = [name for file in files for name in file.header]
     source = listing(map(title_of, [*paths, *join]))
     if not join:
@@ -154,7 +162,12 @@ def _without_empty_rows(table: FeatureTable) -> FeatureTable:
 
 
 def _read(
-    path: Source, named: dict[str, str], kept: set[str], excluded: set[str], labelled: bool
+    path: Source,
+    named: dict[str, str],
+    kept: set[str],
+    excluded: set[str],
+    labelled: bool,
+    needed: set[str] | None,
 ) -> FeatureFile:
     wanted = {name_key(name) for name in named.values()} | {DESCRIPTION}
 
@@ -184,7 +197,7 @@ def _read(
             text = text.rename(columns=str.strip).map(tidy)
             _check_not_transposed(table)
             rows, sources, blocks, lines = _read_foreign(
-                text, cells.rename(columns=str.strip), path, named, kept, labelled
+                text, cells.rename(columns=str.strip), path, named, kept, labelled, needed
             )
         if lines := faults(rows, spelling=not description) + lines:
             raise ValueError(indented_list("it needs mending", lines))
@@ -269,6 +282,7 @@ def _read_foreign(
     named: dict[str, str],
     kept: set[str],
     labelled: bool,
+    needed: set[str] | None,
 ) -> tuple[pd.DataFrame, Sources, list[FeatureBlock], list[str]]:
     if any(name.startswith(f"{TRAINED}[") for name in cells):
         raise ValueError("it holds label-trained features, but has lost their description")
@@ -304,6 +318,9 @@ def _read_foreign(
         starts = numbers.iloc[0].isin([0, 1]) & (numbers.iloc[1] == numbers.iloc[0] + 1)
         counters = numbers.loc[:, starts].diff().iloc[1:].eq(1).all()
         left_out += counters.index[counters].tolist()
+    if needed is not None:
+        spare = [n for n in numbers.columns[numbers.isna().any()] if n not in needed]
+        left_out += [n for n in spare if n not in left_out and len(stray_text(cells[n]))]
     unused = [
         name
         for name, column in text.items()
@@ -312,7 +329,7 @@ def _read_foreign(
         and not is_setting(name)
         and name_key(name) not in kept
     ]
-    if labelled and (names := listing(map(repr, unused + left_out))):
+    if labelled and needed is None and (names := listing(map(repr, unused + left_out))):
         hint = f"To use one, name it in {option('clinical')}"
         if "group" not in rows:
             hint += f". If one names the patient, pass it as {option('group')}"
