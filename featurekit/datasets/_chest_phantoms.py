@@ -73,9 +73,9 @@ def _ellipsoid(centre: np.typing.ArrayLike, radii: np.typing.ArrayLike) -> np.nd
 
 def _anatomy(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A body with a spine, a heart, an aorta, and two lungs in which vessels branch."""
-    hu = np.where(_ellipsoid((0, 0, 0), (np.inf, 88, 125)), 30, -1000).astype(np.float32)
-    radii = np.array([105, 66, 47]) * rng.uniform(0.95, 1.03, 3)
-    lungs = _ellipsoid((-18, 0, -58), radii) | _ellipsoid((-18, 0, 58), radii)
+    hu = np.where(_ellipsoid((0, 0, 0), (np.inf, 92, 127)), 30, -1000).astype(np.float32)
+    radii = np.array([105, 60, 43]) * rng.uniform(0.95, 1.03, 3)
+    lungs = _ellipsoid((-18, 0, -54), radii) | _ellipsoid((-18, 0, 54), radii)
     lungs &= ~_ellipsoid((-150, -5, 0), (82, 110, 160))  # The diaphragm.
     organs = {
         60: _ellipsoid((-40, -22, 10), (42, 36, 42)),
@@ -84,11 +84,12 @@ def _anatomy(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     }
     lungs &= ~np.any(list(organs.values()), axis=0)
     hu[lungs] = rng.uniform(-880, -830)
-    vessels = np.zeros(hu.shape, bool)
+    vessels = np.zeros(hu.shape, np.float32)
     for side in (-1, 1):
-        for direction in rng.normal((0, 0, side), 0.8, (7, 3)):
-            _branch(vessels, _SIZE_MM / 2 + (0, 0, 14 * side), direction, 3.2, rng)
-    hu[vessels & lungs] = 20
+        for direction in rng.normal((0, 0, side), 0.6, (7, 3)):
+            start = _SIZE_MM / 2 + (rng.uniform(-25, 25), rng.uniform(-10, 10), 6 * side)
+            _branch(vessels, lungs, start, direction, 2.6, rng)
+    hu += vessels * (30 - hu) * lungs
     for density, organ in organs.items():
         hu[organ] = density
     return hu, lungs
@@ -96,17 +97,27 @@ def _anatomy(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 
 def _branch(
     vessels: np.ndarray,
+    lungs: np.ndarray,
     start: np.ndarray,
     direction: np.ndarray,
     radius: float,
     rng: np.random.Generator,
 ) -> None:
+    """Draw the share of each voxel that a vessel and its branches fill.
+
+    They end before the wall.
+    """
     direction, length = direction / np.linalg.norm(direction), rng.uniform(16, 26)
-    box, offsets = _near(start + direction * length / 2, length / 2 + radius)
+    ahead = np.clip(start + direction * (length + 8), 0, _SIZE_MM - 1) / _SPACING
+    if not lungs[*ahead.astype(int)]:
+        return
+    box, offsets = _near(start + direction * length / 2, length / 2 + radius + 2)
     along = np.clip(offsets @ direction, -length / 2, length / 2)
-    vessels[box] |= np.linalg.norm(offsets - along[..., None] * direction, axis=-1) < radius
-    for turn in rng.normal(0, 0.45, (2, 3)) if radius > 0.9 else ():
-        _branch(vessels, start + direction * length, direction + turn, 0.68 * radius, rng)
+    distances = np.linalg.norm(offsets - along[..., None] * direction, axis=-1)
+    widths = radius * (0.85 - 0.3 * along / length)
+    vessels[box] = np.maximum(vessels[box], np.clip((widths - distances) / 2 + 0.5, 0, 1))
+    for turn in rng.normal(0, 0.45, (2, 3)) if radius > 0.7 else ():
+        _branch(vessels, lungs, start + direction * length, direction + turn, 0.65 * radius, rng)
 
 
 def _near(centre: np.ndarray, reach: float) -> tuple[tuple[slice, ...], np.ndarray]:

@@ -140,7 +140,12 @@ def _lung_air(hu: np.ndarray) -> np.ndarray:
         is_filled = np.mean(hu[box][piece] > -940) > (0.1 if sizes[at] > 0.7 * _LITRE else 0.45)
         if is_filled and is_tissue[box][ring].sum() > 0.7 * ring.sum():
             lungs.append(at)
-    return ndimage.binary_dilation(np.isin(pieces, lungs), iterations=2, mask=air)
+    found, any_air = np.isin(pieces, lungs), ~is_tissue & ~padding
+    # Where the wall is out of view, a lung goes on beyond the hull. The room's air would be more.
+    whole = ndimage.binary_propagation(found, mask=ndimage.binary_erosion(any_air, border_value=1))
+    if whole.sum() < 1.7 * found.sum():
+        found, air = whole, any_air
+    return ndimage.binary_dilation(found, iterations=2, mask=air)
 
 
 def _body(tissue: np.ndarray) -> np.ndarray:

@@ -113,7 +113,7 @@ def _findings(scan: Volume, chest: Chest, ranked: pd.DataFrame, draw: bool) -> I
         if patch.field_mm < 3 * row["radius"]:
             patch = Patch.around(scan, centre, width_mm=3 * row["radius"])
         found = shipped_outliner()(patch)
-        mask = _within_lungs(found.mask, patch, chest)
+        mask = _within_lungs(found.mask, patch, chest, row["radius"])
         own = mask & ~taken[box_of(patch)]
         if own.sum() <= mask.sum() / 2:
             continue
@@ -137,10 +137,11 @@ def _findings(scan: Volume, chest: Chest, ranked: pd.DataFrame, draw: bool) -> I
         )
 
 
-def _within_lungs(mask: np.ndarray, patch: Patch, chest: Chest) -> np.ndarray:
+def _within_lungs(mask: np.ndarray, patch: Patch, chest: Chest, radius: float) -> np.ndarray:
     """An outline that lies mostly beyond the lungs has run into the wall, and is cut back."""
     indices = chest.fine.to_index(patch.volume.to_patient(np.argwhere(mask)))
-    is_inside = values_at(chest.wide_depth, 4, indices) > -4
+    depth, step = (chest.depth, 2) if radius < 12 else (chest.wide_depth, 4)
+    is_inside = values_at(depth, step, indices) > 2 - 1.5 * step
     if is_inside.mean() >= 0.5 or not is_inside.any():
         return mask
     cut = mask.copy()

@@ -193,9 +193,9 @@ def test_a_table_is_no_lung_and_a_narrow_field_loses_none(chests):
     assert Chest.of(replace(scan, array=array)).air.sum() == pytest.approx(whole, rel=0.02)
     y, x = np.ogrid[:190, :260]
     narrow = Chest.of(
-        replace(scan, array=np.where(np.hypot(y - 95, x - 130) < 98, scan.array, -3024))
+        replace(scan, array=np.where(np.hypot(y - 95, x - 130) < 92, scan.array, -3024))
     )
-    assert narrow.air.sum() > 0.75 * whole and "edge of the field" in narrow.doubts[0]
+    assert narrow.air.sum() > 0.8 * whole and "edge of the field" in narrow.doubts[0]
 
 
 def test_what_ships_is_small_and_holds_no_lesions_row():
