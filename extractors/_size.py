@@ -8,8 +8,7 @@ import numpy as np
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
-from featurekit._core.lesions import DIAMETER, BaseLesion, as_lesions
-from featurekit.datasets import as_images
+from featurekit._core.lesions import SIZE_FEATURE, as_lesions
 from featurekit.extractors._base import Extractor
 from featurekit.preprocessing import measure
 
@@ -40,11 +39,7 @@ class SizeExtractor(Extractor):
     n_jobs: int | None = None
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        return np.array(["size_log_diameter"], dtype=object)
-
-    def sources(self, X: Any) -> list[str]:
-        """Where each lesion's diameter comes from: ``mask``, ``column`` or ``image``."""
-        return [_source(lesion) for lesion in as_lesions(as_images(X), type(self).__name__)]
+        return np.array([SIZE_FEATURE], dtype=object)
 
     def _n_features(self) -> int:
         return 1
@@ -54,7 +49,7 @@ class SizeExtractor(Extractor):
 
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
         lesions = as_lesions(images, type(self).__name__)
-        is_given = np.array([source == "column" for source in self.sources(images)], bool)
+        is_given = np.array([lesion.size_source == "column" for lesion in lesions], bool)
         for row in np.flatnonzero(is_given).tolist():
             yield row, np.log([lesions[row].diameter_mm])
         rest = np.flatnonzero(~is_given)
@@ -63,13 +58,3 @@ class SizeExtractor(Extractor):
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
         for lesion in as_lesions(images, type(self).__name__):
             yield np.log([measure(lesion).diameter_mm], dtype=np.float32)
-
-
-def _source(lesion: BaseLesion) -> str:
-    if lesion.diameter_mm <= 0 or lesion.diameter_mm == np.inf:
-        raise ValueError(
-            f"the {DIAMETER} of {lesion} is no positive number: leave an unknown size empty"
-        )
-    if lesion.has_mask and not lesion.is_centred:
-        return "mask"
-    return "image" if np.isnan(lesion.diameter_mm) else "column"

@@ -37,10 +37,17 @@ def walk(value: Any, descend: Callable[[Any], bool] = lambda _: True) -> Iterato
         stack += reversed(children)
 
 
+def is_plain_union(step: Any) -> bool:
+    """Whether it joins its branches as they are, or then has them ``completed``. Others may not."""
+    return type(step) is FeatureUnion or (
+        isinstance(step, FeatureUnion) and hasattr(step, "completed")
+    )
+
+
 def blocks_of(model: Any) -> dict[str, Pipeline]:
     """The branches of the master vector before a pipeline's classifier. Empty if it has none."""
     union: Any = model[-2] if type(model) is Pipeline and len(model) > 1 else None
-    branches = dict(union.transformer_list) if type(union) is FeatureUnion else {}
+    branches = dict(union.transformer_list) if is_plain_union(union) else {}
     are_blocks = all(type(b) is Pipeline and b.steps[0][0] == "extract" for b in branches.values())
     return branches if are_blocks else {}
 

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from featurekit._core.estimators import is_plain_union
 from featurekit._core.routing import call, requested, with_grouped_splits
 
 Sides = tuple[Any, ...]  # What a step is given: for the training rows, and for any test rows.
@@ -98,7 +99,10 @@ class Fitter:
             sides = list(zip(*(output for _, output in branches.values()), strict=True))
             if all(isinstance(block, np.ndarray) for block in sides[0]):  # Else the union joins.
                 fitted = with_parts(step, [(name, part) for name, (part, _) in branches.items()])
-                return fitted, tuple(map(np.hstack, sides))
+                joined = tuple(map(np.hstack, sides))
+                if hasattr(fitted, "completed"):
+                    joined = tuple(map(fitted.fit_joined(X[0], joined[0]).completed, X, joined))
+                return fitted, joined
         # The usual fit_transform would hand transform no metadata.
         if requested(step, "transform", self.rows[0]) or not hasattr(step, "fit_transform"):
             fitted = call(self._clone(step), "fit", X[0], self.y, rows=self.rows[0])
@@ -140,7 +144,7 @@ def _is_pipeline(step: Any) -> bool:
 
 
 def _is_union(step: Any) -> bool:
-    if type(step) is not FeatureUnion or step.transformer_weights:
+    if not is_plain_union(step) or step.transformer_weights:
         return False
     return not any(_is_skipped(branch) for _, branch in step.transformer_list)
 

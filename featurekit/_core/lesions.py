@@ -23,6 +23,7 @@ PLANES = {
     "sagittal": [(-1, 0, 0), (0, 1, 0)],
 }
 DIAMETER = "diameter_mm"  # The column of the user's own measures.
+SIZE_FEATURE = "size_log_diameter"
 AXIAL = ("axial",)  # All that a single slice has.
 
 
@@ -71,6 +72,17 @@ class BaseLesion(Slice):
     def shows_nothing(self) -> bool:
         """Whether its point lies in plain lung or air."""
         return not self.has_mask and presence_at(self.patch()) == "nothing"
+
+    @property
+    def size_source(self) -> str:
+        """Its diameter's source: its ``mask``, the user's ``column`` or the ``image``."""
+        if self.diameter_mm <= 0 or self.diameter_mm == np.inf:
+            raise ValueError(
+                f"the {DIAMETER} of {self} is no positive number: leave an unknown size empty"
+            )
+        if self.has_mask and not self.is_centred:
+            return "mask"
+        return "image" if np.isnan(self.diameter_mm) else "column"
 
     def planes(self) -> list[np.ndarray]:
         return self._pictures(self.crop)

@@ -17,7 +17,14 @@ from featurekit.evaluation._statistics.outside import AGAINST
 from featurekit.evaluation._sweep import EntropySweep
 from featurekit.evaluation._train import train
 from featurekit.evaluation._validate import validate
-from featurekit.models import CalibratedModel, Explanation, NoveltyCheck, RangeCheck, explain
+from featurekit.models import (
+    CalibratedModel,
+    Explanation,
+    NoveltyCheck,
+    RangeCheck,
+    SizedUnion,
+    explain,
+)
 
 __all__ = [
     "AGAINST",
@@ -37,6 +44,7 @@ __all__ = [
     "Question",
     "RangeCheck",
     "Scores",
+    "SizedUnion",
     "StratifiedGroupSplit",
     "audit",
     "compare",

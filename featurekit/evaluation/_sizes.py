@@ -13,7 +13,7 @@ from featurekit._cases.cases import Cases
 from featurekit._core.cache import Memory
 from featurekit._core.cells import as_measurements
 from featurekit._core.fitting import score
-from featurekit._core.lesions import DIAMETER
+from featurekit._core.lesions import DIAMETER, as_lesions
 from featurekit.datasets import find_column
 from featurekit.evaluation._statistics.breakdown import by_column
 from featurekit.evaluation._statistics.metrics import Scoring
@@ -36,7 +36,9 @@ def measure_diameters(cases: Cases, memory: Memory) -> tuple[np.ndarray | None, 
 
     ruler = SizeExtractor(memory=memory)
     diameters = np.exp(ruler.transform(cases.images)[:, 0], dtype=float).round(4)
-    return diameters, pd.Series(ruler.sources(cases.images)).value_counts().to_dict()
+    return diameters, pd.Series(
+        [each.size_source for each in as_lesions(cases.images, "control/size")]
+    ).value_counts().to_dict()
 
 
 def _given(rows: pd.DataFrame) -> np.ndarray:

@@ -10,6 +10,7 @@ from featurekit.models._novelty import NoveltyCheck
 from featurekit.models._patients import Pooling
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, predict
 from featurekit.models._ranges import RangeCheck
+from featurekit.models._sizes import SizedUnion
 
 __all__ = [
     "CLINICAL",
@@ -23,6 +24,7 @@ __all__ = [
     "Pooling",
     "Prediction",
     "RangeCheck",
+    "SizedUnion",
     "assemble",
     "explain",
     "figure_titles",

@@ -20,6 +20,7 @@ from featurekit._core.rows import IMAGE
 from featurekit._core.text import option
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import feature_names
+from featurekit.models._sizes import SizedUnion
 from featurekit.preprocessing import Enhancer, LesionCropper, LungSegmenter
 from featurekit.selection import (
     BlockScaler,
@@ -168,7 +169,11 @@ def assemble(
             # The encoder has given each clinical column one share, whatever its categories.
             branch.append(("scale", BlockScaler(standardise=name in blocks)))
     self_named = all(getattr(blocks.get(name), "name", None) == name for name in branches)
-    union = FeatureUnion(
+    union = (
+        SizedUnion
+        if cases.unit == "lesion" and "size" in blocks and not cases.blocks
+        else FeatureUnion
+    )(
         # A block is named after its file, and to scikit-learn two underscores part a name.
         [(re.sub("__+", "_", name), Pipeline(branch)) for name, branch in branches.items()],
         verbose_feature_names_out=not self_named,

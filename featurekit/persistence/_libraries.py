@@ -11,10 +11,10 @@ from typing import Any
 
 from scipy.interpolate import BSpline
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 
-from featurekit._core.estimators import walk
+from featurekit._core.estimators import is_plain_union, walk
 from featurekit.selection import ClinicalEncoder
 
 # Those whose objects a file can hold. A network is saved as plain arrays.
@@ -93,7 +93,11 @@ def _renewable(model: Any) -> list[Any]:
     parts = list(walk(model))
     clinical = walk([part for part in parts if isinstance(part, ClinicalEncoder)])
     return [
-        *(part for part in parts if type(part) in (Pipeline, FeatureUnion) or _only_fills(part)),
+        *(
+            part
+            for part in parts
+            if type(part) is Pipeline or is_plain_union(part) or _only_fills(part)
+        ),
         *(part for part in clinical if type(part) is OneHotEncoder),
     ]
 

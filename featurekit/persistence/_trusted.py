@@ -8,7 +8,7 @@ _NAMES = {
     "featurekit.classifiers": "KernelSVM NetworkClassifier",
     "featurekit.detection": "NoduleDetector",
     "featurekit.evaluation": """CalibratedModel NoveltyCheck Question RangeCheck
-        StratifiedGroupSplit""",
+        SizedUnion StratifiedGroupSplit""",
     "featurekit.extractors": """DCNNExtractor DINOv2Extractor HybridExtractor InceptionV3Extractor
         KerasExtractor LungCFEx24Extractor ProfileExtractor RadiomicsExtractor ResNet50Extractor
         RobustFeatures SizeExtractor TextureExtractor VGG16Extractor XceptionExtractor""",

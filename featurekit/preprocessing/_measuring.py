@@ -15,6 +15,9 @@ NO_NODULE = (
     "this may be no nodule, but the heart, a large vessel or the chest wall, or a mass that "
     "merges with them"
 )
+# A point that is nearer to its outline's middle is as good as that. Where it is further, the
+# outline has more likely run into a vessel or the wall.
+_SHIFTS_MM = (1.2, 5)
 _REMEMBERED = 50_000
 
 
@@ -75,7 +78,10 @@ class CentredLesion(DerivedLesion):
 
     def patch(self) -> Patch:
         found, patch = measure(self), super().patch() if self.has_mask else self.source.patch()
-        return replace(patch, centre=found.centre, field_mm=found.field_mm)
+        shift = np.linalg.norm((found.centre - patch.centre) * patch.volume.spacing)
+        if self.has_mask or (_SHIFTS_MM[0] < shift < _SHIFTS_MM[1] and not found.is_doubtful):
+            return replace(patch, centre=found.centre, field_mm=found.field_mm)
+        return patch
 
 
 def _with_outline(patch: Patch) -> Patch:

@@ -285,7 +285,7 @@ def _phrase(part: Any) -> str:
     match part:
         case {"class": "Pipeline", "steps": steps}:
             return ", then ".join(_phrase(step) for _, step in steps if isinstance(step, dict))
-        case {"class": "FeatureUnion", "transformer_list": branches}:
+        case {"class": "FeatureUnion" | "SizedUnion", "transformer_list": branches}:
             return "the union of " + _listed(f"[{_phrase(branch)}]" for _, branch in branches)
         case {"class": "LungSegmenter", "roi": roi, "method": method, "size": size}:
             found = f" ({method.replace('_', '-')} method, or a mask where one was given)"

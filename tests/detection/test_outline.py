@@ -1,13 +1,17 @@
 """From a point to a mask, to measures, and to a model that cares little where the point was."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.svm import SVC
 
 from featurekit import load_model, make_model, predict, save_model, train
+from featurekit._core.shipped import SHIPPED
 from featurekit.classifiers import KernelSVM
-from featurekit.datasets import Dataset, Lesion, Volume, load_lesions, make_phantoms
+from featurekit.datasets import Dataset, Lesion, Volume, as_frame, load_lesions, make_phantoms
 from featurekit.detection import outline
 from featurekit.extractors import SizeExtractor
 from featurekit.preprocessing import LesionCropper, StretchedCopies
@@ -127,3 +131,28 @@ def test_a_linear_svm_keeps_only_its_weights(n_classes):
     np.testing.assert_allclose(
         svm.decision_function(X), expected.decision_function(scaled), atol=1e-4
     )
+
+
+@pytest.mark.parametrize("clinical", [[], ["age"]])
+def test_a_size_that_was_not_measured_is_predicted_from_the_other_blocks(clinical, tmp_path):
+    radii = np.random.default_rng(0).uniform(3, 12, 60)
+    lesions = [Lesion(*ball(radius, flat=True)[:2]) for radius in (*radii, 7, 28)]
+    # The user's measures are half as large again as any outline.
+    rows = pd.DataFrame({"diameter_mm": [*3 * radii, None, None], "age": np.arange(62)})
+    data = Dataset(lesions, np.r_[radii > 7, 0, 1], np.arange(62), rows=rows)
+    pipeline = make_model(data, backbones=["profile", "size"], clinical=clinical, equal_blocks=True)
+    save_model(train(pipeline, data.subset(slice(60)), **QUICK), tmp_path / "m.fk")
+    X = as_frame(data, clinical) if clinical else data.images
+    for fitted in (
+        load_model(tmp_path / "m.fk").estimator_,
+        clone(pipeline).fit(X[:60], data.labels[:60]),
+    ):
+        scaler = dict(fitted[-2].transformer_list)["size"][-1]
+        sizes = np.exp(fitted[:-1].transform(X)[:, 104] * scaler.scale_ + scaler.mean_)
+        assert sizes[:60] == pytest.approx(3 * radii, rel=1e-4)
+        assert sizes[60] == pytest.approx(21, rel=0.12) and sizes[61] > 40
+
+
+def test_the_outliner_that_saved_models_depend_on_is_unchanged():
+    digest = hashlib.sha256((SHIPPED / "outliner.safetensors").read_bytes()).hexdigest()
+    assert digest.startswith("ee9c372dad64cef6")
