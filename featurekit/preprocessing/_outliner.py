@@ -44,10 +44,10 @@ class Outline:
         """One connected piece without holes, on the patch's grid."""
         fan, voxels = self.fan, self.voxels
         inside = voxels.distances <= voxels.edges
-        if fan.patch.is_flat:  # Between two rays lies lung, where the edge is ragged.
-            inside &= voxels.hu > fan.lung + 0.12 * (fan.core - fan.lung)
-        else:
+        if _has_usual_voxels(fan.patch):
             inside[voxels.are_near] = self.outliner.apply("volume.voxel", voxels.features()) > 0.45
+        else:  # Between two rays lies lung, where the edge is ragged.
+            inside &= voxels.hu > fan.lung + 0.12 * (fan.core - fan.lung)
         inside.flat[voxels.distances.argmin()] |= not inside.any()
         mask = np.zeros(fan.patch.volume.array.shape, bool)
         mask[voxels.box] = largest_piece(
@@ -90,6 +90,12 @@ class Outliner:
 def shipped_outliner() -> Outliner:
     """Saved models depend on its answers, so these weights never change."""
     return Outliner(safetensors.numpy.load_file(SHIPPED / "outliner.safetensors"))
+
+
+def _has_usual_voxels(patch: Patch) -> bool:
+    """Those that the network for voxels knows. In cubes of 1.5 mm it would double a volume."""
+    thickness, pixel, _ = patch.volume.spacing
+    return not patch.is_flat and 0.45 < pixel < 1.1 and thickness < 5.1
 
 
 def _centre_of(fan: Fan, radii: np.ndarray) -> np.ndarray:

@@ -38,6 +38,20 @@ def test_outlines_of_every_kind_overlap_the_truth(chests):
         )
 
 
+@pytest.mark.parametrize(
+    "spacing", [(0.6, 0.35), (1, 0.7), (2.5, 0.7), (5, 0.7), (1.5, 1.5), (3.3, 1.4), (2, 2)]
+)
+def test_a_ball_measures_the_same_on_any_grid(spacing):
+    spacing = np.array([*spacing, spacing[1]])
+    shape = (50 / spacing).astype(int)
+    offsets = np.stack(np.indices(shape), axis=-1) - (shape - 1) / 2
+    through_slice = [(offsets + np.array([dz, 0, 0])) * spacing for dz in (-1 / 3, 0, 1 / 3)]
+    share = np.mean(np.linalg.norm(through_slice, axis=-1) < 10, axis=0)
+    volume = Volume.from_spacing(880 * share - 850, spacing)
+    mask = outline(volume, volume.to_patient((shape - 1) / 2))
+    assert mask.sum() * spacing.prod() == pytest.approx(4 / 3 * np.pi * 10**3, rel=0.2)
+
+
 def test_plain_lung_has_no_outline():
     scan, point, _ = ball(4)
     with pytest.raises(ValueError, match="plain lung"):
