@@ -70,7 +70,7 @@ def make_phantoms(
 
     Returns
     -------
-    Dataset
+    Dataset, or ChestPhantoms for scans
         With patient ids in ``groups``, the lungs and their lesions in ``masks``, and the lesions
         alone in ``nodules``.
 

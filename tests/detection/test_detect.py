@@ -210,7 +210,7 @@ def test_what_ships_is_small_and_holds_no_lesions_row():
 def test_a_real_tumour_comes_first_and_no_identity_appears(real_data, tmp_path):
     found = detect(real_data / "scans/lung1-001/ct")
     first = found.nodules.iloc[0]
-    assert np.linalg.norm(first[POINT] - (82.4, -198.8, -456.8)) < 30 and first["diameter_mm"] > 45
+    assert np.linalg.norm(first[POINT] - [82.4, -198.8, -456.8]) < 30 and first["diameter_mm"] > 45
     for path in found.save(tmp_path):
         assert path.is_dir() or "LUNG1-001" not in path.read_text()
     assert (

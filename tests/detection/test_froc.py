@@ -79,6 +79,10 @@ def test_marks_find_their_scans_however_they_name_them(chests, folder, tmp_path,
         ({"patient": "nobody"}, "names one of the scans"),
         ({"z_mm": 900}, "is outside"),
         ({"x_mm": None}, "no point"),
+        (
+            dict.fromkeys(["x_mm", "y_mm", "z_mm"], lambda marks: marks["z_mm"].shift()),
+            "there is no point in row",
+        ),
     ],
 )
 def test_marks_that_cannot_be_right_are_refused(chests, folder, change, message):

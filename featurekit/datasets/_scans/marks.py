@@ -29,12 +29,14 @@ def read_marks(
     table = read_table(source, lambda name: bool(role_of(name) or known_columns([name])))
     table = table.rename(columns=tidy).map(tidy)
     try:
-        points = [location.point for location in read_locations(table)]
-        if not all(points):
+        points = read_locations(table).map(lambda location: location.point)
+        if (are_empty := points.map(len) == 0).all():
             raise ValueError(
                 "a mark needs x_mm, y_mm and z_mm, in DICOM's patient axes. Its header reads: "
                 + listing(map(repr, table))
             )
+        if are_empty.any():
+            raise ValueError(f"there is no point in {row_numbers(are_empty)}")
         cells = filled_column(table, name_key(DIAMETER))
         diameters = np.full(len(table), np.nan) if cells is None else as_measurements(cells)
         paths = next((own for name, own in table.items() if role_of(name) == "path"), None)
@@ -69,7 +71,7 @@ def read_marks(
             f"Left out, since their scans were not given: {counted(others, 'mark')}.",
             title_of(source),
         )
-    marks = np.column_stack([points, diameters])
+    marks = np.column_stack([points.tolist(), diameters])
     return [marks[owners == at] for at in range(len(scans))]
 
 
