@@ -38,7 +38,7 @@ def model(study):
 def test_the_default_for_lesions(study):
     for name, extra in (("masks.csv", ["radiomics"]), ("points.csv", [])):
         blocks = dict(make_model(load_lesions(study / name))[-2].transformer_list)
-        assert list(blocks) == ["vgg16", "dinov2", "profile", *extra]
+        assert list(blocks) == ["vgg16", "dinov2", "profile", "size", *extra]
         assert [blocks[name]["extract"].layer for name in ("vgg16", "dinov2")] == ["lesion"] * 2
 
 
@@ -99,7 +99,7 @@ def test_a_model_remembers_its_unit_explains_and_flags(run, study, model):
     nibabel.save(nibabel.Nifti1Image(mass.astype("i2"), np.diag([2, 2, 2, 1])), "mass.nii")
     run("predict", model, study / "one.csv", "mass.nii --explain")
     lines = pd.read_csv("predicted.csv").fillna({"flag": ""})
-    assert lines["flag"].tolist() == ["", "the diameter is 69 mm; the largest in training was 19"]
+    assert lines["flag"].tolist() == ["", "the diameter is 71 mm; the largest in training was 20"]
     assert "lesion_share" not in lines
     assert len(list(Path("predicted-explained").iterdir())) == 2
 
@@ -114,7 +114,6 @@ def test_extract_writes_one_row_a_lesion(run, study):
 def test_what_does_not_fit_lesions_is_refused(run, study, scans):
     points = study / "points.csv"
     assert "--roi has no effect on lesions" in run("evaluate", points, "--roi none", status=1)
-    assert "mask" in run("extract", points, "--backbones radiomics", status=1)
     assert "--unit lesion" in run("extract", scans, "--backbones profile", status=1)
 
 

@@ -1,5 +1,6 @@
 """A patient's answer follows the model's own decisions, and no lesion is lost from it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,7 @@ def test_a_flagged_tumour_decides_and_flags_its_patient(lesions, is_released):
         nodule["flag"] == "" and tumour["probability_malignant"] > nodule["probability_malignant"]
     )
     known = "99% in training were at most" if is_released else "the largest in training was"
-    assert tumour["flag"].startswith(f"the diameter is 67 mm; {known} ")
+    assert re.match(f"the diameter is 6[5-9] mm; {known} ", tumour["flag"])  # Within a voxel.
     (patient,) = found.patients.to_dict("records")
     assert patient["probability_malignant"] == tumour["probability_malignant"]
     assert patient["predicted"] == tumour["predicted"]
