@@ -6,7 +6,27 @@ otherwise the mean over all runs' models.
 
     python benchmarks/intervals.py [locked] [leads] [bootstrap]
 
-The first two parts take a few minutes each, and the last half an hour.
+The first two parts take a few minutes each, and the last half an hour. docs/intervals.md gives
+the range of each table.
+
+Each cell is the coverage in percent and, in brackets, the mean width over the ideal one, which is
+3.92 standard deviations of the estimate's error. A dash marks a difference whose interval comes,
+in some runs or all, from another table's method. Patients are counted by class.
+
+In `locked`, scores are normal in each class and the threshold lies midway. "Many" rows are 2 to 12
+a patient. The lead is over a weaker, correlated score, and net benefit is at a threshold of 0.2.
+
+In the other two, a plain study has 10 features, one row a patient, 5 folds, and a linear
+discriminant that weighs the classes equally. A lead is over the same model on half of the
+features, or over a twin with all of them and as many of noise. Other studies differ in:
+
+    many rows       2 to 12 rows a patient, correlated at 0.8
+    SVM, logistic   a class-weighted quadratic SVM or logistic regression
+    unweighted      a discriminant that follows the classes' frequencies
+    mixed labels    positive patients have negative rows too
+    hold-out        30% of the patients are tested, or 20% with three classes
+    hidden          that share of the positive patients look negative
+    by group        the figures are those of patients, not rows
 """
 
 import argparse
@@ -360,7 +380,9 @@ def locked_table(n_runs: int, seed: int) -> Iterator[str]:
 
 def main() -> None:
     tables = {"locked": locked_table, "leads": leads_table, "bootstrap": bootstrap_table}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--runs", type=int, default=500, help="locked takes twice as many")
     parser.add_argument(
