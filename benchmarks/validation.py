@@ -3,7 +3,8 @@
     python benchmarks/validation.py --data DATA [--backbones profile,size] [--out FOLDER]
 
 DATA holds lidc-2d.csv and lidc-patients.csv. The threshold is set for a sensitivity of 95%, and
-the model is compared with the radiologists' diameter. Prints a table for docs/validation.md.
+the model is compared with the radiologists' diameter, which is also its block `size`. Prints the
+figures of docs/validation.md.
 """
 
 import argparse
