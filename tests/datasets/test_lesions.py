@@ -77,6 +77,26 @@ def test_every_location_finds_the_same_lesions(load, lines, monkeypatch):
     assert (len(set(data.groups)), reads.count("ct.nii")) == (1, 1)
 
 
+def test_labels_are_read_no_more_often_for_more_points_and_each_row_keeps_its_note(
+    tmp_path, load, monkeypatch
+):
+    _, labels, affine = scan()
+    nibabel.save(nibabel.Nifti1Image((labels > 0) * np.float32(0.9), affine), tmp_path / "soft.nii")
+    reads, stored = [], nifti.Nifti._stored
+    monkeypatch.setattr(nifti.Nifti, "_stored", lambda f: reads.append(f._path.name) or stored(f))
+    header, counts = "path,label,mask,x_mm,y_mm,z_mm", []
+    rows = ["ct.nii,a,soft.nii,-18,30,112", "ct.nii,b,soft.nii,25,14,130"]
+    for given in (rows[:1], rows):
+        reads.clear()
+        data = load(header, *given)
+        counts.append(reads.count("soft.nii"))
+    assert counts[0] == counts[1] > 0
+    assert [each.patch().mask.sum() for each in data.images.slices] == [
+        (labels == value).sum() for value in (1, 2)
+    ]
+    assert any("fractions" in text and "rows 2" in text for text in data.settings["assumed"])
+
+
 def test_a_crop_does_not_depend_on_pixel_size_orientation_or_extent(tmp_path, load):
     hu, _, affine = scan((-0.6, -0.8, -1.25), (70, 55, 165), (90, 85, 70))
     other = nibabel.Nifti1Image(hu, affine).as_reoriented([[2, 1], [0, 1], [1, 1]])

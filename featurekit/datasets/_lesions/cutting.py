@@ -52,6 +52,10 @@ class OpenScan:
     pixel_mm: tuple[float, ...]
     run: range | None = None
     assumed: set[str] = field(default_factory=set)
+    # By file and structure: the labels that points choose from, and what placing them gave to note.
+    _choices: dict[tuple[Path, str], tuple[list[np.ndarray], list[str]]] = field(
+        default_factory=dict
+    )
 
     @cached_property
     def volume(self) -> Volume:
@@ -120,8 +124,8 @@ class OpenScan:
         volume, box = self.to_scale, np.reshape(target.location.box, (-1, 2))
         centre = self._centre(target)
         if target.mask is not None:
-            masks = self._masks(target.mask, target.structure, centre)
-            return around_mask(volume, masks, centre, f"its mask {target.mask}")
+            labels = self._labels(target.mask, target.structure, centre)
+            return around_mask(volume, labels, centre, f"its mask {target.mask}")
         if centre is None:
             centre = centre_of_crop(volume)
             if target.slice_number is not None:
@@ -185,13 +189,22 @@ class OpenScan:
         place = numbers.index(number) if number in numbers else 0
         return self.volume.to_index(grid.origins[place] + pixel @ grid.steps)
 
-    def _masks(self, path: Path, structure: str, centre: np.ndarray | None) -> list[np.ndarray]:
+    def _labels(self, path: Path, structure: str, centre: np.ndarray | None) -> list[np.ndarray]:
         """The structure or, where a point is to choose, each of the file's labels."""
         try:
-            values = [] if structure or centre is None else label_values(path)
-            return [self._placed(path, name) for name in [*map(str, values)] or [structure]]
+            if centre is None:
+                return [self._placed(path, structure)]
+            if (path, structure) not in self._choices:
+                with gathering(quiet=True) as notes:
+                    names = [] if structure else [*map(str, label_values(path))]
+                    labels = [self._placed(path, name) for name in names or [structure]]
+                self._choices[path, structure] = labels, notes
         except (Unreadable, OSError) as error:
             raise ValueError(f"its mask {path}: {reason_for(error)}") from None
+        labels, notes = self._choices[path, structure]
+        for sentence in notes:
+            note(sentence)
+        return labels
 
     def _placed(self, path: Path, name: str) -> np.ndarray:
         grid = Grid.of(self.volume) if self.scan.grid else None
@@ -201,7 +214,7 @@ class OpenScan:
             raise Unreadable(path, f"it has shape {inside.shape}, and the image {shape}")
         if not inside.any():
             raise Unreadable(path, "it is empty")
-        return inside
+        return np.flatnonzero(inside)
 
 
 def open_scan(scan: Scan, window: Window, pixel_mm: tuple[float, ...]) -> list[OpenScan]:

@@ -73,10 +73,12 @@ class Lesion(ArrayLesion):
 def _labels(mask: np.ndarray, volume: Volume) -> list[np.ndarray]:
     if mask.shape != volume.array.shape:
         raise ValueError(f"its mask has shape {mask.shape}: place it with read_mask(path, volume)")
-    values = np.unique(mask[mask != 0]).astype(float)
+    voxels = np.flatnonzero(mask)
+    marks = mask.flat[voxels].astype(float)
+    values = np.unique(marks)
     if not len(values) or (values % 1 != 0).any():
         raise ValueError("its mask must mark something, by whole numbers or as True")
-    return [mask == value for value in values]
+    return [voxels[marks == value] for value in values]
 
 
 def centre_of_crop(volume: Volume) -> np.ndarray:
@@ -110,29 +112,41 @@ def index_of(volume: Volume, point: np.ndarray) -> np.ndarray:
 
 
 def around_mask(
-    volume: Volume, masks: list[np.ndarray], centre: np.ndarray | None, called: str
+    volume: Volume, labels: list[np.ndarray], centre: np.ndarray | None, called: str
 ) -> Patch:
-    """The patch about the one mask or, given a ``centre``, about the nearest piece of any."""
+    """The patch about the one label or, given a ``centre``, about the nearest piece of any.
+
+    A label is the flat indices of its voxels in the volume.
+    """
+    mask = np.zeros(volume.array.shape, bool)
     if centre is None:
-        if len(masks) > 1:
-            raise ValueError(f"{called} has {len(masks)} labels: choose one, or give a point in it")
-        return Patch.around(volume, mask=_without_strays(masks[0], volume.spacing, called))
-    distance, piece = min(
-        (_nearest_piece(mask, centre, volume.spacing) for mask in masks), key=lambda found: found[0]
+        if len(labels) > 1:
+            raise ValueError(
+                f"{called} has {len(labels)} labels: choose one, or give a point in it"
+            )
+        mask.flat[labels[0]] = True
+        return Patch.around(volume, mask=_without_strays(mask, volume.spacing, called))
+    distance, nearest, label = min(
+        ((*_nearest_voxel(label, centre, volume), label) for label in labels),
+        key=lambda found: found[0],
     )
-    z, y, x = centre.round().astype(int).clip(0, np.subtract(piece.shape, 1))
-    if distance > _NEAR_MM and not ndimage.binary_fill_holes(piece[z])[y, x]:
+    mask.flat[label] = True
+    box = ndimage.find_objects(mask.view(np.uint8))[0]
+    pieces = ndimage.label(mask[box], _NEIGHBOURS)[0]
+    mask[box] = pieces == pieces[tuple(nearest - [side.start for side in box])]
+    z, y, x = centre.round().astype(int).clip(0, np.subtract(mask.shape, 1))
+    if distance > _NEAR_MM and not ndimage.binary_fill_holes(mask[z])[y, x]:
         raise ValueError(f"its point lies {distance:.0f} mm from {called}")
-    return Patch.around(volume, mask=piece)
+    return Patch.around(volume, mask=mask)
 
 
-def _nearest_piece(
-    mask: np.ndarray, centre: np.ndarray, spacing: tuple[float, ...]
+def _nearest_voxel(
+    label: np.ndarray, centre: np.ndarray, volume: Volume
 ) -> tuple[float, np.ndarray]:
-    """The connected piece that is nearest to the index ``centre``, and how near in millimetres."""
-    voxels, pieces = np.argwhere(mask), ndimage.label(mask, _NEIGHBOURS)[0]
-    distances = np.linalg.norm((voxels - centre) * spacing, axis=1)
-    return distances.min(), pieces == pieces[tuple(voxels[distances.argmin()])]
+    """How many millimetres the label is from the index ``centre``, and its index there."""
+    voxels = np.column_stack(np.unravel_index(label, volume.array.shape))
+    distances = np.linalg.norm((voxels - centre) * volume.spacing, axis=1)
+    return distances.min(), voxels[distances.argmin()]
 
 
 def _without_strays(mask: np.ndarray, spacing: tuple[float, ...], called: str) -> np.ndarray:
