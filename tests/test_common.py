@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks, get_tags
 
 from featurekit import extractors, preprocessing
+from featurekit._core.cache import Cache
 from featurekit._core.images import Images
 from featurekit.classifiers import NetworkClassifier
 from featurekit.datasets import make_phantoms
@@ -203,11 +204,16 @@ def test_a_table_is_refused(estimator):
 
 
 @each(lambda estimator: "memory" in estimator.get_params(deep=False))
-def test_the_cache_changes_nothing(estimator, tmp_path):
-    expected = output(clone(estimator).fit(X, Y), X)
-    for _ in range(2):
-        assert_same(output(clone(estimator).set_params(memory=tmp_path).fit(X, Y), X), expected)
+def test_the_cache_changes_nothing_and_spares_all_work(estimator, tmp_path, monkeypatch):
+    def run(**settings):
+        return output(clone(estimator).set_params(**settings).fit(X, Y), X)
+
+    expected = run()
+    assert_same(run(memory=tmp_path), expected)
     assert list(tmp_path.rglob("*.entry"))
+    # Whatever is computed is saved.
+    monkeypatch.setattr(Cache, "save", lambda cache, *_: pytest.fail(f"{cache} was not read"))
+    assert_same(run(memory=tmp_path), expected)
 
 
 @each(lambda estimator: isinstance(estimator, Extractor))
