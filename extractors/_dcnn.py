@@ -1,12 +1,14 @@
 """Features of the small DCNN, trained on the labels."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from flax import nnx
-
-from featurekit.extractors._networks.dcnn import DCNN, N_FEATURES
 from featurekit.extractors._trained import TrainedExtractor
+
+if TYPE_CHECKING:
+    from featurekit.extractors._networks.dcnn import DCNN
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -39,10 +41,16 @@ class DCNNExtractor(TrainedExtractor):
     batch_size: int = 13
 
     def _n_features(self) -> int:
+        from featurekit.extractors._networks.dcnn import N_FEATURES
+
         return N_FEATURES
 
     def _side(self) -> int:
         return 64
 
     def _network(self, n_classes: int) -> DCNN:
+        from flax import nnx
+
+        from featurekit.extractors._networks.dcnn import DCNN
+
         return DCNN(n_classes, self._dtype(), nnx.Rngs(0))

@@ -1,23 +1,24 @@
 """Features of a frozen DINOv2."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flax import nnx
-
-from featurekit.extractors._networks.dinov2 import WIDTH, DINOv2, unused_weights
-from featurekit.extractors._networks.pooling import centre_pool
-from featurekit.extractors._networks.readout import Output, Readout
 from featurekit.extractors._pretrained import PretrainedExtractor, choose_layer
+from featurekit.extractors._readout import Output, Readout
 
-_CLS, _GAP = Output("cls12", WIDTH), Output("block12", WIDTH)
+if TYPE_CHECKING:
+    from flax import nnx
+
+_CLS, _GAP = Output("cls12", 384), Output("block12", 384)
 _LAST = Readout((_CLS, _GAP))
 _LAYERS = {
     "slice": _LAST,
     "cls": _LAST.only(_CLS),
     "gap": _LAST.only(_GAP),
     "lesion": Readout(
-        (Output("block3", WIDTH, centre_pool), Output("block6", WIDTH, centre_pool)),
+        (Output("block3", 384, "centre"), Output("block6", 384, "centre")),
         size=112,
         n_views=2,
         all_planes=True,
@@ -61,7 +62,13 @@ class DINOv2Extractor(PretrainedExtractor):
         return super()._settings() | {"activations": self._readout().activations}
 
     def _unused(self) -> tuple[str, ...]:
+        from featurekit.extractors._networks.dinov2 import unused_weights
+
         return unused_weights(self._readout().activations)
 
-    def _network(self) -> DINOv2:
+    def _network(self) -> nnx.Module:
+        from flax import nnx
+
+        from featurekit.extractors._networks.dinov2 import DINOv2
+
         return DINOv2(self._readout().activations, self._dtype(), nnx.Rngs(0))

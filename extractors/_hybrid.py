@@ -1,27 +1,40 @@
 """Features of the hybrid of VGG16 and U-Net++, trained on the labels."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import jax
 import numpy as np
-from flax import nnx
 
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images, Slice
 from featurekit._core.pixels import resize
-from featurekit.extractors._networks.hybrid import N_FEATURES, Hybrid
 from featurekit.extractors._pretrained import Weights
-from featurekit.extractors._runtime.augment import Augmentation, augment
 from featurekit.extractors._runtime.extraction import Inputs
 from featurekit.extractors._runtime.weights import WEIGHTS, load_module, module_arrays
 from featurekit.extractors._trained import TrainedExtractor
 from featurekit.extractors._vgg16 import VGG16Extractor
 
-_AUGMENTATION = Augmentation(
-    rotation=20, shift=0.3, shear=0.3, zoom=0.2, brightness=0.2, contrast=0.2, noise=0.02, flip=True
-)
+if TYPE_CHECKING:
+    from featurekit.extractors._networks.hybrid import Hybrid
+    from featurekit.extractors._runtime.augment import Augmentation
+
+
+def _changes() -> Augmentation:
+    from featurekit.extractors._runtime.augment import Augmentation
+
+    return Augmentation(
+        rotation=20,
+        shift=0.3,
+        shear=0.3,
+        zoom=0.2,
+        brightness=0.2,
+        contrast=0.2,
+        noise=0.02,
+        flip=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -31,9 +44,13 @@ class _FixedCopy:
     number: int
 
     def __call__(self, item: Slice) -> np.ndarray:
+        import jax
+
+        from featurekit.extractors._runtime.augment import augment
+
         seed = np.random.default_rng([self.number, int(item.digest, 16)]).integers(2**31)
         pixels = resize(item.load(), WEIGHTS["vgg16"].input_size)
-        changed = augment(_AUGMENTATION, pixels[None], jax.random.key(seed))
+        changed = augment(_changes(), pixels[None], jax.random.key(seed))
         return np.rint(np.asarray(changed)[0]).astype(np.uint8)
 
 
@@ -105,6 +122,8 @@ class HybridExtractor(TrainedExtractor):
         )
 
     def _n_features(self) -> int:
+        from featurekit.extractors._networks.hybrid import N_FEATURES
+
         return N_FEATURES
 
     def _side(self) -> int:
@@ -114,6 +133,10 @@ class HybridExtractor(TrainedExtractor):
         return self.input_size
 
     def _network(self, n_classes: int) -> Hybrid:
+        from flax import nnx
+
+        from featurekit.extractors._networks.hybrid import Hybrid
+
         fine_tuned = None if self.freeze_vgg else self._vgg()._checkpoint()
         return Hybrid(n_classes, self.width, fine_tuned, self._dtype(), nnx.Rngs(0))
 
@@ -127,7 +150,7 @@ class HybridExtractor(TrainedExtractor):
         }
 
     def _augmentation(self) -> Augmentation | None:
-        return None if self.freeze_vgg else _AUGMENTATION
+        return None if self.freeze_vgg else _changes()
 
     def _n_copies(self) -> int:
         check_count("copies", self.copies, 0)

@@ -1,11 +1,14 @@
 """Features of a frozen Inception V3."""
 
-from flax import nnx
+from __future__ import annotations
 
-from featurekit.extractors._networks.folding import fold_norms
-from featurekit.extractors._networks.inception_v3 import InceptionV3
-from featurekit.extractors._networks.readout import Output, Readout
+from typing import TYPE_CHECKING
+
 from featurekit.extractors._pretrained import PretrainedExtractor
+from featurekit.extractors._readout import Output, Readout
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 
 class InceptionV3Extractor(PretrainedExtractor):
@@ -33,8 +36,12 @@ class InceptionV3Extractor(PretrainedExtractor):
     def _unused(self) -> tuple[str, ...]:
         return ("fc.", "AuxLogits.")
 
-    def _network(self) -> InceptionV3:
+    def _network(self) -> nnx.Module:
+        from featurekit.extractors._networks.inception_v3 import InceptionV3
+
         return InceptionV3(self._dtype())
 
     def _speed_up(self, network: nnx.Module) -> nnx.Module:
+        from featurekit.extractors._networks.folding import fold_norms
+
         return fold_norms(network)

@@ -1,26 +1,25 @@
 """Any Keras 3 model as a frozen, cached extractor."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit.extractors._base import NetworkExtractor
-from featurekit.extractors._networks.keras_models import (
-    KerasNetwork,
-    build_application,
-    find_application,
-    import_keras,
-)
 from featurekit.extractors._runtime.extraction import Forward, Inputs
 from featurekit.extractors._runtime.weights import file_digest
+
+if TYPE_CHECKING:
+    from featurekit.extractors._networks.keras_models import KerasNetwork
 
 
 @dataclass(eq=False, repr=False)
@@ -83,6 +82,12 @@ class KerasExtractor(NetworkExtractor):
         return None if self.weights in (None, "imagenet") else Path(self.weights).expanduser()
 
     def _network(self) -> KerasNetwork:
+        from featurekit.extractors._networks.keras_models import (
+            KerasNetwork,
+            find_application,
+            import_keras,
+        )
+
         if self.size is not None:
             check_count("size", self.size)
         options = self.layer, self.preprocess, self.size
@@ -139,6 +144,8 @@ class KerasExtractor(NetworkExtractor):
 def _blank(cls: type[KerasExtractor], needs_keras: bool) -> KerasExtractor:
     """Choose the backend before unpickling the model imports Keras, which wants TensorFlow."""
     if needs_keras:
+        from featurekit.extractors._networks.keras_models import import_keras
+
         import_keras()
     return cls.__new__(cls)
 
@@ -146,12 +153,20 @@ def _blank(cls: type[KerasExtractor], needs_keras: bool) -> KerasExtractor:
 # Each `digest` is that of the file, so that a changed file is read again.
 @functools.lru_cache(4)
 def _application(application: Any, weights: Path | None, top: bool, digest: str | None) -> Any:
+    from featurekit.extractors._networks.keras_models import build_application
+
     return build_application(application, weights, top)
 
 
 @functools.lru_cache(4)
 def _saved_model(path: Path, digest: str) -> Any:
+    from featurekit.extractors._networks.keras_models import import_keras
+
     return import_keras().saving.load_model(path, compile=False)
 
 
-_fixed_network = functools.lru_cache(4)(KerasNetwork)
+@functools.lru_cache(4)
+def _fixed_network(model: Any, *options: Any) -> KerasNetwork:
+    from featurekit.extractors._networks.keras_models import KerasNetwork
+
+    return KerasNetwork(model, *options)

@@ -1,13 +1,15 @@
 """Features of LungCFEx24, trained on the labels."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from __future__ import annotations
 
-from flax import nnx
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from featurekit._core.checks import check_count
-from featurekit.extractors._networks.lungcfex24 import N_FEATURES, LungCFEx24
 from featurekit.extractors._trained import TrainedExtractor
+
+if TYPE_CHECKING:
+    from featurekit.extractors._networks.lungcfex24 import LungCFEx24
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,6 +46,8 @@ class LungCFEx24Extractor(TrainedExtractor):
     input_size: int = 128
 
     def _n_features(self) -> int:
+        from featurekit.extractors._networks.lungcfex24 import N_FEATURES
+
         return N_FEATURES
 
     def _side(self) -> int:
@@ -51,4 +55,8 @@ class LungCFEx24Extractor(TrainedExtractor):
         return self.input_size
 
     def _network(self, n_classes: int) -> LungCFEx24:
+        from flax import nnx
+
+        from featurekit.extractors._networks.lungcfex24 import LungCFEx24
+
         return LungCFEx24(n_classes, self._dtype(), nnx.Rngs(0))

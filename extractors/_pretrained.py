@@ -1,21 +1,20 @@
 """Frozen networks with published weights."""
 
+from __future__ import annotations
+
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import jax
 import numpy as np
-from flax import nnx
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit.extractors._base import NetworkExtractor
-from featurekit.extractors._networks.layers import normalise
-from featurekit.extractors._networks.readout import Pooled, Readout
+from featurekit.extractors._readout import Readout
 from featurekit.extractors._runtime.extraction import (
     Forward,
     Inputs,
@@ -31,6 +30,9 @@ from featurekit.extractors._runtime.weights import (
     load_module,
     read_arrays,
 )
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 Weights: TypeAlias = "str | os.PathLike[str] | Mapping[str, np.ndarray] | None"
 
@@ -106,13 +108,17 @@ class PretrainedExtractor(NetworkExtractor):
 
     def _pretrained(self) -> nnx.Module:
         """Normalised (n, h, w, 3) to the vectors to cache."""
+        from featurekit.extractors._networks.readout import Pooled
+
         network = load_module(self._network, self.get_weights(), torch=True)
-        return Pooled(self._speed_up(network), self._readout())
+        return Pooled(self._speed_up(network), self._readout())  # type: ignore[arg-type]
 
     def _load(self) -> Forward:
+        from featurekit.extractors._runtime.frozen import FromGrey
+
         network = self._pretrained()
         network.eval()
-        return compile_module(_FromGrey(network, self._checkpoint()))
+        return compile_module(FromGrey(network, self._checkpoint()))
 
 
 def choose_layer(layer: str, layers: dict[str, Readout]) -> Readout:
@@ -120,12 +126,3 @@ def choose_layer(layer: str, layers: dict[str, Readout]) -> Readout:
     if layer not in list(layers):
         raise ValueError(f"layer must be one of {list(layers)}, not {layer!r}")
     return layers[layer]
-
-
-class _FromGrey(nnx.Module):
-    def __init__(self, network: nnx.Module, record: WeightsRecord) -> None:
-        self.network = network
-        self.record = record
-
-    def __call__(self, pixels: jax.Array) -> jax.Array:
-        return self.network(normalise(pixels, self.record))

@@ -1,11 +1,14 @@
 """Features of a frozen ResNet-50."""
 
-from flax import nnx
+from __future__ import annotations
 
-from featurekit.extractors._networks.folding import fold_norms
-from featurekit.extractors._networks.readout import Output, Readout
-from featurekit.extractors._networks.resnet50 import ResNet50
+from typing import TYPE_CHECKING
+
 from featurekit.extractors._pretrained import PretrainedExtractor
+from featurekit.extractors._readout import Output, Readout
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 
 class ResNet50Extractor(PretrainedExtractor):
@@ -33,8 +36,12 @@ class ResNet50Extractor(PretrainedExtractor):
     def _unused(self) -> tuple[str, ...]:
         return ("fc.",)
 
-    def _network(self) -> ResNet50:
+    def _network(self) -> nnx.Module:
+        from featurekit.extractors._networks.resnet50 import ResNet50
+
         return ResNet50(self._dtype())
 
     def _speed_up(self, network: nnx.Module) -> nnx.Module:
+        from featurekit.extractors._networks.folding import fold_norms
+
         return fold_norms(network)

@@ -1,11 +1,13 @@
 """Networks that are trained in ``fit``."""
 
+from __future__ import annotations
+
 import logging
 import numbers
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -20,13 +22,15 @@ from featurekit._core.images import Images
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.extractors._base import NetworkExtractor, gather
-from featurekit.extractors._networks.layers import Network
 from featurekit.extractors._runtime import device
-from featurekit.extractors._runtime.augment import Augmentation
 from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module
 from featurekit.extractors._runtime.schedule import SHAPES, History, Schedule, hold_out_groups
-from featurekit.extractors._runtime.training import Examples, Plan, pack, train, unpack
 from featurekit.extractors._runtime.weights import arrays_digest, initial_arrays, load_module
+
+if TYPE_CHECKING:
+    from featurekit.extractors._networks.layers import Network
+    from featurekit.extractors._runtime.augment import Augmentation
+    from featurekit.extractors._runtime.training import Plan
 
 logger = logging.getLogger("featurekit")
 
@@ -136,6 +140,8 @@ class TrainedExtractor(NetworkExtractor):
         return softmax(gather(logits, len(images), len(self.classes_)).astype(float), axis=1)
 
     def _plan(self) -> Plan:
+        from featurekit.extractors._runtime.training import Plan
+
         check_count("epochs", self.epochs, 0)
         check_count("batch_size", self.batch_size)
         if self.patience is not None:
@@ -170,6 +176,8 @@ class TrainedExtractor(NetworkExtractor):
     def _train(
         self, images: Images, labels: np.ndarray, held_out: np.ndarray, plan: Plan
     ) -> tuple[dict[str, np.ndarray], History]:
+        from featurekit.extractors._runtime.training import Examples, pack, train, unpack
+
         images = images.pinned()
         cache = Cache.open(
             self.memory,
@@ -204,6 +212,8 @@ class TrainedExtractor(NetworkExtractor):
 
     def _augmentation(self) -> Augmentation | None:
         """What is drawn afresh for each batch."""
+        from featurekit.extractors._runtime.augment import Augmentation
+
         return Augmentation(rotation=15, shift=0.06, zoom=0.1, flip=True)
 
     def _variants(self, images: Images) -> list[Images]:

@@ -1,19 +1,20 @@
 """Features of a frozen VGG16."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from flax import nnx
 
-from featurekit.extractors._networks.pooling import centre_pool, grid_pool
-from featurekit.extractors._networks.readout import Output, Readout
-from featurekit.extractors._networks.vgg16 import VGG16, unused_weights
-from featurekit.extractors._networks.winograd import WinogradConv
 from featurekit.extractors._pretrained import PretrainedExtractor, choose_layer
+from featurekit.extractors._readout import Output, Readout
 from featurekit.extractors._runtime import device
 
-_GRID, _GAP = Output("pool5", 2048, grid_pool), Output("pool5", 512)
+if TYPE_CHECKING:
+    from flax import nnx
+
+_GRID, _GAP = Output("pool5", 2048, "grid"), Output("pool5", 512)
 _LAST_MAP = Readout((_GRID, _GAP))
 _LAYERS = {
     "grid": _LAST_MAP.only(_GRID),
@@ -21,7 +22,7 @@ _LAYERS = {
     "fc1": Readout((Output("fc1", 4096),)),
     "fc2": Readout((Output("fc2", 4096),)),
     "lesion": Readout(
-        (Output("block2", 128, centre_pool), Output("block3", 256, centre_pool)),
+        (Output("block2", 128, "centre"), Output("block3", 256, "centre")),
         size=64,
         n_views=8,
         all_planes=True,
@@ -73,12 +74,20 @@ class VGG16Extractor(PretrainedExtractor):
         return super()._settings() | {"dense": {"fc1": 1, "fc2": 2}.get(self.layer, 0)}
 
     def _unused(self) -> tuple[str, ...]:
+        from featurekit.extractors._networks.vgg16 import unused_weights
+
         return unused_weights(self._readout().activations)
 
-    def _network(self) -> VGG16:
+    def _network(self) -> nnx.Module:
+        from flax import nnx
+
+        from featurekit.extractors._networks.vgg16 import VGG16
+
         return VGG16(self._readout().activations, self._dtype(), nnx.Rngs(0))
 
     def _speed_up(self, network: Any) -> nnx.Module:
+        from featurekit.extractors._networks.winograd import WinogradConv
+
         if device.on_cpu() and self._dtype() == np.float32:
             large = network.image_by_image = self.layer != "lesion"
             fewest = 64 if large else 128  # Fewer channels would not repay Winograd's transforms.

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from featurekit._core.cache import Memory
 from featurekit.extractors._keras import KerasExtractor
-from featurekit.extractors._networks.keras_models import import_keras
 
 FILE_NAME = "xception_weights_tf_dim_ordering_tf_kernels_notop.h5"
 _URL = f"https://storage.googleapis.com/tensorflow/keras-applications/xception/{FILE_NAME}"
@@ -63,6 +62,8 @@ class XceptionExtractor(KerasExtractor):
 
 
 def _imagenet_file() -> Path:
+    from featurekit.extractors._networks.keras_models import import_keras
+
     if folder := os.environ.get("FEATUREKIT_WEIGHTS"):
         path = Path(folder).expanduser() / FILE_NAME
         if not path.is_file():

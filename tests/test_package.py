@@ -62,7 +62,8 @@ def test_manual_examples_run(page, tmp_path, monkeypatch):
         ("featurekit.selection", "jax keras cv2"),
         ("featurekit.classifiers", "jax keras cv2"),
         ("featurekit.evaluation", "jax keras pydicom"),
-        ("featurekit.extractors", "keras pydicom"),
+        ("featurekit.extractors", "jax keras pydicom"),
+        ("featurekit.report", "jax skops"),
     ],
 )
 def test_imports_stay_light(module, heavy):

@@ -1,16 +1,16 @@
-"""Getting batches onto whichever devices JAX has, and through them."""
+"""Getting batches onto whichever devices JAX has, and through them.
+
+JAX takes a second to import, and a run that finds its features in the cache has no use for it.
+"""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
-from jax._src.compilation_cache import decompress_executable
-from jax.experimental.compilation_cache import compilation_cache
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from featurekit._core.cache import Memory, cache_root
 
@@ -20,11 +20,18 @@ _our_folders: set[str | None] = {None}
 
 
 def on_cpu() -> bool:
+    if not any(map(find_spec, ("jax_plugins", "libtpu"))):  # JAX has no other device without one.
+        return True
+    import jax
+
     return jax.default_backend() == "cpu"
 
 
 def keep_programs(memory: Memory) -> None:
     """Keep compiled programs under ``memory``, unless the user gave JAX a folder of their own."""
+    import jax
+    from jax.experimental.compilation_cache import compilation_cache
+
     root = cache_root(memory)
     folder = None if root is None else str(root / "programs")
     current = jax.config.values["jax_compilation_cache_dir"]
@@ -41,6 +48,8 @@ def _remove_cut_off_programs(folder: Path) -> None:
 
     One that another process is writing just now is lost too, which costs one compilation.
     """
+    from jax._src.compilation_cache import decompress_executable
+
     for path in folder.glob("*-cache"):
         try:
             decompress_executable(path.read_bytes())
@@ -51,11 +60,15 @@ def _remove_cut_off_programs(folder: Path) -> None:
 
 def round_up(rows: int) -> int:
     """The least number of rows, from ``rows`` up, that the devices can share equally."""
+    import jax
+
     return rows + -rows % jax.local_device_count()
 
 
 def replicate(arrays: T) -> T:
     """Put a copy of each array on every device."""
+    import jax
+
     return jax.device_put(arrays, _sharding())
 
 
@@ -64,6 +77,7 @@ def shard(arrays: T, rows: int) -> T:
 
     With one shape, the last batch runs on the same compiled program as the others.
     """
+    import jax
 
     def pad(array: np.ndarray) -> np.ndarray:
         missing = rows - len(array)
@@ -72,7 +86,10 @@ def shard(arrays: T, rows: int) -> T:
     return jax.device_put(jax.tree.map(pad, arrays), _sharding("rows"))
 
 
-def _sharding(*axes: str) -> NamedSharding:
+def _sharding(*axes: str) -> Any:
+    import jax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
     return NamedSharding(Mesh(np.array(jax.local_devices()), ("rows",)), PartitionSpec(*axes))
 
 
@@ -88,6 +105,8 @@ def prefetch(items: Iterable[T]) -> Iterator[T]:
 
 def is_out_of_memory(error: Exception) -> bool:
     """JAX raises its own error in a program's first run, and a ValueError in later ones."""
+    import jax
+
     if isinstance(error, jax.errors.JaxRuntimeError) and "out of memory" in str(error).lower():
         return True
     return "RESOURCE_EXHAUSTED" in str(error)

@@ -1,21 +1,23 @@
 """The extraction loop: prepared images in, one vector each out."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import joblib
 import numpy as np
-from flax import nnx
 
 from featurekit._core.images import Images
 from featurekit.extractors._runtime import device
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 logger = logging.getLogger("featurekit")
 
@@ -41,15 +43,23 @@ def compile_module(module: nnx.Module) -> Forward:
 
     Modules that differ only in their weights share a compiled program.
     """
+    from flax import nnx
+
     graph, state = nnx.split(module)
-    return functools.partial(_apply, graph, device.replicate(state))
+    return functools.partial(_compiled(), graph, device.replicate(state))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(graph: nnx.GraphDef, state: nnx.State, *inputs: jax.Array) -> jax.Array:
-    with jax.default_matmul_precision("highest"):  # A GPU would round float32 to TF32.
-        outputs = nnx.merge(graph, state)(*inputs)
-    return jnp.hstack(jax.tree.leaves(outputs), dtype=np.float32)
+@functools.cache
+def _compiled() -> Forward:
+    import jax
+    from flax import nnx
+
+    def apply(graph: nnx.GraphDef, state: nnx.State, *inputs: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision("highest"):  # A GPU would round float32 to TF32.
+            outputs = nnx.merge(graph, state)(*inputs)
+        return jax.numpy.hstack(jax.tree.leaves(outputs), dtype=np.float32)
+
+    return jax.jit(apply, static_argnums=0)
 
 
 def run_batches(

@@ -1,5 +1,7 @@
 """Where pretrained weights come from, and how they get into a Flax module."""
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import math
@@ -7,13 +9,15 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from flax import nnx
 from safetensors import SafetensorError, safe_open
 
-M = TypeVar("M", bound=nnx.Module)
+if TYPE_CHECKING:
+    from flax import nnx
+
+M = TypeVar("M", bound="nnx.Module")
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,7 @@ def read_arrays(
     source: str | os.PathLike[str] | Mapping[str, np.ndarray], unused: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
     """The arrays of a file or dict. Those whose names start with one of ``unused`` are not read."""
+    import jax  # noqa: F401 (NumPy knows bfloat16 only through it)
 
     def needed(name: str) -> bool:
         return not name.startswith(unused) and not name.endswith("num_batches_tracked")
@@ -158,6 +163,8 @@ def load_module(
     An array is named by its path in the module, such as ``layer1.0.conv1.kernel``. With ``torch``,
     names and axes are PyTorch's. A missing, extra or misshapen array is a ValueError.
     """
+    from flax import nnx
+
     graph, state = nnx.split(nnx.eval_shape(build))
     left, filled = dict(arrays), []
     for path, variable in nnx.to_flat_state(state):
@@ -189,6 +196,8 @@ def module_arrays(module: nnx.Module) -> dict[str, np.ndarray]:
 
 def initial_arrays(build: Callable[[], nnx.Module], seed: int) -> dict[str, np.ndarray]:
     """He's initialisation, drawn in NumPy: the same on every device, with nothing to compile."""
+    from flax import nnx
+
     rng, arrays = np.random.default_rng(seed), {}
     for name, value in sorted(_named(nnx.eval_shape(build)).items()):
         if name.endswith("kernel"):
@@ -202,5 +211,7 @@ def initial_arrays(build: Callable[[], nnx.Module], seed: int) -> dict[str, np.n
 
 
 def _named(module: nnx.Module) -> dict[str, Any]:
+    from flax import nnx
+
     flat = nnx.to_flat_state(nnx.state(module))
     return {".".join(map(str, path)): variable.get_value() for path, variable in flat}

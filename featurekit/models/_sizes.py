@@ -41,7 +41,8 @@ class SizedUnion(FeatureUnion):
 
     def fit_joined(self, X: Any, joined: np.ndarray) -> Self:
         """Learn from the blocks of ``X``, which are fitted and joined already."""
-        names, are_measured, self.size_fit_ = names_out(self), _are_measured(X), None
+        names, are_measured = names_out(self), _are_measured(X)
+        self.size_fit_: dict[str, Any] | None = None
         columns = [
             at
             for at, name in enumerate(() if names is None else names)

@@ -1,7 +1,8 @@
 """Writing and reading a model file.
 
 A file is a skops archive with one more member, a JSON header. Loading builds only the types listed
-in ``_trusted``, and so runs no code from the file.
+in ``_trusted``, and so runs no code from the file. skops is imported on use, since it imports all
+of scikit-learn.
 """
 
 import copy
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import skops.io
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.utils.validation import check_is_fitted
@@ -64,6 +64,8 @@ def save_model(
     ...     load_model(f"{folder}/model.fk").predict([[8]]).tolist()
     ['high']
     """
+    import skops.io
+
     if not isinstance(model, BaseEstimator):
         raise ValueError(f"model is a {type(model).__name__}: call save_model(estimator, path).")
     check_is_fitted(model)
@@ -102,6 +104,8 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
     ``"lidc"`` names the model of nodules that ships with featurekit.
     """
+    import skops.io
+
     header = _read_header(path := _located(path))
     advice = _libraries.version_advice(header["libraries"])
     try:
@@ -202,6 +206,8 @@ def _check_arrays(archive: zipfile.ZipFile, most: int) -> None:
 
 
 def _untrusted(data: bytes) -> list[str]:
+    import skops.io
+
     return sorted(set(skops.io.get_untrusted_types(data=data)) - TRUSTED)
 
 

@@ -14,8 +14,8 @@ from safetensors.numpy import save_file
 
 from featurekit._core.images import ArraySlice, Images
 from featurekit.extractors import DCNNExtractor
-from featurekit.extractors._networks.readout import Output, Readout
 from featurekit.extractors._pretrained import PretrainedExtractor
+from featurekit.extractors._readout import Output, Readout
 from featurekit.extractors._runtime import device as _device
 from featurekit.extractors._runtime import extraction as _extraction
 from featurekit.extractors._runtime import weights as _weights
@@ -214,9 +214,9 @@ def test_another_error_does_not_halve_the_batch(caplog):
 
 def test_remainders_and_other_weights_compile_nothing():
     SmallExtractor().transform(IMAGES)
-    programs = _extraction._apply._cache_size()
+    programs = _extraction._compiled()._cache_size()
     SmallExtractor(weights=make_weights(1)).transform(IMAGES[:3])
-    assert _extraction._apply._cache_size() == programs
+    assert _extraction._compiled()._cache_size() == programs
 
 
 @pytest.fixture
@@ -235,12 +235,12 @@ def test_a_compiled_program_is_kept_and_replaced_only_if_cut_off(
 ):
     def new_run(images):
         _device.keep_programs(None)
-        _extraction._apply.clear_cache()
+        _extraction._compiled().clear_cache()
         features = SmallExtractor(memory=tmp_path, batch_size=11).transform(images)
         assert_close(features, expected(make_weights(), images))
 
     new_run(IMAGES[:1])
-    (program,) = tmp_path.glob("joblib/featurekit/programs/*_apply*")
+    (program,) = tmp_path.glob("joblib/featurekit/programs/*apply*")
     os.utime(program, (1, 1))
     new_run(IMAGES[:2])
     assert program.stat().st_mtime == 1
