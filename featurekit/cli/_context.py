@@ -95,7 +95,7 @@ def reading(options: InputOptions) -> dict[str, Any]:
 
 def load(sources: Iterable[str], options: InputOptions, **settings: Any) -> list[Dataset]:
     """Load each source of images as the input options say."""
-    datasets = load_sources(list(sources), **settings | reading(options))
+    datasets = load_sources(list(sources), memory=memory(options), **settings | reading(options))
     if columns := str(datasets[0].schema):
         log.info(columns)
     return datasets

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.cache import Memory
 from featurekit._core.images import Images
 from featurekit._core.masks import have_empty_masks
 from featurekit._core.notes import keeps_notes, note
@@ -88,12 +89,17 @@ def load_images(
 
 
 def load_sources(
-    sources: list[Given], *, unit: str | None = None, every: int = 1, **options: Any
+    sources: list[Given],
+    *,
+    unit: str | None = None,
+    every: int = 1,
+    memory: Memory = None,
+    **options: Any,
 ) -> list[Dataset]:
     """Load each source alike, with `load_images` or `load_lesions` as ``unit`` says.
 
     Without one, they are lesions if the first is a manifest with points or boxes. ``label`` and
-    ``group`` apply to those that are manifests.
+    ``group`` apply to those that are manifests, and ``memory`` to lesions.
     """
     has_manifests = any(is_table(as_source(source)) for source in sources)
     if unit is None and "point" in lesion_locators(sources[0]):
@@ -106,7 +112,7 @@ def load_sources(
         if has_manifests and not is_table(as_source(source)) and not options.get("join"):
             own |= {"label": None, "group": None}
         if unit == "lesion":
-            datasets.append(load_lesions(source, **own))
+            datasets.append(load_lesions(source, memory=memory, **own))
         else:
             datasets.append(_point_to_lesions(load_images(source, every=every, **own)))
     return datasets

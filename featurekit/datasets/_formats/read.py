@@ -1,5 +1,6 @@
 """One file to one grey image, whatever its format."""
 
+import hashlib
 import logging
 import os
 import re
@@ -7,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -23,6 +25,7 @@ STRETCHED = "no scale is stated or apparent, so the values were stretched to fil
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|jfif|bmp|tiff?|gif|webp|jp2|p[bgp]m|dcm|dicom|ima|nrrd)$")
 # The marker after the preamble or, in a bare data set, one of the first tags of group 2 or 8.
 _DICOM = re.compile(rb".{128}DICM|(DICM)?\x02\0[\0-\x10]\0|\x08\0[\0-\x60]\0", re.DOTALL)
+_DATA_FILE = re.compile(rb"\s*(?:element)?data ?file\s*[:=](.*)", re.I)
 
 
 class Unreadable(ValueError):
@@ -109,6 +112,32 @@ def stamp_of(path: Path) -> tuple[int, ...]:
     """Changes whenever the file may have."""
     status = path.stat()
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size  # A copy can keep the mtime.
+
+
+def content_digest(path: Path) -> str:
+    """A hash of the whole file. Empty if it cannot be read, or if its voxels lie elsewhere."""
+    try:
+        with path.open("rb") as file:
+            if not _holds_its_voxels(file, path.name.lower()):
+                return ""
+            file.seek(0)
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""
+
+
+def _holds_its_voxels(file: BinaryIO, name: str) -> bool:
+    """The header of NRRD or MetaImage can name other files, whatever its own is called."""
+    is_nrrd = file.read(4) == b"NRRD"
+    if not is_nrrd and not name.endswith((".mha", ".mhd")):
+        return True
+    file.seek(0)
+    for line in file:
+        if named := _DATA_FILE.match(line):
+            return not is_nrrd and named[1].strip().upper() == b"LOCAL"
+        if is_nrrd and not line.strip(b"\r\n"):
+            return True
+    return False
 
 
 def _start_of(path: Path) -> bytes:

@@ -1,20 +1,53 @@
-"""Lesions that live in files."""
+"""Lesions that live in files. A scan is decoded only if its files are new, or for its pixels."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from featurekit import __version__
+from featurekit._core.cache import Cache, Memory
 from featurekit._core.lesions import BaseLesion
 from featurekit._core.notes import gathering
 from featurekit._core.patches import Patch
 from featurekit._core.presence import presence_at
+from featurekit._core.text import option
 from featurekit.datasets._formats.grey import Window
-from featurekit.datasets._formats.read import open_image, reading
+from featurekit.datasets._formats.read import content_digest, open_image, reading
 from featurekit.datasets._formats.scale import Scale
 from featurekit.datasets._formats.spool import spooled
-from featurekit.datasets._lesions.cutting import Target, cut_from, open_scan
+from featurekit.datasets._lesions.cutting import OpenScan, Target, cut_from, open_scan
 from featurekit.datasets._scans.scan import Found, Scan
+
+
+class Cut(NamedTuple):
+    """All that loading needs to know of a lesion, as JSON values. It has no pixels and no ids.
+
+    ``centre`` is in the patient. ``covers`` has the places, among its scan's targets, of the
+    earlier ones whose centres lie in its mask. ``better_readings`` are for one that shows nothing.
+    """
+
+    patch_digest: str
+    has_mask: bool
+    is_flat: bool
+    shows_nothing: bool
+    slice_number: int
+    centre: list[float]
+    covers: list[int]
+    assumed: list[str]
+    notes: list[str]
+    better_readings: list[str]
+
+
+def open_cuts(memory: Memory) -> Cache:
+    """Raise the version with any change to what is read from a file, or to how it is cut."""
+    spelling = option("window")  # A note names an option as its reader would give it.
+    return Cache.open(memory, "cuts", version=1, release=__version__, spelling=spelling)
 
 
 @dataclass(frozen=True)
@@ -26,33 +59,96 @@ class Source:
     pixel_mm: tuple[float, ...]
     targets: tuple[Target, ...]
     scale: Scale | None
+    cache: Cache = field(repr=False)
+
+    def cuts(self) -> list[Cut | str]:
+        """Each target's cut, or why it has none."""
+        if (key := self._key()) and (entry := self.cache.load(key)):
+            return [Cut(*values) for values in json.loads(entry["cuts"].tobytes())]
+        cuts = self._cut()
+        # A file can change while it is read. A reason for a refusal may quote a header.
+        if key and all(isinstance(cut, Cut) for cut in cuts) and key == self._key():
+            self.cache.save(key, {"cuts": np.frombuffer(json.dumps(cuts).encode(), np.uint8)})
+        return cuts
+
+    def forget(self) -> None:
+        """Have the next run decode the files, whether or not they have changed."""
+        if key := self._key():
+            self.cache.discard(key)
 
     def patches(self) -> Iterator[tuple[str, Patch]]:
-        files = []
-        for path in self.paths:
-            with reading(path):
-                files.append(Found(path, open_image(path).header, scale=self.scale))
         with gathering(quiet=True):  # All was said when the lesions were loaded.
-            parts = open_scan(Scan(files), self.window, self.pixel_mm)
+            parts = self._open()
         for target in self.targets:
             with suppress(ValueError):  # A row that was left out when it was loaded.
                 _, patch, _ = cut_from(parts, target)
                 yield patch.digest(), patch
 
+    def _key(self) -> str:
+        """A hash of these fields and of every byte that they lead to. Empty if there is none."""
+        if self.cache.folder is None:
+            return ""
+        masks = dict.fromkeys(target.mask for target in self.targets if target.mask)
+        digests = [content_digest(path) for path in (*self.paths, *masks)]
+        return hashlib.sha256(repr((self, digests)).encode()).hexdigest() if all(digests) else ""
+
+    def _open(self) -> list[OpenScan]:
+        files = []
+        for path in self.paths:
+            with reading(path):
+                file = open_image(path)
+            files.append(Found(path, file.header, opened=file, scale=self.scale))
+        return open_scan(Scan(files), self.window, self.pixel_mm)
+
+    def _cut(self) -> list[Cut | str]:
+        with gathering(quiet=True) as of_scan:
+            parts = self._open()
+        cuts: list[Cut | str] = []
+        for target in self.targets:
+            try:
+                opened, patch, notes = cut_from(parts, target)
+            except ValueError as error:
+                cuts.append(str(error))
+                continue
+            digest, shows_nothing = patch.digest(), presence_at(patch) == "nothing"
+            spooled(Patch, digest, {digest: patch}.items)
+            cuts.append(
+                Cut(
+                    digest,
+                    patch.mask is not None,
+                    patch.is_flat,
+                    shows_nothing,
+                    int(opened.slice_number(patch)),
+                    patch.volume.to_patient(patch.centre).tolist(),
+                    [at for at, other in enumerate(cuts) if _covers(patch, other)],
+                    sorted(opened.assumed),
+                    of_scan + notes,
+                    opened.better_readings(target) if shows_nothing else [],
+                )
+            )
+        return cuts
+
+
+def _covers(patch: Patch, other: Cut | str) -> bool:
+    if patch.mask is None or isinstance(other, str):
+        return False
+    index = patch.volume.to_index(other.centre).round().astype(int)
+    return bool(index.min() >= 0 and (index < patch.mask.shape).all() and patch.mask[tuple(index)])
+
 
 class FileLesion(BaseLesion):
-    """Its patch waits on disk, under its digest."""
+    """Its patch waits on disk, under its digest, from the first time that it is cut."""
 
-    def __init__(self, patch: Patch, source: Source, has_text: bool) -> None:
-        super().__init__(patch.digest(), patch.mask is not None, patch.is_flat)
+    def __init__(self, cut: Cut, source: Source, has_text: bool) -> None:
+        super().__init__(cut.patch_digest, cut.has_mask, cut.is_flat)
         self.path, self._source, self._has_text = source.paths[0], source, has_text
-        vars(self)["shows_nothing"] = presence_at(patch) == "nothing"  # While it is at hand.
-        spooled(Patch, self.patch_digest, lambda: [(self.patch_digest, patch)])
+        vars(self)["shows_nothing"] = cut.shows_nothing
 
     def patch(self) -> Patch:
         try:
             return spooled(Patch, self.patch_digest, self._source.patches)
         except KeyError:
+            self._source.forget()  # Another version of a decoder may give other pixels.
             raise ValueError(
                 f"{self} changed while it was in use: run again once it is at rest"
             ) from None

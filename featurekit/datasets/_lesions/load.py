@@ -1,18 +1,19 @@
 """From a manifest, a tree or a file to a checked dataset of lesions."""
 
 import logging
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from featurekit._core.cache import Cache, Memory
+from featurekit._core.files import WriteError
 from featurekit._core.images import Images
-from featurekit._core.notes import gathering, keeps_notes, note, note_by_row
-from featurekit._core.patches import Patch
+from featurekit._core.notes import keeps_notes, note, note_by_row
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
 from featurekit.datasets._columns.locations import Location, has_points_or_boxes
@@ -20,8 +21,8 @@ from featurekit.datasets._columns.names import name_key, role_of
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
-from featurekit.datasets._lesions.cutting import Target, cut_from, open_scan
-from featurekit.datasets._lesions.files import FileLesion, Source
+from featurekit.datasets._lesions.cutting import Target
+from featurekit.datasets._lesions.files import Cut, FileLesion, Source, open_cuts
 from featurekit.datasets._lesions.misreadings import describe_misses
 from featurekit.datasets._scans.scan import Scan
 from featurekit.datasets._sources.collection import Collection, collect
@@ -38,7 +39,9 @@ _READER = re.compile(r"(reader|radiologist|rad|rater|annotator|observer)(id|no|n
 
 
 @keeps_notes
-def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any) -> Dataset:
+def load_lesions(
+    source: Given, *, window: Window = LUNG_WINDOW, memory: Memory = None, **options: Any
+) -> Dataset:
     """Find and check a collection of lesions. Estimators take its ``images`` as they do slices.
 
     Parameters
@@ -48,6 +51,9 @@ def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any)
         any source of `load_images` whose files are small crops, each with a lesion at its centre.
     window : (float, float)
         For pictures without Hounsfield units: the centre and width that their grey levels show.
+    memory : path or joblib.Memory, optional
+        Where to cache what was found in each scan, under a hash of its files' bytes. An unchanged
+        scan is then decoded only when its pixels are needed.
     class_map, skip_bad, labelled, label, group, join, ask
         As for `load_images`.
 
@@ -61,7 +67,8 @@ def load_lesions(source: Given, *, window: Window = LUNG_WINDOW, **options: Any)
     settings: dict[str, Any] = {"unit": "lesion", "window": check_window(window)}
     found, assumed = collect(source, Request(for_lesions=True, **options)), Counter[str]()
     misses: dict[str, list[str]] = {}
-    cut = sorted(_cut_all(found, settings["window"], assumed, misses), key=lambda each: each[0])
+    lesions = _cut_all(found, settings["window"], open_cuts(memory), assumed, misses)
+    cut = sorted(lesions, key=lambda each: each[0])
     found.check(bool(cut))
     rows = pd.DataFrame([row for _, row, _ in cut])
     targets = [_target(row) for _, row, _ in cut]
@@ -93,7 +100,11 @@ def lesion_locators(source: Given) -> set[str]:
 
 
 def _cut_all(
-    found: Collection, window: Window, assumed: Counter[str], misses: dict[str, list[str]]
+    found: Collection,
+    window: Window,
+    cache: Cache,
+    assumed: Counter[str],
+    misses: dict[str, list[str]],
 ) -> Iterator[tuple[int, Row, FileLesion]]:
     """Each lesion, with its place in the source. A scan is decoded once for all of its lesions.
 
@@ -101,42 +112,47 @@ def _cut_all(
     """
     notes: list[tuple[int, str]] = []
     for (paths, pixel_mm), (scan, rows) in progress(_by_scan(found).items(), "Reading scans"):
+        targets = tuple(_target(row) for _, _, row in rows)
+        source = Source(paths, window, pixel_mm, targets, scan.files[0].scale, cache)
         try:
-            with gathering(quiet=True) as of_scan:
-                parts = open_scan(scan, window, pixel_mm)
+            cuts = source.cuts()
         except (Unreadable, OSError) as error:
+            if isinstance(error, WriteError):  # The fault is not the scan's.
+                raise
             found.finder.bad[str(scan.path)] = reason_for(error)
             continue
-        targets = tuple(_target(row) for _, _, row in rows)
-        source = Source(paths, window, pixel_mm, targets, scan.files[0].scale)
         has_text = any(file.header.has_text for file in scan.files)
-        earlier: list[tuple[np.ndarray, int, Row]] = []
-        for (place, number, row), target in zip(rows, targets, strict=True):
+        earlier: dict[int, tuple[Cut, int, Row]] = {}
+        for at, ((place, number, row), cut) in enumerate(zip(rows, cuts, strict=True)):
             try:
-                opened, patch, own = cut_from(parts, target)
-                centre = patch.volume.to_patient(patch.centre)
-                own += _repeats(patch, row, earlier)
+                if isinstance(cut, str):
+                    raise ValueError(cut)
+                repeats = _repeats(cut, row, earlier)
             except ValueError as error:
                 where = f"{scan.path} (row {number})" if number else str(scan.path)
                 found.finder.bad[where] = str(error)
                 continue
-            earlier.append((centre, number, row))
-            assumed.update(opened.assumed)
-            notes += [(number, sentence) for sentence in of_scan + own]
-            row |= {"path": str(scan.path), "slice": opened.slice_number(patch)}
+            earlier[at] = cut, number, row
+            assumed.update(cut.assumed)
+            notes += [(number, sentence) for sentence in cut.notes + repeats]
+            row |= {"path": str(scan.path), "slice": cut.slice_number}
             row |= scan.files[0].header.acquisition
-            if (lesion := FileLesion(patch, source, has_text)).shows_nothing:
-                where = f"row {number}" if number else f"lesion {place + 1}"
-                misses[where] = opened.better_readings(target)
-            yield place, row, lesion
+            if cut.shows_nothing:
+                misses[f"row {number}" if number else f"lesion {place + 1}"] = cut.better_readings
+            yield place, row, FileLesion(cut, source, has_text)
     note_by_row(notes)
 
 
-def _repeats(patch: Patch, row: Row, earlier: list[tuple[np.ndarray, int, Row]]) -> list[str]:
+def _repeats(cut: Cut, row: Row, earlier: dict[int, tuple[Cut, int, Row]]) -> list[str]:
     """Refuse a row that gives an earlier lesion of its scan again. In doubt, give a sentence."""
-    near = [each for each in earlier if _is_at(patch, row, each[0], each[2])]
-    same = [n for _, n, other in earlier if row.get("lesion") and other["lesion"] == row["lesion"]]
-    same += [n for _, n, other in near if other.get("label") != row.get("label")]
+    near = [
+        (number, other)
+        for at, (before, number, other) in earlier.items()
+        if at in cut.covers or math.dist(cut.centre, before.centre) < _same_place_mm(row, other)
+    ]
+    name = row.get("lesion")
+    same = [number for _, number, other in earlier.values() if name and other["lesion"] == name]
+    same += [number for number, other in near if other.get("label") != row.get("label")]
     if same:
         raise ValueError(
             f"it is the lesion of row {same[0]} again, as when each reader has a row. Give a "
@@ -149,16 +165,10 @@ def _repeats(patch: Patch, row: Row, earlier: list[tuple[np.ndarray, int, Row]])
     return [sentence] if near else []
 
 
-def _is_at(patch: Patch, row: Row, centre: np.ndarray, other: Row) -> bool:
-    """Whether the ``other`` row's ``centre`` is close to this one's, or in its mask."""
+def _same_place_mm(row: Row, other: Row) -> float:
+    """How close the centres of two rows must be to seem one lesion's."""
     by_two = any(_READER.fullmatch(name_key(name)) and row[name] != other[name] for name in row)
-    distance = np.linalg.norm(patch.volume.to_patient(patch.centre) - centre)
-    if distance < (_READERS_APART_MM if by_two else _SAME_PLACE_MM):
-        return True
-    index = patch.volume.to_index(centre).round().astype(int)
-    if patch.mask is None or index.min() < 0 or (index >= patch.mask.shape).any():
-        return False
-    return bool(patch.mask[tuple(index)])
+    return _READERS_APART_MM if by_two else _SAME_PLACE_MM
 
 
 def _by_scan(found: Collection) -> dict[Any, tuple[Scan, list[tuple[int, int, Row]]]]:
