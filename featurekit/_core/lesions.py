@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -72,6 +72,12 @@ class BaseLesion(Slice):
     def shows_nothing(self) -> bool:
         """Whether its point lies in plain lung or air."""
         return not self.has_mask and presence_at(self.patch()) == "nothing"
+
+    @cached_property
+    def scan_grid(self) -> tuple[Sequence[float], Sequence[int]]:
+        """The spacing and the shape of its scan."""
+        patch = self.patch()
+        return patch.volume.spacing, patch.scan_shape
 
     @property
     def size_source(self) -> str:

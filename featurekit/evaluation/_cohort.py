@@ -45,10 +45,9 @@ def _geometry(cases: Cases) -> pd.DataFrame:
     if cases.images is None:  # A table's columns of these names are the user's own.
         return frame[[]]
     if cases.unit == "lesion":
-        patches = (lesion.patch() for lesion in as_lesions(cases.images, "The report"))
         frame[list(_SPACINGS)] = [
-            (patch.volume.spacing[1], np.nan if patch.is_flat else patch.volume.spacing[0])
-            for patch in patches
+            (each.scan_grid[0][1], np.nan if each.is_flat else each.scan_grid[0][0])
+            for each in as_lesions(cases.images, "The report")
         ]
     return frame.rename(columns=_SPACINGS).astype(float).dropna(axis=1, how="all")
 

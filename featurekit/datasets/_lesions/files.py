@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Cut(NamedTuple):
     has_mask: bool
     is_flat: bool
     shows_nothing: bool
+    scan_grid: tuple[Sequence[float], Sequence[int]]
     slice_number: int
     centre: list[float]
     covers: list[int]
@@ -59,7 +60,7 @@ class Source:
     pixel_mm: tuple[float, ...]
     targets: tuple[Target, ...]
     scale: Scale | None
-    cache: Cache = field(repr=False)
+    cache: Cache
 
     def cuts(self) -> list[Cut | str]:
         """Each target's cut, or why it has none."""
@@ -85,12 +86,17 @@ class Source:
                 yield patch.digest(), patch
 
     def _key(self) -> str:
-        """A hash of these fields and of every byte that they lead to. Empty if there is none."""
+        """A hash of these fields, with a file's name and bytes for its path. It may be empty."""
         if self.cache.folder is None:
             return ""
-        masks = dict.fromkeys(target.mask for target in self.targets if target.mask)
-        digests = [content_digest(path) for path in (*self.paths, *masks)]
-        return hashlib.sha256(repr((self, digests)).encode()).hexdigest() if all(digests) else ""
+        masks = [target.mask for target in self.targets]
+        files = {path: content_digest(path) for path in {*self.paths, *masks} if path}
+        parts = (
+            [path and (path.name, files[path]) for path in (*self.paths, *masks)],
+            [replace(target, mask=None) for target in self.targets],
+            (self.window, self.pixel_mm, self.scale),
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest() if all(files.values()) else ""
 
     def _open(self) -> list[OpenScan]:
         files = []
@@ -118,6 +124,7 @@ class Source:
                     patch.mask is not None,
                     patch.is_flat,
                     shows_nothing,
+                    (patch.volume.spacing, patch.scan_shape),
                     int(opened.slice_number(patch)),
                     patch.volume.to_patient(patch.centre).tolist(),
                     [at for at, other in enumerate(cuts) if _covers(patch, other)],
@@ -142,7 +149,7 @@ class FileLesion(BaseLesion):
     def __init__(self, cut: Cut, source: Source, has_text: bool) -> None:
         super().__init__(cut.patch_digest, cut.has_mask, cut.is_flat)
         self.path, self._source, self._has_text = source.paths[0], source, has_text
-        vars(self)["shows_nothing"] = cut.shows_nothing
+        vars(self).update(shows_nothing=cut.shows_nothing, scan_grid=cut.scan_grid)
 
     def patch(self) -> Patch:
         try:

@@ -168,8 +168,7 @@ def _traits(survey: Survey, prints: Fingerprints) -> dict[str, np.ndarray]:
     """What should say nothing about disease. A crop's grey levels do: they are its lesion's."""
     formats = np.unique(survey.formats, return_inverse=True)[1][:, None]
     if survey.unit == "lesion":
-        patches = (lesion.patch() for lesion in as_lesions(survey.data.images, "The audit"))
-        grids = np.array([(patch.volume.spacing, patch.scan_shape) for patch in patches])
+        grids = np.array([each.scan_grid for each in as_lesions(survey.data.images, "The audit")])
         return {"format": formats, "voxel_size": grids[:, 0], "extent": grids.prod(axis=1)}
     levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in prints.records["pixels"]]
     return {
