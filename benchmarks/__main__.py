@@ -1,7 +1,7 @@
 """Run featurekit and its peers in turn, check that they agree, and print the ratios.
 
-    python -m benchmarks --data DATA [svm entropy networks segmentation scans ceiling]
-    python -m benchmarks --data DATA [scale tables paper]
+    python -m benchmarks --data DATA [svm entropy networks dinov2 training segmentation ceiling]
+    python -m benchmarks --data DATA [scans scale tables paper]
 
 DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
 iq-oth-nccd.csv. Everything runs on the GPU where JAX has one. "scans" needs scans/lung1-001 there.
@@ -18,14 +18,15 @@ from pathlib import Path
 
 from benchmarks._tables import timed
 
-PEERS = ("svm", "entropy", "networks", "segmentation")
+NETWORKS = ("networks", "dinov2", "training")
+PEERS = ("svm", "entropy", *NETWORKS, "segmentation")
 PARTS = (*PEERS, "scans", "ceiling", "scale", "tables", "paper")
 AT_SCALE = "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}"
 
 
 def lines(part: str, data: Path | None, quick: bool) -> Iterator[str]:
     if part in (*PEERS, "scans"):
-        others = {"networks": (quick,), "segmentation": ()}
+        others = dict.fromkeys(NETWORKS, (quick,)) | {"segmentation": ()}
         arguments = others.get(part, (data, quick))
         for row in import_module(f"benchmarks.{part}").run(*arguments):
             ours, peer = row["ours_s"], row["peer_s"]
@@ -54,9 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument(
-        "parts", nargs="*", help="default: svm entropy networks segmentation ceiling"
-    )
+    parser.add_argument("parts", nargs="*", help=f"default: {' '.join(PEERS)} ceiling")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--quick", action="store_true", help="check agreement on small inputs")
     options = parser.parse_args()
