@@ -100,7 +100,10 @@ class _Block(nnx.Module):
             self.attention["attention"][name](x).reshape(*x.shape[:2], _HEADS, -1)
             for name in ("query", "key", "value")
         )
-        mixed = jax.nn.dot_product_attention(query, key, value)
+        # In bfloat16, jax.nn.dot_product_attention asks for an algorithm that a T4 or V100 lacks.
+        scores = jnp.einsum("nqhc,nkhc->nhqk", query, key, preferred_element_type=np.float32)
+        shares = nnx.softmax(scores * (WIDTH / _HEADS) ** -0.5).astype(value.dtype)
+        mixed = jnp.einsum("nhqk,nkhc->nqhc", shares, value)
         return self.attention["output"]["dense"](mixed.reshape(x.shape))
 
 
