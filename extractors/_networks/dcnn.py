@@ -1,10 +1,13 @@
 """The DCNN of Vinothkumar et al. (2025)."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from flax import nnx
 
-from featurekit.extractors._networks.layers import Network, max_pool
+from featurekit.extractors._networks.conv_pool import conv_pool
+from featurekit.extractors._networks.layers import Network, max_pool, prefers_products
 
 N_FEATURES = 260
 
@@ -25,6 +28,15 @@ class DCNN(Network):
     ) -> tuple[jax.Array, jax.Array]:
         x = pixels[..., None] / 255
         for conv in self.convs:
-            x = nnx.relu(max_pool(conv(x)))
+            x = nnx.relu(_pooled(conv, x))
         features = nnx.relu(self.dense(x.reshape(len(x), -1)))
         return features, self.head(features)
+
+    def is_all_products(self, side: int) -> bool:
+        return all(prefers_products(conv.dtype) for conv in self.convs)
+
+
+def _pooled(conv: Any, x: jax.Array) -> jax.Array:
+    if prefers_products(conv.dtype):
+        return conv_pool(x, conv.kernel[...], stride=1, padding=0)[0] + conv.bias[...]
+    return max_pool(conv(x))

@@ -51,5 +51,8 @@ class Hybrid(Network):
         x = self.norm(x, moments(x) if training else None)
         return features, self.head(dropout(x, 0.4, key))
 
+    def is_all_products(self, side: int) -> bool:
+        return self.vgg is None and self.unet.is_narrow
+
     def penalty(self) -> jax.Array:
         return _L2 * jnp.square(self.dense.kernel[...]).sum()

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 
-from featurekit.extractors._networks.conv_pool import can_tile, conv_pool
+from featurekit.extractors._networks.conv_pool import conv_pool
+from featurekit.extractors._networks.narrow_conv import narrow_conv
 from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.weights import WeightsRecord
 
@@ -26,9 +28,14 @@ class Network(nnx.Module):
         """What regularisation adds to the loss."""
         return 0.0
 
-    def is_tiled(self, shape: tuple[int, ...]) -> bool:
-        """Whether `conv_pool` does every convolution for pixels of this shape."""
+    def is_all_products(self, side: int) -> bool:
+        """Whether every convolution is done as matrix products, for images of this side."""
         return False
+
+
+def prefers_products(dtype: DTypeLike | None) -> bool:
+    """Whether matrix products would train faster than XLA's convolutions, here and in this type."""
+    return device.on_cpu() and dtype == np.float32
 
 
 class ConvNorm(nnx.Module):
@@ -43,13 +50,14 @@ class ConvNorm(nnx.Module):
         self.norm = BatchNorm(filters)
         self.stride = stride
 
-    def __call__(self, x: jax.Array, training: bool) -> jax.Array:
-        x = self.conv(x)
-        return self.norm(x, moments(x) if training else None)
+    def __call__(self, x: jax.Array, training: bool, axis: int = -1) -> jax.Array:
+        """``axis`` is that of the channels: (n, h, w, c), or with 0, `narrow_conv`'s maps."""
+        x = self.conv(x) if axis else narrow_conv(x, self.conv.kernel[...])
+        return self.norm(x, moments(x, axis=axis) if training else None, axis)
 
-    def is_tiled(self, shape: tuple[int, ...]) -> bool:
-        """Whether `pooled` gives maps of this shape to `conv_pool`."""
-        return device.on_cpu() and self.conv.dtype == np.float32 and can_tile(shape)
+    def is_tiled(self, *sides: int) -> bool:
+        """Whether `pooled` gives such maps to `conv_pool`. The norm needs its tiles to fit."""
+        return prefers_products(self.conv.dtype) and all(side % 4 == 0 for side in sides)
 
     def pooled(self, x: jax.Array, training: bool) -> jax.Array:
         """``max_pool(self(x))``, pooling first so that a quarter as much is normalised.
@@ -59,8 +67,8 @@ class ConvNorm(nnx.Module):
         sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
         conv = nnx.clone(self.conv)
         conv.kernel = nnx.Param(conv.kernel[...] * sign)
-        if self.is_tiled(x.shape):
-            x, unpooled = conv_pool(x, conv.kernel[...], self.stride)
+        if self.is_tiled(*x.shape[1:3]):
+            x, unpooled = conv_pool(x, conv.kernel[...], self.stride, padding=1)
         else:
             unpooled = [conv(x)]
             x = max_pool(*unpooled)
@@ -68,11 +76,14 @@ class ConvNorm(nnx.Module):
         return self.norm(x * sign.astype(x.dtype), (mean * sign, var) if training else None)
 
 
-def moments(*parts: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The mean and variance of each channel, over arrays of one size."""
-    rows = [x.astype(jnp.float32).reshape(-1, x.shape[-1]) for x in parts]
-    mean = jnp.asarray(sum(x.mean(0) for x in rows)) / len(rows)
-    square = sum((x * x).mean(0) for x in rows) / len(rows)
+def moments(*parts: jax.Array, axis: int = -1) -> tuple[jax.Array, jax.Array]:
+    """The mean and variance of each channel over all parts. Channels are the last axis or 0."""
+    channels = parts[0].shape[axis]
+    shape, along = ((-1, channels), 0) if axis else ((channels, -1), 1)
+    flat = [x.astype(jnp.float32).reshape(shape) for x in parts]
+    count = sum(x.shape[along] for x in flat)
+    mean = jnp.asarray(sum(x.sum(along) for x in flat)) / count
+    square = sum((x * x).sum(along) for x in flat) / count
     return mean, jnp.maximum(square - mean * mean, 0)
 
 
@@ -86,7 +97,9 @@ class BatchNorm(nnx.Module):
         self.var = nnx.BatchStat(jnp.ones(channels))
         self.steps = nnx.BatchStat(jnp.zeros(()))
 
-    def __call__(self, x: jax.Array, batch: tuple[jax.Array, jax.Array] | None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, batch: tuple[jax.Array, jax.Array] | None, axis: int = -1
+    ) -> jax.Array:
         """Normalise by the ``batch``'s moments while training, else by their running averages."""
         mean, var = batch or (self.mean[...], self.var[...])
         if batch:
@@ -94,8 +107,10 @@ class BatchNorm(nnx.Module):
             share = jnp.maximum(0.1, 1 / self.steps[...])
             self.mean[...] += share * (mean - self.mean[...])
             self.var[...] += share * (var - self.var[...])
-        y = (x - mean) * (self.scale[...] * jax.lax.rsqrt(var + 1e-5)) + self.bias[...]
-        return y.astype(x.dtype)
+        gain, bias = self.scale[...] * jax.lax.rsqrt(var + 1e-5), self.bias[...]
+        others = np.delete(range(x.ndim), axis).tolist()
+        mean, gain, bias = (jnp.expand_dims(vector, others) for vector in (mean, gain, bias))
+        return ((x - mean) * gain + bias).astype(x.dtype)
 
 
 def max_pool(x: jax.Array) -> jax.Array:

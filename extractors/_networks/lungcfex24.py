@@ -44,10 +44,9 @@ class LungCFEx24(Network):
         features = nnx.relu(self.dense(x.max((1, 2))))
         return features, self.head(dropout(features, 0.5, key))
 
-    def is_tiled(self, shape: tuple[int, ...]) -> bool:
-        n, side, _ = shape
+    def is_all_products(self, side: int) -> bool:
         sides = side, side // 4, side // 8, side // 16
-        return all(block.is_tiled((n, s, s)) for block, s in zip(self.blocks, sides, strict=True))
+        return all(block.is_tiled(s) for block, s in zip(self.blocks, sides, strict=True))
 
     def penalty(self) -> jax.Array | float:
         layers: list[Any] = [*(block.conv for block in self.blocks), self.dense, self.head]

@@ -157,7 +157,7 @@ def _round_length(network: Network, shape: tuple[int, ...]) -> int:
     On a CPU each call gets its working memory afresh, which takes half as long as a step. But XLA's
     own convolutions are several times slower inside a loop.
     """
-    most = _BATCHES_A_ROUND if network.is_tiled(shape) else 1
+    most = _BATCHES_A_ROUND if network.is_all_products(shape[1]) else 1
     return int(np.clip(_PIXELS_A_ROUND // np.prod(shape), 1, most))
 
 

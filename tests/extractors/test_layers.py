@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from featurekit.extractors._networks.conv_pool import conv_pool
 from featurekit.extractors._networks.layers import BatchNorm, ConvNorm, max_pool, moments
+from featurekit.extractors._networks.narrow_conv import narrow_conv
 from featurekit.extractors._networks.winograd import WinogradConv
 from featurekit.extractors._runtime.augment import Augmentation, _sample, augment
 
@@ -21,6 +22,17 @@ def value_and_slopes(function, *inputs):
         return value, *backward(normal(*value.shape, seed=1))
 
     return jax.jit(both)(*inputs)
+
+
+def assert_same_with_slopes(ours, plain, *inputs):
+    for a, b in zip(value_and_slopes(ours, *inputs), value_and_slopes(plain, *inputs), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4)
+
+
+def convolve(x, kernel, stride=1, padding=1, axes="NHWC"):
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), [(padding, padding)] * 2, None, None, (axes, "HWIO", axes)
+    )
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (7, 10)])
@@ -46,8 +58,8 @@ def test_max_pool_and_its_gradient_equal_flax_with_ties_and_odd_sizes():
         ((4, 6, 6), 1, True),
         ((4, 6, 6), 1, False),
         # On a CPU, these are cut into tiles.
-        ((4, 8, 12), 1, True),
-        ((2, 4, 4), 1, False),
+        ((3, 8, 12), 1, True),
+        ((1, 4, 4), 1, False),
         ((4, 12, 8), 2, True),
     ],
 )
@@ -59,31 +71,48 @@ def test_pooling_before_the_norm_equals_flax_pooling_after_it(shape, stride, tra
         return layer.pooled(x, training)
 
     def plain(x, kernel, scale):
-        x = jax.lax.conv_general_dilated(
-            x, kernel, (stride, stride), [(1, 1)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
-        )
+        x = convolve(x, kernel, stride)
         mean, var = (x.mean((0, 1, 2)), x.var((0, 1, 2))) if training else (0, 1)
         return nnx.max_pool((x - mean) / jnp.sqrt(var + 1e-5) * scale, (2, 2), (2, 2))
 
     inputs = normal(*shape, 2) + 1, normal(3, 3, 2, 3), np.float32([1.5, -0.5, -2])
-    for a, b in zip(value_and_slopes(ours, *inputs), value_and_slopes(plain, *inputs), strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4)
+    assert_same_with_slopes(ours, plain, *inputs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "side", "stride", "padding"),
+    [
+        ((3, 9, 12, 1), 3, 1, 0),
+        ((3, 11, 8, 2), 3, 1, 0),
+        ((2, 10, 9, 2), 5, 1, 0),
+        ((1, 7, 10, 2), 3, 1, 1),
+        ((1, 9, 14, 2), 5, 2, 2),
+    ],
+)
+def test_conv_pool_and_its_gradients_equal_xlas_at_any_size(shape, side, stride, padding):
+    assert_same_with_slopes(
+        lambda x, kernel: conv_pool(x, kernel, stride, padding)[0],
+        lambda x, kernel: nnx.max_pool(convolve(x, kernel, stride, padding), (2, 2), (2, 2)),
+        normal(*shape),
+        normal(side, side, shape[-1], 3, seed=2),
+    )
 
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_tied_corners_of_a_flat_region_share_one_gradient(stride):
-    x, kernel = normal(2, 16, 16, 1), normal(3, 3, 1, 3)
+    x = normal(2, 16, 16, 1)
     x[0, :, :10], x[1, :10] = 0, 1
+    assert_same_with_slopes(
+        lambda kernel: conv_pool(x, kernel, stride, 1)[0],
+        lambda kernel: nnx.max_pool(convolve(x, kernel, stride), (2, 2), (2, 2)),
+        normal(3, 3, 1, 3),
+    )
 
-    def plain(kernel):
-        y = jax.lax.conv_general_dilated(
-            x, kernel, (stride, stride), [(1, 1)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
-        )
-        return nnx.max_pool(y, (2, 2), (2, 2))
 
-    ours = value_and_slopes(lambda kernel: conv_pool(x, kernel, stride)[0], kernel)
-    for a, b in zip(ours, value_and_slopes(plain, kernel), strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize(("channels", "filters"), [(2, 5), (3, 3), (5, 2)])
+def test_narrow_conv_and_its_gradients_equal_xlas(channels, filters):
+    x, kernel = normal(channels, 4, 7, 3), normal(3, 3, channels, filters, seed=2)
+    assert_same_with_slopes(narrow_conv, lambda *both: convolve(*both, axes="CHWN"), x, kernel)
 
 
 def test_batch_norm_predicts_as_it_trained_after_one_step():

@@ -16,6 +16,8 @@ from featurekit.extractors import (
 from featurekit.extractors._networks import dcnn as _dcnn
 from featurekit.extractors._networks import unet as _unet
 from featurekit.extractors._networks.layers import max_pool
+from featurekit.extractors._runtime import device as _device
+from featurekit.extractors._runtime.weights import initial_arrays, load_module
 
 
 def shapes(extractor, n_classes=3):
@@ -59,6 +61,7 @@ def test_dcnn_has_the_published_maps_and_parameter_count(monkeypatch):
         return max_pool(x)
 
     monkeypatch.setattr(_dcnn, "max_pool", pool)
+    monkeypatch.setattr(_device, "on_cpu", lambda: False)
     params, *outputs = shapes(DCNNExtractor.paper(), n_classes=4)
     assert sides == [62, 31, 29, 14, 10, 5]
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == 473_368
@@ -91,7 +94,7 @@ def test_each_unet_node_reads_its_own_level_and_the_one_below(monkeypatch):
         def __init__(self, *_):
             self.name = None
 
-        def __call__(self, x, training):
+        def __call__(self, x, training, axis):
             reads[self.name] = x.shape[1], np.asarray(x)[0, 0, 0].tolist()
             return np.full((*x.shape[:3], 1), self.name, np.float32)
 
@@ -108,6 +111,50 @@ def test_each_unet_node_reads_its_own_level_and_the_one_below(monkeypatch):
         30: (2, [20]), 31: (2, [30, 40]),
         40: (1, [30]),
     }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("build", "side", "run"),
+    [
+        (
+            lambda: _dcnn.DCNN(2, np.dtype("float32"), nnx.Rngs(0)),
+            64,
+            lambda network, x: network(x[..., 0] * 255)[0],
+        ),
+        (
+            lambda: _unet.UNetPlusPlus(2, 5, np.dtype("float32"), nnx.Rngs(0)),
+            8,
+            lambda network, x: network(x, training=True),
+        ),
+    ],
+    ids=["dcnn", "unet"],
+)
+def test_matrix_products_give_the_answers_and_gradients_of_xlas_convolutions(
+    build, side, run, monkeypatch
+):
+    monkeypatch.setattr(_unet, "LEVELS", 2)
+    rng = np.random.default_rng(0)
+    images = rng.random((3, side, side, 1), np.float32)
+    arrays = {
+        name: array + rng.normal(0, 0.03, array.shape)
+        for name, array in initial_arrays(build, 0).items()
+    }
+
+    def results(on_cpu):
+        monkeypatch.setattr(_device, "on_cpu", lambda: on_cpu)
+        graph, state = nnx.split(load_module(build, arrays))
+
+        def loss(state):
+            network = nnx.merge(graph, state, copy=True)
+            output = run(network, images)
+            return jnp.square(output).sum(), (output, nnx.state(network, nnx.BatchStat))
+
+        program = jax.jit(jax.grad(loss, has_aux=True)).lower(state)
+        assert ("stablehlo.convolution" in program.as_text()) != on_cpu
+        return jax.tree.leaves(program.compile()(state))
+
+    for ours, plain in zip(results(on_cpu=True), results(on_cpu=False), strict=True):
+        assert np.linalg.norm(ours - plain) <= 1e-4 * np.linalg.norm(plain)
 
 
 def test_dcnn_learns():
