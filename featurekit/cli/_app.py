@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.models import ArgumentInfo
 
 import featurekit
 from featurekit._core.text import SPELLING
@@ -28,14 +29,14 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "detect": (_options.DetectOptions, "_detect:run"),
     "evaluate": (_options.EvaluateOptions, "_evaluate:run"),
+    "train": (_options.TrainOptions, "_train:run"),
+    "validate": (_options.ValidateOptions, "_validate:run"),
+    "predict": (_options.PredictOptions, "_predict:run"),
+    "show": (_options.ShowOptions, "_validate:show_card"),
+    "compare": (_options.CompareOptions, "_compare:run"),
     "audit": (_options.AuditOptions, "_inspect:audit_data"),
     "extract": (_options.ExtractOptions, "_extract:run"),
     "segment": (_options.SegmentOptions, "_inspect:segment"),
-    "train": (_options.TrainOptions, "_train:run"),
-    "predict": (_options.PredictOptions, "_predict:run"),
-    "validate": (_options.ValidateOptions, "_validate:run"),
-    "show": (_options.ShowOptions, "_validate:show_card"),
-    "compare": (_options.CompareOptions, "_compare:run"),
     "cache": (_options.CacheCommandOptions, "_cache:run"),
 }
 
@@ -82,10 +83,10 @@ def _featurekit(
 
     \b
     featurekit detect scans/ --out found/
-    featurekit evaluate --data scans/ --out out/
-    featurekit train scans/ --out model.fk
-    featurekit validate model.fk other-hospital/ --out external/
-    featurekit predict model.fk new-scans/
+    featurekit predict lidc clicks.csv
+    featurekit evaluate nodules.csv --unit lesion --out out/
+    featurekit train nodules.csv --unit lesion --out model.fk
+    featurekit validate model.fk other-hospital.csv --out external/
     """
 
 
@@ -112,7 +113,18 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
             SPELLING.reset(spelling)
 
     signature = inspect.signature(options)
+    signature = signature.replace(parameters=sorted(signature.parameters.values(), key=_place))
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
     command.__doc__ = options.__doc__
     return command
+
+
+def _place(parameter: inspect.Parameter) -> tuple[int, bool]:
+    """Where a parameter stands in the help. Arguments keep their order, and come first."""
+    setting = next(iter(getattr(parameter.annotation, "__metadata__", ())), None)
+    if isinstance(setting, ArgumentInfo):
+        return -1, False
+    panel = getattr(setting, "rich_help_panel", None)
+    rank = _options.PANELS.index(panel) if panel in _options.PANELS else 0
+    return rank, parameter.name not in _options.LEADING

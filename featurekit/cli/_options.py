@@ -6,6 +6,14 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+_EVERYDAY = "Options"  # Typer's own panel, which also holds --help.
+_SLICES = "For slices only"
+_PAPERS = "Replaying the papers"
+#: The panels of a command's help, in order.
+PANELS = (_EVERYDAY, "Input", "Model", "Testing", "Output", "Running", _SLICES, _PAPERS)
+#: The options that open their panel.
+LEADING = ("data", "features", "out")
+
 
 def _in(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **settings)
@@ -15,20 +23,22 @@ _SOURCE = "A folder, a manifest (CSV or xlsx), a volume, or iq-oth-nccd for the 
 Source = Annotated[str, Argument(metavar="DATA", help=_SOURCE)]
 Roi = Annotated[
     Literal["mask", "crop", "none"],
-    _in("Model", "What the networks see: the lungs on black, a box around them, or everything."),
+    _in(_SLICES, "What the networks see: the lungs on black, a box around them, or everything."),
 ]
 Features = Annotated[
-    list[Path] | None, _in("Input", "A feature file or table in place of images. Repeat to fuse.")
+    list[Path] | None, _in(_EVERYDAY, "A feature file or table in place of images. Repeat to fuse.")
 ]
 Id = Annotated[str | None, _in("Input", "The column that matches rows of several --features.")]
 Exclude = Annotated[
     list[str] | None,
     _in("Input", "Columns of --features to leave out, such as follow-up time.", metavar="A,B"),
 ]
-Site = Annotated[str | None, _in("Input", "The column of hospitals or scanners.", metavar="COLUMN")]
+Site = Annotated[
+    str | None, _in(_EVERYDAY, "The column of hospitals or scanners.", metavar="COLUMN")
+]
 Against = Annotated[
     list[str] | None,
-    _in("Testing", "Compare with this outside score, such as Brock. Repeatable.", metavar="COLUMN"),
+    _in(_EVERYDAY, "Compare with this outside score, such as Brock. Repeatable.", metavar="COLUMN"),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train, or lidc.")]
 NoCache = Annotated[bool, _in("Running", "Keep nothing on disk.", "--no-cache")]
@@ -59,46 +69,49 @@ class InputOptions(CacheOptions):
     unit: Annotated[
         Literal["slice", "lesion"] | None,
         _in(
-            "Input",
-            "What a row is. Default: a saved model's own; else lesion where the manifest has "
-            "points or boxes, and slice otherwise.",
+            _EVERYDAY,
+            "What a row is. A saved model knows its own. Otherwise the default is lesion for a "
+            "manifest with points or boxes, and slice for other data.",
         ),
     ] = None
-    every: Annotated[int, _in("Input", "Take every n-th slice of a volume.", min=1)] = 1
+    every: Annotated[int, _in(_SLICES, "Take every n-th slice of a volume.", min=1)] = 1
     map_class: Annotated[
         list[str] | None,
         _in("Input", "Rename a class; OLD may hold *. Repeatable.", metavar="OLD=NEW"),
     ] = None
-    label: Annotated[str | None, _in("Input", "The table's column of classes.")] = None
+    label: Annotated[str | None, _in(_EVERYDAY, "The table's column of classes.")] = None
     group: Annotated[
-        str | None, _in("Input", "The table's column of patients, or none if rows are independent.")
+        str | None,
+        _in(_EVERYDAY, "The table's column of patients, or none if rows are independent."),
     ] = None
     join: Annotated[
         list[Path] | None,
-        _in("Input", "Add this table's columns to the rows, by lesion or patient. Repeatable."),
+        _in(_EVERYDAY, "Add this table's columns to the rows, by lesion or patient. Repeatable."),
     ] = None
     skip_bad: Annotated[bool, _in("Input", "Go on without unreadable files.", "--skip-bad")] = False
 
 
 @dataclass(kw_only=True)
 class ModelOptions(InputOptions):
+    """The options of every command that extracts features."""
+
     backbones: Annotated[
         str | None,
         _in(
-            "Model",
-            "Comma-separated, from lungcfex24, vgg16, hybrid, dcnn, resnet50, inception_v3, "
-            "xception, dinov2 and texture; for lesions also profile, size, radiomics and ibsi. "
-            "Default: "
-            "lungcfex24,vgg16 for slices; vgg16,dinov2,profile,size for lesions, and radiomics "
-            "where they have masks.",
+            _EVERYDAY,
+            "The blocks of features, with commas: lungcfex24, vgg16, hybrid, dcnn, resnet50, "
+            "inception_v3, xception, dinov2, texture, and for lesions profile, size, radiomics, "
+            "ibsi. "
+            "Slices default to lungcfex24,vgg16. Lesions default to vgg16,dinov2,profile,size, "
+            "and radiomics if all have masks.",
         ),
     ] = None
     roi: Roi = "mask"
     recipe: Annotated[
         Literal["default", "paper"],
         _in(
-            "Model",
-            "Our preprocessing and training, or the paper's. Only evaluate adds its copies.",
+            _PAPERS,
+            "Preprocess and train as the paper does. In evaluate, also add its augmented copies.",
         ),
     ] = "default"
     epochs: Annotated[int | None, _in("Model", "Epochs for trained networks.", min=0)] = None
@@ -112,6 +125,8 @@ class ModelOptions(InputOptions):
 
 @dataclass(kw_only=True)
 class SelectionOptions(ModelOptions):
+    """The options of every command that selects features and classifies."""
+
     features: Features = None
     id: Id = None
     exclude: Exclude = None
@@ -125,7 +140,7 @@ class SelectionOptions(ModelOptions):
     ] = False
     clinical: Annotated[
         str | None,
-        _in("Input", "Columns of numbers or text to use as a block of features.", metavar="A,B"),
+        _in(_EVERYDAY, "Columns of numbers or text to use as a block of features.", metavar="A,B"),
     ] = None
     site: Site = None
     steps: Annotated[
@@ -140,9 +155,11 @@ class SelectionOptions(ModelOptions):
     k: Annotated[int, _in("Model", "Features to keep from each backbone or table.", min=1)] = 500
     rule: Annotated[
         Literal["k", "mean", "loop"],
-        _in("Model", "Keep the best k, those above the mean, or loop."),
+        _in(
+            _PAPERS, "Keep the best k features, those above the mean score, or by the paper's loop."
+        ),
     ] = "k"
-    selector: Annotated[Literal["shannon", "fuzzy"], _in("Model", "The headline's selector.")] = (
+    selector: Annotated[Literal["shannon", "fuzzy"], _in(_PAPERS, "The headline's selector.")] = (
         "shannon"
     )
     kernel: Annotated[
@@ -150,29 +167,38 @@ class SelectionOptions(ModelOptions):
         | None,
         _in(
             "Model",
-            "The headline's kernel. Choose it before you see the results. Default: quadratic for "
-            "slices, and else linear.",
+            "The headline's kernel. Choose it before you see the results. Default: linear, or "
+            "quadratic for slices.",
             metavar="NAME",
         ),
     ] = None
     equal_blocks: Annotated[
         bool | None,
-        _in("Model", "Weigh each block equally. On, except for slices without --clinical."),
+        _in(
+            "Model",
+            "Give each block the same weight. On by default for lesions, tables and --clinical.",
+        ),
     ] = None
     normal_scores: Annotated[
         bool | None,
-        _in("Model", "Use the ranks of --features. Default: unless extracted from slices."),
+        _in(
+            "Model",
+            "Replace --features by their ranks. On by default, unless they came from slices.",
+        ),
     ] = None
     baselines: Annotated[
         bool | None,
-        _in("Testing", "Also run logistic regression and a random forest. On, except for slices."),
+        _in(
+            "Testing",
+            "Also run logistic regression and a random forest. Off by default for slices.",
+        ),
     ] = None
     positive: Annotated[
-        str | None, _in("Testing", "The class to find. It is told from the rest.", metavar="CLASS")
+        str | None, _in(_EVERYDAY, "The class to find, against all the others.", metavar="CLASS")
     ] = None
     sensitivity: Annotated[
         float | None,
-        _in("Testing", "Set the threshold to find this share of that class.", metavar="0.95"),
+        _in(_EVERYDAY, "Set the threshold to find this share of that class.", metavar="0.95"),
     ] = None
     nested: Annotated[
         bool, _in("Testing", "Choose the model, C and k by inner folds.", "--nested")
@@ -185,20 +211,19 @@ class EvaluateOptions(SelectionOptions):
     """Cross-validate by patient, with controls, and write results, predictions and a report.
 
     \b
-    featurekit evaluate --data scans/ --out out/
-    featurekit evaluate --data slices.csv --backbones vgg16 --positive malignant
-    featurekit evaluate nodules.csv --unit lesion
+    featurekit evaluate nodules.csv --unit lesion --out out/
+    featurekit evaluate slices/ --backbones vgg16 --positive malignant
     featurekit evaluate --features radiomics.csv --label diagnosis --group patient
     featurekit evaluate --features f.csv --join patients.csv --clinical age,sex --site centre
     """
 
     source: Annotated[str | None, Argument(metavar="[DATA]", help="The same as --data.")] = None
-    data: Annotated[str | None, _in("Input", f"{_SOURCE} Default: synthetic phantoms.")] = None
-    out: Annotated[Path, _in("Output", "Folder for the results.")] = Path("out")
-    images: Annotated[bool, _in("Output", "Show slices in the report.")] = True
+    data: Annotated[str | None, _in(_EVERYDAY, f"{_SOURCE} Default: synthetic phantoms.")] = None
+    out: Annotated[Path, _in(_EVERYDAY, "Folder for the results.")] = Path("out")
+    images: Annotated[bool, _in("Output", "Show pictures of the data in the report.")] = True
     copies: Annotated[
         int | None,
-        _in("Model", "Fill each training class up to this many with augmented copies.", min=0),
+        _in(_PAPERS, "Fill each training class up to this many with augmented copies.", min=0),
     ] = None
     split: Annotated[
         Literal["grouped", "site", "slice", "given", "augment-first"],
@@ -218,7 +243,9 @@ class EvaluateOptions(SelectionOptions):
     )
     against: Against = None
     repeats: Annotated[int, _in("Testing", "Draw the folds this many times.", min=1)] = 1
-    specificity: Annotated[float, _in("Testing", "Report --positive's sensitivity at this.")] = 0.9
+    specificity: Annotated[
+        float, _in("Testing", "Also report the sensitivity at this specificity.")
+    ] = 0.9
     permutations: Annotated[int, _in("Testing", "Label shuffles for a p-value.", min=0)] = 0
 
 
@@ -232,7 +259,9 @@ class AuditOptions(InputOptions):
     """
 
     data: Source
-    out: Annotated[Path | None, _in("Output", "Also write every finding to this JSON file.")] = None
+    out: Annotated[Path | None, _in(_EVERYDAY, "Also write every finding to this JSON file.")] = (
+        None
+    )
 
 
 @dataclass(kw_only=True)
@@ -245,9 +274,9 @@ class ExtractOptions(ModelOptions):
     """
 
     data: Source
-    out: Annotated[Path, _in("Output", "A .npz, .parquet or .csv file.")] = Path("features.npz")
-    backbones: Annotated[str | None, _in("Model", "Comma-separated, as for evaluate.")] = None
-    model: Annotated[Path | None, _in("Model", "Write this saved model's master vector.")] = None
+    out: Annotated[Path, _in(_EVERYDAY, "A .npz, .parquet or .csv file.")] = Path("features.npz")
+    backbones: Annotated[str | None, _in(_EVERYDAY, "Comma-separated, as for evaluate.")] = None
+    model: Annotated[Path | None, _in(_EVERYDAY, "Write this saved model's master vector.")] = None
 
 
 @dataclass(kw_only=True)
@@ -260,10 +289,10 @@ class SegmentOptions(InputOptions):
     """
 
     data: Source
-    out: Annotated[Path, _in("Output", "Folder for the pictures.")] = Path("masks")
-    method: Annotated[Literal["body", "nine_step"], _in("Model", "How lungs are found.")] = "body"
-    stages: Annotated[bool, _in("Output", "Also draw each step.", "--stages")] = False
-    view3d: Annotated[bool, _in("Output", "Also draw each group as a volume.", "--view3d")] = False
+    out: Annotated[Path, _in(_EVERYDAY, "Folder for the pictures.")] = Path("masks")
+    method: Annotated[Literal["body", "nine_step"], _in(_EVERYDAY, "How lungs are found.")] = "body"
+    stages: Annotated[bool, _in(_EVERYDAY, "Also draw each step.", "--stages")] = False
+    view3d: Annotated[bool, _in(_EVERYDAY, "Also draw each group as a volume.", "--view3d")] = False
 
 
 @dataclass(kw_only=True)
@@ -271,13 +300,13 @@ class TrainOptions(SelectionOptions):
     """Cross-validate, calibrate, fit on everything, and save the model.
 
     \b
-    featurekit train scans/ --out model.fk
-    featurekit train scans/ --backbones vgg16 --kernel linear --embed-weights
+    featurekit train nodules.csv --unit lesion --out model.fk
+    featurekit train slices/ --backbones vgg16 --kernel linear --embed-weights
     featurekit train --features radiomics.csv --join patients.csv --clinical age,sex
     """
 
     data: Annotated[str | None, Argument(metavar="[DATA]", help=_SOURCE)] = None
-    out: Annotated[Path, _in("Output", "The model file.")] = Path("model.fk")
+    out: Annotated[Path, _in(_EVERYDAY, "The model file.")] = Path("model.fk")
     embed_weights: Annotated[
         bool, _in("Output", "Store pretrained weights too.", "--embed-weights")
     ] = False
@@ -303,12 +332,12 @@ class PredictOptions(InputOptions):
     exclude: Exclude = None
     site: Site = None
     out: Annotated[
-        Path, _in("Output", "CSV of the rows. The groups go beside it, in NAME-groups.csv.")
+        Path, _in(_EVERYDAY, "CSV of the rows. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")
     explain: Annotated[
         bool,
         _in(
-            "Output",
+            _EVERYDAY,
             "Add heat maps, in NAME-explained/, and the largest contributions.",
             "--explain",
         ),
@@ -333,8 +362,8 @@ class ValidateOptions(InputOptions):
     exclude: Exclude = None
     site: Site = None
     against: Against = None
-    out: Annotated[Path, _in("Output", "Folder for the results.")] = Path("validated")
-    images: Annotated[bool, _in("Output", "Show slices in the report.")] = True
+    out: Annotated[Path, _in(_EVERYDAY, "Folder for the results.")] = Path("validated")
+    images: Annotated[bool, _in("Output", "Show pictures of the data in the report.")] = True
 
 
 @dataclass(kw_only=True)
@@ -361,15 +390,15 @@ class DetectOptions(CacheOptions):
     scans: Annotated[
         list[str], Argument(metavar="SCANS...", help="Folders, volumes, or a table of their paths.")
     ]
-    out: Annotated[Path, _in("Output", "Folder for the tables, masks and report.")] = Path("found")
+    out: Annotated[Path, _in(_EVERYDAY, "Folder for the tables, masks and report.")] = Path("found")
     images: Annotated[bool, _in("Output", "Show the nodules in the report.")] = True
-    model: Annotated[Path, _in("Model", "The model of lesions that scores them.")] = Path("lidc")
+    model: Annotated[Path, _in(_EVERYDAY, "The model of lesions that scores them.")] = Path("lidc")
     detector: Annotated[Path | None, _in("Model", "A NoduleDetector of your own.")] = None
     marks: Annotated[
-        Path | None, _in("Testing", "A table of the true nodules, for a FROC curve.")
+        Path | None, _in(_EVERYDAY, "A table of the true nodules, for a FROC curve.")
     ] = None
     ignore: Annotated[
-        Path | None, _in("Testing", "A table of findings that count for nothing.")
+        Path | None, _in(_EVERYDAY, "A table of findings that count for nothing.")
     ] = None
     no_cache: NoCache = False
     jobs: Annotated[int | None, _in("Running", "Worker processes, each with one scan.")] = None
@@ -378,7 +407,7 @@ class DetectOptions(CacheOptions):
 
 @dataclass(kw_only=True)
 class CompareOptions:
-    """Test whether two evaluations of the same slices differ.
+    """Test whether two evaluations of the same data differ.
 
     \b
     featurekit compare out-vgg16/ out-resnet50/
@@ -394,6 +423,10 @@ class CompareOptions:
 @dataclass(kw_only=True)
 class CacheCommandOptions(CacheOptions):
     """Show where the cache is and how large, or clear it.
+
+    Runs can share a cache. A killed run resumes from it, and a rerun removes the .partial-* files
+    that it left. A damaged entry is computed again. If the cache is full or read-only, the run
+    warns and goes on. Entries lie under joblib/featurekit/, which only its owner can read.
 
     \b
     featurekit cache
