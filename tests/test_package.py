@@ -10,9 +10,11 @@ import zipfile
 from pathlib import Path
 from shutil import copytree, ignore_patterns
 
+import pandas as pd
 import pytest
 
 from featurekit.cli import main
+from featurekit.datasets import make_phantoms
 
 ROOT = Path(__file__).parent.parent
 SOURCES = {
@@ -53,6 +55,27 @@ def test_manual_examples_run(page, tmp_path, monkeypatch):
         for line in block.splitlines():
             with pytest.raises(SystemExit, match=r"^0$"):
                 main(shlex.split(line.removeprefix("$ featurekit")))
+
+
+def test_the_commands_of_the_readme_run_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    chest = make_phantoms(1, 2, unit="scan")
+    chest.save("scans")
+    clicks = chest.marks[["x_mm", "y_mm", "z_mm"]].assign(path="scans/chest-000.nii.gz")
+    clicks.to_csv("clicks.csv", index=False)
+    make_phantoms(18, 1, unit="lesion").save(".")
+    lesions = pd.read_csv("masks.csv")
+    lesions[:12].to_csv("nodules.csv", index=False)
+    lesions[12:].to_csv("other-hospital.csv", index=False)
+
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for command in re.findall(r"^featurekit (.*)", readme, re.MULTILINE):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(shlex.split(command, comments=True))
+
+    reports = {path.parent.name for path in tmp_path.glob("*/report.html")}
+    assert reports == {"found", "out", "validated"}
+    assert len(pd.read_csv("predicted.csv")) == len(pd.read_csv("found/nodules.csv")) >= 2
 
 
 @pytest.mark.parametrize(
