@@ -4,8 +4,9 @@ WORKERS ?= logical --maxprocesses 4
 BIN := .venv/bin
 # The package as it is laid out once installed, which mypy and import-linter need.
 TREE := build/tree
+SITE := build/site
 
-.PHONY: run test lint
+.PHONY: run test lint docs
 
 run: .venv/.installed
 	$(BIN)/python experiments/entropy_svm.py --out out/
@@ -21,6 +22,13 @@ lint: .venv/.installed-dev
 	cp -Rp featurekit $(TREE) && cp -Rp extractors selection classifiers experiments $(TREE)/featurekit
 	cd $(TREE) && $(CURDIR)/$(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache featurekit
 	cd $(TREE) && $(CURDIR)/$(BIN)/lint-imports $(CURDIR)/pyproject.toml --no-cache
+
+# Every warning is an error: a broken link or anchor, an unlisted page, a name without a reference.
+docs: .venv/.installed-dev
+	rm -rf $(SITE)
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs . $(SITE)
+	cp $(SITE)/README.html $(SITE)/index.html
+	@echo "Open $(SITE)/index.html"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
