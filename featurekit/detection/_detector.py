@@ -67,7 +67,8 @@ class NoduleDetector(BaseEstimator):
     >>> from featurekit.datasets import make_phantoms
     >>> chests = make_phantoms(1, 1, unit="scan")
     >>> best = NoduleDetector.shipped().predict(chests.scans).iloc[0]
-    >>> bool(abs(best["x_mm"] - chests.marks["x_mm"][0]) < 2)
+    >>> mark = chests.marks.iloc[0]
+    >>> bool(abs(best["x_mm"] - mark["x_mm"]) < mark["diameter_mm"] / 2)
     True
     """
 
