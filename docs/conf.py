@@ -23,7 +23,6 @@ root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "docs/**"]
 
 myst_heading_anchors = 4
-smartquotes = False  # They would turn the two hyphens of a flag into a dash.
 highlight_language = "text"
 default_role = "py:obj"
 autodoc_inherit_docstrings = False  # scikit-learn's refer to its own site.
@@ -31,7 +30,9 @@ autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 autodoc_member_order = "groupwise"
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = False  # It would split "a, b : int" into two entries with one text.
+strip_signature_backslash = True  # Or the underscore of classes_ would make it a link.
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
