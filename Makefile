@@ -6,14 +6,17 @@ BIN := .venv/bin
 TREE := build/tree
 SITE := build/site
 
-.PHONY: run test lint docs
+.PHONY: run test quick lint docs
 
 run: .venv/.installed
 	$(BIN)/python experiments/entropy_svm.py --out out/
 
 # With a process on every core, more threads for BLAS and OpenMP would only wait for each other.
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(TESTS)
+
+quick: TESTS = -m "not slow"
+quick: test
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
