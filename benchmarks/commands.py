@@ -76,7 +76,7 @@ def labels(options: argparse.Namespace, work: Path) -> Iterator[str]:
         start = time.process_time()
         seconds = np.median([timed(load_lesions, rows)[1] for _ in range(options.repeats)])
         cpu = (time.process_time() - start) / options.repeats
-        yield f"{count} lesions with points in one label image | {seconds:.1f} s | {cpu:.1f} s of CPU"
+        yield f"{count} points in one label image | {seconds:.1f} s | {cpu:.1f} s of CPU"
 
 
 def experiment(options: argparse.Namespace, manifest: Path, work: Path, *more: str) -> Cost:
