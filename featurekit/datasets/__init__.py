@@ -18,7 +18,7 @@ from featurekit.datasets._load import fetch_iq_oth_nccd, load_images, load_sourc
 from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
 from featurekit.datasets._scans.listing import ListedScan, list_scans
-from featurekit.datasets._scans.marks import read_marks
+from featurekit.datasets._scans.marks import describe_empty_marks, read_marks
 from featurekit.datasets._scans.read import read_volume
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
@@ -35,6 +35,7 @@ __all__ = [
     "Volume",
     "as_frame",
     "as_images",
+    "describe_empty_marks",
     "feature_names",
     "fetch_iq_oth_nccd",
     "find_column",

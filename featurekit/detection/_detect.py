@@ -17,7 +17,7 @@ from featurekit._core.cache import Memory
 from featurekit._core.estimators import set_memory
 from featurekit._core.lesions import ArrayLesion
 from featurekit._core.progress import progress
-from featurekit._core.text import counted, option
+from featurekit._core.text import counted, listing, option
 from featurekit.datasets import ListedScan, list_scans
 from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._examine import Examined, examine
@@ -141,7 +141,10 @@ def detect(
     notices = [getattr(model, "notice_", ""), NO_DIAGNOSIS]
     if getattr(model, "beats_chance_", None) is False:
         notices.insert(0, NO_BETTER_THAN_CHANCE)
-    scored = None if marks is None else froc_of([each.candidates for each in examined], truth)
+    scored = None
+    if marks is not None:
+        scored, doubts = _against_marks(listed, examined, truth)
+        notices = doubts + notices
     is_listed = (found["nodule_score"] >= LISTED).to_numpy(bool)
     return Detection(
         found[is_listed], found[~is_listed], table, scored, list(filter(None, notices)), examined
@@ -171,6 +174,28 @@ def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetect
         )
     check_is_fitted(detector)
     return model, detector.set_params(memory=memory or detector.memory)
+
+
+def _against_marks(
+    listed: list[ListedScan], examined: list[Examined], truth: list[Marks]
+) -> tuple[Froc | None, list[str]]:
+    """The FROC curve of the scans that could be read, and what to know before quoting it."""
+    read = [at for at, each in enumerate(examined) if each.status != "failed"]
+    counts, doubts = [len(own.nodules) for own in truth], []
+    n_scored = sum(counts[at] for at in read)
+    if len(read) < len(listed):
+        doubts.append(
+            f"The FROC curve leaves out {counted(len(listed) - len(read), 'scan')} that failed, "
+            f"with {counted(sum(counts) - n_scored, 'marked nodule')}."
+        )
+    if empty := [at for at in read if examined[at].empty_marks]:
+        doubts.append(
+            f"Check the marks of {listing((listed[at].patient for at in empty), 5)}. In "
+            f"{listed[empty[0]].patient}: {examined[empty[0]].empty_marks}"
+        )
+    if not n_scored:
+        return None, doubts
+    return froc_of([examined[at].candidates for at in read], [truth[at] for at in read]), doubts
 
 
 def _scored(result: Examined, scan: ListedScan, model: Any) -> pd.DataFrame:

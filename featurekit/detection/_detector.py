@@ -14,12 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count, check_range
+from featurekit._core.notes import note
 from featurekit._core.patches import Patch
 from featurekit._core.progress import progress
 from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
-from featurekit.datasets import Dataset, ListedScan, list_scans
+from featurekit.datasets import Dataset, ListedScan, describe_empty_marks, list_scans
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import VERSION, Candidates, find_candidates
 from featurekit.detection._learning import (
@@ -202,7 +203,8 @@ class NoduleDetector(BaseEstimator):
         self, listed: ListedScan, marks: Marks, nodules: list[Patch], at: int
     ) -> list[Lesson]:
         scan, chest = _opened(listed)
-        marks.check_inside(scan, listed.path)
+        if sentence := describe_empty_marks(scan, marks.nodules):
+            note(sentence, listed.path)
         rng = np.random.default_rng([self.random_state, at])
         pasted = pasted_lessons(scan, chest, marks, nodules, self.copies, rng) if nodules else ()
         return [Lesson(self.candidates(scan, chest), marks), *pasted]

@@ -12,7 +12,7 @@ from featurekit._core.diameter import around_point
 from featurekit._core.notes import gathering
 from featurekit._core.patches import Patch, largest_piece
 from featurekit._core.volumes import Volume
-from featurekit.datasets import ListedScan
+from featurekit.datasets import ListedScan, describe_empty_marks
 from featurekit.detection._chest import Chest, NoLungs, values_at
 from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._marks import POINT, Marks
@@ -42,7 +42,10 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Examined:
-    """What one scan gave. ``candidates`` are its findings and all weaker ones, for a FROC curve."""
+    """What one scan gave. ``candidates`` are its findings and all weaker ones, for a FROC curve.
+
+    ``empty_marks`` is a sentence on the marks at which the scan shows nothing.
+    """
 
     status: str
     note: str = ""
@@ -50,6 +53,7 @@ class Examined:
     candidates: pd.DataFrame = field(
         default_factory=lambda: pd.DataFrame(columns=[*POINT, "nodule_score"])
     )
+    empty_marks: str = ""
     shape: tuple[int, ...] = ()
     affine: np.ndarray | None = None
 
@@ -72,7 +76,6 @@ def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Exami
             scan = listed.read()
     except (ValueError, OSError) as error:
         return Examined("failed", str(error).removeprefix(f"cannot read {listed.path}: "))
-    marks.check_inside(scan, listed.path)
     grid: Any = {"shape": scan.array.shape, "affine": scan.affine}
     try:
         chest = Chest.of(scan)
@@ -97,7 +100,8 @@ def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Exami
             f"it has {is_listed.sum():,} findings or more, of which the first {count} were outlined"
         )
     candidates = pd.concat([rows, ranked[len(outlined) :][list(rows)]], ignore_index=True)
-    return Examined("limited" if doubts else "ok", "; ".join(doubts), findings, candidates, **grid)
+    status, empty_marks = "limited" if doubts else "ok", describe_empty_marks(scan, marks.nodules)
+    return Examined(status, "; ".join(doubts), findings, candidates, empty_marks, **grid)
 
 
 def _findings(scan: Volume, chest: Chest, ranked: pd.DataFrame, draw: bool) -> Iterator[Finding]:

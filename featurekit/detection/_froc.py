@@ -46,8 +46,8 @@ class Froc:
         (found, false), (low, high) = self.at(0.5), self.interval
         text = (
             f"Of {counted(self.n_nodules, 'marked nodule')} in {counted(self.n_scans, 'scan')}, "
-            f"{found:,} are listed, with {false:.2f} false findings a scan. The CPM is "
-            f"{self.cpm:.3f} (95% interval {low:.3f} to {high:.3f})."
+            f"{found:,} {'is' if found == 1 else 'are'} listed, with {false:.2f} false findings a "
+            f"scan. The CPM is {self.cpm:.3f} (95% interval {low:.3f} to {high:.3f})."
         )
         if self.n_nodules < 50:
             text += (

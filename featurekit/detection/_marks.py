@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from featurekit._core.volumes import Volume
 from featurekit.datasets import ListedScan, read_marks
 
 POINT = ["x_mm", "y_mm", "z_mm"]
@@ -32,18 +31,6 @@ class Marks:
         """Every mark, as (x, y, z, radius)."""
         marks = np.vstack([self.nodules, self.ignore])
         return np.column_stack([marks[:, :3], _radii(marks)])
-
-    def check_inside(self, scan: Volume, name: str) -> None:
-        """A mark outside its scan would pass for a missed nodule."""
-        shape = np.array(scan.array.shape)
-        is_outside = (np.abs(scan.to_index(self.nodules[:, :3]) - (shape - 1) / 2) > shape / 2).any(
-            axis=1
-        )
-        if is_outside.any():
-            raise ValueError(
-                f"the mark at {tuple(self.nodules[is_outside][0, :3].tolist())} is outside {name}. "
-                "Give marks in DICOM's patient axes: left, back, head"
-            )
 
 
 def marks_of(scans: Sequence[ListedScan], nodules: Any, ignore: Any) -> list[Marks]:

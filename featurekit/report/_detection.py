@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import re
 from pathlib import Path
@@ -18,20 +19,23 @@ from featurekit.report._page import template
 from featurekit.tables import write_csv
 
 _SCANS_A_PAGE = 50
-_TABLES = ("nodules.csv", "lesser.csv", "scans.csv", "froc.csv")
+_MANIFESTS = ("nodules.csv", "lesser.csv")
+_TABLES = (*_MANIFESTS, "scans.csv", "froc.csv")
+_WRITTEN = ".written.json"
 
 
 def detection_files(out: Path) -> list[Path]:
     """The tables that `write_detection` may write in ``out``.
 
-    It refuses to replace corrected ones.
+    It refuses a folder in which a manifest or a mask was corrected.
     """
-    nodules = out / _TABLES[0]
-    if nodules.is_file() and nodules.stat().st_size and _was_edited(nodules):
-        raise ValueError(
-            f"{nodules} is not as featurekit wrote it, and may hold your corrections or labels: "
-            "write into another folder, or remove it"
-        )
+    written = _written(out)
+    for name in dict.fromkeys([*_MANIFESTS, *(name for name in written if "masks/" in name)]):
+        if (path := out / name).is_file() and _checksum(path) != written.get(name):
+            raise ValueError(
+                f"{path} is not as featurekit wrote it, and may hold your corrections or labels: "
+                "write into another folder, or remove it"
+            )
     return [out / name for name in _TABLES]
 
 
@@ -48,9 +52,9 @@ def write_detection(
         zip(found.scans["patient"], found.examined, strict=True)
     ):
         if examined.findings:
-            # Its content names it too, so that no later run changes a mask that a table refers to.
+            # Its content names it too, so that a copy of an earlier table keeps its own masks.
             stem = re.sub(r"[^\w-]+", "_", patient)[:60]
-            digest = joblib.hash([(each.box, each.mask) for each in examined.findings])
+            digest = joblib.hash([examined.affine, [(f.box, f.mask) for f in examined.findings]])
             masks[at] = f"masks/{stem}-{digest[:8]}.nii.gz"
             write_volume(examined.labels(), out / masks[at])
     tables = {scans: _from_folder(found.scans, out)}
@@ -65,29 +69,26 @@ def write_detection(
         curve.unlink(missing_ok=True)
     for path, table in tables.items():
         write_csv(table, path)
-    with atomic_path(_checksum_path(nodules)) as partial:
-        partial.write_text(_checksum(nodules))
-    pages = _pages(found, images)
-    for path in out.glob("report-[0-9]*.html"):
-        path.unlink()
+    pages, written = _pages(found, images), _written(out)
+    for name in [name for name in written if name.endswith(".html")]:
+        (out / Path(name).name).unlink(missing_ok=True)
+        del written[name]
+    written |= {name: _checksum(out / name) for name in [*_MANIFESTS, *filter(None, masks)]}
+    with atomic_path(out / _WRITTEN) as partial:
+        partial.write_text(json.dumps(written | dict.fromkeys(pages, "")), encoding="utf-8")
     for name, page in pages.items():
         with atomic_path(out / name) as partial:
             partial.write_text(page, encoding="utf-8")
     return [*tables, out / "masks", *(out / name for name in pages)]
 
 
-def _checksum_path(table: Path) -> Path:
-    return table.with_name(f".{table.name}.sha256")
+def _written(out: Path) -> dict[str, str]:
+    """The files that earlier runs wrote there, with the checksums of those that users correct."""
+    return json.loads((out / _WRITTEN).read_bytes()) if (out / _WRITTEN).is_file() else {}
 
 
-def _checksum(table: Path) -> str:
-    return hashlib.sha256(table.read_bytes()).hexdigest()
-
-
-def _was_edited(table: Path) -> bool:
-    return not _checksum_path(table).is_file() or _checksum_path(table).read_text() != _checksum(
-        table
-    )
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _from_folder(table: pd.DataFrame, out: Path) -> pd.DataFrame:

@@ -70,6 +70,17 @@ def test_nodules_csv_is_a_manifest_that_gives_the_same_answers(found, tmp_path):
         found.save(tmp_path)
 
 
+@pytest.mark.parametrize("pattern", ["lesser.csv", "masks/*"])
+def test_other_corrections_are_kept_too(found, tmp_path, pattern):
+    found.save(tmp_path)
+    (own := tmp_path / "report-2024.html").write_text("mine")
+    found.save(tmp_path)
+    (corrected := next(tmp_path.glob(pattern))).write_text("corrected")
+    with pytest.raises(ValueError, match=f"{corrected.name} is not as featurekit wrote it"):
+        found.save(tmp_path)
+    assert (own.read_text(), corrected.read_text()) == ("mine", "corrected")
+
+
 def test_itk_finds_each_point_in_its_mask(found, folder, tmp_path):
     found.save(tmp_path)
     found.save(tmp_path)

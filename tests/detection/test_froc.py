@@ -85,6 +85,24 @@ def test_marks_find_their_scans_however_they_name_them(chests, folder, tmp_path,
         ),
     ],
 )
-def test_marks_that_cannot_be_right_are_refused(chests, folder, change, message):
+def test_marks_that_cannot_be_right_are_refused(chests, folder, change, message, monkeypatch):
+    monkeypatch.setattr("featurekit.detection._detect.examine", None)  # Before any is searched.
     with pytest.raises(ValueError, match=message):
         detect(folder, marks=chests.marks.assign(**change))
+
+
+def test_marks_in_other_axes_are_noticed(chests, folder, found):
+    marks = chests.marks.assign(x_mm=-chests.marks["x_mm"], y_mm=-chests.marks["y_mm"])
+    wrong = detect(folder, marks=marks, memory=folder / ".cache")
+    assert "Check the marks of chest-000" in repr(wrong) and "(RAS)" in repr(wrong)
+    assert "Check the marks" not in repr(found)
+
+
+def test_a_scan_that_failed_does_not_thin_out_the_false_findings(chests, folder, tmp_path):
+    (cut := tmp_path / "chest-001.nii.gz").write_bytes((folder / cut.name).read_bytes()[:9999])
+    alone, both = (
+        detect([folder / "chest-000.nii.gz", *more], marks=chests.marks, memory=folder / ".cache")
+        for more in ([], [cut])
+    )
+    pd.testing.assert_frame_equal(both.froc.curve, alone.froc.curve)
+    assert "leaves out 1 scan that failed, with 5 marked nodules" in repr(both)

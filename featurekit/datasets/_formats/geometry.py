@@ -101,6 +101,14 @@ class Grid:
             affine[:3, 0] = even_step(self.origins)
         return affine
 
+    def unevenness(self) -> str:
+        """Why the slices make no regular grid, if they do not."""
+        try:
+            self.affine()
+        except ValueError as error:
+            return str(error)
+        return ""
+
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which points (n, 3) lie between the outer faces of the first and the last slice."""
         heights = points @ self.normal

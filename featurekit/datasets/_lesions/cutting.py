@@ -1,6 +1,5 @@
 """From a scan's files and a row of a manifest to the patch around a lesion."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -116,7 +115,7 @@ class OpenScan:
             height = self.volume.to_patient(patch.centre + patch.start) @ grid.normal
             ends = np.r_[-np.inf, grid.heights[1:-1], np.inf][[self.run[0], self.run[-1]]]
             if min(height - ends[0], ends[1] - height) < patch.field_mm / 2:
-                raise NearGap(f"{_unevenness(grid)}, and its lesion is not clear of such a place")
+                raise NearGap(f"{grid.unevenness()}, and its lesion is not clear of such a place")
             self.assumed.add("missing or uneven slices do no harm, since they lie beyond the crop")
         return patch
 
@@ -219,10 +218,8 @@ class OpenScan:
 
 def open_scan(scan: Scan, window: Window, pixel_mm: tuple[float, ...]) -> list[OpenScan]:
     """The whole scan or, if its slices are uneven, each run of even ones. The first is decoded."""
-    runs: Sequence[range | None] = []
-    if scan.grid and _unevenness(scan.grid) and np.diff(scan.grid.heights).min() > 0.01:
-        runs = scan.grid.even_runs()
-    parts = [OpenScan(scan, window, pixel_mm, run) for run in runs or [None]]
+    parts = [OpenScan(scan, window, pixel_mm, run) for run in scan.even_runs()]
+    parts = parts or [OpenScan(scan, window, pixel_mm)]
     _ = parts[0].volume
     return parts
 
@@ -240,12 +237,3 @@ def cut_from(parts: list[OpenScan], target: Target) -> tuple[OpenScan, Patch, li
             for decoded in ("volume", "to_scale"):
                 vars(part).pop(decoded, None)
     raise next((error for error in errors if isinstance(error, NearGap)), errors[0])
-
-
-def _unevenness(grid: Grid) -> str:
-    """Why the slices make no regular grid, if they do not."""
-    try:
-        grid.affine()
-    except ValueError as error:
-        return str(error)
-    return ""

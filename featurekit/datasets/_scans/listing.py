@@ -2,18 +2,20 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from math import isnan
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import numbered
+from featurekit._core.notes import note
 from featurekit._core.text import listing
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.names import PATIENT, filled_column, name_key, role_of
+from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.header import hashed
 from featurekit.datasets._formats.read import FORMATS
 from featurekit.datasets._scans.scan import Scan, scans_among
@@ -46,9 +48,24 @@ class ListedScan:
         return isinstance(self.source, Scan) and any(f.header.has_text for f in self.source.files)
 
     def read(self) -> Volume:
+        """Decode it. A gap between slices is filled with the nearest, and noted."""
         if self.source is None:
             raise ValueError(self.fault)
-        return self.source if isinstance(self.source, Volume) else self.source.volume()
+        if isinstance(self.source, Volume):
+            return self.source
+        if (runs := self.source.even_runs()) and (grid := self.source.grid):
+            note(
+                f"its slices are uneven, and up to {np.diff(grid.heights).max():.3g} mm apart, so "
+                "gaps were filled with the nearest slice",
+                self.path,
+            )
+        return self.source.volume(*runs[:1])
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Which points (n, 3) lie in it, by its header. If that does not say, all do."""
+        source = self.source
+        grid = Grid.of(source) if isinstance(source, Volume) else source and source.grid
+        return grid.holds(points) if grid else np.ones(len(points), bool)
 
     def goes_by(self, name: str) -> bool:
         """Whether that is its patient, its series' UID, its file's name or one of its folders'."""
@@ -67,10 +84,12 @@ def list_scans(sources: Any) -> list[ListedScan]:
         sources = [sources]
     if isinstance(sources, Mapping):
         return [ListedScan(str(name), str(name), source=each) for name, each in sources.items()]
-    found: dict[tuple[Path, str, str], ListedScan] = {}
+    found: dict[tuple[Path, Hashable], ListedScan] = {}
     for at, source in enumerate(sources, 1):
         for scan in _listed(source, at):
-            found.setdefault((Path(scan.path).resolve(), scan.series, scan.fault), scan)
+            files = scan.source.files if isinstance(scan.source, Scan) else []
+            first = files[0].path.resolve() if files else (scan.series, scan.fault)
+            found.setdefault((Path(scan.path).resolve(), first), scan)
     if not found:
         raise ValueError("expected at least one scan, got none")
     # A file's name serves as its patient's, unless other files have it too.
@@ -81,7 +100,7 @@ def list_scans(sources: Any) -> list[ListedScan]:
             patient=scan.patient
             or (_stem(scan.path) if stems[_stem(scan.path)] == 1 else pseudonym("id", str(path))),
         )
-        for (path, *_), scan in found.items()
+        for (path, _), scan in found.items()
     ]
 
 
@@ -131,8 +150,7 @@ def _below(path: Path, series: str = "") -> Iterator[ListedScan]:
     bad = {Path(name): reason for name, reason in finder.bad.items()}
     series_folders = {scan.path for scan in scans if scan.files[1:]}
     for scan in named_by(scans, series) or scans if series else scans:
-        number = scan.header.series_number
-        named = "" if in_folder[scan.path] == 1 or isnan(number) else f"{number:.0f}"
+        named = "" if in_folder[scan.path] == 1 else _series_name(scan, scans)
         listed = ListedScan(str(scan.path), _patient(scan), named, scan)
         faults = [
             f"{file.name}: {reason}" for file, reason in bad.items() if file.parent == scan.path
@@ -145,6 +163,13 @@ def _below(path: Path, series: str = "") -> Iterator[ListedScan]:
     for file, reason in bad.items():
         if file.parent not in series_folders:
             yield ListedScan(str(file), fault=reason)
+
+
+def _series_name(scan: Scan, scans: list[Scan]) -> str:
+    """Its number or, if that would not tell it from the others in its folder, its neutral name."""
+    number = f"{scan.header.series_number:.0f}"
+    others = [other for other in named_by(scans, number) if other.path.is_relative_to(scan.path)]
+    return number if others == [scan] else scan.files[0].scan_name
 
 
 def _patient(scan: Scan) -> str:

@@ -8,10 +8,14 @@ import numpy as np
 from featurekit._core.cells import as_measurements
 from featurekit._core.lesions import DIAMETER
 from featurekit._core.notes import note
+from featurekit._core.patches import Patch
+from featurekit._core.presence import presence_at
 from featurekit._core.text import counted, listing
+from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.cells import row_numbers
 from featurekit.datasets._columns.locations import known_columns, read_locations
 from featurekit.datasets._columns.names import PATIENT, filled_column, name_key, role_of, tidy
+from featurekit.datasets._lesions.misreadings import describe_misses, hits, other_points
 from featurekit.datasets._scans.listing import ListedScan
 from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file
 from featurekit.tables import Given, as_source, read_table, title_of
@@ -23,7 +27,8 @@ def read_marks(
     """For each scan, its marks as (x, y, z, diameter) in millimetres. An unknown diameter is NaN.
 
     A row names its scan by ``path``, ``seriesuid`` or ``patient``. Those of other scans are counted
-    and left out. With ``of_some_scan``, a table that names none of these is refused.
+    and left out. With ``of_some_scan``, a table that names none of these is refused, and so is a
+    mark outside its scan, which would pass for a missed nodule.
     """
     source = as_source(source)
     table = read_table(source, lambda name: bool(role_of(name) or known_columns([name])))
@@ -64,6 +69,14 @@ def read_marks(
                 f"none of its {names.name!r}, such as {names.iloc[0]!r}, names one of the scans, "
                 f"such as {scans[0].path!r}"
             )
+        marks, are_outside = np.column_stack([points.tolist(), diameters]), are_empty.copy()
+        for at, scan in enumerate(scans):
+            are_outside[owners == at] = ~scan.holds(marks[owners == at, :3])
+        if of_some_scan and are_outside.any():
+            raise ValueError(
+                f"the point is outside its scan in {row_numbers(are_outside)}. Give marks in "
+                "DICOM's patient axes: left, back, head"
+            )
     except ValueError as error:
         raise ValueError(f"{title_of(source)}: {error}") from None
     if others := int((owners < 0).sum()):
@@ -71,8 +84,19 @@ def read_marks(
             f"Left out, since their scans were not given: {counted(others, 'mark')}.",
             title_of(source),
         )
-    marks = np.column_stack([points.tolist(), diameters])
     return [marks[owners == at] for at in range(len(scans))]
+
+
+def describe_empty_marks(scan: Volume, marks: np.ndarray) -> str:
+    """A sentence on those of a scan's marks that lie in plain lung or air, or ``""``."""
+    misses = {
+        f"({', '.join(f'{x:g}' for x in point)})": hits(
+            scan, {how: scan.to_index(other) for how, other in other_points(point).items()}
+        )
+        for point in marks[:, :3]
+        if presence_at(Patch.around(scan, scan.to_index(point))) == "nothing"
+    }
+    return describe_misses(misses, len(marks)) if misses else ""
 
 
 def _place(name: str, series: str, scans: Sequence[ListedScan], folder: Path | None) -> int:

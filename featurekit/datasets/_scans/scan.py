@@ -91,10 +91,16 @@ class Scan:
         scale = guess_scale(np.stack(sample), is_scan=True) if sample else Scale()
         return None if scale.offset is None else scale
 
+    def even_runs(self) -> list[range]:
+        """Those of its grid, if the slices are uneven and no two lie in one place. Else none."""
+        if self.grid and self.grid.unevenness() and np.diff(self.grid.heights).min() > 0.01:
+            return self.grid.even_runs()
+        return []
+
     def volume(self, run: range | None = None) -> Volume:
         """Decode the scan. One without Hounsfield units, or without a regular grid, is refused.
 
-        With one of the grid's `even_runs`, it is true there, and has the nearest slice elsewhere.
+        With one of its `even_runs`, it is true there, and has the nearest slice elsewhere.
         """
         with reading(self.path):
             if (own := self.grid) is None:

@@ -122,14 +122,16 @@ def _same_pixels(first: Found, second: Found) -> bool:
 
 
 def named_by(scans: Sequence[Scan], name: str, or_folder: bool = True) -> list[Scan]:
-    """The scans with that series number, description, UID or folder."""
+    """The scans with that series number, description, UID, neutral name or folder."""
     name = name.strip()
     hashes = {hashed(name), hashed(name.casefold())}
     number = float(name) if re.fullmatch(r"\d+(\.0)?", name) else None
     by_header = [
         scan
         for scan in scans
-        if scan.header.series_number == number or hashes & set(scan.header.series_names)
+        if scan.header.series_number == number
+        or hashes & set(scan.header.series_names)
+        or (name.startswith("scan") and name == scan.files[0].scan_name)
     ]
     return by_header or [scan for scan in scans if or_folder and scan.path.name == name]
 
