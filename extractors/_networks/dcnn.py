@@ -28,7 +28,7 @@ class DCNN(Network):
     ) -> tuple[jax.Array, jax.Array]:
         x = pixels[..., None] / 255
         for conv in self.convs:
-            x = nnx.relu(_pooled(conv, x))
+            x = nnx.relu(_pooled(conv, x, training=key is not None))
         features = nnx.relu(self.dense(x.reshape(len(x), -1)))
         return features, self.head(features)
 
@@ -36,7 +36,8 @@ class DCNN(Network):
         return all(prefers_products(conv.dtype) for conv in self.convs)
 
 
-def _pooled(conv: Any, x: jax.Array) -> jax.Array:
-    if prefers_products(conv.dtype):
+def _pooled(conv: Any, x: jax.Array, training: bool) -> jax.Array:
+    """Products are only for training: their rounding depends on an image's place in its batch."""
+    if training and prefers_products(conv.dtype):
         return conv_pool(x, conv.kernel[...], stride=1, padding=0)[0] + conv.bias[...]
     return max_pool(conv(x))

@@ -61,7 +61,6 @@ def test_dcnn_has_the_published_maps_and_parameter_count(monkeypatch):
         return max_pool(x)
 
     monkeypatch.setattr(_dcnn, "max_pool", pool)
-    monkeypatch.setattr(_device, "on_cpu", lambda: False)
     params, *outputs = shapes(DCNNExtractor.paper(), n_classes=4)
     assert sides == [62, 31, 29, 14, 10, 5]
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == 473_368
@@ -119,7 +118,7 @@ def test_each_unet_node_reads_its_own_level_and_the_one_below(monkeypatch):
         (
             lambda: _dcnn.DCNN(2, np.dtype("float32"), nnx.Rngs(0)),
             64,
-            lambda network, x: network(x[..., 0] * 255)[0],
+            lambda network, x: network(x[..., 0] * 255, key=jax.random.key(0))[0],
         ),
         (
             lambda: _unet.UNetPlusPlus(2, 5, np.dtype("float32"), nnx.Rngs(0)),
