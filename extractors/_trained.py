@@ -78,6 +78,7 @@ class TrainedExtractor(NetworkExtractor):
     learns = True
     __metadata_request__fit: ClassVar = {"groups": True}
 
+    _version = 3
     _paper: ClassVar[dict[str, Any]]
     _plateau_factor: ClassVar[float] = 0.1
     _weight_decay: ClassVar[float] = 0.0
