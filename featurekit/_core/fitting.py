@@ -140,7 +140,8 @@ def _is_skipped(step: Any) -> bool:
 
 def _is_pipeline(step: Any) -> bool:
     """Whether it only runs its steps in turn, which a subclass may not."""
-    return type(step) is Pipeline and not step.transform_input
+    # From scikit-learn 1.10, transform_input names X_val by default. We pass none.
+    return type(step) is Pipeline and set(step.transform_input or ()) <= {"X_val"}
 
 
 def _is_union(step: Any) -> bool:
