@@ -16,6 +16,8 @@ from featurekit.evaluation._audit.controls import thumbnails
 from featurekit.extractors import LungCFEx24Extractor, TextureExtractor
 from featurekit.preprocessing import Denoiser, LungSegmenter
 
+pytestmark = pytest.mark.slow
+
 ORIGINALS = list(make_phantoms(2, 2, size=64).images)
 OTHER = ORIGINALS[-1]
 

@@ -51,6 +51,8 @@ from featurekit.preprocessing import (
     StretchedCopies,
 )
 
+pytestmark = pytest.mark.slow
+
 ESTIMATORS = [
     LungSegmenter(),
     LungSegmenter("crop", "nine_step"),

@@ -67,6 +67,7 @@ def test_a_large_tumour_on_the_wall(cavity_mm):
     assert 97 < estimate_diameter(patch_of(values, 160)) < 130
 
 
+@pytest.mark.slow
 def test_no_edge_gives_the_field_and_no_lesion_a_pixel():
     for value, expected in [(40, 45), (-1000, PIXEL)]:
         scan = Volume.from_spacing(np.full((3, 9, 9), value), (1, PIXEL, PIXEL))
@@ -91,6 +92,7 @@ def test_a_mask_is_within_a_pixel_of_its_farthest_pair_of_pixels(seed):
     assert farthest < estimate_diameter(patch) <= farthest + 0.9
 
 
+@pytest.mark.slow
 def test_real_nodules_agree_with_their_radiologists(real_data):
     table = pd.read_csv(real_data / "lidc-2d.csv")
     found = [estimate_diameter(Patch.around(read(real_data / path))) for path in table["path"]]
@@ -98,6 +100,7 @@ def test_real_nodules_agree_with_their_radiologists(real_data):
     assert np.median(abs(found - table["diameter_mm"])) < 1.2
 
 
+@pytest.mark.slow
 def test_a_real_tumour_is_nearly_as_wide_from_its_centre_as_from_its_mask(real_data):
     scan, mask = (read(real_data / f"scans/ibsi/{name}.nii.gz") for name in ("ct", "mask"))
     outlined = Patch.around(scan, mask=mask.array > 0)

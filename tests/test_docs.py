@@ -11,6 +11,8 @@ import pytest
 
 from featurekit.cli import main
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 
 

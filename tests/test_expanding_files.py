@@ -56,6 +56,7 @@ def workbook(path, cells):
 
 
 @pytest.mark.parametrize("place", ["A200000", "XFD300"])
+@pytest.mark.slow
 def test_a_stray_space_in_a_workbook_costs_no_memory(place, tmp_path):
     read_features(workbook(tmp_path / "plain.xlsx", {}))
     path = workbook(tmp_path / "t.xlsx", {place: " "})
@@ -73,6 +74,7 @@ def test_a_workbook_keeps_its_row_numbers_and_an_error_is_no_value(tmp_path):
     assert read_table(path, lambda name: name == "label").index[-1] == 900
 
 
+@pytest.mark.slow
 def test_a_workbook_of_too_much_xml_or_too_many_cells(tmp_path):
     path = workbook(tmp_path / "t.xlsx", {})
     repack(path, {}, {"xl/styles.xml": 60_000_000})
@@ -110,6 +112,7 @@ def test_an_npz_whose_declared_size_would_not_hold(tmp_path):
         read_features(path)
 
 
+@pytest.mark.slow
 def test_sparse_features_that_compress_well_load(tmp_path):
     X = np.eye(2000, dtype=np.float32)
     np.savez_compressed(path := tmp_path / "t.npz", X=X, y=np.arange(2000) % 2)
@@ -117,6 +120,7 @@ def test_sparse_features_that_compress_well_load(tmp_path):
     np.testing.assert_array_equal(read_features(path).blocks[0].values, X)
 
 
+@pytest.mark.slow
 def test_parquet_of_one_repeated_number(tmp_path):
     zeros = pa.array(np.zeros(500_000))
     pq.write_table(pa.table({f"f{n}": zeros for n in range(130)}), tmp_path / "t.parquet")
@@ -124,6 +128,7 @@ def test_parquet_of_one_repeated_number(tmp_path):
 
 
 @pytest.mark.parametrize("is_category", [False, True])
+@pytest.mark.slow
 def test_parquet_of_one_repeated_text(is_category, tmp_path):
     notes = pa.DictionaryArray.from_arrays(np.zeros(30_000, np.int32), ["a" * 20_000])
     pq.write_table(pa.table({"note": notes}), tmp_path / "t.parquet", store_schema=is_category)
@@ -159,6 +164,7 @@ def test_a_big_endian_nifti_with_an_extension_is_read_as_a_plain_one(kind, tmp_p
     assert odd.digests == plain.digests
 
 
+@pytest.mark.slow
 def test_a_deflated_dicom(tmp_path):
     data, path = pydicom.dcmread(CASES / "signed.dcm"), tmp_path / "a.dcm"
     data.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
@@ -222,6 +228,7 @@ def test_a_model_that_would_compress_too_well_is_saved_so_that_it_loads(model, m
 
 
 @pytest.mark.parametrize("suffix", [".npy", "schema.json", "featurekit.json", "styles.xml"])
+@pytest.mark.slow
 def test_a_member_that_holds_more_than_it_declares(suffix, model, tmp_path):
     path, load = model, load_model
     if suffix.endswith(".xml"):

@@ -50,6 +50,7 @@ def features(memory):
     return np.c_[TextureExtractor(memory=memory).transform(images), network.transform(images)]
 
 
+@pytest.mark.slow
 def test_a_full_cache_is_named_once_and_the_run_goes_on(tmp_path, full_disk, caplog):
     expected = features(None)
     with full_disk():
@@ -103,6 +104,7 @@ def test_an_output_on_a_full_disk_is_named_and_the_old_one_kept(name, write, tmp
 
 
 @pytest.mark.parametrize("kind", ["cache", "output"])
+@pytest.mark.slow
 def test_a_rerun_removes_partial_files_once_their_run_is_killed(kind, tmp_path):
     def rerun():
         if kind == "cache":

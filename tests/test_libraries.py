@@ -119,6 +119,7 @@ def test_a_model_opens_where_scikit_learn_has_new_parameters_and_private_attribu
     assert_allclose(model.predict_proba(frame)[:, 1], frame["expected"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_train_saves_nothing_that_a_later_scikit_learn_would_put_in_doubt(path, tmp_path):
     table = pd.DataFrame(X + Y[:, None], columns=list("abc")).assign(label=Y, patient=range(30))
     table["age"], table["sex"] = [np.nan, *range(40, 69)], ["f", "m", None] * 10

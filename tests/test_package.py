@@ -16,6 +16,8 @@ import pytest
 from featurekit.cli import main
 from featurekit.datasets import make_phantoms
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 SOURCES = {
     path: Path("" if folder == "featurekit" else "featurekit") / path.relative_to(ROOT)

@@ -98,6 +98,7 @@ def swap_model(path, model):
     ],
     ids=["ours", "neighbours", "search", "calibrated", "voting"],
 )
+@pytest.mark.slow
 def test_a_loaded_model_gives_the_same_answers(model, path):
     table = pd.DataFrame(X, columns=list("abcdef"))
     save_model(model.fit(table, Y), path)
@@ -114,6 +115,7 @@ def test_a_model_with_metadata_requests_is_saved(path):
     assert_array_equal(load_model(path).predict(X), model.predict(X))
 
 
+@pytest.mark.slow
 def test_an_image_model_is_saved_without_paths_or_patients(path, tmp_path):
     data, cache = make_phantoms(9, 1, size=96), tmp_path / "secret-folder"
     pipeline = make_pipeline(
@@ -135,6 +137,7 @@ def test_an_image_model_is_saved_without_paths_or_patients(path, tmp_path):
 
 
 @pytest.mark.parametrize(("on_cpu", "precision"), [(True, "float32"), (False, "bfloat16")])
+@pytest.mark.slow
 def test_a_network_keeps_its_precision_on_another_device(on_cpu, precision, path, monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 256, (2, 64, 64), np.uint8)
     monkeypatch.setattr(_device, "on_cpu", lambda: on_cpu)
@@ -296,6 +299,7 @@ HISTOGRAM = HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=2)
         (KNeighborsClassifier(algorithm="ball_tree"), "is_leaf", 0),
     ],
 )
+@pytest.mark.slow
 def test_a_tree_with_impossible_indices_is_refused(model, field, value, path):
     model = make_pipeline(SimpleImputer(), model).fit(X, Y)
     save_model(model, path)
@@ -333,6 +337,7 @@ def test_every_public_estimator_is_pinned_by_a_file():
 
 
 @pytest.mark.parametrize("key", [key for key in np.load(PINNED / "outputs.npz") if "." in key])
+@pytest.mark.slow
 def test_each_estimator_of_format_1_gives_what_it_gave(key, path):
     name, method = key.split(".")
     save_model(load_model(PINNED / f"{name}.fk"), path)
@@ -353,6 +358,7 @@ def test_format_1_estimators_without_outputs_keep_their_parameters(monkeypatch):
 
 
 @pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.slow
 def test_a_model_of_each_format_still_opens(number):
     path = FIXTURES / f"model-format-{number}.fk"
     model = load_model(path)

@@ -13,6 +13,8 @@ from featurekit.datasets import read_features
 from featurekit.evaluation import Question, compare
 from tests.fixtures.make_release import FEATURES, MODELS, RUNS, run, write_study
 
+pytestmark = pytest.mark.slow
+
 RELEASE = Path(__file__).parent / "fixtures" / "release-0.2.0"
 
 

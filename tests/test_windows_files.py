@@ -56,6 +56,7 @@ def test_each_table_that_cannot_replace_an_open_one_is_kept_beside_it(tmp_path, 
     assert re.search(r"predicted\.csv.*open in another program.*predicted-2\.csv", caplog.text)
 
 
+@pytest.mark.slow
 def test_an_evaluation_is_saved_whole_beside_open_tables(tmp_path, held, caplog):
     y = np.arange(20) % 2
     X = np.random.default_rng(0).normal(y[:, None], size=(20, 2))

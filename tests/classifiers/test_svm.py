@@ -21,6 +21,8 @@ from featurekit.classifiers import (
 )
 from featurekit.evaluation import StratifiedGroupSplit
 
+pytestmark = pytest.mark.slow
+
 P = 8
 AS_SVC = {
     "linear": {"kernel": "linear", "C": 1 / P},

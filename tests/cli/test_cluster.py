@@ -11,6 +11,8 @@ from distributed import Client, LocalCluster, get_task_stream
 
 from featurekit.tables import read_csv
 
+pytestmark = pytest.mark.slow
+
 JOB = "evaluate --backbones dcnn,texture --epochs 2 --folds 3 --no-controls --no-images --no-cache"
 
 

@@ -12,6 +12,8 @@ from featurekit import load_model
 from featurekit.datasets import load_images
 from featurekit.tables import read_csv
 
+pytestmark = pytest.mark.slow
+
 STUDY = "--features lesions.csv --join patients.csv --folds 2 --no-baselines"
 
 

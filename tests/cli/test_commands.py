@@ -19,6 +19,8 @@ from featurekit.evaluation import CONTROLS
 from featurekit.persistence import load_metadata
 from featurekit.tables import read_csv
 
+pytestmark = pytest.mark.slow
+
 CHEAP = "--backbones dcnn,texture --epochs 1 --folds 3"
 
 

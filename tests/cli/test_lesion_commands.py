@@ -13,6 +13,8 @@ from featurekit import make_model
 from featurekit.cli import main
 from featurekit.datasets import load_lesions, make_phantoms, read_features
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):

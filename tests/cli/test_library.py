@@ -32,6 +32,8 @@ from featurekit.datasets import (
 )
 from featurekit.evaluation import EntropySweep, evaluate, score_predictions
 
+pytestmark = pytest.mark.slow
+
 QUICK, OPTIONS = {"n_folds": 2, "controls": False}, "--folds 2 --no-controls --no-baselines"
 
 

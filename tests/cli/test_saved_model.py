@@ -21,6 +21,8 @@ from featurekit.extractors import TextureExtractor
 from featurekit.preprocessing import LungSegmenter
 from featurekit.tables import read_csv
 
+pytestmark = pytest.mark.slow
+
 QUICK = "--backbones texture --folds 2 --no-controls"
 
 

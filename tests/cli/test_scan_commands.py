@@ -11,6 +11,8 @@ import pytest
 
 from featurekit.datasets import make_phantoms
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = Path(__file__).parents[1] / "fixtures/input-cases/unsigned_12bit.dcm"
 QUICK = "--backbones texture --folds 2 --no-controls"
 

@@ -18,6 +18,8 @@ from featurekit.datasets import (
 from featurekit.evaluation import audit, evaluate, extract_features
 from featurekit.extractors import TextureExtractor
 
+pytestmark = pytest.mark.slow
+
 
 def flat(level):
     return np.full((128, 128), level, np.uint8)

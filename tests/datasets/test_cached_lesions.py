@@ -52,6 +52,7 @@ def decoded(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 def test_a_second_load_decodes_nothing_and_says_the_same(load, decoded, tmp_path, monkeypatch):
     lines = (
         "path,label,mask,x_mm,y_mm,z_mm",
@@ -77,6 +78,7 @@ def test_a_second_load_decodes_nothing_and_says_the_same(load, decoded, tmp_path
 
 
 @pytest.mark.parametrize("name", ["ct.nii", "ct.mha", "ct.mhd", "ct.nrrd", "ct.nhdr"])
+@pytest.mark.slow
 def test_a_rewritten_scan_is_not_served_stale(load, decoded, tmp_path, name):
     lines = POINT[0], POINT[1] + name
     for brighter in (0, 7):
@@ -87,6 +89,7 @@ def test_a_rewritten_scan_is_not_served_stale(load, decoded, tmp_path, name):
     assert bool(decoded) == name.endswith(("mhd", "nhdr"))
 
 
+@pytest.mark.slow
 def test_nor_is_a_rewritten_mask_or_another_location(load, tmp_path):
     for labels, value in ((LABELS, 1), (LABELS, 2), ((3 - LABELS) % 3, 2)):
         overwrite(tmp_path / "mask.nii", labels)
@@ -105,6 +108,7 @@ def test_a_scan_that_changes_as_it_is_read_leaves_no_entry(load, tmp_path, monke
     assert not list(tmp_path.rglob("*.entry"))
 
 
+@pytest.mark.slow
 def test_an_entry_of_a_decoder_that_gave_other_pixels_fails_once(load, tmp_path):
     lines = POINT[0], POINT[1] + "ct.nii"
     lesion = load(*lines).images.slices[0]

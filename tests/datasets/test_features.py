@@ -62,6 +62,7 @@ def test_version_1_files_stay_readable(suffix):
 
 @formats
 @pytest.mark.parametrize("blocks", [slice(None), slice(1), slice(1, 2)])
+@pytest.mark.slow
 def test_round_trip_in_pieces(save, suffix, blocks, monkeypatch):
     monkeypatch.setattr(_feature_write, "_PIECE", 5)
     table = replace(example(), blocks=example().blocks[blocks])
@@ -103,6 +104,7 @@ def test_writing_holds_little_of_a_memmap(tmp_path, save, monkeypatch):
 
 
 @formats
+@pytest.mark.slow
 def test_a_cut_off_file_is_refused(save, suffix):
     path = save(f"t.{suffix}", example())
     data = path.read_bytes()
@@ -164,6 +166,7 @@ def test_plain_npz(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+@pytest.mark.slow
 def test_only_features_are_features(tmp_path, suffix):
     rows = np.arange(12)
     features = {"original_glcm_Id": rows / 7, "shape_index": rows**2, "centroid": -rows}
@@ -194,6 +197,7 @@ def test_only_features_are_features(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_numbers_read_the_same_with_either_decimal_mark(save, seed):
     rng = random.Random(seed)
     values = [[rng.gauss(0, 1) * 10 ** rng.randint(-9, 9) for _ in "abc"] for _ in range(3)]
@@ -245,6 +249,7 @@ def test_rows_that_share_an_id_share_a_group(save, key):
         ("code", "code", {"id": "code"}),
     ],
 )
+@pytest.mark.slow
 def test_files_are_fused_by_key(save, ours, theirs, options):
     first = save("a.csv", f"{ours},label,f\n007,x,1\n7,y,2\n8,y,3")
     second = save("b.csv", f"f,{theirs}\n30,8\n10,007\n20,7")

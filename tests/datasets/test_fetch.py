@@ -14,6 +14,8 @@ import pytest
 from featurekit.datasets import fetch_iq_oth_nccd, load_images
 from featurekit.datasets._sources import fetch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def download(tmp_path, monkeypatch):

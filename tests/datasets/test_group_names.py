@@ -51,6 +51,7 @@ WITH_IDS = [
 
 
 @pytest.mark.parametrize(("name", "patients"), WITH_IDS, ids=[n(1, 2) for n, _ in WITH_IDS])
+@pytest.mark.slow
 def test_an_id_in_the_names_joins_a_patient(tmp_path, name, patients):
     paths = saved(tmp_path, [name(p, s) for p in range(patients) for s in range(3)])
     assert_same_groups(infer_groups(paths), np.repeat(range(patients), 3))
@@ -72,6 +73,7 @@ WITHOUT_IDS = [
 
 @pytest.mark.parametrize("sizes", [(3, 3, 2), (25, 25, 4)], ids=["small set", "small class"])
 @pytest.mark.parametrize("name", WITHOUT_IDS, ids=[name(1, 2) for name in WITHOUT_IDS])
+@pytest.mark.slow
 def test_a_class_numbered_straight_through_stays_apart(tmp_path, name, sizes):
     names = [name(kind, n) for kind, size in enumerate(sizes) for n in range(size)]
     assert len(set(infer_groups(saved(tmp_path, names)))) == len(names)
@@ -111,6 +113,7 @@ def test_numbering_keeps_thick_steps_together(tmp_path):
     assert_same_groups(infer_groups(paths), np.repeat(range(3), 6))
 
 
+@pytest.mark.slow
 def test_numbered_strangers_are_grouped_as_their_arrays_are(tmp_path):
     images = list(make_phantoms(40, 1, size=128).images)
     paths = saved(tmp_path, range(40), images)
@@ -134,6 +137,7 @@ def test_a_name_need_not_be_valid_unicode(tmp_path):
     assert_same_groups(infer_groups(paths), [0, 0, 1])
 
 
+@pytest.mark.slow
 def test_real_nodules_are_grouped_by_their_names(real_data):
     table = pd.read_csv(real_data / "lidc-2d.csv")[:300]
     found = pd.Series(infer_groups([real_data / path for path in table["path"]]))
@@ -142,6 +146,7 @@ def test_real_nodules_are_grouped_by_their_names(real_data):
 
 
 @pytest.mark.parametrize(("step", "as_files"), [(3, False), (10, True)])
+@pytest.mark.slow
 def test_real_series_hold_together_at_thick_steps(real_data, tmp_path, step, as_files):
     scans = [load_images(real_data / f"scans/{n}/ct").images[::step] for n in ("lung1-001", "ibsi")]
     strangers = as_images(sorted((real_data / "lung-masks/images").iterdir()))

@@ -37,6 +37,7 @@ COPIES = {
 }
 
 
+@pytest.mark.slow
 def test_the_patients_of_phantoms_are_recovered(data):
     recall, precision = recall_and_precision(data.groups, infer_groups(data.images))
     assert recall == 1 and precision > 0.9
@@ -50,6 +51,7 @@ def test_ids_depend_on_neither_order_nor_block_size(data, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", COPIES)
+@pytest.mark.slow
 def test_copies_are_tied_and_neighbours_are_not_copies(data, kind):
     images = [*data.images[:12], *map(COPIES[kind], data.images[:12:4])]
     copies, groups = near_duplicates(images), infer_groups(images)
@@ -71,6 +73,7 @@ def test_tiny_pictures_stay_apart():
     assert infer_groups(images[:1]).tolist() == [0]
 
 
+@pytest.mark.slow
 def test_only_certain_links_may_build_a_huge_group(monkeypatch):
     noise = np.random.default_rng(0).integers(0, 256, (200, 16, 16), np.uint8)
     chain = np.column_stack([np.arange(199), np.arange(1, 200)])
@@ -86,6 +89,7 @@ def test_groups_are_cached_for_a_set_of_pictures(data, tmp_path, monkeypatch):
     np.testing.assert_array_equal(infer_groups(data.images[11::-1], memory=tmp_path), cold[::-1])
 
 
+@pytest.mark.slow
 def test_real_scans_are_recovered(real_data):
     data = load_images(real_data / "iq-oth-nccd.csv")
     groups = infer_groups(data.images)
@@ -98,6 +102,7 @@ def test_real_scans_are_recovered(real_data):
     assert np.mean(predicted == data.labels) <= 0.62
 
 
+@pytest.mark.slow
 def test_real_strangers_stay_apart_and_real_series_together(real_data):
     assert len(set(infer_groups(sorted((real_data / "lung-masks/images").iterdir())))) >= 45
     series = load_images(real_data / "dicom")

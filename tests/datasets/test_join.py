@@ -32,6 +32,7 @@ def test_a_complex_number_of_pyradiomics_is_read():
 
 
 @pytest.mark.parametrize("how", ["second file", "first file", "join"])
+@pytest.mark.slow
 def test_each_lesion_gets_its_patients_label(how):
     lesions, patients = (CASES / "clinical-join" / f"{n}.csv" for n in ("lesions", "clinical"))
     table = {

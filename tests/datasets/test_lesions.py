@@ -18,6 +18,8 @@ from featurekit.datasets import Volume, lesion_locators, load_images, load_lesio
 from featurekit.datasets._formats import nifti, spool
 from featurekit.preprocessing import Denoiser, LesionCropper
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BALLS = [((-20, 30, 112), 6), ((25, 10, 130), 10)]  # The centre (x, y, z) and radius, in mm.
 

@@ -7,6 +7,7 @@ from featurekit.datasets import list_scans, read_volume
 
 
 @pytest.mark.parametrize("number", [2, None])
+@pytest.mark.slow
 def test_series_that_share_a_folder_and_a_number_are_told_apart(series, tmp_path, number):
     (flat := tmp_path / "flat").mkdir()
     for hu in (-800, 40):

@@ -30,6 +30,7 @@ def load(tmp_path, png):
 
 
 @pytest.mark.parametrize("seed", range(120))
+@pytest.mark.slow
 def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, png, seed):
     rng = random.Random(seed)
     png(*NAMES)

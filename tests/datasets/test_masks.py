@@ -161,6 +161,7 @@ def test_polygons_fill_as_scikit_image_fills_them(seed):
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_dicom_seg(tmp_path, folder, kind):
     stored = np.zeros(SHAPE, np.uint8)
     stored[[1, 4], 3:8, 2:5], stored[2, 10:12, 15:22] = 1, 2
@@ -193,6 +194,7 @@ def dice(first, second):
 
 
 @pytest.mark.parametrize("scan", ["ct", "ct.nii.gz"])
+@pytest.mark.slow
 def test_real_contours_match_their_published_mask(real_data, scan):
     volume = read_volume(real_data / "scans/ibsi" / scan)
     published, ours = (
@@ -203,6 +205,7 @@ def test_real_contours_match_their_published_mask(real_data, scan):
     np.testing.assert_array_equal(ours, published)
 
 
+@pytest.mark.slow
 def test_real_structures_hold_their_tissues(real_data):
     folder = real_data / "scans/lung1-001"
     volume = read_volume(folder)

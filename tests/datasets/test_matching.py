@@ -44,6 +44,7 @@ def save(tmp_path):
 @pytest.mark.parametrize("match", [fused, joined])
 @pytest.mark.parametrize("running", ["id", "lesion"])
 @pytest.mark.parametrize("rows_each", [1, 2])
+@pytest.mark.slow
 def test_running_numbers_never_give_a_row_another_patients_features(match, running, rows_each):
     rows = pd.DataFrame({"patient": np.repeat(PATIENTS, rows_each)})
     first = rows.assign(label=rows.index // rows_each % 2, f=rows.index / 7)
@@ -65,6 +66,7 @@ def test_a_sheet_of_patients_may_number_its_own_rows(match):
 
 @pytest.mark.parametrize("match", [fused, joined])
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.slow
 def test_any_keys_in_any_order_match_as_pandas_merges(match, seed):
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"patient": np.sort(rng.choice(PATIENTS[:9], 25))})
@@ -147,6 +149,7 @@ def test_a_comma_in_another_column_changes_no_number(save):
         ('patient,kg,v / p,70,"1,2" / q,80,2.345', None),
     ],
 )
+@pytest.mark.slow
 def test_features_and_joined_columns_read_numbers_alike(save, text, expected):
     def as_feature():
         return as_frame(read_features(save(text), labelled=False))["v"]
@@ -225,6 +228,7 @@ def test_an_id_may_be_the_others_patient_unless_it_only_counts():
 
 
 @pytest.mark.parametrize("match", [fused, joined])
+@pytest.mark.slow
 def test_ids_that_could_be_patients_are_asked_about(match):
     first = pd.DataFrame({"id": [1, 2, 3], "patient": [3, 1, 2], "y": list("aba"), "f": 0.5})
     second = pd.DataFrame({"ID": [1, 2, 3], "g": [1.5, 2.5, 3.5]})

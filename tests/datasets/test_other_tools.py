@@ -43,6 +43,7 @@ NOISE = np.random.default_rng(0).integers(-900, 100, (40, 12, 12))
         ({"Modality": "MR", "RescaleType": None}, "not CT, but MR"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_not_ct_is_passed_over_or_refused(tmp_path, series, tags, message):
     with pytest.raises(ValueError, match=message):
         read_volume(series("other", NOISE[:2], **tags))
@@ -76,6 +77,7 @@ def test_nrrd_s_space_and_units(tmp_path):
         nrrd(tmp_path / "a.nrrd", "LPS", 'space units: "in" "in" "in"')
 
 
+@pytest.mark.slow
 def test_only_a_lesion_near_a_gap_is_refused(series, monkeypatch):
     places = [*range(22), *np.arange(18) + 23.5]  # The second part is off the first one's grid.
     folder = series("ct", NOISE, places=places)
@@ -124,6 +126,7 @@ def centres(data):
 
 
 @pytest.mark.parametrize(("system", "sign"), [("LPS", 1), ("RAS", -1)])
+@pytest.mark.slow
 def test_slicer_s_points(tmp_path, scan, system, sign):
     points = {"F-1": [12 * sign, 25 * sign, 40], "F-2": [18 * sign, 22 * sign, 90]}
     placed = [{"label": name, "position": point} for name, point in points.items()]

@@ -34,6 +34,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.slow
 def test_noise_scores_at_chance_by_patient_and_no_name_is_written():
     result = evaluate(KernelSVM(), read_features(CASES / "series-as-patient.csv"))
     assert (
@@ -56,6 +57,7 @@ def test_noise_scores_at_chance_by_patient_and_no_name_is_written():
         {"patient": CODES, "series": ROWS % 3, "study": "LUNG1"},
     ],
 )
+@pytest.mark.slow
 def test_a_scan_or_lesion_never_outranks_the_patient(read, columns):
     assert pd.factorize(read(cohort().assign(**columns)).groups)[0].tolist() == PATIENT.tolist()
 
@@ -70,6 +72,7 @@ def test_a_scan_or_lesion_never_outranks_the_patient(read, columns):
 )
 @pytest.mark.parametrize("mixed", [False, True])
 @pytest.mark.parametrize("order", [ROWS, np.random.default_rng(0).permutation(180)], ids=range(2))
+@pytest.mark.slow
 def test_a_column_that_repeats_as_an_id_would_is_asked_about(read, ids, beside, mixed, order):
     frame = cohort(mixed).assign(pt=ids, **beside).iloc[order]
     with pytest.raises(ValueError, match=r"'pt' \(60 values\).*group='NAME'.*group='none'"):
@@ -79,6 +82,7 @@ def test_a_column_that_repeats_as_an_id_would_is_asked_about(read, ids, beside, 
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_ordinary_columns_are_not_asked_about(read, seed):
     rng = np.random.default_rng(seed)
     n = rng.choice([40, 200, 1000])
@@ -95,12 +99,14 @@ def test_ordinary_columns_are_not_asked_about(read, seed):
     assert read(pd.DataFrame({"id": range(n), "label": y, **columns})).groups is None
 
 
+@pytest.mark.slow
 def test_rows_can_be_stated_to_be_independent(read):
     result = evaluate(KernelSVM(), read(cohort().assign(pt=CODES), group="none"))
     assert result.summary["n_groups"] == 180
     assert "stated to be independent" in str(result) and "No groups" not in str(result)
 
 
+@pytest.mark.slow
 def test_groups_of_scans_bring_a_warning(read):
     assert "tells scans or lesions apart" in str(
         evaluate(KernelSVM(), read(cohort().assign(scan=CODES)))
@@ -124,6 +130,7 @@ def test_ids_that_a_spreadsheet_rounded_are_refused(read, ids):
     assert len(set(read(cohort().assign(patient=2024010112345670 + PATIENT)).groups)) == 60
 
 
+@pytest.mark.slow
 def test_the_label_under_another_name_is_no_feature():
     table = read_features(CASES / "label-in-features.csv")
     result = evaluate(KernelSVM(), table)
@@ -132,6 +139,7 @@ def test_the_label_under_another_name_is_no_feature():
     assert "not used as features: 'malignant'" in str(result)
 
 
+@pytest.mark.slow
 def test_a_column_that_nearly_gives_the_class_away_is_named(read):
     frame = cohort().assign(patient=CODES)
     assert audit(read(frame)).warnings == []
@@ -195,6 +203,7 @@ def test_stages_and_kernels_are_no_ids(read):
     assert read(frame.assign(kernel=rng.choice(kernels, 180))).groups is None
 
 
+@pytest.mark.slow
 def test_names_link_a_hold_out_and_reach_no_result(read, tmp_path):
     frame = cohort().assign(Name=CODES)
     for name, part in {"train": frame[:120], "test": frame[111:]}.items():

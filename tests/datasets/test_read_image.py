@@ -330,6 +330,7 @@ def test_a_changed_file_gets_a_new_digest(tmp_path, png):
     assert images.digests != before
 
 
+@pytest.mark.slow
 def test_importing_datasets_stays_light():
     code = (
         "import sys, featurekit.datasets; print({'jax', 'pydicom', 'nibabel'} & set(sys.modules))"

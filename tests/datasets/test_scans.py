@@ -41,6 +41,7 @@ TURNS = list(
 
 
 @pytest.mark.parametrize("seed", range(len(TURNS)))
+@pytest.mark.slow
 def test_a_marked_voxel_is_at_one_point_under_any_flip_and_axis_order(tmp_path, series, seed):
     rng, (order, signs) = np.random.default_rng(seed), TURNS[seed]
     upright, spacing = chest(rng), rng.uniform(0.5, 3, 3)
@@ -84,6 +85,7 @@ def test_a_single_file_is_turned_with_its_spacing_and_its_mask(tmp_path, dicom, 
 
 
 @pytest.mark.parametrize("degrees", [-20, 12])
+@pytest.mark.slow
 def test_gantry_tilt_is_resampled_so_that_a_ball_stays_in_place(tmp_path, series, degrees):
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     affine = np.array([[0, 0, 1, 0], [0, cos, 0, 0], [2, sin, 0, 0], [0, 0, 0, 1]])
@@ -175,12 +177,14 @@ def test_a_stated_scale_is_believed(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_real_dicom_and_nifti_agree(real_data):
     series, file = (read_volume(real_data / "scans/ibsi" / name) for name in ("ct", "ct.nii.gz"))
     np.testing.assert_array_equal(series.array, file.array)
     np.testing.assert_allclose(series.affine, file.affine, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_real_chest_is_read_as_simpleitk_reads_it(real_data):
     folder = real_data / "scans/lung1-001/ct"
     theirs = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(folder))
@@ -190,6 +194,7 @@ def test_a_real_chest_is_read_as_simpleitk_reads_it(real_data):
     np.testing.assert_allclose(ours.to_patient([100, 60, 5]), point, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_hold_out_with_dicom_ids_has_real_ids(tmp_path, dicom):
     data = make_phantoms(9, 1, size=64)
     for at, (image, label) in enumerate(zip(data.images, data.labels, strict=True)):

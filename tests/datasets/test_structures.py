@@ -89,6 +89,7 @@ def by_slice(mask):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_every_format_gives_the_drawn_mask_on_a_series_and_its_copy(tmp_path, copies, seed):
     rng = np.random.default_rng(seed)
     pixel = round(rng.uniform(0.5, 1), 6)
@@ -172,6 +173,7 @@ def test_each_structure_has_its_own_frame_of_reference(tmp_path, copies):
 @pytest.mark.parametrize(
     "stated", [{"SpacingBetweenSlices": 4}, {"SpacingBetweenSlices": None, "SliceThickness": 4}]
 )
+@pytest.mark.slow
 def test_a_seg_s_positions_count_and_not_its_stated_spacing(tmp_path, copies, slices, stated):
     (folder, volumes), drawn = copies(), np.zeros(SHAPE, bool)
     drawn[slices, 3:9, 4:8] = True

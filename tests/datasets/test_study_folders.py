@@ -47,6 +47,7 @@ def is_upright(pixels, reference):
         ("nrrd-class-lost", 6, None),
     ],
 )
+@pytest.mark.slow
 def test_only_the_scan_is_read_and_upright(case, reference, name, count, passed_over):
     data = case(name)
     assert (len(data), data.settings.get("passed_over")) == (count, passed_over)

@@ -56,6 +56,7 @@ def said(data):
         ("slicer-overlapping-segments", 543, 0, ""),
     ],
 )
+@pytest.mark.slow
 def test_masks(case, voxels, wrong, note):
     data = lesions(case)
     patch = data.images.slices[0].patch()
@@ -107,6 +108,7 @@ def test_points_that_miss_name_the_reading_that_hits(case, hint):
         ("pt-slicer-table-ras", {}, "benign"),
     ],
 )
+@pytest.mark.slow
 def test_points(case, options, label):
     data = lesions(case, **options)
     patch = data.images.slices[0].patch()
@@ -135,6 +137,7 @@ def test_merged_cells_apply_to_each_row():
     assert (rows.groupby("group")[["age", "sex"]].nunique() == 1).all(axis=None)
 
 
+@pytest.mark.slow
 def test_mirp_s_settings_are_no_features():
     case = "tb-mirp-settings-as-features"
     header = pd.read_csv(CASES / case / "features.csv").filter(regex="^stat_")
@@ -170,11 +173,13 @@ def run(table, **options):
     return evaluate(make_pipeline(SimpleImputer(), GaussianNB()), table, n_folds=2, **options)
 
 
+@pytest.mark.slow
 def test_a_code_for_a_missing_age_is_found():
     result = evaluate(GaussianNB(), features("tb-missing-code"), n_folds=2, clinical=["age"])
     assert any("'age'" in text and "-9" in text for text in result.summary["warnings"])
 
 
+@pytest.mark.slow
 def test_failed_extractions_are_left_out_and_the_result_says_so(tmp_path):
     table = features("tb-pyradiomics-failed-cases")
     written = pd.read_csv(CASES / "tb-pyradiomics-failed-cases/features.csv")

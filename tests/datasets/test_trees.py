@@ -24,6 +24,7 @@ from featurekit.datasets._formats import slices as _slices
         ("a/test/1 a/train/2 b/train/1", None, "test train train"),
     ],
 )
+@pytest.mark.slow
 def test_layouts(tmp_path, png, wrapper, names, groups, splits):
     png(*(f"{wrapper}{name}.png" for name in names.split()))
     for labelled in (True, False):
@@ -154,6 +155,7 @@ def test_nothing_to_load(tmp_path):
         load_images(tmp_path, every=0)
 
 
+@pytest.mark.slow
 def test_real_chest_ct_has_four_classes(real_data):
     data = load_images(real_data / "chest-ct", class_map=suggested_map(real_data / "chest-ct"))
     assert (len(data), len(set(data.labels))) == (1000, 4)

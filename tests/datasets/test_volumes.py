@@ -29,6 +29,7 @@ def nifti(path, slices, affine=LPS):
     return path
 
 
+@pytest.mark.slow
 def test_every_nifti_orientation_gives_the_same_slices(tmp_path, hu, reference):
     image = nibabel.Nifti1Image(stack(hu).T, LPS)
     for axes in itertools.permutations(range(3)):
@@ -212,6 +213,7 @@ def test_a_manifest_of_series_folders(tmp_path, dicom):
 
 
 @pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.slow
 def test_real_series(real_data, labelled):
     data = load_images(real_data / "dicom", labelled=labelled)
     assert partition(data) == [0] * 6 + [1] * 6

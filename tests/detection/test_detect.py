@@ -16,6 +16,8 @@ from featurekit.datasets import Volume, load_lesions, make_phantoms, read_volume
 from featurekit.detection import NoduleDetector
 from featurekit.detection._chest import Chest, resampled
 
+pytestmark = pytest.mark.slow
+
 POINT = ["x_mm", "y_mm", "z_mm"]
 
 

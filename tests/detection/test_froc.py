@@ -33,6 +33,7 @@ def test_by_arithmetic():
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_against_a_count_at_each_threshold(seed):
     rng = np.random.default_rng(seed)
     marks = table([(f"s{at % 6}", 100 * at, 10) for at in range(20)], "diameter_mm")
@@ -53,6 +54,7 @@ def test_against_a_count_at_each_threshold(seed):
 
 
 @pytest.mark.parametrize("spelling", ["path", "patient", "luna16", "semicolons"])
+@pytest.mark.slow
 def test_marks_find_their_scans_however_they_name_them(chests, folder, tmp_path, spelling):
     marks, options = chests.marks, {}
     if spelling == "path":
@@ -85,12 +87,14 @@ def test_marks_find_their_scans_however_they_name_them(chests, folder, tmp_path,
         ),
     ],
 )
+@pytest.mark.slow
 def test_marks_that_cannot_be_right_are_refused(chests, folder, change, message, monkeypatch):
     monkeypatch.setattr("featurekit.detection._detect.examine", None)  # Before any is searched.
     with pytest.raises(ValueError, match=message):
         detect(folder, marks=chests.marks.assign(**change))
 
 
+@pytest.mark.slow
 def test_marks_in_other_axes_are_noticed(chests, folder, found):
     marks = chests.marks.assign(x_mm=-chests.marks["x_mm"], y_mm=-chests.marks["y_mm"])
     wrong = detect(folder, marks=marks, memory=folder / ".cache")
@@ -98,6 +102,7 @@ def test_marks_in_other_axes_are_noticed(chests, folder, found):
     assert "Check the marks" not in repr(found)
 
 
+@pytest.mark.slow
 def test_a_scan_that_failed_does_not_thin_out_the_false_findings(chests, folder, tmp_path):
     (cut := tmp_path / "chest-001.nii.gz").write_bytes((folder / cut.name).read_bytes()[:9999])
     alone, both = (

@@ -29,6 +29,7 @@ def ball(radius, spacing=(1, 0.7, 0.7), flat=False):
     return scan, scan.to_patient(shape // 2), inside
 
 
+@pytest.mark.slow
 def test_outlines_of_every_kind_overlap_the_truth(chests):
     for _, mark in chests.marks.iterrows():
         truth = chests.masks[mark["patient"]] == mark["lesion"]
@@ -41,6 +42,7 @@ def test_outlines_of_every_kind_overlap_the_truth(chests):
 @pytest.mark.parametrize(
     "spacing", [(0.6, 0.35), (1, 0.7), (2.5, 0.7), (5, 0.7), (1.5, 1.5), (3.3, 1.4), (2, 2)]
 )
+@pytest.mark.slow
 def test_a_ball_measures_the_same_on_any_grid(spacing):
     spacing = np.array([*spacing, spacing[1]])
     shape = (50 / spacing).astype(int)
@@ -58,6 +60,7 @@ def test_plain_lung_has_no_outline():
         outline(scan, point + 15)
 
 
+@pytest.mark.slow
 def test_predict_measures_a_mask_by_arithmetic_and_a_point_by_its_outline():
     scan, point, inside = ball(8)
     rows = predict(load_model("lidc"), [Lesion(scan, mask=inside), Lesion(scan, point)]).rows
@@ -83,6 +86,7 @@ def test_a_point_that_is_off_is_moved_to_the_middle(flat, radius):
     )
 
 
+@pytest.mark.slow
 def test_clicks_on_the_heart_and_the_aorta_are_flagged(chests):
     scan, nodule = chests.scans["chest-000"], chests.marks.loc[0, POINT]
     middle = scan.to_patient([50, 95, 130])
@@ -91,6 +95,7 @@ def test_clicks_on_the_heart_and_the_aorta_are_flagged(chests):
     assert flags.str.contains("may be no nodule").tolist() == [True, True, False]
 
 
+@pytest.mark.slow
 def test_size_is_the_masks_else_the_columns_else_the_outlines():
     scan, point, inside = ball(8)
     lesions = [Lesion(scan, mask=inside), Lesion(scan, point), Lesion(scan, point)]
@@ -108,6 +113,7 @@ def test_size_is_the_masks_else_the_columns_else_the_outlines():
         )
 
 
+@pytest.mark.slow
 def test_points_suffice_for_radiomics_on_request(tmp_path):
     make_phantoms(6, 2, unit="lesion").save(tmp_path)
     points, masks = (load_lesions(tmp_path / f"{name}.csv") for name in ("points", "masks"))
@@ -122,6 +128,7 @@ def test_points_suffice_for_radiomics_on_request(tmp_path):
         predict(train(make_model(masks, backbones=["radiomics"]), masks, **QUICK), points)
 
 
+@pytest.mark.slow
 def test_a_stretched_copy_spans_the_lung_window_and_is_trained_on():
     data = make_phantoms(4, 1, unit="lesion")
     images, _ = StretchedCopies().fit_resample(data.images, data.labels)
@@ -148,6 +155,7 @@ def test_a_linear_svm_keeps_only_its_weights(n_classes):
 
 
 @pytest.mark.parametrize("clinical", [[], ["age"]])
+@pytest.mark.slow
 def test_a_size_that_was_not_measured_is_predicted_from_the_other_blocks(clinical, tmp_path):
     radii = np.random.default_rng(0).uniform(3, 12, 60)
     lesions = [Lesion(*ball(radius, flat=True)[:2]) for radius in (*radii, 7, 28)]

@@ -27,12 +27,14 @@ def altered(data, rows, change):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_clean_phantoms_give_no_finding(seed):
     found = audit(make_phantoms(18 + 3 * seed, 3, size=64 + 32 * seed, random_state=seed))
     assert found.findings == []
     assert str(found).endswith("Nothing to report.")
 
 
+@pytest.mark.slow
 def test_counts_and_where_the_groups_came_from(data):
     found = json.loads(json.dumps(audit(data).to_dict(), allow_nan=False))
     assert (found["n_images"], found["n_groups"], found["group_source"]) == (60, 30, "phantom")
@@ -53,6 +55,7 @@ def test_unlabelled_data_without_groups():
     assert "3 groups (inferred)" in str(found) and "1 exact duplicate," in str(found)
 
 
+@pytest.mark.slow
 def test_copies_across_labels_groups_and_splits(data):
     copied = altered(data, [2], lambda _: data.images[0][:, ::-1])
     splits = np.where(np.arange(60) % 10 < 2, "test", "train")
@@ -73,6 +76,7 @@ def test_a_neighbouring_slice_under_another_label(data):
     }
 
 
+@pytest.mark.slow
 def test_a_split_that_cuts_a_patient_or_lacks_a_class(data):
     found = by_code(replace(data, splits=np.where(np.arange(60) < 3, "test", "train")))
     assert found["groups_across_splits"].rows == [2, 3]
@@ -80,6 +84,7 @@ def test_a_split_that_cuts_a_patient_or_lacks_a_class(data):
     assert "groups_across_folds" in by_code(replace(data, folds=np.array(["0", "1"] * 30)))
 
 
+@pytest.mark.slow
 def test_a_size_that_only_a_few_patients_of_one_class_have(data):
     def widen(image):
         return cv2.resize(image, (120, 96))
@@ -91,6 +96,7 @@ def test_a_size_that_only_a_few_patients_of_one_class_have(data):
     assert not by_code(altered(data, slice(12), widen))
 
 
+@pytest.mark.slow
 def test_format_and_window_shortcuts(data):
     normal = data.labels == "normal"
     paths = np.where(normal, np.char.replace(data.paths, ".png", ".JPEG"), data.paths)
@@ -100,12 +106,14 @@ def test_format_and_window_shortcuts(data):
     assert found["window_shortcut"].rows == np.flatnonzero(normal).tolist()
 
 
+@pytest.mark.slow
 def test_a_trait_of_the_patient_alone_is_rarely_called_a_shortcut():
     rng, groups = np.random.default_rng(0), np.arange(120) // 4
     traits = [rng.normal(size=(30, 2))[groups] for _ in range(100)]
     assert sum(shortcut_score(t, groups % 3, groups)["beyond_chance"] for t in traits) <= 2
 
 
+@pytest.mark.slow
 def test_failed_segmentations_warn_only_if_they_follow_the_class(data):
     def fill(image):
         return cv2.ellipse(image, (48, 45), (40, 28), 0, 0, 360, 185, -1)
@@ -131,6 +139,7 @@ def test_bad_input_is_named(data):
         audit(data, groups=[1] * 59 + [None])
 
 
+@pytest.mark.slow
 def test_the_known_traits_of_iq_oth_nccd(real_data):
     found = by_code(load_images(real_data / "iq-oth-nccd.csv"))
     assert "43 exact duplicates" in found["exact_duplicates"].message
@@ -140,6 +149,7 @@ def test_the_known_traits_of_iq_oth_nccd(real_data):
     assert "2 of the 72 groups" in found["mixed_groups"].message
 
 
+@pytest.mark.slow
 def test_the_known_traits_of_chest_ct(real_data):
     found = by_code(load_images(real_data / "chest-ct.csv"))
     assert "153 exact duplicates" in found["exact_duplicates"].message

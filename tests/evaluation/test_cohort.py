@@ -20,6 +20,8 @@ from featurekit.evaluation import EntropySweep, evaluate
 from featurekit.preprocessing import Augmenter
 from featurekit.selection import NormalScores, ShannonEntropySelector, shannon_gain
 
+pytestmark = pytest.mark.slow
+
 N = 120
 Y = np.arange(N) // 2 % 2
 CLINICAL = ["age", "ward"]
@@ -68,19 +70,13 @@ def test_the_sweep_equals_its_pipeline_which_finds_columns_by_name(study):
 def test_no_imputer_encoder_or_scaler_is_fitted_on_a_test_row(monkeypatch):
     """Whatever each was shown must stay the same when the test rows change beyond recognition."""
     seen = []
-    for kind, method in [
-        (SimpleImputer, "fit"),
-        (OneHotEncoder, "fit"),
-        (StandardScaler, "partial_fit"),
-        (NormalScores, "fit"),
-    ]:
-        fit = getattr(kind, method)
+    for kind in (SimpleImputer, OneHotEncoder, StandardScaler, NormalScores):
 
-        def spy(self, X, *args, real=fit, **kwargs):
+        def spy(self, X, *args, real=kind.fit, **kwargs):
             seen.append((type(self), len(X), str(np.asarray(X).tolist())))
             return real(self, X, *args, **kwargs)
 
-        monkeypatch.setattr(kind, method, spy)
+        monkeypatch.setattr(kind, "fit", spy)
 
     def fits(table):
         seen.clear()

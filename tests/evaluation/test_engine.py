@@ -77,6 +77,7 @@ class GroupSpy(TransformerMixin, BaseEstimator):
         CalibratedModel(Witness(), cv=3),
     ],
 )
+@pytest.mark.slow
 def test_no_inner_split_parts_a_group(model):
     Witness.overlaps.clear()
     order = np.random.default_rng(0).permutation(120)
@@ -102,6 +103,7 @@ def test_predictions_equal_cross_val_predict_on_the_same_folds():
     np.testing.assert_allclose(lines.filter(like="probability_"), expected)
 
 
+@pytest.mark.slow
 def test_every_figure_can_be_recomputed_from_the_files(tmp_path):
     evaluate(KernelSVM(), table(), Y, groups=GROUPS, repeats=2).save(tmp_path)
     summary = json.loads((tmp_path / "results.json").read_text())
@@ -123,6 +125,7 @@ def test_every_figure_can_be_recomputed_from_the_files(tmp_path):
         assert result["per_class"]["=c"]["auc"] == pytest.approx(np.mean(auc))
 
 
+@pytest.mark.slow
 def test_a_slice_split_rewards_memory_and_says_so():
     X = np.random.default_rng(0).normal(size=(30, 8))[GROUPS] + table(0)[:, 1:2] / 20
     grouped, by_slice = (
@@ -135,6 +138,7 @@ def test_a_slice_split_rewards_memory_and_says_so():
 
 
 @pytest.mark.parametrize("split", ["grouped", "slice"])
+@pytest.mark.slow
 def test_duplicates_share_a_fold_whatever_their_ids(split):
     X = table()
     X[60:] = X[:60]
@@ -164,6 +168,7 @@ def test_one_class_against_the_rest():
     assert result.headline["auc"] > 0.8
 
 
+@pytest.mark.slow
 def test_nested_choice_is_made_without_the_test_rows():
     models = {"blind": KernelSVM("fine_gaussian", C=1e-6), "good": Witness()}
     Witness.overlaps.clear()
@@ -177,6 +182,7 @@ def test_nested_choice_is_made_without_the_test_rows():
     assert chosen.count("good") >= 4
 
 
+@pytest.mark.slow
 def test_the_permutation_test_tells_signal_from_none():
     real, none = (
         evaluate(KernelSVM("linear"), table(signal), Y, groups=GROUPS, permutations=19).summary[
@@ -252,6 +258,7 @@ def test_a_model_that_memorises_is_calibrated_to_doubt():
     assert (model.predict(new) == model.classes_[weighted.argmax(axis=1)]).all()
 
 
+@pytest.mark.slow
 def test_compare(tmp_path):
     good = evaluate(KernelSVM("linear"), table(), Y, groups=GROUPS)
     poor = evaluate(KernelSVM("linear"), table(0), Y, groups=GROUPS, seed=1)
@@ -267,6 +274,7 @@ def test_compare(tmp_path):
         compare(tmp_path / "good", tmp_path / "fewer")
 
 
+@pytest.mark.slow
 def test_a_failed_save_leaves_the_earlier_results(tmp_path, monkeypatch):
     evaluate(KernelSVM(), table(), Y, groups=GROUPS).save(tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
@@ -307,6 +315,7 @@ def test_bad_requests(settings, message):
         AdaBoostClassifier(n_estimators=10),
     ],
 )
+@pytest.mark.slow
 def test_everyday_estimators_learn(model):
     result = evaluate({1: model}, table(2).round(), Y, groups=GROUPS, controls=False)
     assert result.headline["accuracy"] > 0.7
@@ -322,6 +331,7 @@ def test_a_calibrated_search_can_be_saved(tmp_path):
     ).all()
 
 
+@pytest.mark.slow
 def test_a_test_table_is_matched_by_column_name_and_patient(tmp_path):
     frame = pd.DataFrame(table(), columns=list("uvwxyz")).assign(label=GROUPS % 3, patient=GROUPS)
     frame[:90].to_csv(tmp_path / "train.csv", index=False)
@@ -336,6 +346,7 @@ def test_a_test_table_is_matched_by_column_name_and_patient(tmp_path):
         evaluate(KernelSVM(), frame[list("xyz")], Y, test=(frame[list("xy")], Y))
 
 
+@pytest.mark.slow
 def test_equal_rows_of_a_few_flags_are_no_copies():
     result = evaluate(KernelSVM(), (table()[:, 1:4] > 1).astype(int), Y, groups=GROUPS)
     assert result.summary["n_groups"] == 30
@@ -363,6 +374,7 @@ def test_results_of_format_1_still_open():
 
 
 @pytest.mark.parametrize("as_list", [False, True])
+@pytest.mark.slow
 def test_your_own_splitter_gives_what_scikit_learn_gives(as_list):
     cv, model = GroupKFold(4), LogisticRegression()
     given = cv.split(table(), Y, GROUPS.astype(str)) if as_list else cv
@@ -372,6 +384,7 @@ def test_your_own_splitter_gives_what_scikit_learn_gives(as_list):
     assert result.lines().fold.nunique() == 4
 
 
+@pytest.mark.slow
 def test_a_repeated_splitter_is_counted_in_repeats():
     cv = StratifiedGroupSplit(3, n_repeats=2)
     ours = evaluate(KernelSVM(), table(), Y, groups=GROUPS, cv=cv)
@@ -379,6 +392,7 @@ def test_a_repeated_splitter_is_counted_in_repeats():
     assert ours.predictions.equals(same.predictions)
 
 
+@pytest.mark.slow
 def test_a_role_is_not_read_from_a_name():
     models = {"control/mine": KernelSVM(), "calibrated/other": KernelSVM("linear")}
     result = evaluate(models, table(), Y, groups=GROUPS)
@@ -387,6 +401,7 @@ def test_a_role_is_not_read_from_a_name():
     assert [lead["control"] for lead in result.differences] == ["control/majority"]
 
 
+@pytest.mark.slow
 def test_a_result_cannot_be_patched():
     result = evaluate(KernelSVM(), table(), Y)
     result.summary["warnings"].clear()
@@ -395,6 +410,7 @@ def test_a_result_cannot_be_patched():
         result.models = []
 
 
+@pytest.mark.slow
 def test_results_and_their_folders_compare_alike(tmp_path):
     first, second = (evaluate(KernelSVM(), table(s), GROUPS % 3, groups=GROUPS) for s in (1, 0))
     first.save(tmp_path / "first")
@@ -403,6 +419,7 @@ def test_results_and_their_folders_compare_alike(tmp_path):
     assert compare(first, second) == compare(tmp_path / "first", second) == expected
 
 
+@pytest.mark.slow
 def test_a_subclass_keeps_its_own_folds_and_a_column_may_have_any_name():
     class Mine(CalibratedModel):
         pass

@@ -47,6 +47,7 @@ def unseen():
     return make_phantoms(6, 1, size=SIZE, mark=True, random_state=1)
 
 
+@pytest.mark.slow
 def test_the_peak_is_on_the_nodule_for_a_model_that_sees_only_the_lungs(marked, unseen):
     model = make_pipeline(LungSegmenter(), fused(blob_areas, 6), KernelSVM("linear"))
     ill = unseen.subset(unseen.labels != "normal")
@@ -63,6 +64,7 @@ def test_the_peak_is_on_the_nodule_for_a_model_that_sees_only_the_lungs(marked, 
 @pytest.mark.parametrize(
     "classifier", [KernelSVM(), LogisticRegression(max_iter=500), GaussianNB(var_smoothing=0.5)]
 )
+@pytest.mark.slow
 def test_the_peak_is_on_the_mark_for_a_model_that_learnt_it(marked, unseen, classifier):
     model = make_pipeline(fused(thumbnails, 12), classifier).fit(marked.images, marked.labels)
     clean = make_phantoms(3, 1, size=SIZE, random_state=1).images
@@ -81,6 +83,7 @@ def test_a_calibrated_model_is_explained_for_its_own_label(marked, unseen):
     assert peak(found)[0] < 10 and peak(found)[1] > 125
 
 
+@pytest.mark.slow
 def test_copies_are_few_repeatable_and_keep_the_masks_of_the_intact_slice(marked, unseen):
     seen = []
 

@@ -61,6 +61,7 @@ def test_it_must_be_fitted(phantoms):
         NoveltyCheck().flags(phantoms)
 
 
+@pytest.mark.slow
 def test_on_real_scans(real_data):
     table = pd.read_csv(real_data / "iq-oth-nccd.csv")[::5]
     unseen = table["group"].isin(table["group"].unique()[::3])

@@ -5,6 +5,8 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from featurekit.classifiers import KernelSVM
 from featurekit.evaluation import evaluate
 
+pytestmark = pytest.mark.slow
+
 GROUPS = np.arange(240) // 3
 
 

@@ -8,6 +8,8 @@ from featurekit import make_model
 from featurekit.datasets import read_features
 from featurekit.evaluation import EntropySweep, evaluate
 
+pytestmark = pytest.mark.slow
+
 
 def noise(n=200, names=("benign", "malignant")):
     rng = np.random.default_rng(0)

@@ -9,6 +9,8 @@ from featurekit import make_model, predict, train
 from featurekit.datasets import read_features
 from featurekit.evaluation import compare, evaluate, score_predictions
 
+pytestmark = pytest.mark.slow
+
 
 def confounded(seed, n=240, signal=0):
     """Noise, with an offset for each scanner and more cancer where that is high."""

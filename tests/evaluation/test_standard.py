@@ -106,6 +106,7 @@ def test_too_few_patients_keep_the_bootstrap_and_its_test_goes_with_its_interval
 
 
 @pytest.mark.parametrize("most_rows", [1, 10])
+@pytest.mark.slow
 def test_thirty_patients_a_class_are_covered(most_rows):
     truths = {"auc": stats.norm.cdf(1.4 / np.sqrt(2)), "sensitivity": stats.norm.cdf(0.7)}
     held = []
@@ -132,6 +133,7 @@ def test_an_outside_score_is_compared_within_sites_and_where_it_has_values():
     assert entry["rows"] == 144 and entry["within_site"]["difference"]["intervals"]["auc"][1] < 0
 
 
+@pytest.mark.slow
 def test_compare_tests_the_auc_of_a_hold_out_as_delong_does():
     ill, risk, other, _ = draw(0, (150, 150))
     X, folds = np.c_[risk, other], {"cv": [(np.arange(0, 300, 2), np.arange(1, 300, 2))]}

@@ -30,6 +30,7 @@ def frame(labels, groups, scores, model="m"):
 
 @pytest.mark.parametrize("decimals", [0, 1, 9])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_weighted_figures_equal_scikit_learns(seed, decimals):
     rng = np.random.default_rng(seed)
     labels, groups = rng.integers(0, 3, 120), rng.integers(0, 30, 120)
@@ -86,6 +87,7 @@ def exact(hits, n, tolerance=0.025):
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 7), (1, 7), (5, 10), (6, 6), (0, 1), (1, 1), (35, 40)])
+@pytest.mark.slow
 def test_a_hold_out_gets_the_exact_binomial_interval(hits, n):
     result, _ = summary(answers([180, hits], [200, n]), positive="b")
     for figures in (result, result["per_group"]):
@@ -145,6 +147,7 @@ def test_few_negatives_cannot_vouch_for_a_specificity():
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_intervals_hold_the_estimate_and_stay_in_range(seed):
     rng = np.random.default_rng(seed)
     labels = np.r_[0, 1, 2, rng.choice(3, 20, p=[0.8, 0.15, 0.05])]
@@ -162,6 +165,7 @@ def test_a_class_that_is_not_tested_has_no_interval():
 
 
 @pytest.mark.parametrize("most_rows", [1, 12])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_with_seven_positives(most_rows):
     """Scores are normal with variance 1, most of it the patient's, and centred on ±1.1."""
     rng, right = np.random.default_rng(0), stats.norm.cdf(1.1)
@@ -182,6 +186,7 @@ def test_intervals_cover_the_truth_with_seven_positives(most_rows):
 
 
 @pytest.mark.parametrize(("hits", "inflation"), [(1000, 2.12), (1960, 1.36)])
+@pytest.mark.slow
 def test_cross_validation_adds_most_variance_at_chance(hits, inflation):
     lines, p = answers([hits, hits], [2000, 2000]), hits / 2000
     binomial = 2 * 1.96 * np.sqrt(p * (1 - p) / 4000)
@@ -198,6 +203,7 @@ def test_repeated_hold_outs_count_as_cross_validation():
     assert repeated["intervals"]["accuracy"] == pytest.approx(folded["intervals"]["accuracy"])
 
 
+@pytest.mark.slow
 def test_a_rare_class_makes_the_common_ones_figure_less_sure():
     lines = answers([1400, 4], [2000, 8])
     held_out, folded = (
@@ -238,6 +244,7 @@ def even_classes(n_classes):
 
 @pytest.mark.parametrize("options", [{}, {"repeats": 7}, {"test_size": 0.3, "repeats": 3}])
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.slow
 def test_the_majority_control_is_exactly_at_chance(n_classes, options):
     X, y, groups = even_classes(n_classes)
     result = evaluate(LogisticRegression(), X, y, groups=groups, **options)
@@ -256,6 +263,7 @@ def test_the_majority_control_names_a_class_that_is_tested():
     assert result.models[-1]["balanced_accuracy"] == result.models[-1]["chance"] == 0.5
 
 
+@pytest.mark.slow
 def test_compare_gives_the_intervals_of_the_evaluation(tmp_path):
     X, y, groups = even_classes(2)
     result = evaluate(KernelSVM("linear"), X, y, groups=groups)

@@ -42,6 +42,8 @@ from featurekit.evaluation._statistics.permutation import shuffle_between_groups
 from featurekit.preprocessing import Augmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
+pytestmark = pytest.mark.slow
+
 
 class Pixels(TransformerMixin, BaseEstimator):
     name = "pixels"

@@ -20,6 +20,8 @@ from featurekit.evaluation import evaluate
 from featurekit.tables import read_csv
 from tests.fixtures.make_release import write_study
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 QUICK = {"n_folds": 2, "controls": False}
 

@@ -10,6 +10,8 @@ from featurekit.report import render
 from featurekit.selection import ComBat
 from tests.evaluation.test_validate import QUICK, cohort
 
+pytestmark = pytest.mark.slow
+
 
 def trained(*steps):
     table = read_features(cohort(0), not_features=["age", "sex", "hospital"])

@@ -6,6 +6,8 @@ import pytest
 from featurekit.extractors import InceptionV3Extractor, ResNet50Extractor
 from featurekit.extractors._networks.folding import FoldedConv, conv_and_norm
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = Path(__file__).parent / "reference"
 
 

@@ -7,6 +7,8 @@ import pytest
 from featurekit._core.images import ArraySlice, DerivedSlice, Images
 from featurekit.extractors import DCNNExtractor
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 

@@ -8,6 +8,8 @@ from flax import nnx
 from featurekit.extractors import DINOv2Extractor
 from featurekit.extractors._networks.dinov2 import DINOv2
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def original():

@@ -49,6 +49,7 @@ def assert_meets(found, path):
     assert misses(found, table["reference value"], table["tolerance"]) == []
 
 
+@pytest.mark.slow
 def test_the_digital_phantom(real_data):
     folder = real_data / "references/ibsi"
     patch = read_patch(folder / "digital.nii.gz", folder / "digital-mask.nii.gz")
@@ -56,11 +57,13 @@ def test_the_digital_phantom(real_data):
     assert_meets(found, folder / "digital.csv")
 
 
+@pytest.mark.slow
 def test_configuration_c(real_data, tumour):
     found = measure(tumour, voxel_mm=2, hu_range=(-1000, 400), families="all")
     assert_meets(found, real_data / "scans/ibsi/config-c.csv")
 
 
+@pytest.mark.slow
 def test_the_filters_of_ibsi_2(real_data, tumour):
     settings = {"hu_range": (-1000, 400), "families": "stat", "interpolation": "cubic"}
     found = measure(tumour, filters=BOTH, **settings)

@@ -13,6 +13,8 @@ from featurekit.extractors import KerasExtractor, XceptionExtractor
 from featurekit.extractors._networks.keras_models import find_application, import_keras
 from featurekit.extractors._xception import FILE_NAME
 
+pytestmark = pytest.mark.slow
+
 keras = import_keras()
 layers = keras.layers
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 8, 8), dtype=np.uint8)

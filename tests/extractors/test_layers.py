@@ -11,6 +11,8 @@ from featurekit.extractors._networks.narrow_conv import narrow_conv
 from featurekit.extractors._networks.winograd import WinogradConv
 from featurekit.extractors._runtime.augment import Augmentation, _sample, augment
 
+pytestmark = pytest.mark.slow
+
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)

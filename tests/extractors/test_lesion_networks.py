@@ -19,6 +19,8 @@ from featurekit.extractors._networks.pooling import centre_pool
 from featurekit.extractors._networks.readout import views
 from featurekit.extractors._runtime.extraction import mean_over_planes, run_batches
 
+pytestmark = pytest.mark.slow
+
 frozen = pytest.mark.parametrize("cls", [VGG16Extractor, DINOv2Extractor])
 
 

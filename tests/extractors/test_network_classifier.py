@@ -7,6 +7,8 @@ from featurekit.classifiers import NetworkClassifier
 from featurekit.datasets import make_phantoms
 from featurekit.extractors import LungCFEx24Extractor, TextureExtractor
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_trained_network_answers_with_its_own_head_and_gets_the_groups():
     data = make_phantoms(15, 2, size=32)

@@ -19,6 +19,8 @@ from featurekit.extractors._networks.layers import max_pool
 from featurekit.extractors._runtime import device as _device
 from featurekit.extractors._runtime.weights import initial_arrays, load_module
 
+pytestmark = pytest.mark.slow
+
 
 def shapes(extractor, n_classes=3):
     """Of the network's parameters, features and logits, without computing anything."""

@@ -230,6 +230,7 @@ def keeps_quick_programs():
 
 @pytest.mark.filterwarnings("error:Error reading persistent compilation cache")
 @pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.slow
 def test_a_compiled_program_is_kept_and_replaced_only_if_cut_off(
     share, tmp_path, keeps_quick_programs
 ):
@@ -258,6 +259,7 @@ def test_shards_load_the_weights_once_and_keep_their_order(computed, monkeypatch
     assert (sorted(computed), loads) == ([1, 3, 3], [1])
 
 
+@pytest.mark.slow
 def test_a_forking_backend_gets_fresh_processes_instead():
     extractor = DCNNExtractor(epochs=0).fit(IMAGES, [0, 1] * 3 + [0])
     local = extractor.transform(IMAGES)

@@ -183,6 +183,7 @@ def test_a_single_slice_is_one_layer_whatever_its_thickness():
 # scikit-image's marching cubes sets an array's shape, which NumPy 2.5 deprecates.
 @pytest.mark.filterwarnings("error", "ignore:Setting the shape:DeprecationWarning")
 @pytest.mark.parametrize("spacing", [(1, 1, 1), (0.3, 0.3, 0.3), (5, 0.7, 0.7)])
+@pytest.mark.slow
 def test_features_are_finite_for_tiny_flat_constant_and_out_of_range_lesions(spacing):
     for shape in [(1, 1, 1), (1, 9, 9), (6, 9, 9)]:
         parts = [np.s_[0, 0, 0], np.s_[0, 0, :2], np.s_[-1, ::8, ::8], np.s_[-1], np.s_[:]]

@@ -70,6 +70,7 @@ def test_copies_differ_from_each_other_and_by_seed(lesions):
     assert len({c.digest for c in copies}) == len({c.patch().digest() for c in copies}) == 8
 
 
+@pytest.mark.slow
 def test_another_fold_finds_every_copy_in_the_cache(lesions, tmp_path, monkeypatch):
     expected = RobustFeatures(RadiomicsExtractor()).fit(lesions[[5, 1, 3]]).icc_
     RobustFeatures(RadiomicsExtractor(memory=tmp_path)).fit(lesions[:6])
@@ -78,6 +79,7 @@ def test_another_fold_finds_every_copy_in_the_cache(lesions, tmp_path, monkeypat
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_an_extractor_of_pictures_on_points_in_single_slices():
     lesions = Images(ArrayLesion(ball(4 + 2 * at, 0, False, 1)) for at in range(5))
     robust = RobustFeatures(TextureExtractor())

@@ -60,6 +60,7 @@ def test_only_pixels_in_the_mask_count():
     assert not np.allclose(features[0], features[2])
 
 
+@pytest.mark.slow
 def test_the_cache_tells_masks_and_regions_apart(slices, tmp_path, monkeypatch):
     half = lung_mask(slices[0]).astype(np.uint8)
     half[:, : half.shape[1] // 2] = 0

@@ -8,6 +8,8 @@ from featurekit.extractors._runtime import device as _device
 from featurekit.extractors._runtime import extraction as _extraction
 from featurekit.extractors._runtime import weights as _weights
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def timm():

@@ -20,6 +20,8 @@ from featurekit.datasets import (
 from featurekit.evaluation import RangeCheck, evaluate
 from featurekit.report import explained_captions, write_explanations
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"n_folds": 2, "controls": False}
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASE = FIXTURES / "release-0.2.0"

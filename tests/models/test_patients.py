@@ -31,6 +31,7 @@ def lesions():
 
 
 @pytest.mark.parametrize("is_released", [False, True])
+@pytest.mark.slow
 def test_a_flagged_tumour_decides_and_flags_its_patient(lesions, is_released):
     if is_released:
         model = load_model(RELEASE / "lesions.fk")
@@ -71,6 +72,7 @@ def table(classes, n=60):
         (["benign", "premalignant", "LUAD"], None),
     ],
 )
+@pytest.mark.slow
 def test_no_lesion_of_a_table_is_averaged_away(classes, positive):
     data = read_features(table(classes))
     model = train(make_model(data), data, positive=positive, **QUICK)
@@ -80,6 +82,7 @@ def test_no_lesion_of_a_table_is_averaged_away(classes, positive):
     assert predict(model, new).patients["predicted"].tolist() == classes[-1:]
 
 
+@pytest.mark.slow
 def test_a_model_of_patients_pools_lesions_as_lesions():
     data = read_features(table(["benign", "malignant"]).drop(columns="lesion"))
     model = train(make_model(data), data, **QUICK)
@@ -87,6 +90,7 @@ def test_a_model_of_patients_pools_lesions_as_lesions():
     assert predict(model, new).patients["predicted"].tolist() == ["malignant"]
 
 
+@pytest.mark.slow
 def test_a_mean_that_hides_a_malignant_row_is_flagged():
     data = read_features(table(["benign", "malignant"]).drop(columns="lesion"))
     model = train(make_model(data), data, **QUICK)
@@ -95,6 +99,7 @@ def test_a_mean_that_hides_a_malignant_row_is_flagged():
     assert "the mean overrules" in flags[0] and flags[1] == ""
 
 
+@pytest.mark.slow
 def test_three_classes_are_scored_by_the_worst_lesion():
     frame = table(["benign", "indeterminate", "malignant"]).assign(patient=np.arange(120) % 59)
     data = read_features(frame.assign(lesion=np.arange(120)))
@@ -104,6 +109,7 @@ def test_three_classes_are_scored_by_the_worst_lesion():
     assert result.headline["per_group"]["accuracy"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_lesions_of_classes_without_an_order_flag_a_patient_where_they_differ():
     data = read_features(table(["adeno", "small cell", "squamous"]))
     new = pd.DataFrame({"patient": list("ppqq"), "lesion": [1, 2, 1, 2], "f": [0.1, 8, 4, 4]})
@@ -112,6 +118,7 @@ def test_lesions_of_classes_without_an_order_flag_a_patient_where_they_differ():
 
 
 @pytest.mark.parametrize("rows_each", [1, 3])
+@pytest.mark.slow
 def test_a_patient_is_labelled_at_the_classifiers_own_threshold(rows_each):
     rng, groups = np.random.default_rng(0), np.arange(300 * rows_each) // rows_each
     y = np.where(groups % 3 == 0, "ill", "well")
@@ -128,6 +135,7 @@ def test_a_patient_is_labelled_at_the_classifiers_own_threshold(rows_each):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_rows_that_agree_give_their_patient_their_label(seed):
     rng = np.random.default_rng(seed)
     classes = ["benign", "malignant", "normal"][: rng.integers(2, 4)]
@@ -140,6 +148,7 @@ def test_rows_that_agree_give_their_patient_their_label(seed):
         assert pooled["predicted"][agreed.index].tolist() == agreed.tolist()
 
 
+@pytest.mark.slow
 def test_a_flagged_row_counts_in_a_mean_only_where_it_is_the_more_suspicious():
     data = read_features(table(["benign", "malignant"]).drop(columns="lesion"))
     model = train(make_model(data), data, **QUICK)
@@ -149,6 +158,7 @@ def test_a_flagged_row_counts_in_a_mean_only_where_it_is_the_more_suspicious():
     assert found.patients["flag"].str.contains("1 of 2 rows: f is").all()
 
 
+@pytest.mark.slow
 def test_training_on_lesions_gives_figures_by_patient(lesions):
     mixed = Dataset(lesions.images, lesions.labels, [0, 0, 1, 1, *np.arange(16) // 2 % 7 + 2])
     result = train(make_model(mixed, backbones=["profile"]), mixed, **QUICK).evaluation_

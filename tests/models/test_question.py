@@ -8,6 +8,8 @@ from featurekit import load_model, make_model, predict, save_model, train
 from featurekit.datasets import Dataset, make_phantoms
 from featurekit.evaluation import Question, evaluate
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"n_folds": 2, "controls": False}
 
 

@@ -15,6 +15,8 @@ from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms, read_features
 from featurekit.evaluation import CalibratedModel, EntropySweep, evaluate, extract_features
 
+pytestmark = pytest.mark.slow
+
 
 class SiteSpy(TransformerMixin, BaseEstimator):
     """The first feature tells each row's site and age, so the columns can be checked against it."""

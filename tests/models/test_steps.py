@@ -17,6 +17,8 @@ from featurekit.persistence import load_model, save_model
 from featurekit.selection import ComBat, CorrelationPruner, _combat, _redundancy
 from tests.fixtures.make_steps_model import study
 
+pytestmark = pytest.mark.slow
+
 PINNED = Path(__file__).parents[1] / "fixtures" / "steps-model-format-3.fk"
 QUICK = {"site": "hospital", "n_folds": 2, "controls": False}
 

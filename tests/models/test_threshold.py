@@ -13,6 +13,8 @@ from featurekit.classifiers import KernelSVM
 from featurekit.datasets import as_frame, read_features
 from featurekit.evaluation import CalibratedModel, EntropySweep, evaluate
 
+pytestmark = pytest.mark.slow
+
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-0.2.0"
 
 

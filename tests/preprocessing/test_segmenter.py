@@ -36,11 +36,13 @@ def with_mask(pixels, mask):
     [lambda x: x, lambda x: x * 0.3, lambda x: 150 + x * 0.4, lambda x: (x - 110) * 2.5],
     ids=["lung", "dim", "pale", "soft tissue"],
 )
+@pytest.mark.slow
 def test_the_lungs_are_found_in_any_window(data, window):
     shown = [window(image.astype(float)).clip(0, 255).astype(np.uint8) for image in data.images]
     assert np.mean(list(map(dice, map(lung_mask, shown), data.masks))) > 0.97
 
 
+@pytest.mark.slow
 def test_a_tight_crop_or_a_line_through_the_wall_loses_no_lung(data):
     image, lungs = data.images[2], data.masks[2]
     left, top, width, height = cv2.boundingRect(lungs)
@@ -75,6 +77,7 @@ def test_crop_is_the_bounding_box_of_the_region(data):
 
 
 @pytest.mark.parametrize("method", ["body", "nine_step"])
+@pytest.mark.slow
 def test_blank_is_a_rectangle_over_all_lung_that_spares_the_corners(method):
     data = make_phantoms(9, 1, mark=True)
     blanked = LungSegmenter("blank", method).transform(data.images)
@@ -109,6 +112,7 @@ def test_slices_kept_whole_are_logged_sparingly(caplog, monkeypatch):
     assert [record.args for record in caplog.records] == [(1,), (10,)]
 
 
+@pytest.mark.slow
 def test_any_picture_of_any_shape_gets_an_answer():
     rng = np.random.default_rng(0)
     for shape in [(1, 1), (1, 700), (700, 2), *rng.integers(2, 300, (12, 2))]:
@@ -149,6 +153,7 @@ def test_masks_are_lazy_cached_and_never_stale(data, tmp_path, monkeypatch):
         assert nine.found(images[:1])[0] == found
 
 
+@pytest.mark.slow
 def test_a_cached_digest_is_that_of_the_picture(data, tmp_path):
     image = data.images[0]
     for _ in range(2):
@@ -178,6 +183,7 @@ def test_results_survive_clone_and_pickle(data):
     assert shown[0].shape == (40, 40)
 
 
+@pytest.mark.slow
 def test_the_nine_steps_equal_scikit_image():
     image = make_phantoms(2, 1, size=512).images[1]
     cropped = image[31:-31, 31:-31]
@@ -206,6 +212,7 @@ def test_a_bad_parameter_is_named(data, bad):
         LungSegmenter(**bad).fit(data.images)
 
 
+@pytest.mark.slow
 def test_dice_on_real_reference_masks(real_data):
     paths = sorted((real_data / "lung-masks" / "images").iterdir())
     truth = [cv2.imread(str(path.parents[1] / "masks" / path.name), 0) for path in paths]
@@ -213,5 +220,6 @@ def test_dice_on_real_reference_masks(real_data):
 
 
 @pytest.mark.parametrize("name", ["iq-oth-nccd.csv", "chest-ct.csv"])
+@pytest.mark.slow
 def test_lungs_are_found_in_real_slices(real_data, name):
     assert LungSegmenter().found(load_images(real_data / name).images[::5]).mean() >= 0.97

@@ -123,6 +123,7 @@ def test_bad_input_is_named(data, call, message):
         call(data.images)
 
 
+@pytest.mark.slow
 def test_searching_the_whole_region_keeps_masses_on_the_wall():
     phantoms = make_phantoms(18, 1)
     rows = phantoms.labels == "malignant"

@@ -28,6 +28,8 @@ from featurekit.report._methods import _phrase
 from featurekit.report._tables import selection_rows, worst_mistakes
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
+pytestmark = pytest.mark.slow
+
 ODD = {"benign": "$x^$", "malignant": "<b>bold</b>", "normal": "_a 正常"}
 X, y = load_iris(return_X_y=True)
 GROUPS = np.arange(150) // 5

@@ -33,6 +33,7 @@ def test_overlay_colours_the_mask_alone(data):
 
 
 @pytest.mark.parametrize("method", ["body", "nine_step"])
+@pytest.mark.slow
 def test_every_slice_gets_its_own_files(data, tmp_path, method):
     images = as_images([*data.images[:3], np.full((20, 30), 9, np.uint8)])
     paths = np.array(["a/1.png", "b/1.png", "b/1.jpg", "../" + "é" * 300 + ".png"])
@@ -44,6 +45,7 @@ def test_every_slice_gets_its_own_files(data, tmp_path, method):
         assert np.mean((np.array(mask) > 0) == lung_mask(images[1])) > 0.97
 
 
+@pytest.mark.slow
 def test_the_volume_is_offline_and_in_millimetres(data, tmp_path):
     page = tmp_path / "view.html"
     write_view3d(replace(data, spacings=np.tile([5, 2, 3], (4, 1))), page, LungSegmenter())

@@ -24,6 +24,7 @@ def likeness(X, clean):
 
 
 @pytest.mark.parametrize("name", ["harmonised", "harmonised-with-covariate"])
+@pytest.mark.slow
 def test_it_equals_neurocombat_in_r(real_data, name):
     X, expected = (pd.read_csv(real_data / f"references/combat/{n}.csv").T for n in ("input", name))
     columns = {"sex": [1, 0] * 5} if "covariate" in name else {}

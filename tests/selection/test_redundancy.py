@@ -8,6 +8,7 @@ from featurekit.selection import CorrelationPruner, shannon_gain
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_no_two_kept_are_alike_and_each_dropped_one_has_a_better_partner(seed):
     rng, y = np.random.default_rng(seed), np.arange(80) % 2
     sources = rng.normal(size=(80, 200)) + rng.random(200) * y[:, None]

@@ -49,6 +49,7 @@ def test_shannon_is_mutual_information_of_quantile_bins():
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int16])
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_scores_equal_the_plain_formulas(seed, dtype):
     rng = np.random.default_rng(seed)
     n_rows, n_bins = rng.integers(5, 300), rng.integers(2, 12)

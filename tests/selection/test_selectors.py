@@ -38,6 +38,7 @@ def planted():
         FuzzyEntropySelector(rule="mean", method="similarity"),
     ]
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -157,6 +158,7 @@ def test_master_vector_tells_other_transformers_apart(planted):
     assert names.tolist() == ["standardscaler__x90", "minmaxscaler__x90"]
 
 
+@pytest.mark.slow
 def test_table_stages_load_no_image_or_network_library():
     code = """
 import sys, featurekit.selection
