@@ -25,7 +25,8 @@ def torch_features(model: torch.nn.Module, crops: np.ndarray) -> np.ndarray:
 def run(quick: bool) -> list[dict]:
     """One row. An AssertionError if the features disagree."""
     crops, _ = phantoms(8 if quick else 96 if ON_CPU else 8192, 112)
-    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval().to(DEVICE)
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small", use_kernels=False)
+    model = model.eval().to(DEVICE)
     del model.encoder.layer[6:]
     features, seconds = race(
         quick,
