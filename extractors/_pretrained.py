@@ -111,7 +111,7 @@ class PretrainedExtractor(NetworkExtractor):
         from featurekit.extractors._networks.readout import Pooled
 
         network = load_module(self._network, self.get_weights(), torch=True)
-        return Pooled(self._speed_up(network), self._readout())  # type: ignore[arg-type]
+        return Pooled(self._speed_up(network), self._readout())
 
     def _load(self) -> Forward:
         from featurekit.extractors._runtime.frozen import FromGrey
