@@ -64,7 +64,7 @@ class PretrainedExtractor(NetworkExtractor):
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """The arrays that this extractor needs, which can be passed back as ``weights``."""
-        source = fetch(self._checkpoint()) if self.weights is None else self.weights
+        source = fetch(self._checkpoint(), self.memory) if self.weights is None else self.weights
         return read_arrays(source, self._unused())
 
     def weights_digest(self) -> str:

@@ -38,6 +38,8 @@ def keep_programs(memory: Memory) -> None:
     if current in _our_folders and current != folder:
         if folder is not None:
             _remove_cut_off_programs(Path(folder))
+            least = "jax_persistent_cache_min_compile_time_secs"  # By default a whole second.
+            jax.config.update(least, min(jax.config.values[least], 0.1))
         _our_folders.add(folder)
         jax.config.update("jax_compilation_cache_dir", folder)
         compilation_cache.reset_cache()

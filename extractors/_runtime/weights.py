@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import joblib
 import numpy as np
 from safetensors import SafetensorError, safe_open
+
+from featurekit._core.cache import Cache, Memory
 
 if TYPE_CHECKING:
     from flax import nnx
@@ -72,29 +75,38 @@ WEIGHTS = {
 }
 
 
-def fetch(record: WeightsRecord) -> Path:
-    """The published file, from ``$FEATUREKIT_WEIGHTS`` or Hugging Face, checked by its digest."""
+def fetch(record: WeightsRecord, memory: Memory) -> Path:
+    """The published file, from ``$FEATUREKIT_WEIGHTS`` or Hugging Face, checked by its digest.
+
+    The cache remembers a file that passed, until it is written to or replaced.
+    """
     folder = os.environ.get("FEATUREKIT_WEIGHTS")
     path = Path(folder).expanduser() / record.file_name if folder else _download(record)
     if not path.is_file():
         raise FileNotFoundError(f"FEATUREKIT_WEIGHTS is set, but {path} is missing. {_how(record)}")
-    if file_digest(path) != record.sha256:
-        raise OSError(
-            f"{path.resolve()} is damaged or is not {record.repository}: its SHA-256 is "
-            f"{file_digest(path)}, not {record.sha256}. Delete it and fetch it again."
-        )
+
+    def check() -> np.ndarray:
+        if file_digest(path) != record.sha256:
+            raise OSError(
+                f"{path.resolve()} is damaged or is not {record.repository}: its SHA-256 is "
+                f"{file_digest(path)}, not {record.sha256}. Delete it and fetch it again."
+            )
+        return np.array([True])
+
+    Cache.open(memory, "weights", version=1).get(joblib.hash((record.sha256, _stamp(path))), check)
     return path
 
 
 def _download(record: WeightsRecord) -> Path:
     import huggingface_hub
 
+    file = record.repository, "model.safetensors"
+    # The hub's download goes online even for a file that it has.
+    kept = huggingface_hub.try_to_load_from_cache(*file, revision=record.revision)
+    if isinstance(kept, str):
+        return Path(kept)
     try:
-        return Path(
-            huggingface_hub.hf_hub_download(
-                record.repository, "model.safetensors", revision=record.revision
-            )
-        )
+        return Path(huggingface_hub.hf_hub_download(*file, revision=record.revision))
     except Exception as error:  # The hub's HTTP client has its own family of errors.
         raise OSError(
             f"Could not download {record.repository} ({type(error).__name__}). {_how(record)}"
@@ -111,9 +123,14 @@ def _how(record: WeightsRecord) -> str:
 
 def file_digest(path: str | os.PathLike[str]) -> str:
     """A file's SHA-256, computed once a process unless the file changes."""
+    return _file_digest(*_stamp(path))
+
+
+def _stamp(path: str | os.PathLike[str]) -> tuple[Any, ...]:
+    """The file, and what changes whenever it is written to."""
     path = Path(path).expanduser().resolve()
     status = path.stat()
-    return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @functools.cache

@@ -99,6 +99,30 @@ def test_a_file_is_hashed_once(published):
     assert _weights._file_digest.cache_info().misses == before + 1
 
 
+def test_the_cache_remembers_a_checked_file_until_it_is_written_to(published, tmp_path):
+    extractor = SmallExtractor(memory=tmp_path)
+    extractor.get_weights()
+    _weights._file_digest.cache_clear()  # As in a new process.
+    extractor.get_weights()
+    assert _weights._file_digest.cache_info().misses == 0
+
+    save_file(make_weights(1), published)
+    for _ in range(2):
+        with pytest.raises(OSError, match="SHA-256"):
+            extractor.get_weights()
+
+
+def test_downloaded_weights_need_no_network(published, monkeypatch, tmp_path):
+    record = SmallExtractor()._checkpoint()
+    folder = tmp_path / "hub" / "models--a--small" / "snapshots" / record.revision
+    folder.mkdir(parents=True)
+    published.rename(folder / "model.safetensors")
+    monkeypatch.delenv("FEATUREKIT_WEIGHTS")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    assert_close(SmallExtractor().get_weights()["conv.bias"], make_weights()["conv.bias"])
+
+
 def test_published_weights_with_another_digest_are_refused(published):
     save_file(make_weights(1), published)
     with pytest.raises(OSError, match="SHA-256"):
