@@ -16,9 +16,18 @@ from featurekit.classifiers._problems import Problem, Solution
 
 _CACHE_MB = 100  # libsvm's own copy of the rows that it used last
 _BLOCK = 2**17  # kernel values computed at a time, so that temporaries stay in cache
+# Each thread needs its pair's kernel in float64, which is 0.4 GB for this many rows. The JAX solver
+# needs no copy, so past this it is worth its slower steps.
+_MOST_ROWS = 7_000
 
 
-def threads_within(budget: float, rows: np.ndarray, problems: Sequence[Problem]) -> int:
+def suits(budget: float, rows: np.ndarray, problems: Sequence[Problem]) -> bool:
+    """Whether this is the better solver on a CPU."""
+    largest = max(len(problem.members) for problem in problems)
+    return largest <= _MOST_ROWS and _threads_within(budget, rows, problems) > 0
+
+
+def _threads_within(budget: float, rows: np.ndarray, problems: Sequence[Problem]) -> int:
     """How many problems fit in ``budget`` bytes beside the Gram matrix. It may be none."""
     values = max(len(problem.members) for problem in problems) ** 2
     each = 8 * values + min(4 * values, _CACHE_MB * 2**20)
@@ -36,7 +45,7 @@ def solve(
     budget: float,
 ) -> list[Solution]:
     """Solve each problem, with each row's coefficient no larger than its bound."""
-    n_threads = threads_within(budget, rows, problems)
+    n_threads = _threads_within(budget, rows, problems)
     if not n_threads:
         raise ValueError(
             f"solver='libsvm' cannot hold the kernels of {len(rows):,} rows in "

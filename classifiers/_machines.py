@@ -93,7 +93,7 @@ def fit_machines(
     pairs = list(combinations(range(len(classes)), 2))
     problems = [Problem(kernel, ranges[a], ranges[b]) for kernel, (a, b) in product(kernels, pairs)]
     budget = memory_gb * 1e9
-    solve = _choose_solver(solver, fits=_libsvm.threads_within(budget, rows, problems) > 0)
+    solve = _choose_solver(solver, suits_libsvm=_libsvm.suits(budget, rows, problems))
     solutions = solve(rows, C * bounds[order], problems, tol=tol, max_iter=max_iter, budget=budget)
 
     dual = np.zeros((len(kernels), len(classes) - 1, len(rows)))
@@ -146,10 +146,10 @@ def _weigh(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> tuple[np.nd
     return classes, codes, weights * factors[codes]
 
 
-def _choose_solver(solver: str, *, fits: bool) -> Callable[..., list[Solution]]:
+def _choose_solver(solver: str, *, suits_libsvm: bool) -> Callable[..., list[Solution]]:
     if solver not in ("auto", "libsvm", "smo"):
         raise ValueError(f"Unknown solver {solver!r}: use 'auto', 'libsvm' or 'smo'.")
-    if solver == "libsvm" or (solver == "auto" and fits and not on_gpu()):
+    if solver == "libsvm" or (solver == "auto" and suits_libsvm and not on_gpu()):
         return _libsvm.solve
     batched = on_gpu()
     from featurekit.classifiers import _smo

@@ -171,13 +171,13 @@ def kernel_sums(
         return np.asarray(sums)[:, : len(rows)]
 
 
-def _plan(table: np.ndarray, length: int, budget: float) -> tuple[int | None, int]:
+def _plan(table: Array, length: int, budget: float) -> tuple[int | None, int]:
     """Return the working set, or None if the Gram matrix fits, and how many problems then fit."""
     state = 128 * length
     spare = budget - len(table) ** 2 * table.itemsize
     if spare >= state:
         return None, int(min(spare / state, 2**20))
-    own_rows, kernel_row = length * table[0].nbytes, 40 * length
+    own_rows, kernel_row = length * table.shape[1] * table.itemsize, 40 * length
     size = int(np.clip((budget - state - own_rows) / kernel_row, 16, min(_WORKING_SET, length)))
     size -= size % 4
     return size, max(1, int(budget / (state + own_rows + size * kernel_row)))
@@ -203,10 +203,10 @@ def solve(
     # Rows are reversed, since libsvm breaks ties toward the last. Padding has an empty box.
     members = np.stack([_padded(p.members[::-1], size=longest) for p in problems])
     boxes = np.stack([_padded((p.signs * bounds[p.members])[::-1], size=longest) for p in problems])
-    padded = _padded(rows)
-    working_set, room = _plan(padded, members.shape[1], budget)
     with _full_precision():
-        table = _gram(padded) if working_set is None else jnp.asarray(padded)
+        table = jax.device_put(_padded(rows)).block_until_ready()  # NumPy's copy can then go.
+        working_set, room = _plan(table, members.shape[1], budget)
+        table = _gram(table) if working_set is None else table
     width, n_threads = (room, 1) if batched else (1, min(room, joblib.cpu_count()))
 
     def solve_from(start: int) -> tuple[np.ndarray, ...]:

@@ -83,6 +83,8 @@ class BlockScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Return the scaled block, in the shape of ``X``."""
+        """Return the scaled block, in the shape of ``X``. Float32 stays float32."""
         check_is_fitted(self)
-        return (validate_data(self, X, reset=False) - self.mean_) / self.scale_
+        table = validate_data(self, X, dtype=(np.float64, np.float32), reset=False)
+        scaled = np.subtract(table, self.mean_, out=np.empty_like(table))
+        return np.divide(scaled, self.scale_, out=scaled)

@@ -141,6 +141,18 @@ def test_no_square_matrix_past_the_budget(monkeypatch):
     assert_allclose(svm.decision_function(test), expected, atol=0.01)
 
 
+@pytest.mark.slow
+def test_a_large_pair_of_classes_gets_no_copy_of_its_kernel():
+    X, y, test = blobs("separable", n_classes=2, n_train=7100)
+    tracemalloc.start()
+    svm = KernelSVM().fit(X.astype(np.float32), y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e8, "libsvm's copy would take 4e8"
+    expected = reference("quadratic").fit(X, y).decision_function(test)
+    assert_allclose(svm.decision_function(test), expected, atol=0.01)
+
+
 def test_prediction_holds_no_matrix_of_rows_by_vectors():
     X, y, test = blobs(n_classes=2, n_train=1300)
     svm, many = KernelSVM("fine_gaussian").fit(X, y), np.tile(test, (10, 1))

@@ -32,6 +32,13 @@ def test_blocks_of_any_width_weigh_the_same_in_the_svm():
     assert_allclose(svm.decision_function(X), expected, atol=1e-3)
 
 
+def test_a_block_in_float32_stays_so_and_loses_nothing_to_a_large_mean():
+    X = np.random.default_rng(0).normal(1e5, size=(60, 4)).astype(np.float32)
+    scaled = BlockScaler().fit_transform(X)
+    assert scaled.dtype == np.float32
+    assert_allclose(scaled, stats.zscore(X.astype(float)) / 2, atol=1e-6)
+
+
 TRAINING = pd.DataFrame(
     {
         "age": ["50", "NA", "70", "54"],
