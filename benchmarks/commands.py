@@ -97,15 +97,16 @@ def cached(options: argparse.Namespace, work: Path) -> Iterator[str]:
 
 
 def click(options: argparse.Namespace, work: Path) -> Iterator[str]:
-    """No click finds its features cached. Those after the first find the compiled programs."""
+    """No click finds its features cached. Later ones find the weights checked and compiled."""
     manifest, root = work / "click.csv", cache_root(work)
     manifest.write_text(f'path,x_mm,y_mm,z_mm\n"{options.data}/scans/lung1-001/ct",{CLICK}\n')
     costs = []
     for _ in range(1 + options.repeats):
         command = "predict", "lidc", manifest, "--cache", work, "--out", work / "answer.csv"
         costs.append(python("-m", "featurekit", *command))
-        for folder in set(root.iterdir()) - {root / "programs"}:
-            shutil.rmtree(folder)
+        for folder in root.iterdir():
+            if not folder.name.startswith(("programs", "weights-")):
+                shutil.rmtree(folder)
     yield f"`predict`, the first click ever | {costs[0]}"
     yield f"`predict`, a later click | {median(costs[1:])}"
 
@@ -121,6 +122,8 @@ def many(options: argparse.Namespace, work: Path) -> Iterator[str]:
         names = {name: f"{number}/" + rows[name] for name in ("path", "patient", "lesion")}
         copies.append(rows.assign(**names))
     pd.concat(copies).to_csv(manifest := work / "many.csv", index=False)
+    for folder in cache_root(options.cache).glob("scores-*"):  # Or no SVM would be fitted.
+        shutil.rmtree(folder)
     cost = experiment(options, manifest, work, "--test-size", "0.2")
     yield f"{TIMES * len(rows):,} lesions, one fold | {cost}"
 

@@ -22,6 +22,9 @@ __version__ = "0.3.0"
 
 # Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# NumPy and SciPy each bring an OpenBLAS, whose idle threads spin for a tenth of a second on the
+# cores that the other one and libsvm need. This makes it 2**18 cycles, if they are not loaded yet.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 # In a checkout, extractors/, selection/, classifiers/ and experiments/ lie beside this folder.
 _root = Path(__file__).parent.parent

@@ -38,9 +38,9 @@ def walk(value: Any, descend: Callable[[Any], bool] = lambda _: True) -> Iterato
 
 
 def is_plain_union(step: Any) -> bool:
-    """Whether it joins its branches as they are, or then has them ``completed``. Others may not."""
+    """Whether it joins its branches as they are, and at most completes them. Others may not."""
     return type(step) is FeatureUnion or (
-        isinstance(step, FeatureUnion) and hasattr(step, "completed")
+        isinstance(step, FeatureUnion) and hasattr(step, "fit_complete")
     )
 
 

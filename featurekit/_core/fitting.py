@@ -1,7 +1,7 @@
 """Fitting any scikit-learn estimator a step at a time, so that models can share their steps."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +44,15 @@ class Fitter:
     """
 
     def __init__(self, y: np.ndarray, *rows: pd.DataFrame) -> None:
-        self.y, self.rows = y, rows
+        self.y, self.rows, self._is_kept = y, rows, True
         # By the ids of a step and its input, which are kept so that their ids stay their own.
         self._done: dict[tuple[int, int], tuple[Any, Sides, Any, Sides]] = {}
+
+    def for_these_rows_only(self) -> "Fitter":
+        """The same, for a model that is not kept. Its union may skip what only other rows need."""
+        other = copy.copy(self)
+        other._is_kept = False
+        return other
 
     def fit(self, model: Any, X: Sides) -> Any:
         """The fitted model."""
@@ -81,6 +87,14 @@ class Fitter:
         """Take a step's work on ``X`` as done."""
         self._done[id(step), id(X)] = step, X, fitted, output
 
+    def keep_only(self, step_ids: Container[int]) -> None:
+        """Free what other steps made, and all that was made of that."""
+        freed = set()
+        for key, (step, X, _, output) in list(self._done.items()):
+            if id(step) not in step_ids or id(X) in freed:
+                freed.add(id(output))
+                del self._done[key]
+
     def seen_by(self, fitted: Any) -> tuple[Any, Any]:
         """The training rows as a fitted step took them and as it gave them. None if not kept."""
         given, output = self.sides_of(fitted) or ((None,), (None,))
@@ -100,8 +114,8 @@ class Fitter:
             if all(isinstance(block, np.ndarray) for block in sides[0]):  # Else the union joins.
                 fitted = with_parts(step, [(name, part) for name, (part, _) in branches.items()])
                 joined = tuple(map(np.hstack, sides))
-                if hasattr(fitted, "completed"):
-                    joined = tuple(map(fitted.fit_joined(X[0], joined[0]).completed, X, joined))
+                if hasattr(fitted, "fit_complete"):
+                    joined = fitted.fit_complete(X, joined, is_kept=self._is_kept)
                 return fitted, joined
         # The usual fit_transform would hand transform no metadata.
         if requested(step, "transform", self.rows[0]) or not hasattr(step, "fit_transform"):

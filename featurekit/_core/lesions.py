@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -88,7 +89,7 @@ class BaseLesion(Slice):
             )
         if self.has_mask and not self.is_centred:
             return "mask"
-        return "image" if np.isnan(self.diameter_mm) else "column"
+        return "image" if math.isnan(self.diameter_mm) else "column"
 
     def planes(self) -> list[np.ndarray]:
         return self._pictures(self.crop)

@@ -64,7 +64,9 @@ def run_experiment(
 
 
 def _new_app() -> typer.Typer:
-    atexit.register(gc.freeze)  # Or Python spends its last second searching JAX for garbage.
+    # Or Python spends a tenth of a short run, and a second at its end, searching for garbage.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 

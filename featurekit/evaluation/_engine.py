@@ -57,7 +57,7 @@ def evaluate(
     unseen : bool
         For features that a saved model made: your word that it never saw these patients.
     memory : path or joblib.Memory, optional
-        The cache for groups, masks and controls. By default the estimator's own.
+        The cache for groups, masks, controls and SVMs' scores. By default the estimator's own.
     n_jobs : int, optional
         Folds to run at once, through joblib.
     experiment : Experiment, optional

@@ -11,11 +11,12 @@ import pandas as pd
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurekit._cases.cases import Cases
-from featurekit._core.estimators import blocks_of, first_memory, is_stateless, walk
+from featurekit._core.cache import Memory
+from featurekit._core.estimators import blocks_of, is_stateless, walk
 from featurekit._core.fitting import Fitter, Scored, Sides, last_step, score
 from featurekit._core.routing import call, requested
-from featurekit.classifiers import KernelSVM, predict_kernels
-from featurekit.evaluation._baselines import score_baseline
+from featurekit.classifiers import KernelSVM
+from featurekit.evaluation._classifiers import score_baseline, score_kernels
 from featurekit.evaluation._harmonisation import Harmonised, describe_harmonisation
 from featurekit.evaluation._ranking import describe_features
 from featurekit.evaluation._variants import selectors_of, with_random_columns
@@ -87,6 +88,8 @@ class Models:
     grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     before_copies: Any = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The cache for the scores of SVMs and baselines.
+    memory: Memory = None
     #: For each block that no fold refits: its model, its extractor, that fitted, and all features.
     extracted: tuple[tuple[Pipeline, Any, Any, np.ndarray], ...] = ()
 
@@ -143,24 +146,18 @@ class Models:
         fitter, X = self._fitter(train, test)
         scored: dict[str, Scored] = {}
         fitted: dict[str, Any] = {}
-        for names in self._families(fitter.rows[0]):
-            model = self.estimators[name := names[0]]
-            if name == RANDOM_FEATURES:
+        families = self._families(fitter.rows[0])
+        # The steps that each family needs, and last those that describe the headline.
+        leaders = [*(names[0] for names in families), self.headline]
+        steps = [set(map(id, walk(self.estimators[name]))) for name in leaders]
+        for at, names in enumerate(families):
+            fitter.keep_only(set().union(*steps[at:]))
+            model = self.estimators[names[0]]
+            if names == [RANDOM_FEATURES]:
                 model = with_random_columns(model, fitter, X, rng)
-            front, features = fitter.up_to_last(model, X)
-            if self.role(name) == "baseline":
-                scored[name] = score_baseline(
-                    front[-1], features, train.labels, first_memory(model)
-                )
-            elif _is_plain_svm(front[-1], fitter.rows[0]):
-                svms = {each: last_step(self.estimators[each]) for each in names}
-                scored |= _score_kernels(svms, features, train.labels)
-            else:
-                step_name, last = front.steps[-1]
-                front.steps[-1] = step_name, fitter.fit(last, features)
-                scored |= dict.fromkeys(names, score(front[-1], features[1], fitter.rows[1]))
-                front = front if last is not model else front[-1]
+            front, scores = self._score(names, model, fitter, X, keep and self.headline in names)
             fitted |= dict.fromkeys(names, front)
+            scored |= scores
 
         result = FoldResult({name: scored[name] for name in self.estimators})
         if describe:
@@ -177,6 +174,23 @@ class Models:
             if self.before_copies is not None:
                 result.model = make_pipeline(self.before_copies, result.model)
         return result
+
+    def _score(
+        self, names: list[str], model: Any, fitter: Fitter, X: Sides, keep: bool
+    ) -> tuple[Any, dict[str, Scored]]:
+        """A family's fitted model and scores. An SVM or a baseline is scored, but left unfitted."""
+        is_svm = _is_plain_svm(last_step(model), fitter.rows[0])
+        fitter = fitter if keep and not is_svm else fitter.for_these_rows_only()
+        front, features = fitter.up_to_last(model, X)
+        if self.role(names[0]) == "baseline":
+            return front, {names[0]: score_baseline(front[-1], features, fitter.y, self.memory)}
+        if is_svm:
+            svms = {name: last_step(self.estimators[name]) for name in names}
+            return front, score_kernels(svms, features, fitter.y, self.memory)
+        step_name, last = front.steps[-1]
+        front.steps[-1] = step_name, fitter.fit(last, features)
+        scored = score(front[-1], features[1], fitter.rows[1])
+        return front if last is not model else front[-1], dict.fromkeys(names, scored)
 
     def _families(self, rows: pd.DataFrame) -> list[list[str]]:
         """The models' names, with those together that differ at most in their SVM's kernel."""
@@ -222,12 +236,3 @@ def _selection(fitted: Pipeline) -> dict[str, tuple[Any, np.ndarray]]:
 
 def _is_plain_svm(step: Any, rows: pd.DataFrame) -> bool:
     return type(step) is KernelSVM and not requested(step, "fit", rows)
-
-
-def _score_kernels(svms: Mapping[str, KernelSVM], X: Sides, y: np.ndarray) -> dict[str, Scored]:
-    """SVMs that differ in their kernel alone, from one Gram matrix."""
-    settings = next(iter(svms.values())).get_params()
-    del settings["kernel"]
-    kernels = dict.fromkeys(svm.kernel for svm in svms.values())
-    found = predict_kernels(X[0], y, X[1], kernels=kernels, **settings)
-    return {name: Scored(*found[svm.kernel]) for name, svm in svms.items()}

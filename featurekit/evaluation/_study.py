@@ -71,7 +71,7 @@ class Study:
         n_jobs: int | None,
     ) -> Self:
         """Settle the models, the groups, the question and the splits, or say what is wrong."""
-        models = as_models(estimator, cases, protocol)
+        models = replace(as_models(estimator, cases, protocol), memory=memory)
         models = models if protocol.controls else models.without("control")
         _check_request(models, cases, protocol)
         grouped = settle_groups(cases, memory)

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import FeatureUnion
 
 from featurekit._core.estimators import names_out
+from featurekit._core.fitting import Sides
 from featurekit._core.lesions import SIZE_FEATURE, as_lesions
 from featurekit._core.rows import IMAGE
 from featurekit.datasets import as_images
@@ -34,43 +35,43 @@ class SizedUnion(FeatureUnion):
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
         joined = np.asarray(super().fit_transform(X, y, **params))
-        return self.fit_joined(X, joined).completed(X, joined)
+        return self.fit_complete((X,), (joined,))[0]
 
     def transform(self, X: Any, **params: Any) -> np.ndarray:
-        return self.completed(X, np.asarray(super().transform(X, **params)))
+        return self._completed(np.asarray(super().transform(X, **params)), _are_measured(X))
 
-    def fit_joined(self, X: Any, joined: np.ndarray) -> Self:
-        """Learn from the blocks of ``X``, which are fitted and joined already."""
-        names, are_measured = names_out(self), _are_measured(X)
-        self.size_fit_: dict[str, Any] | None = None
+    def fit_complete(self, X: Sides, joined: Sides, is_kept: bool = True) -> Sides:
+        """Learn from the first of the ``joined`` blocks, and fill in the sizes that each lacks.
+
+        A union that is not kept for other lesions has nothing to learn if these lack none.
+        """
+        are_measured = [_are_measured(side) for side in X]
+        is_needed = is_kept or not np.concatenate(are_measured).all()
+        self.size_fit_ = self._regression(joined[0][are_measured[0]]) if is_needed else None
+        return tuple(map(self._completed, joined, are_measured))
+
+    def _regression(self, measured: np.ndarray) -> dict[str, Any] | None:
+        names = names_out(self)
         columns = [
             at
             for at, name in enumerate(() if names is None else names)
             if name.endswith(SIZE_FEATURE)
         ]
-        if columns and joined.shape[1] > 1 and are_measured.sum() >= _FEWEST:
-            sizes, others = (
-                joined[are_measured, columns[0]],
-                np.delete(joined[are_measured], columns[0], 1),
-            )
-            ridge = Ridge(others.var(axis=0).sum() / 3).fit(others, sizes)
-            weights = np.insert(ridge.coef_, columns[0], 0)
-            self.size_fit_ = {
-                "column": columns[0],
-                "weights": weights,
-                "intercept": float(ridge.intercept_),
-                "largest": float(sizes.max()),
-            }
-        return self
+        if not columns or measured.shape[1] == 1 or len(measured) < _FEWEST:
+            return None
+        sizes, others = measured[:, columns[0]], np.delete(measured, columns[0], 1)
+        ridge = Ridge(others.var(axis=0).sum() / 3).fit(others, sizes)
+        return {
+            "column": columns[0],
+            "weights": np.insert(ridge.coef_, columns[0], 0),
+            "intercept": float(ridge.intercept_),
+            "largest": float(sizes.max()),
+        }
 
-    def completed(self, X: Any, joined: np.ndarray) -> np.ndarray:
-        """The joined blocks of ``X``, with each size that was not measured replaced."""
-        if (fit := self.size_fit_) is None:
+    def _completed(self, joined: np.ndarray, are_measured: np.ndarray) -> np.ndarray:
+        if (fit := self.size_fit_) is None or are_measured.all():
             return joined
-        rows, joined = (
-            ~_are_measured(X) & (joined[:, fit["column"]] <= fit["largest"]),
-            joined.copy(),
-        )
+        rows, joined = ~are_measured & (joined[:, fit["column"]] <= fit["largest"]), joined.copy()
         joined[rows, fit["column"]] = joined[rows] @ fit["weights"] + fit["intercept"]
         return joined
 

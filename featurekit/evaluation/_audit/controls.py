@@ -69,7 +69,7 @@ def run_controls(
     def control(name: str, model: Any, X: Any, role: Role = "control") -> pd.DataFrame:
         cases, models = (
             Cases(X, trial.cases.rows),
-            Models({f"control/{name}": model}, f"control/{name}"),
+            Models({f"control/{name}": model}, f"control/{name}", memory=memory),
         )
         # A control is compared at the headline's sensitivity, if it has scores to set one by.
         sensitivity = None if model is majority else trial.protocol.sensitivity

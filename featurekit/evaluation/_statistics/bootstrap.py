@@ -128,11 +128,11 @@ def summarise(
     tested = predictions[predictions["role"] == "headline"]
     shared = GroupBootstrap(tested, is_cross_validated(tested), seed)
     results: list[Any] = []
-    controls = {}
+    controls, groups = {}, set(tested["group"].unique())
     by_model = predictions.groupby(["model", "role"], sort=False)
     for (model, role), lines in progress(by_model, "Intervals", unit="model"):
         bootstrap = shared
-        if role == "holdout" or set(lines["group"]) != set(tested["group"]):
+        if role == "holdout" or set(lines["group"].unique()) != groups:
             bootstrap = GroupBootstrap(lines, is_cross_validated(lines), seed)
         options = classes, bootstrap, question.positive, specificity
         by_row, per_group = Resampled(lines, *options), None
