@@ -13,9 +13,11 @@ import pandas as pd
 from featurekit._cases.cases import Cases
 from featurekit._core.files import atomic_path
 from featurekit.datasets import Dataset
-from featurekit.evaluation import _findings
 from featurekit.evaluation._audit.audit import Audit
 from featurekit.evaluation._cohort import acquisition, flow
+from featurekit.evaluation._findings.notes import kept_whole, notes
+from featurekit.evaluation._findings.sentences import sentences
+from featurekit.evaluation._findings.warnings import warnings
 from featurekit.evaluation._harmonisation import summarise_harmonisation
 from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._plan import Plan, Protocol
@@ -145,7 +147,7 @@ class Evaluation(Scores):
         """Whether there were selectors, and none dropped a feature in any fold."""
         selections = (blocks for fold in self.folds for blocks in fold.selection.values())
         masks = [kept for blocks in selections for _, kept in blocks.values()]
-        described = _findings.kept_whole(self)
+        described = kept_whole(self)
         return bool(described) and all(described.values()) and all(kept.all() for kept in masks)
 
     @cached_property
@@ -185,7 +187,7 @@ class Evaluation(Scores):
     @property
     def warnings(self) -> list[str]:
         """The reasons to doubt the headline."""
-        return _findings.warnings(self)
+        return warnings(self)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -218,9 +220,9 @@ class Evaluation(Scores):
             "audit": self.audit and self.audit.to_dict(),
             "settings": self.settings,
             **self.provenance,
-            "sentences": _findings.sentences(self),
+            "sentences": sentences(self),
             "warnings": self.warnings,
-            "notes": _findings.notes(self),
+            "notes": notes(self),
             "published": dict(self.experiment.published),
             "not_measured": dict(self.experiment.not_measured),
         }
@@ -237,7 +239,7 @@ class Evaluation(Scores):
         return json_ready(summary)
 
     def __repr__(self) -> str:
-        return "\n".join([*_findings.sentences(self), *(f"Warning: {w}" for w in self.warnings)])
+        return "\n".join([*sentences(self), *(f"Warning: {w}" for w in self.warnings)])
 
     # The report lies above evaluation, so these two shortcuts to it find it by name, when called.
 
