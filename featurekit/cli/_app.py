@@ -15,8 +15,9 @@ from typer.models import ArgumentInfo
 
 import featurekit
 from featurekit._core.text import SPELLING
-from featurekit.cli import _options
+from featurekit.cli import _commands, _options
 from featurekit.cli._output import (
+    NotTwiceInARow,
     PrintableFormatter,
     as_flag,
     printable,
@@ -27,17 +28,17 @@ if TYPE_CHECKING:
     from featurekit.cli.recipes import Recipe
 
 _COMMANDS = {
-    "detect": (_options.DetectOptions, "_detect:run"),
-    "evaluate": (_options.EvaluateOptions, "_evaluate:run"),
-    "train": (_options.TrainOptions, "_train:run"),
-    "validate": (_options.ValidateOptions, "_validate:run"),
-    "predict": (_options.PredictOptions, "_predict:run"),
-    "show": (_options.ShowOptions, "_validate:show_card"),
-    "compare": (_options.CompareOptions, "_compare:run"),
-    "audit": (_options.AuditOptions, "_inspect:audit_data"),
-    "extract": (_options.ExtractOptions, "_extract:run"),
-    "segment": (_options.SegmentOptions, "_inspect:segment"),
-    "cache": (_options.CacheCommandOptions, "_cache:run"),
+    "detect": (_commands.DetectOptions, "_detect:run"),
+    "evaluate": (_commands.EvaluateOptions, "_evaluate:run"),
+    "train": (_commands.TrainOptions, "_train:run"),
+    "validate": (_commands.ValidateOptions, "_validate:run"),
+    "predict": (_commands.PredictOptions, "_predict:run"),
+    "show": (_commands.ShowOptions, "_validate:show_card"),
+    "compare": (_commands.CompareOptions, "_compare:run"),
+    "audit": (_commands.AuditOptions, "_inspect:audit_data"),
+    "extract": (_commands.ExtractOptions, "_extract:run"),
+    "segment": (_commands.SegmentOptions, "_inspect:segment"),
+    "cache": (_commands.CacheCommandOptions, "_cache:run"),
 }
 
 
@@ -55,7 +56,7 @@ def main(args: list[str] | None = None) -> None:
 def run_experiment(
     recipe: Callable[[Any, Any], Recipe],
     description: str | None,
-    options: type[_options.EvaluateOptions] = _options.EvaluateOptions,
+    options: type[_commands.EvaluateOptions] = _commands.EvaluateOptions,
 ) -> None:
     """Run ``featurekit evaluate`` as a script, with the models of ``recipe(options, data)``."""
     app = _new_app()
@@ -99,6 +100,7 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
         log, handler = logging.getLogger("featurekit"), logging.StreamHandler()
         spell_out_what_cannot_be_encoded()
         handler.setFormatter(PrintableFormatter())
+        handler.addFilter(NotTwiceInARow())
         log.setLevel(logging.INFO)
         log.handlers, log.propagate = [handler], False
         spelling = SPELLING.set(as_flag)

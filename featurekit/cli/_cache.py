@@ -5,7 +5,7 @@ import shutil
 from rich.filesize import decimal
 
 from featurekit._core.cache import cache_root, default_location
-from featurekit.cli._options import CacheCommandOptions
+from featurekit.cli._commands import CacheCommandOptions
 from featurekit.cli._output import say
 
 

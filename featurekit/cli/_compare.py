@@ -1,6 +1,6 @@
 """``featurekit compare``."""
 
-from featurekit.cli._options import CompareOptions
+from featurekit.cli._commands import CompareOptions
 from featurekit.cli._output import say
 from featurekit.cli._terminal import show_table, with_interval
 from featurekit.evaluation import compare

@@ -13,14 +13,8 @@ import numpy as np
 from featurekit._core.cache import default_location
 from featurekit._core.estimators import set_memory
 from featurekit._core.files import partial_path, remove_abandoned, writing
-from featurekit.cli._options import (
-    DetectOptions,
-    InputOptions,
-    ModelOptions,
-    PredictOptions,
-    SelectionOptions,
-    ValidateOptions,
-)
+from featurekit.cli._commands import DetectOptions, PredictOptions, ValidateOptions
+from featurekit.cli._options import InputOptions, ModelOptions, SelectionOptions
 from featurekit.datasets import Dataset, FeatureTable, load_sources, read_features
 
 log = logging.getLogger("featurekit")

@@ -1,7 +1,7 @@
 """``featurekit detect``."""
 
 from featurekit.cli import _context, _terminal
-from featurekit.cli._options import DetectOptions
+from featurekit.cli._commands import DetectOptions
 from featurekit.cli._output import say
 from featurekit.detection import detect
 from featurekit.report import detection_files

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from featurekit.cli import _context, _terminal, recipes
-from featurekit.cli._options import EvaluateOptions
+from featurekit.cli._commands import EvaluateOptions
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import EntropySweep, Experiment, evaluate
 from featurekit.report import evaluation_files, write_evaluation

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from featurekit._core.estimators import blocks_of, set_memory
 from featurekit._core.files import partial_path, writing
 from featurekit.cli import _context, recipes
-from featurekit.cli._options import ExtractOptions
+from featurekit.cli._commands import ExtractOptions
 from featurekit.cli._output import say
 from featurekit.datasets import write_features
 from featurekit.evaluation import extract_features

@@ -7,7 +7,7 @@ from pathlib import Path
 from featurekit._core.files import atomic_path
 from featurekit._core.text import indented_list
 from featurekit.cli import _context
-from featurekit.cli._options import AuditOptions, SegmentOptions
+from featurekit.cli._commands import AuditOptions, SegmentOptions
 from featurekit.cli._output import say
 from featurekit.datasets import Dataset
 from featurekit.evaluation import audit

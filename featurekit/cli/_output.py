@@ -35,6 +35,16 @@ class PrintableFormatter(logging.Formatter):
         return printable(super().format(record))
 
 
+class NotTwiceInARow(logging.Filter):
+    """Folds say the same thing one after another, and once is enough."""
+
+    _last = ""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        before, self._last = self._last, record.getMessage()
+        return self._last != before
+
+
 def spell_out_what_cannot_be_encoded() -> None:
     """Let a console with a small character set show any label."""
     for stream in (sys.stdout, sys.stderr):

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from featurekit.cli import _context, _terminal
-from featurekit.cli._options import PredictOptions
+from featurekit.cli._commands import PredictOptions
 from featurekit.cli._output import say
 from featurekit.models import Prediction, predict
 

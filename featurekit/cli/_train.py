@@ -1,7 +1,7 @@
 """``featurekit train``."""
 
 from featurekit.cli import _context, _terminal, recipes
-from featurekit.cli._options import TrainOptions
+from featurekit.cli._commands import TrainOptions
 from featurekit.cli._output import say
 from featurekit.evaluation import train
 from featurekit.persistence import save_model

@@ -1,7 +1,7 @@
 """``featurekit validate`` and ``featurekit show``."""
 
 from featurekit.cli import _context, _terminal
-from featurekit.cli._options import ShowOptions, ValidateOptions
+from featurekit.cli._commands import ShowOptions, ValidateOptions
 from featurekit.cli._output import say
 from featurekit.evaluation import validate
 from featurekit.models import show

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from featurekit.cli._commands import EvaluateOptions
 from featurekit.cli._context import memory, names
-from featurekit.cli._options import EvaluateOptions, ModelOptions, SelectionOptions
+from featurekit.cli._options import ModelOptions, SelectionOptions
 from featurekit.evaluation import EntropySweep, Evaluation
 from featurekit.models import make_backbone, make_model
 from featurekit.preprocessing import Augmenter

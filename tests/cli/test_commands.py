@@ -13,6 +13,7 @@ from skimage.data import camera
 import featurekit
 from featurekit._core.cache import cache_root
 from featurekit.classifiers import KERNELS
+from featurekit.cli import main
 from featurekit.cli._app import _COMMANDS
 from featurekit.datasets import load_images, read_features
 from featurekit.evaluation import CONTROLS
@@ -26,6 +27,13 @@ CHEAP = "--backbones dcnn,texture --epochs 1 --folds 3"
 
 def results(folder="out"):
     return json.loads(Path(folder, "results.json").read_text())
+
+
+def test_what_every_fold_says_is_shown_once(scans, tmp_path, capsys):
+    options = "evaluate --backbones dcnn --epochs 1 --folds 3 --no-controls --no-cache --out"
+    with pytest.raises(SystemExit, match="0"):
+        main([*options.split(), str(tmp_path), str(scans)])
+    assert capsys.readouterr().err.count("Too few groups to stop") == 1
 
 
 def test_the_default_job(run, scans):
