@@ -22,13 +22,16 @@ def measures_of(images: Images) -> pd.DataFrame:
     return pd.DataFrame(found, columns=list(MEASURES)).round(MEASURES)
 
 
-def flag_of(lesion: BaseLesion, novelty: str) -> str:
-    """Doubts about its point and its stated size, and then how it is unlike the model's own."""
+def flag_of(lesion: BaseLesion, novelty: str, earlier: str) -> str:
+    """Doubts about its point and its stated size, and then how it is unlike the model's own.
+
+    A mask is trusted, unless the ``earlier`` flag of its row says that `detect` doubted it.
+    """
     if lesion.shows_nothing:
         return NOTHING_THERE
     found, doubts = measure(lesion), []
     ratio = lesion.diameter_mm / found.diameter_mm  # In centimetres it would be a tenth.
-    if found.is_doubtful:
+    if found.is_doubtful or (lesion.has_mask and NO_NODULE in earlier):
         doubts.append(NO_NODULE)
     if not lesion.has_mask and (ratio < 1 / 3 or ratio > 3):
         doubts.append(

@@ -157,7 +157,7 @@ def predict(
     rows[columns] = scored.scores if scored.probabilities is None else scored.probabilities
     if (threshold := getattr(model, "threshold_", None)) is not None:
         rows["threshold"] = threshold
-    rows["flag"] = _flags(model, X, images, rows["group"])
+    rows["flag"] = _flags(model, X, images, facts)
 
     question = getattr(model, "question_", None) or Question.settle(unit_of(images), model.classes_)
     if question.unit == "lesion" or "lesion" in rows:
@@ -195,16 +195,16 @@ def predict(
     )
 
 
-def _flags(model: Any, X: Any, images: Images | None, groups: pd.Series) -> list[str]:
+def _flags(model: Any, X: Any, images: Images | None, facts: pd.DataFrame) -> list[str]:
     """All that is unusual about each row."""
-    found = [[""] * len(groups)]
+    found = [[""] * len(facts)]
     if (novelty := getattr(model, "novelty_", None)) is not None:
         found[0] = novelty.flags(images)
     if images is not None and unit_of(images) == "lesion":
-        lesions = zip(as_lesions(images, "predict"), found[0], strict=True)
-        found[0] = [flag_of(lesion, flag) for lesion, flag in lesions]
+        earlier = map(str, facts.get("flag", [""] * len(facts)))
+        found[0] = list(map(flag_of, as_lesions(images, "predict"), found[0], earlier))
     if (ranges := getattr(model, "ranges_", None)) is not None and isinstance(X, pd.DataFrame):
-        found.append(ranges.flags(X, groups))
+        found.append(ranges.flags(X, facts["group"]))
     return [" | ".join(filter(None, flags)) for flags in zip(*found, strict=True)]
 
 

@@ -15,6 +15,7 @@ from featurekit.cli import main
 from featurekit.datasets import Volume, load_lesions, make_phantoms, read_volume, write_volume
 from featurekit.detection import NoduleDetector
 from featurekit.detection._chest import Chest, resampled
+from featurekit.preprocessing import NO_NODULE
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +71,14 @@ def test_nodules_csv_is_a_manifest_that_gives_the_same_answers(found, tmp_path):
     assert all(lesion.has_mask for lesion in load_lesions(tmp_path / "nodules.csv").images.slices)
     with pytest.raises(ValueError, match="may hold your corrections"):
         found.save(tmp_path)
+
+
+def test_a_doubted_finding_stays_flagged_under_its_mask(found, tmp_path):
+    flags = [f"{NO_NODULE} | my own words", *[""] * (len(found.nodules) - 1)]
+    replace(found, nodules=found.nodules.assign(flag=flags)).save(tmp_path)
+    again = predict(load_model("lidc"), tmp_path / "nodules.csv").rows["flag"]
+    assert [NO_NODULE in flag for flag in again] == list(map(bool, flags))
+    assert "my own words" not in again[0]
 
 
 @pytest.mark.parametrize("pattern", ["lesser.csv", "masks/*"])
