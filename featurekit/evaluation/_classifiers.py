@@ -26,6 +26,8 @@ def score_kernels(
         found = predict_kernels(X[0], y, X[1], kernels=kernels, **settings)
         return [Scored(*found[kernel]) for kernel in kernels]
 
+    if settings["max_iter"] < KernelSVM.max_iter:  # It may give up, and must then warn each time.
+        memory = None
     scored = _cached(compute, (kernels, settings), X, y, memory)
     return {name: scored[kernels.index(svm.kernel)] for name, svm in svms.items()}
 

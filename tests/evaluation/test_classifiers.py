@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
@@ -38,6 +39,12 @@ def test_cached_scores_are_those_of_each_svm(tmp_path, solved):
             np.testing.assert_allclose(found[name].scores, fitted.decision_function(X[45:]))
             assert found[name].probabilities is None
     assert len(solved) == 1
+
+
+def test_an_svm_that_is_told_to_give_up_warns_every_time(tmp_path):
+    for _ in range(2):
+        with pytest.warns(ConvergenceWarning):
+            score_kernels({"svm": KernelSVM(max_iter=3)}, (X[:45], X[45:]), Y[:45], tmp_path)
 
 
 def test_a_cached_baseline_keeps_its_probabilities(tmp_path):
