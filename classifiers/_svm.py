@@ -34,7 +34,8 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
     class_weight : None, "balanced" or dict
         Multiplies ``C`` for each class.
     solver : "auto", "libsvm" or "smo"
-        ``"auto"`` is the JAX solver, ``"smo"``, on a GPU or past ``memory_gb``, and else libsvm.
+        ``"auto"`` is the JAX solver, ``"smo"``, on a GPU, past ``memory_gb``, or for a pair of
+        classes with over 7,000 rows. Otherwise it is libsvm.
     tol, max_iter
         libsvm's stopping tolerance, and the steps after which a solver gives up with a warning.
     memory_gb : float
