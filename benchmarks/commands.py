@@ -79,9 +79,9 @@ def labels(options: argparse.Namespace, work: Path) -> Iterator[str]:
         yield f"{count} points in one label image | {seconds:.1f} s | {cpu:.1f} s of CPU"
 
 
-def experiment(options: argparse.Namespace, manifest: Path, work: Path, *more: str) -> Cost:
+def experiment(options: argparse.Namespace, manifest: Path, work: Path) -> Cost:
     given = "--data", manifest, "--unit", "lesion", "--cache", options.cache, "--out", work / "out"
-    return python(EXPERIMENT, *given, *more)
+    return python(EXPERIMENT, *given)
 
 
 def cached(options: argparse.Namespace, work: Path) -> Iterator[str]:
@@ -112,10 +112,7 @@ def click(options: argparse.Namespace, work: Path) -> Iterator[str]:
 
 
 def many(options: argparse.Namespace, work: Path) -> Iterator[str]:
-    """Each lesion as that of ten patients, so that its features are cached.
-
-    Folds are fitted one after another, so a hold-out of a fold's size takes the memory of five.
-    """
+    """Each lesion as that of ten patients, so that its features are cached."""
     rows, copies = pd.read_csv(options.data / "lidc-2d.csv"), []
     for number in range(TIMES):
         (work / f"{number}").symlink_to(options.data)
@@ -124,8 +121,7 @@ def many(options: argparse.Namespace, work: Path) -> Iterator[str]:
     pd.concat(copies).to_csv(manifest := work / "many.csv", index=False)
     for folder in cache_root(options.cache).glob("scores-*"):  # Or no SVM would be fitted.
         shutil.rmtree(folder)
-    cost = experiment(options, manifest, work, "--test-size", "0.2")
-    yield f"{TIMES * len(rows):,} lesions, one fold | {cost}"
+    yield f"{TIMES * len(rows):,} lesions | {experiment(options, manifest, work)}"
 
 
 def main() -> None:
