@@ -1,6 +1,5 @@
 """Keep the features that change little when a lesion is scanned or outlined a little otherwise."""
 
-import logging
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -15,6 +14,7 @@ from featurekit._core.checks import check_count, check_range
 from featurekit._core.estimators import learns_from_labels
 from featurekit._core.images import Images
 from featurekit._core.lesions import as_lesions
+from featurekit._core.messages import Message, log
 from featurekit._core.routing import call
 from featurekit.datasets import as_images
 from featurekit.extractors._perturbations import COPIES, perturbed
@@ -91,10 +91,11 @@ class RobustFeatures(TransformerMixin, BaseEstimator):
         self.support_ = self.icc_ >= self.min_icc
         if not self.support_.any():
             self.support_[best := np.nan_to_num(self.icc_, nan=-np.inf).argmax()] = True
-            message = "No feature of %s has an ICC of %g. Only the best is kept, which has %.2f."
-            logging.getLogger("featurekit").warning(
-                message, self.name, self.min_icc, self.icc_[best]
+            text = (
+                f"No feature of {self.name} has an ICC of {self.min_icc:g}. Only the best is kept, "
+                f"which has {self.icc_[best]:.2f}."
             )
+            log(Message("no_robust_feature", "warning", text))
         return repeats[0][:, self.support_]
 
     def transform(self, X: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ from featurekit import datasets
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
+from featurekit._core.messages import Message, log
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.extractors._base import NetworkExtractor, gather
@@ -128,7 +129,8 @@ class TrainedExtractor(NetworkExtractor):
                 smaller = device.round_up(max(2, plan.batch_size // 2))
                 if not device.is_out_of_memory(error) or smaller >= plan.batch_size:
                     raise
-                logger.warning("The device ran out of memory; training on batches of %d.", smaller)
+                text = f"The device ran out of memory; training on batches of {smaller}."
+                log(Message("out_of_memory", "note", text))
                 plan = replace(plan, batch_size=smaller)
             else:
                 self.classes_ = classes

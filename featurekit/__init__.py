@@ -7,18 +7,23 @@ from typing import Any
 
 # Each function's module. They are imported on use, since scikit-learn takes a second to load.
 _HOMES = {
+    "audit": "evaluation",
+    "compare": "evaluation",
     "detect": "detection",
+    "evaluate": "evaluation",
+    "extract": "evaluation",
     "load_metadata": "persistence",
     "load_model": "persistence",
     "make_model": "models",
     "predict": "models",
     "save_model": "persistence",
+    "segment": "report",
     "show": "models",
     "train": "evaluation",
     "validate": "evaluation",
 }
 __all__ = list(_HOMES)
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Left alone, JAX gives each process 75% of the GPU, and the second worker finds none.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

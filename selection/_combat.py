@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from featurekit._core.cells import as_texts, is_empty
+from featurekit._core.cells import as_texts, is_empty, site_key
 from featurekit._core.checks import check_choice
 from featurekit._core.estimators import walk
+from featurekit._core.messages import Message
 from featurekit._core.text import counted, listing, option
 from featurekit.selection._columns import ClinicalEncoder
 
@@ -73,7 +74,8 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     ``fit`` and ``transform`` take ``site=``, and each covariate by its name. They request them as
     metadata, so `evaluate`, `train` and `predict` pass them. A row of a site that was seen in
-    training is harmonised by itself, whatever rows come with it.
+    training is harmonised by itself, whatever rows come with it. The case and punctuation of a
+    known site's name do not count.
 
     Parameters
     ----------
@@ -130,7 +132,7 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Return the harmonised features. ``groups`` only counts a new site's patients."""
         check_is_fitted(self)
         table = validate_data(self, X, dtype=float, reset=False)
-        site = _as_sites(site, len(table))
+        site = self._as_known(_as_sites(site, len(table)))
         patients = np.arange(len(table)) if groups is None else np.asarray(groups)
         expected = self.mean_ + self._covariates(columns, len(table)) @ self.slopes_
         residuals = table - expected
@@ -157,6 +159,20 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             request.transform.add_request(param=name, alias=True)
         request.transform.add_request(param="groups", alias=True)
         return request
+
+    def new_sites(self, site: Any) -> np.ndarray:
+        """For each row's site, whether training never saw it, in any spelling."""
+        check_is_fitted(self)
+        return ~np.isin(self._as_known(_as_sites(site, len(site))), self.sites_)
+
+    def _as_known(self, sites: np.ndarray) -> np.ndarray:
+        """With each site in its spelling of training, or else in that of its first row."""
+        spellings: dict[str, str] = {}
+        for name in [*self.sites_, *sites.tolist()]:
+            spellings.setdefault(site_key(name), name)
+        return np.array(
+            [name if name in self.sites_ else spellings[site_key(name)] for name in sites.tolist()]
+        )
 
     def covariate_names(self) -> list[str]:
         """The covariates as a list, also where one name was given."""
@@ -195,19 +211,23 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
 def adapted_sites(model: Any, rows: pd.DataFrame) -> list[str]:
     """The sites of these rows whose effect some fitted part of ``model`` takes from the rows."""
-    parts = [part for part in walk(model) if isinstance(part, ComBat) and hasattr(part, "sites_")]
-    sites = set(_as_sites(rows["site"], len(rows)).tolist()) if parts and "site" in rows else set()
-    return sorted({name for part in parts if part.adapt for name in sites - set(part.sites_)})
+    adapted: set[str] = set()
+    for part in walk(model):
+        if isinstance(part, ComBat) and part.adapt and hasattr(part, "sites_") and "site" in rows:
+            sites = _as_sites(rows["site"], len(rows))
+            adapted.update(sites[part.new_sites(sites)].tolist())
+    return sorted(adapted)
 
 
-def adaptation_warnings(sites: Sequence[str]) -> list[str]:
+def adaptation_warnings(sites: Sequence[str]) -> list[Message]:
     """What a result must say of `adapted_sites`."""
     text = (
         f"ComBat estimated the effect of {listing(map(repr, sites))}, which it had not seen, from "
         "the very rows that it then judged, without their labels. Each answer there depends on the "
-        "other rows, and holds only if their mix of classes is like that of training."
+        "other rows, and holds only if their mix of classes is like that of training. So no "
+        "sensitivity is promised there: where the disease is commoner, more of it is missed."
     )
-    return [text] if sites else []
+    return [Message("adapted_site", "warning", text)] if sites else []
 
 
 def _as_sites(site: Any, n_rows: int) -> np.ndarray:

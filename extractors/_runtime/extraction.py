@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,12 +13,12 @@ import joblib
 import numpy as np
 
 from featurekit._core.images import Images
+from featurekit._core.messages import Message, log
 from featurekit.extractors._runtime import device
 
 if TYPE_CHECKING:
     from flax import nnx
 
-logger = logging.getLogger("featurekit")
 
 Inputs = tuple[np.ndarray, ...]
 Forward = Callable[..., Any]
@@ -80,7 +79,8 @@ def run_batches(
                 if not device.is_out_of_memory(error) or rows == device.round_up(1):
                     raise
                 rows = device.round_up(rows // 2)
-                logger.warning("The device ran out of memory; going on with batches of %d.", rows)
+                text = f"The device ran out of memory; going on with batches of {rows}."
+                log(Message("out_of_memory", "note", text))
             else:
                 yield from output[: len(part[0])]
                 batch = tuple(array[rows:] for array in batch)

@@ -1,7 +1,7 @@
 """The rows of a study, and the groups that tie them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ from featurekit._core.cells import as_texts, is_empty
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import unit_of
+from featurekit._core.messages import Message
+from featurekit._core.question import plain_name
 from featurekit._core.rows import RowTable, make_rows
 from featurekit._core.schema import Schema
 from featurekit._core.text import option
@@ -38,7 +40,8 @@ class Cases(RowTable):
 
     ``images`` is None for a table. ``blocks`` are those of a `FeatureTable`, side by side in ``X``.
     ``clinical`` and ``site`` name columns of ``rows``. ``of_slices`` holds for slices, and for the
-    features that featurekit extracted from them. ``settings`` only records how all was read.
+    features that featurekit extracted from them. ``settings`` only records how all was read, and
+    ``messages`` are those of the readers.
     """
 
     X: Any
@@ -53,6 +56,7 @@ class Cases(RowTable):
     schema: Schema = field(default_factory=Schema)
     unit: str = "row"
     of_slices: bool = False
+    messages: Sequence[Message] = ()
 
     @property
     def by_patient(self) -> bool:
@@ -109,6 +113,10 @@ class Cases(RowTable):
             return list(self.X)
         return [f"x{at}" for at in range(self.X.shape[1])]
 
+    def telling(self, messages: Iterable[Message]) -> Self:
+        """The same cases, with further messages."""
+        return replace(self, messages=[*self.messages, *messages])
+
     def in_fold(self, fold: int) -> Self:
         """With the label-trained features of the network that never saw ``fold``."""
         return replace(self, X=_matrix(self.blocks, fold)) if self.label_trained else self
@@ -121,13 +129,28 @@ class Cases(RowTable):
 def as_cases(X: Any, y: Any = None, groups: Any = None) -> Cases:
     """Gather a ``Dataset``, a ``FeatureTable``, images or a table. ``y`` and ``groups`` win."""
     if isinstance(X, FeatureTable):
-        settings = {"features": X.settings, "joins": X.settings.get("joins", [])}
-        settings["assumed"] = X.settings.get("assumed", [])
-        cases = Cases(_matrix(X.blocks), X.rows, X.group_source, blocks=X.blocks, settings=settings)
-        cases = replace(cases, schema=X.schema, unit=X.unit, of_slices=X.from_slices)
+        cases = Cases(
+            _matrix(X.blocks),
+            X.rows,
+            X.group_source,
+            blocks=X.blocks,
+            settings={"features": X.settings},
+            schema=X.schema,
+            unit=X.unit,
+            of_slices=X.from_slices,
+            messages=X.messages,
+        )
     elif isinstance(X, Dataset):
-        cases = Cases(X.images, X.rows, X.group_source, X.images, (), X.skipped, X.settings)
-        cases = replace(cases, schema=X.schema)
+        cases = Cases(
+            X.images,
+            X.rows,
+            X.group_source,
+            images=X.images,
+            skipped=X.skipped,
+            settings=X.settings,
+            schema=X.schema,
+            messages=X.messages,
+        )
     elif (images := _images_in(X)) is not None:
         # A user's own first step may expect the stacked array that they passed.
         X = X if getattr(X, "ndim", 1) == 3 else images
@@ -208,12 +231,11 @@ def _row_digests(X: Any) -> np.ndarray:
 def one_against_rest(cases: Cases, positive: str) -> Cases:
     """Keep the class ``positive`` and pool the others as ``not <positive>``."""
     labels = cases.labels.astype(str)
-    if positive not in labels:  # A table's 1.0 is read as 1.
-        labels = np.where(labels == positive.removesuffix(".0"), positive, labels)
-    if positive not in labels:
+    is_positive = np.array([plain_name(label) == plain_name(positive) for label in labels])
+    if not is_positive.any():
         classes = np.unique(labels).tolist()
         raise ValueError(f"there is no class {positive!r}; the classes are {classes}")
-    return cases.assign(label=np.where(labels == positive, positive, f"not {positive}"))
+    return cases.assign(label=np.where(is_positive, positive, f"not {positive}"))
 
 
 def with_groups(cases: Cases, memory: Memory) -> Cases:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
-from featurekit._core.cells import as_variable
+from featurekit._core.cells import as_variable, site_key
 from featurekit._core.grouping import same_partition
 from featurekit._core.rows import COLUMNS, IMAGE
-from featurekit._core.text import listing, option
+from featurekit._core.text import as_list, listing, option
 from featurekit.datasets import find_column
 
 _NO_FEATURES = {IMAGE, "id", "lesion", *(name for names in COLUMNS.values() for name in names)}
@@ -21,7 +21,7 @@ _MANY_CATEGORIES = 20
 
 def with_cohort(cases: Cases, clinical: Iterable[str], site: str | None) -> Cases:
     """Find the named columns, take them out of the features, and check and type them."""
-    clinical = [clinical] if isinstance(clinical, str) else list(clinical)
+    clinical = as_list(clinical)
     if not clinical and site is None:
         return cases
     features = [] if cases.images is not None else cases.feature_names()
@@ -91,7 +91,7 @@ def _check_sites(cases: Cases, sites: np.ndarray) -> None:
             f"the column {cases.site!r} has {len(names):,} values, and seems to name patients: "
             f"give {option('site')} that of hospitals or scanners"
         )
-    keys = names.str.casefold().str.replace(r"\.0+$|\.(?!\d)|[^\w.]|_", "", regex=True)
+    keys = names.map(site_key)
     if (alike := keys.duplicated(keep=False)).any():
         raise ValueError(
             f"these sites differ only in spelling: {listing(map(repr, names[alike]))}. "

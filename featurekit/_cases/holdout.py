@@ -38,7 +38,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
     lazy = isinstance(train.X, Images) or isinstance(test.X, Images)
     groups, source = _groups(train, test, images, memory)
     rows = pd.concat([train.rows.assign(split="train"), test.rows.assign(split="test")])
-    assumed = [f"In the test set: {sentence}" for sentence in test.settings.get("assumed", [])]
+    of_test = [replace(each, text=f"In the test set: {each.text}") for each in test.messages]
     return replace(
         train,
         X=images if lazy else _stacked(train, test),
@@ -47,7 +47,7 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         group_source=source,
         schema=test.schema.with_columns(train.schema.columns),
         skipped=train.skipped | test.skipped,
-        settings=train.settings | {"assumed": [*train.settings.get("assumed", []), *assumed]},
+        messages=[*train.messages, *of_test],
     )
 
 

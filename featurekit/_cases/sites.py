@@ -1,6 +1,5 @@
 """Patients' ids that each site numbered by itself."""
 
-import logging
 import re
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from featurekit._cases.cases import Cases
 from featurekit._core.cells import as_texts, is_empty
+from featurekit._core.messages import warn
 from featurekit._core.text import option
 
 _SITE = re.compile(r"(site|cent(re|er)|hospital|institution|cohort)[\W_]?(id|no|name|code)?", re.I)
@@ -42,7 +42,7 @@ def check_ids_across_sites(cases: Cases) -> None:
         elif share > 0.8 and not (cases.schema.is_group_named or cases.group_source == "given"):
             remedy = f"say so with {option('group', column)}"
         else:
-            logging.getLogger("featurekit").warning("The %s. Each is taken for one patient.", found)
+            warn("ids_at_several_sites", f"The {found}. Each is taken for one patient.")
             continue
         raise ValueError(
             f"the {found}, which would merge strangers. If they are different people, put the site "

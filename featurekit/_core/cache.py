@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-import logging
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,6 +25,7 @@ import safetensors.numpy
 
 from featurekit._core.files import atomic_path, remove_abandoned
 from featurekit._core.images import Images
+from featurekit._core.messages import Message, log
 from featurekit._core.text import json_value
 
 Memory: TypeAlias = "str | os.PathLike[str] | joblib.Memory | None"
@@ -155,6 +155,5 @@ def _if_writable(root: Path) -> Iterator[None]:
 
 @functools.cache
 def _warn_once(root: Path, reason: str) -> None:
-    logging.getLogger("featurekit").warning(
-        "Cannot write to the cache %s: %s. The run goes on, but may repeat work.", root, reason
-    )
+    text = f"Cannot write to the cache {root}: {reason}. The run goes on, but may repeat work."
+    log(Message("cache_not_writable", "warning", text))

@@ -1,5 +1,6 @@
 """What a column holds: text, numbers with a decimal point or comma, and empty cells."""
 
+import re
 from string import ascii_letters
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype, is_scalar
 
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 
 _THOUSANDS = {".": ",", ",": "."}  # The separator that goes with each decimal mark.
 _NUMBERS = {
@@ -27,6 +28,7 @@ NO_VALUE = (
 )
 #: What an empty cell holds, in any case.
 EMPTY = {"", "na", "n/a", "<na>", "nan", "null", *map(str.casefold, NO_VALUE)}
+_PLACEHOLDER = r"[-–—.?/*_]+|none"  # Among numbers, these are empty too.
 _FEW_CODES = 20
 
 
@@ -41,9 +43,8 @@ def as_text(cell: Any) -> str:
 
 def as_texts(cells: pd.Series) -> pd.Series:
     """`as_text` of each cell."""
-    return (cells.fillna("") if cells.dtype == "str" else cells.astype(object).map(as_text)).astype(
-        str
-    )
+    texts = cells.fillna("") if cells.dtype == "str" else cells.astype(object).map(as_text)
+    return texts.astype(str)
 
 
 def is_empty(cells: pd.Series) -> pd.Series:
@@ -59,9 +60,8 @@ def stray_text(cells: pd.Series) -> pd.Series:
     if is_numeric_dtype(cells):
         return cells.iloc[:0]
     others = cells[as_numbers(cells).isna() & cells.notna()]
-    return others[~is_empty(others) & ~_folded(others).str.fullmatch(r"[-–—.?/*_]+|none")].map(
-        as_text
-    )
+    is_placeholder = is_empty(others) | _folded(others).str.fullmatch(_PLACEHOLDER)
+    return others[~is_placeholder].map(as_text)
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
@@ -76,14 +76,15 @@ def as_numbers(cells: pd.Series) -> pd.Series:
     text = text.str.replace(_REAL_PART, r"\1", regex=True)
     text = text.where(text.str.fullmatch(NUMBER))
     numbers = text.dropna()
-    if not len(commas := numbers[numbers.str.contains(",")]):
+    commas = numbers[numbers.str.contains(",")]
+    if commas.empty:
         return text.where(text.str.count(r"\.") < 2).astype(float)
     fitting = [mark for mark in _NUMBERS if numbers.str.fullmatch(_NUMBERS[mark]).all()]
     # Thousands are separated only if a cell shows it, by two marks.
     is_mixed = numbers.str.contains(r"\.").any() and not numbers.str.contains(r"[.,]\d+[.,]").any()
     if len(fitting) != 1 or is_mixed:
         raise _unclear_mark(cells.name, commas)
-    return text.str.replace(_THOUSANDS[fitting[0]], "").str.replace(",", ".").astype(float)
+    return _parsed(text, fitting[0])
 
 
 def as_measurements(cells: pd.Series) -> pd.Series:
@@ -100,6 +101,11 @@ def as_measurements(cells: pd.Series) -> pd.Series:
 def as_categories(cells: pd.Series) -> pd.Series:
     """A column as text without case or stray spaces, in which an empty cell is NaN."""
     return _folded(cells).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True).mask(is_empty(cells))
+
+
+def site_key(name: str) -> str:
+    """What two spellings of one site share: no case, spaces, punctuation or final ``.0``."""
+    return re.sub(r"\.0+$|\.(?!\d)|[^\w.]|_", "", name.casefold())
 
 
 def as_variable(cells: pd.Series) -> pd.Series:
@@ -132,29 +138,53 @@ def as_typed(cells: pd.Series) -> pd.Series:
     return numbers.astype(int) if cells.str.fullmatch(r"-?\d+").all() else numbers
 
 
-def with_decimal_commas(table: pd.DataFrame, separator: str) -> list[int]:
-    """The places of the columns of text that hold numbers with a decimal comma and no other mark.
+def read_decimals(table: pd.DataFrame, separator: str, decimal: str | None) -> pd.DataFrame:
+    """As numbers, by their places: the columns of text whose decimal mark is a comma, or stated.
 
-    Where a column cannot tell by itself, as in ``2,345``, the separator and the other columns must.
-    Beside decimal commas ``2.345`` is refused, unless commas separate the file.
+    A column such as ``2,345`` or ``2.345`` can be read in two ways. Its mark is taken for the
+    decimal one only if the file's separator allows that, and no other column shows the other mark.
+    Thousands are never assumed. `as_numbers` reads, or refuses, the columns that are left.
+
+    >>> table = pd.DataFrame({"kg": ["70,5", "80"], "litres": ["2,345", "-"], "sex": ["f", "m"]})
+    >>> read_decimals(table, ";", None).to_dict("list")
+    {0: [70.5, 80.0], 1: [2.345, nan]}
     """
-    cells = _folded(pd.concat([column for _, column in table.items()], keys=range(table.shape[1])))
-    cells = cells[~cells.isin(EMPTY)]
+    columns = [as_texts(column) for _, column in table.items()]
+    cells = _folded(pd.concat(columns, keys=range(len(columns)))).str.replace("−", "-")
+    cells = cells[~cells.isin(EMPTY) & ~cells.str.fullmatch(_PLACEHOLDER)]
 
-    def all_are(pattern: str) -> pd.Series:
+    def all_match(pattern: str) -> pd.Series:
         return cells.str.fullmatch(pattern).groupby(level=0).all()
 
-    fits = {mark: all_are(pattern) for mark, pattern in _NUMBERS.items()}
+    fits = {mark: all_match(pattern) for mark, pattern in _NUMBERS.items()}
+    has_commas, has_points = ~all_match("[^,]*"), ~all_match("[^.]*")
     shows_commas, shows_points = fits[","] & ~fits["."], fits["."] & ~fits[","]
-    could_be_either = fits["."] & fits[","] & ~all_are("[^.,]*")
-    if separator != "," and shows_commas.any():
-        for at in could_be_either.index[could_be_either & all_are("[^,]*")]:
-            raise _unclear_mark(table.columns[at], cells[at][cells[at].str.contains(r"\.")])
-    # Semicolons mostly go with decimal commas. In any other file, both signs are needed.
-    always, elsewhere = all_are(".*,.*"), bool(shows_commas.any())
-    is_likely = always | elsewhere if separator == ";" else always & elsewhere
-    chosen = shows_commas | (could_be_either & is_likely & (not shows_points.any()))
-    return chosen.index[chosen & all_are("[^.]*")].tolist()
+    fits_both = fits["."] & fits[","]
+    points_may_mark_thousands = separator != ","
+
+    if decimal is not None:
+        is_chosen = fits[decimal] & (has_commas | has_points)
+        if decimal == "," and not points_may_mark_thousands:
+            is_chosen &= ~has_points
+    else:
+        if points_may_mark_thousands and shows_commas.any():
+            for place in fits_both.index[fits_both & has_points]:
+                raise _unclear_mark(table.columns[place], cells[place].loc[_has_point])
+        commas_are_decimal = separator == ";" and not shows_points.any()
+        is_chosen = (shows_commas | (fits_both & commas_are_decimal)) & has_commas & ~has_points
+
+    chosen = cells[cells.index.get_level_values(0).isin(is_chosen.index[is_chosen])]
+    if chosen.empty:
+        return pd.DataFrame(index=table.index)
+    return _parsed(chosen, decimal or ",").unstack(level=0).reindex(table.index)
+
+
+def _has_point(cells: pd.Series) -> pd.Series:
+    return cells.str.contains(".", regex=False)
+
+
+def _parsed(numbers: pd.Series, decimal: str) -> pd.Series:
+    return numbers.str.replace(_THOUSANDS[decimal], "").str.replace(",", ".").astype(float)
 
 
 def _folded(cells: pd.Series) -> pd.Series:
@@ -162,8 +192,10 @@ def _folded(cells: pd.Series) -> pd.Series:
 
 
 def _unclear_mark(column: Any, cells: pd.Series) -> ValueError:
+    row, cell = cells.index[0], cells.iloc[0]
+    mark = "comma" if "," in cell else "point"
     return ValueError(
-        f"column {column!r}, row {cells.index[0]}: the "
-        f"{'comma' if ',' in cells.iloc[0] else 'point'} in {cells.iloc[0]!r} could mark decimals "
-        "or thousands. Save the table with one decimal mark throughout, and no thousands separator"
+        f"column {column!r}, row {row}: the {mark} in {cell!r} could mark decimals or thousands. "
+        f"State the decimal mark with {option('decimal')}, or save the table with one mark "
+        "throughout and no thousands separator"
     )

@@ -37,17 +37,27 @@ def walk(value: Any, descend: Callable[[Any], bool] = lambda _: True) -> Iterato
         stack += reversed(children)
 
 
-def is_plain_union(step: Any) -> bool:
-    """Whether it joins its branches as they are, and at most completes them. Others may not."""
+def best_of(model: Any) -> Any:
+    """The estimator that a fitted search chose. Any other is returned as it is."""
+    return getattr(model, "best_estimator_", model)
+
+
+def is_union(step: Any) -> bool:
+    """Whether it is scikit-learn's union or ours, which also fills in sizes. Others may do more."""
     return type(step) is FeatureUnion or (
-        isinstance(step, FeatureUnion) and hasattr(step, "fit_complete")
+        isinstance(step, FeatureUnion) and hasattr(step, "fit_sizes")
     )
+
+
+def is_plain_union(step: Any) -> bool:
+    """Whether it is such a union, and each of its branches is an estimator."""
+    return is_union(step) and not any(isinstance(part, str) for _, part in step.transformer_list)
 
 
 def blocks_of(model: Any) -> dict[str, Pipeline]:
     """The branches of the master vector before a pipeline's classifier. Empty if it has none."""
     union: Any = model[-2] if type(model) is Pipeline and len(model) > 1 else None
-    branches = dict(union.transformer_list) if is_plain_union(union) else {}
+    branches = dict(union.transformer_list) if is_union(union) else {}
     are_blocks = all(type(b) is Pipeline and b.steps[0][0] == "extract" for b in branches.values())
     return branches if are_blocks else {}
 
@@ -59,9 +69,10 @@ def names_out(transformer: Any, given: Any = None) -> np.ndarray | None:
             given = given if step in (None, "passthrough") else names_out(step, given)
         return given
     try:
-        return np.asarray(transformer.get_feature_names_out(given), object)
+        names = transformer.get_feature_names_out(given)
     except (AttributeError, ValueError, TypeError):
         return None
+    return None if names is None else np.asarray(names, object)
 
 
 def learns_from_labels(estimator: Any) -> bool:

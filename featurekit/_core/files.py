@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import logging
 import os
 import shutil
 import uuid
@@ -13,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from featurekit._core.expansion import TooLarge
+from featurekit._core.messages import Message, log
 
 _PARTIAL = ".partial-"
 
@@ -56,12 +56,11 @@ def put_in_place(partial: Path, target: Path) -> Path:
             raise
     names = (target.with_stem(f"{target.stem}-{number}") for number in itertools.count(2))
     beside = partial.replace(next(name for name in names if not name.exists()))
-    logging.getLogger("featurekit").warning(
-        "Cannot replace %s, which may be open in another program, so it still holds an earlier "
-        "run. The new table is %s: close the old one, and give the new one its name.",
-        target,
-        beside,
+    text = (
+        f"Cannot replace {target}, which may be open in another program, so it still holds an "
+        f"earlier run. The new table is {beside}: close the old one, and give the new one its name."
     )
+    log(Message("file_in_use", "warning", text))
     return beside
 
 

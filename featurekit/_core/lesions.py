@@ -54,9 +54,12 @@ class BaseLesion(Slice):
 
     Its digest covers the patch, which never changes. ``diameter_mm`` is the user's own measure of
     it, and ``is_centred`` says that its patch was moved to the middle of its outline.
+    ``is_point_overruled`` says that it was given a point that lies outside its mask.
     """
 
-    diameter_mm, is_centred = np.nan, False
+    diameter_mm = np.nan
+    is_centred = False
+    is_point_overruled = False
 
     def __init__(self, patch_digest: str, has_mask: bool, is_flat: bool) -> None:
         super().__init__()

@@ -68,23 +68,23 @@ def calibrated(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
     return softmax(calibration[0] * scores + calibration[1:], axis=1)
 
 
-def scores_of(lines: pd.DataFrame, classes: Sequence[Any], ranked: bool) -> np.ndarray:
+def scores_of(predictions: pd.DataFrame, classes: Sequence[Any], ranked: bool) -> np.ndarray:
     """The scores of some predictions: ``ranked`` if their labels are the model's own."""
-    scores = lines[[f"score_{name}" for name in classes]].to_numpy(float)
-    return ranked_scores(scores, lines["predicted"].to_numpy(), classes) if ranked else scores
+    scores = predictions[[f"score_{name}" for name in classes]].to_numpy(float)
+    return ranked_scores(scores, predictions["predicted"].to_numpy(), classes) if ranked else scores
 
 
-def cross_calibrated(lines: pd.DataFrame, y: np.ndarray, ranked: bool) -> list[pd.DataFrame]:
+def cross_calibrated(predictions: pd.DataFrame, y: np.ndarray, ranked: bool) -> list[pd.DataFrame]:
     """Give each fold of one model's predictions probabilities, fitted on the other folds' scores.
 
     Returns nothing for a model that has probabilities, or where the other folds lack a class, as
     they do for a single hold-out.
     """
-    if lines.filter(regex="^probability_").notna().any(axis=None):
+    if predictions.filter(regex="^probability_").notna().any(axis=None):
         return []
     classes, frames = np.unique(y).tolist(), []
-    for (repeat, fold), own in lines.groupby(["repeat", "fold"]):
-        others = lines[(lines["repeat"] == repeat) & (lines["fold"] != fold)]
+    for (repeat, fold), own in predictions.groupby(["repeat", "fold"]):
+        others = predictions[(predictions["repeat"] == repeat) & (predictions["fold"] != fold)]
         if len(np.unique(y[others.index])) < len(classes):
             return []
         calibration = fit_calibration(scores_of(others, classes, ranked), y[others.index])

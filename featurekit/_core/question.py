@@ -1,6 +1,5 @@
 """What is asked of the data, and how the rows of a group become one answer."""
 
-import re
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -9,19 +8,14 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.probabilities import deciding_scores
-from featurekit._core.text import option
+from featurekit._core.text import as_list, listing, option
 
-_HEALTHY_WORDS = {"benign", "control", "controls", "healthy", "normal"}
-_HEALTHY_NAMES = {"0", "0.0", "false", "neg", "negative", "no", "well"}
-_NEGATIONS = {"no", "non", "not", "without"}
-_NO_DISEASE = re.compile(r"(no|non|not|without)(cancer|disease|malignan|nodule|tumou?r)\w*")
-_CANCER = re.compile(
-    "cancer|carcino|lymphoma|malignan|metasta|sarcoma|invasive|squamous|small.?cell|large.?cell"
-    r"|sclc|\b(adeno|luad|lusc|scc|primary)\b",
-    re.I,
-)
-_NOT_YET_CANCER = re.compile(r"\bpre.?(cancer|malig|invas)|non.?invas|minimally|situ", re.I)
-_BENIGN = re.compile("benign|granuloma|hamartoma|inflamm|infect|tubercul|pneumonia", re.I)
+Order = tuple[str, ...]
+
+#: The only names whose order need not be stated, each from least to most suspicious.
+USUAL_ORDERS = (("normal", "benign", "malignant"), ("0", "1"), ("no", "yes"))
+#: In place of an order, the user's word that no class is more suspicious than another.
+NO_ORDER = "none"
 
 
 @dataclass(frozen=True)
@@ -33,17 +27,24 @@ class Question:
     unit : {"slice", "lesion", "row"}
         What a row is.
     positive : str or None
-        The class to find: the one that was named, or of two the one that is plainly the disease.
+        The class to find: the one that was named, or the more suspicious of two.
     pooling : {"mean", "highest"}
         A patient gets the mean of their rows' scores, or the answer of their most suspicious row.
     is_named : bool
         Whether the user named ``positive``, which was then told from all the other classes.
+    order : tuple of str, or None
+        The classes from least to most suspicious. It is empty if the user stated that they have no
+        order, and None if nothing says.
+    rest : tuple of str
+        Where ``positive`` was named, the labels that were taken together as the other class.
     """
 
     unit: str
     positive: str | None = None
     pooling: Literal["mean", "highest"] = "mean"
     is_named: bool = False
+    order: Order | None = None
+    rest: tuple[str, ...] = ()
 
     @classmethod
     def settle(
@@ -53,21 +54,53 @@ class Question:
         named: str | None = None,
         is_mixed: bool = False,
         has_lesions: bool = False,
+        order: str | Iterable[Any] | None = None,
     ) -> Self:
-        """One ill lesion makes its patient ill, as does one ill row where some group ``is_mixed``.
+        """The question for some data. One ill lesion makes its patient ill.
 
-        Rows that are not images are lesions too if their table ``has_lesions``, as a column.
+        Parameters
+        ----------
+        unit : {"slice", "lesion", "row"}
+        classes : iterable
+            The data's classes, in any order.
+        named : str, optional
+            The class to find.
+        is_mixed : bool
+            Whether some group has rows of several labels. One ill row then makes it ill.
+        has_lesions : bool
+            Whether the rows have a column of lesions, and so are lesions too.
+        order : list of classes, or "none", optional
+            From least to most suspicious. Without it or ``named``, only the usual names have one:
+            normal, benign and malignant; 0 and 1; no and yes.
 
-        >>> Question.settle("lesion", ["malignant", "non_malignant"])
-        Question(unit='lesion', positive='malignant', pooling='highest', is_named=False)
+        Returns
+        -------
+        Question
+
+        Examples
+        --------
+        >>> question = Question.settle("lesion", ["tumour", "clear"], order=["clear", "tumour"])
+        >>> question.positive, question.pooling
+        ('tumour', 'highest')
         """
-        classes = list(classes)
-        question = cls(unit, named or class_to_find(classes), "mean", named is not None)
+        names = [str(name) for name in classes]
+        stated = stated_order(names, order, named)
+        question = cls(unit, named, is_named=named is not None)
+        question = question.with_order(usual_order(names) if stated is None else stated)
         if unit == "lesion" or has_lesions:
-            return question.of_lesions(classes)
+            return question.of_lesions(names)
         # Inferred groups of slices can mix two patients, so there the user's word is needed.
-        by_highest = is_mixed and (named or (question.positive and unit != "slice"))
-        return replace(question, pooling="highest") if by_highest else question
+        may_take_highest = stated is not None or unit != "slice"
+        if is_mixed and may_take_highest and question.ranks(names).any():
+            return replace(question, pooling="highest")
+        return question
+
+    def with_order(self, order: Order | None) -> Self:
+        """The same question, with this order of its classes. Of two, the second is to be found."""
+        if order is None:
+            return self
+        positive = order[1] if len(order) == 2 else self.named
+        return replace(self, order=order, positive=positive)
 
     def of_lesions(self, classes: Iterable[Any]) -> Self:
         """The same question, asked of rows that belong to lesions."""
@@ -81,17 +114,30 @@ class Question:
     def ranks(self, classes: Iterable[Any]) -> np.ndarray:
         """How suspicious each class is, from 0 up. All are 0 where nothing says.
 
-        >>> Question("lesion").ranks(["benign", "indeterminate", "malignant", "normal"]).tolist()
-        [1, 2, 3, 0]
+        >>> Question("lesion", order=("low", "middle", "high")).ranks(["high", "low"]).tolist()
+        [2, 0]
         """
         names = [str(name) for name in classes]
-        if self.positive is not None:
-            return np.array([name == self.positive for name in names], int)
-        return np.unique([_suspicion(name) for name in names], return_inverse=True)[1]
+        if self.order:
+            return np.array([self.order.index(name) for name in names], int)
+        return np.array([name == self.positive for name in names], int)
+
+    def check_order_is_known(self, classes: Iterable[Any]) -> None:
+        """Ask for the order of the classes, unless it is known or stated to be none."""
+        if self.order is not None:
+            return
+        names = [str(name) for name in classes]
+        or_positive = f", or name the worse with {option('positive')}" if len(names) == 2 else ""
+        raise ValueError(
+            f"a patient is judged by their most suspicious {self.unit}, and nothing says which of "
+            f"{listing(map(repr, names))} that is. List the classes from least to most suspicious "
+            f"with {option('classes')}{or_positive}. If none is worse than another, as with types "
+            f"of cancer, give {option('classes', NO_ORDER)}"
+        )
 
     def pool(
         self,
-        lines: pd.DataFrame,
+        rows: pd.DataFrame,
         columns: list[str],
         classes: Sequence[Any],
         by: str = "group",
@@ -107,33 +153,69 @@ class Question:
         >>> pool(rows.assign(group=7), ["no", "yes"], ["no", "yes"]).to_dict("records")
         [{'predicted': 'yes', 'no': 0.7, 'yes': 0.3}]
         """
-        lines = lines.reset_index(drop=True)
-        scores, answers = lines[columns].to_numpy(float), lines["predicted"].to_numpy()
+        rows = rows.reset_index(drop=True)
         if self.pooling == "highest":
-            ranks = self.ranks(classes)
-            rank = ranks[pd.Index(classes).get_indexer(answers)]
-            order = np.lexsort((-scores[:, ranks == ranks.max()].max(axis=1), -rank))
-            best = lines.iloc[order].drop_duplicates(by).set_index(by)
-            return best.loc[lines[by].unique(), ["predicted", *columns]]
-        deciding = scores * weights
-        for _, fold in lines.groupby(lines.get("fold", np.zeros(len(lines)))):
-            own = fold.index
-            deciding[own] = deciding_scores(deciding[own], answers[own], classes)
-        means = pd.DataFrame(deciding).groupby(lines[by], sort=False).mean().to_numpy()
-        pooled = lines.groupby(by, sort=False)[columns].mean()
-        pooled.insert(0, "predicted", np.asarray(classes)[means.argmax(axis=1)])
-        return pooled
+            return _most_suspicious(rows, columns, classes, by, self.ranks(classes))
+        return _mean(rows, columns, classes, by, weights)
 
     def describe(self, group: str = "group") -> str:
         """In plain sentences, with ``group`` as the word for one."""
         its = "their" if group == "patient" else "its"
-        rule = f"the mean of {its} {self.unit}s"
-        if self.pooling == "highest" and self.positive:
+        if self.pooling == "mean":
+            rule = f"the mean of {its} {self.unit}s"
+        elif self.positive:
             rule = f"{its} {self.unit} that is most likely {self.positive}"
-        elif self.pooling == "highest":
+        else:
             rule = f"{its} most suspicious {self.unit}"
         pooling = f"A {group} is judged by {rule}."
-        return f"The class to find is {self.positive}. {pooling}" if self.positive else pooling
+        if self.positive:
+            return f"The class to find is {self.positive}. {pooling}"
+        if self.order:
+            return (
+                f"From least to most suspicious, the classes are {listing(self.order)}. {pooling}"
+            )
+        return pooling
+
+
+def usual_order(classes: Iterable[Any]) -> Order | None:
+    """The classes in order, if all are whole names of one of the `USUAL_ORDERS`, in any case.
+
+    >>> usual_order(["Malignant", "normal"]), usual_order(["malignant", "not malignant"])
+    (('normal', 'Malignant'), None)
+    """
+    names = [str(name) for name in classes]
+    by_key = {plain_name(name).casefold(): name for name in names}
+    for usual in USUAL_ORDERS:
+        if len(by_key) == len(names) > 1 and set(by_key) <= set(usual):
+            return tuple(by_key[key] for key in usual if key in by_key)
+    return None
+
+
+def stated_order(
+    classes: Iterable[Any], order: str | Iterable[Any] | None, positive: Any = None
+) -> Order | None:
+    """The order that the user gave for these classes, as a list or by the one to find of two."""
+    by_key = {plain_name(name): str(name) for name in classes}
+    if order is not None and positive is not None:
+        raise ValueError(f"give {option('classes')} or {option('positive')}, not both")
+    if positive is not None and len(by_key) == 2:
+        order = [*(key for key in by_key if key != plain_name(positive)), positive]
+    if order is None:
+        return None
+    keys = [plain_name(name) for name in as_list(order)]
+    if keys == [NO_ORDER]:
+        return ()
+    if sorted(keys) != sorted(by_key):
+        given = option("classes") if positive is None else option("positive")
+        wanted = "list each class once" if positive is None else "name one of the classes"
+        raise ValueError(f"{given} must {wanted}. They are {listing(map(repr, by_key.values()))}")
+    return tuple(by_key[key] for key in keys)
+
+
+def plain_name(label: Any) -> str:
+    """A class's name, in which 1.0 is ``1``, as a table's is read."""
+    whole, _, decimals = str(label).partition(".")
+    return whole if whole.lstrip("-").isdecimal() and decimals == "0" else str(label)
 
 
 def check_sensitivity(sensitivity: float | None, question: Question, classes: Sized) -> None:
@@ -154,29 +236,27 @@ def count_mixed(rows: pd.DataFrame) -> int:
     return int((rows.groupby("group")["label"].nunique() > 1).sum())
 
 
-def class_to_find(classes: Iterable[Any]) -> str | None:
-    """Of two classes, the ill one, if the other's name plainly says that it is not."""
-    names = [str(name) for name in classes]
-    if len(names) != 2:
-        return None
-    ill = [name for name, other in (names, names[::-1]) if not _is_healthy(name, other)]
-    return ill[0] if len(ill) == 1 else None
+def _most_suspicious(
+    rows: pd.DataFrame, columns: list[str], classes: Sequence[Any], by: str, ranks: np.ndarray
+) -> pd.DataFrame:
+    """Each group's row with the worst answer, and then the highest score for the worst class."""
+    rank_of_answer = ranks[pd.Index(classes).get_indexer(rows["predicted"].to_numpy())]
+    score_of_worst = rows[columns].to_numpy(float)[:, ranks == ranks.max()].max(axis=1)
+    worst_first = rows.iloc[np.lexsort((-score_of_worst, -rank_of_answer))]
+    worst = worst_first.drop_duplicates(by).set_index(by)
+    return worst.loc[rows[by].unique(), ["predicted", *columns]]
 
 
-def _suspicion(name: str) -> int:
-    """Nothing, something benign, what its name does not place, or a cancer."""
-    if _is_healthy(name, ""):
-        return int("benign" in name.casefold())
-    if _CANCER.search(name):
-        return 2 if _NOT_YET_CANCER.search(name) else 3
-    return 1 if _BENIGN.search(name) else 2
-
-
-def _is_healthy(name: str, other: str) -> bool:
-    words, others = (re.findall(r"[a-z]+|\d+", each.casefold()) for each in (name, other))
-    if name.casefold() in _HEALTHY_NAMES or _NO_DISEASE.fullmatch("".join(words)):
-        return True
-    if _NEGATIONS.isdisjoint(words):
-        return not _HEALTHY_WORDS.isdisjoint(words)
-    # `no recurrence` is the lack of the other class, but `non-small cell` is a class of its own.
-    return words[0] != "non" and words[1:] == others and not _is_healthy(other, "")
+def _mean(
+    rows: pd.DataFrame, columns: list[str], classes: Sequence[Any], by: str, weights: Any
+) -> pd.DataFrame:
+    """Each group's mean scores, and the class that they give."""
+    deciding = rows[columns].to_numpy(float) * weights
+    answers = rows["predicted"].to_numpy()
+    folds = rows.get("fold", np.zeros(len(rows)))  # Each has a threshold of its own.
+    for places in rows.groupby(folds).indices.values():
+        deciding[places] = deciding_scores(deciding[places], answers[places], classes)
+    means = pd.DataFrame(deciding).groupby(rows[by], sort=False).mean().to_numpy()
+    pooled = rows.groupby(by, sort=False)[columns].mean()
+    pooled.insert(0, "predicted", np.asarray(classes)[means.argmax(axis=1)])
+    return pooled

@@ -1,6 +1,5 @@
 """Cross-validation that never puts one group in both the training and the test rows."""
 
-import logging
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
+from featurekit._core.messages import warn
 from featurekit._core.text import listing
-
-logger = logging.getLogger("featurekit")
 
 Indices = tuple[np.ndarray, np.ndarray]
 
@@ -131,5 +129,5 @@ def make_splits(cv: Any, X: Any, y: np.ndarray, groups: Any) -> list[Indices]:
                 "integer cv or a grouped splitter, such as StratifiedGroupSplit."
             )
         if missing := np.setdiff1d(y, y[train]).tolist():
-            logger.warning("Fold %d has no training rows of %s.", fold, missing)
+            warn("fold_lacks_class", f"Fold {fold} has no training rows of {missing}.")
     return splits

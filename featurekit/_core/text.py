@@ -17,6 +17,11 @@ def indented_list(heading: str, lines: Iterable[str]) -> str:
     return f"{heading}:\n  " + listing(lines, 50, "\n  ")
 
 
+def as_list(names: str | Iterable[Any]) -> list[Any]:
+    """One name or several, as a list."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def counted(number: int, noun: str) -> str:
     """``1 file`` or ``2,000 files``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

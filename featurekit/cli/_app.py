@@ -37,7 +37,7 @@ _COMMANDS = {
     "compare": (_commands.CompareOptions, "_compare:run"),
     "audit": (_commands.AuditOptions, "_inspect:audit_data"),
     "extract": (_commands.ExtractOptions, "_extract:run"),
-    "segment": (_commands.SegmentOptions, "_inspect:segment"),
+    "segment": (_commands.SegmentOptions, "_inspect:segment_data"),
     "cache": (_commands.CacheCommandOptions, "_cache:run"),
 }
 

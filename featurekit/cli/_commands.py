@@ -12,6 +12,7 @@ from featurekit.cli._options import (
     SOURCE_HELP,
     Against,
     CacheOptions,
+    Classes,
     Exclude,
     Features,
     Id,
@@ -23,6 +24,8 @@ from featurekit.cli._options import (
     SelectionOptions,
     Site,
     Source,
+    TableOptions,
+    WorseOfTwo,
     in_panel,
 )
 
@@ -79,9 +82,13 @@ class AuditOptions(InputOptions):
     \b
     featurekit audit scans/
     featurekit audit slices.csv --out audit.json
+    featurekit audit --features radiomics.csv --join patients.csv
     """
 
-    data: Source
+    data: Annotated[str | None, Argument(metavar="[DATA]", help=SOURCE_HELP)] = None
+    features: Features = None
+    id: Id = None
+    exclude: Exclude = None
     out: Annotated[
         Path | None, in_panel(EVERYDAY, "Also write every finding to this JSON file.")
     ] = None
@@ -162,6 +169,8 @@ class PredictOptions(InputOptions):
     id: Id = None
     exclude: Exclude = None
     site: Site = None
+    classes: Classes = None
+    positive: WorseOfTwo = None
     out: Annotated[
         Path, in_panel(EVERYDAY, "CSV of the rows. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")
@@ -192,6 +201,8 @@ class ValidateOptions(InputOptions):
     id: Id = None
     exclude: Exclude = None
     site: Site = None
+    classes: Classes = None
+    positive: WorseOfTwo = None
     against: Against = None
     out: Annotated[Path, in_panel(EVERYDAY, "Folder for the results.")] = Path("validated")
     images: Annotated[bool, in_panel("Output", "Show pictures of the data in the report.")] = True
@@ -210,7 +221,7 @@ class ShowOptions:
 
 
 @dataclass(kw_only=True)
-class DetectOptions(CacheOptions):
+class DetectOptions(TableOptions):
     """Find, outline, measure and score the nodules in whole scans. Nothing needs training first.
 
     \b

@@ -1,5 +1,6 @@
 """What the options mean for every command: the data, the cache, the workers and the output."""
 
+import csv
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
@@ -13,8 +14,9 @@ import numpy as np
 from featurekit._core.cache import default_location
 from featurekit._core.estimators import set_memory
 from featurekit._core.files import partial_path, remove_abandoned, writing
+from featurekit._core.outputs import Outputs
 from featurekit.cli._commands import DetectOptions, PredictOptions, ValidateOptions
-from featurekit.cli._options import InputOptions, ModelOptions, SelectionOptions
+from featurekit.cli._options import InputOptions, ModelOptions, SelectionOptions, TableOptions
 from featurekit.datasets import Dataset, FeatureTable, load_sources, read_features
 
 log = logging.getLogger("featurekit")
@@ -65,10 +67,38 @@ def load_classifier(options: PredictOptions | ValidateOptions) -> Any:
     return model
 
 
+def layout(options: TableOptions) -> dict[str, Any]:
+    """``--decimal`` and ``--header-row``, where given, as the arguments of a loader."""
+    given: dict[str, Any] = {"decimal": options.decimal} if options.decimal else {}
+    rows = {}
+    for text in options.header_row or []:
+        path, _, row = text.rpartition("=")
+        if not row.isdecimal():
+            raise ValueError(f"--header-row takes a row's number, or FILE=ROW, not {text!r}")
+        rows[path] = int(row)
+    if "" in rows and len(rows) > 1:
+        raise ValueError("give --header-row once for all tables, or as FILE=ROW for each")
+    if rows:
+        given["header_row"] = rows.get("", rows)
+    return given
+
+
+def class_order(options: SelectionOptions | PredictOptions | ValidateOptions) -> dict[str, Any]:
+    """``--classes`` and ``--positive``, as arguments. A name with a comma stands in quotes."""
+    classes = None
+    if options.classes is not None:
+        (row,) = csv.reader([options.classes], skipinitialspace=True)
+        classes = [name.strip() for name in row]
+    return {"classes": classes, "positive": options.positive}
+
+
 def reading(options: InputOptions) -> dict[str, Any]:
     """The input options that were given, as the arguments of a loader."""
     plain = ("unit", "every", "label", "group", "join", "skip_bad", "id")
     given = {name: getattr(options, name) for name in plain if is_given(options, name)}
+    given |= layout(options)
+    if options.on:
+        given["on"] = names(",".join(options.on))
     if excluded := getattr(options, "exclude", None):
         given["exclude"] = names(",".join(excluded))
     if options.window:
@@ -114,9 +144,9 @@ def load_study(
 
 def study_arguments(options: SelectionOptions) -> dict[str, Any]:
     """The arguments that `evaluate` and `train` share."""
-    plain = ("site", "positive", "sensitivity", "nested", "unseen", "controls", "seed")
+    plain = ("site", "sensitivity", "nested", "unseen", "controls", "seed")
     shared = {name: getattr(options, name) for name in plain}
-    return shared | {"n_folds": options.folds, "memory": memory(options)}
+    return shared | class_order(options) | {"n_folds": options.folds, "memory": memory(options)}
 
 
 def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
@@ -128,23 +158,34 @@ def refuse_unused(options: SelectionOptions, for_images: str = "") -> None:
         refuse_options(options, "id exclude unseen normal_scores", "without --features")
 
 
-def check_writable(options: Any, files: Iterable[Path] = (), folder: bool = False) -> None:
-    """Fail now, not after the long work, if ``--out`` cannot be written or would replace an input.
+def check_out_file(options: Any, command: str, beside: Iterable[Path] = ()) -> Outputs:
+    """Fail now, not after the long work, if ``--out`` and the files beside it cannot be written."""
+    if options.out.is_dir():
+        raise OSError(f"--out {options.out} must be a file, and is not")
+    return _checked(Outputs(options.out.parent, command), [options.out, *beside], options)
 
-    ``files`` are any others that the command will write, beside or inside it.
-    """
-    path, given = options.out, [getattr(options, name, None) or [] for name in _INPUTS]
+
+def check_out_folder(options: Any, command: str, inside: Iterable[Path] = ()) -> Outputs:
+    """As `check_out_file`, for a folder and the files that are to go in it."""
+    if options.out.exists() and not options.out.is_dir():
+        raise OSError(f"--out {options.out} must be a folder, and is not")
+    return _checked(Outputs(options.out, command), list(inside) or [options.out], options)
+
+
+def _checked(outputs: Outputs, paths: list[Path], options: Any) -> Outputs:
+    out, given = options.out, [getattr(options, name, None) or [] for name in _INPUTS]
     inputs = [Path(each).expanduser() for some in given for each in np.atleast_1d(some)]
-    for written, source in itertools.product([path, *files], inputs):
-        if not (folder and files and written is path) and _is_same(written, source):
-            clash = "is" if written == path else f"would replace {written}, which is"
-            raise ValueError(f"--out {path} {clash} also an input: choose another")
-    if path.exists() and path.is_dir() != folder:
-        raise OSError(f"--out {path} must be a {'folder' if folder else 'file'}, and is not")
-    nearest = next(parent for parent in (path, *path.absolute().parents) if parent.is_dir())
+    for path, source in itertools.product(paths, inputs):
+        if _is_same(path, source):
+            clash = "is" if path == out else f"would replace {path}, which is"
+            raise ValueError(f"--out {out} {clash} also an input: choose another")
+    outputs.check_replaceable(paths)
+
+    nearest = next(parent for parent in (out, *out.absolute().parents) if parent.is_dir())
     remove_abandoned(nearest)
-    with writing(path), partial_path(nearest) as probe:
+    with writing(out), partial_path(nearest) as probe:
         probe.write_bytes(b"\0")  # An empty file fits on a full disk.
+    return outputs
 
 
 def _is_same(first: Path, second: Path) -> bool:

@@ -3,27 +3,32 @@
 from featurekit.cli import _context, _terminal
 from featurekit.cli._commands import DetectOptions
 from featurekit.cli._output import say
+from featurekit.datasets import list_scans
 from featurekit.detection import detect
-from featurekit.report import detection_files
+from featurekit.report import check_same_batch, detection_files
 
 _SHOWN = 40
 
 
 def run(options: DetectOptions) -> None:
-    _context.check_writable(options, detection_files(options.out), folder=True)
+    files = detection_files(options.out, has_curve=options.marks is not None)
+    _context.check_out_folder(options, "detect", files)
+    scans = list_scans(options.scans, **_context.layout(options))
+    check_same_batch(options.out, [(scan.path, scan.series) for scan in scans])
     with _context.workers(options):
         found = detect(
-            options.scans,
+            scans,
             model=options.model,
             detector=options.detector,
             marks=options.marks,
             ignore=options.ignore,
             memory=_context.memory(options),
+            **_context.layout(options),
         )
     found.save(options.out, images=options.images)
     if len(found.nodules):
         columns = (
-            "^(path|series|lesion|diameter_mm|mean_hu|nodule_score|predicted|probability_|flag)"
+            "^(path|series|lesion|diameter_mm|mean_hu|nodule_score|predicted|probability_|flag$)"
         )
         shown = found.nodules.filter(regex=columns).head(_SHOWN)
         shown = shown.astype({"diameter_mm": str, "mean_hu": int})

@@ -20,7 +20,7 @@ def _default_recipe(options: EvaluateOptions, data: Any) -> recipes.Recipe:
 def run(
     options: EvaluateOptions, make_recipe: Callable[..., recipes.Recipe] = _default_recipe
 ) -> None:
-    _context.check_writable(options, evaluation_files(options.out), folder=True)
+    _context.check_out_folder(options, "evaluate", evaluation_files(options.out))
     _context.refuse_unused(options, "copies")
     data, *test = _context.load_study(
         [options.source, options.data], options, options.test

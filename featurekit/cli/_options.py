@@ -46,6 +46,18 @@ Against = Annotated[
     ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train, or lidc.")]
+Classes = Annotated[
+    str | None,
+    in_panel(
+        EVERYDAY,
+        "The classes from least to most suspicious, or none if they have no order.",
+        metavar="A,B,C",
+    ),
+]
+WorseOfTwo = Annotated[
+    str | None,
+    in_panel("Model", "The worse of two classes, if the model does not know it.", metavar="CLASS"),
+]
 NoCache = Annotated[bool, in_panel("Running", "Keep nothing on disk.", "--no-cache")]
 Scheduler = Annotated[
     str | None, in_panel("Running", "Spread the work over this Dask cluster.", metavar="ADDRESS")
@@ -63,7 +75,26 @@ class CacheOptions:
 
 
 @dataclass(kw_only=True)
-class InputOptions(CacheOptions):
+class TableOptions(CacheOptions):
+    """The options of every command that may read a table."""
+
+    header_row: Annotated[
+        list[str] | None,
+        in_panel(
+            "Input",
+            "The header's row, from 1: in all tables, or as FILE=ROW in one. Default: the first "
+            "row that spans the table.",
+            metavar="ROW",
+        ),
+    ] = None
+    decimal: Annotated[
+        str | None,
+        in_panel("Input", "The decimal mark, . or , where 2,345 could be either.", metavar="MARK"),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class InputOptions(TableOptions):
     no_cache: NoCache = False
     window: Annotated[
         str | None,
@@ -96,6 +127,10 @@ class InputOptions(CacheOptions):
         in_panel(
             EVERYDAY, "Add this table's columns to the rows, by lesion or patient. Repeatable."
         ),
+    ] = None
+    on: Annotated[
+        list[str] | None,
+        in_panel("Input", "Match the rows of tables by these columns instead.", metavar="A,B"),
     ] = None
     skip_bad: Annotated[
         bool, in_panel("Input", "Go on without unreadable files.", "--skip-bad")
@@ -210,6 +245,7 @@ class SelectionOptions(ModelOptions):
             "Also run logistic regression and a random forest. Off by default for slices.",
         ),
     ] = None
+    classes: Classes = None
     positive: Annotated[
         str | None,
         in_panel(EVERYDAY, "The class to find, against all the others.", metavar="CLASS"),

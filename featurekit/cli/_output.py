@@ -18,6 +18,8 @@ def as_flag(name: str, value: Any) -> str:
     flag = f"--{_FLAGS.get(name, name.replace('_', '-'))}"
     if isinstance(value, dict):
         return " ".join(f"{flag} {shlex.quote(f'{old}={new}')}" for old, new in value.items())
+    if isinstance(value, list):
+        value = shlex.quote(",".join(map(str, value)))
     return flag if value in (None, True) else f"{flag} {value}"
 
 

@@ -12,10 +12,15 @@ _SHOWN = 40
 
 def run(options: PredictOptions) -> None:
     sources = [*(options.scans or []), *map(str, options.features or [])]
-    _context.check_writable(options, Prediction.files(options.out))
+    _context.check_out_file(options, "predict", Prediction.files(options.out)[1:])
     model = _context.load_classifier(options)
     found = predict(
-        model, sources, site=options.site, explain=options.explain, **_context.reading(options)
+        model,
+        sources,
+        site=options.site,
+        explain=options.explain,
+        **_context.class_order(options),
+        **_context.reading(options),
     )
     written = found.save(options.out)
     if found.explanations:
@@ -34,14 +39,16 @@ def run(options: PredictOptions) -> None:
     pooling = found.question.describe() if len(found.patients) < len(rows) else ""
     if rules := " ".join(filter(None, [found.rule, pooling])):
         say(f"\n{rules}")
-    for warning in found.warnings:
-        say(f"\nWarning: {warning}")
+    for message in found.messages:
+        say(f"\n{message}")
     say(f"\nWrote {' and '.join(map(str, written))}. For research only: this is not a diagnosis.")
 
 
 def _show(title: str, frame: pd.DataFrame) -> None:
     """Print the first rows, each with any flag beside its answer."""
-    shown = frame.head(_SHOWN).drop(columns="threshold", errors="ignore")
+    shown = frame.head(_SHOWN).drop(columns=["threshold", "flag_codes"], errors="ignore")
+    if "diameter_from" in shown and "column" not in set(shown["diameter_from"]):
+        shown = shown.drop(columns="diameter_from")
     for name in shown.filter(["diameter_mm", "volume_mm3", "mean_hu"]):
         shown[name] = shown[name].map("{:g}".format, na_action="ignore")
     if not any(shown["flag"]):

@@ -11,6 +11,8 @@ from rich.table import Table
 from featurekit.cli._output import printable, say
 from featurekit.evaluation import Evaluation
 
+_STYLES = {"result": "bold", "warning": "yellow", "note": None}
+
 
 def console() -> Console:
     # Piped output has no width to fit, and a cut-off name or figure would be lost.
@@ -155,10 +157,6 @@ def show_evaluation(evaluation: Evaluation) -> None:
     if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)
     say(f"\n{evaluation.question.describe(group)}")
-    out, summary = console(), evaluation.summary
-    for sentence in summary["sentences"]:
-        out.print(printable(sentence), style="bold", soft_wrap=True)
-    for warning in summary["warnings"]:
-        out.print(printable(f"Warning: {warning}"), style="yellow", soft_wrap=True)
-    for note in summary["notes"]:
-        out.print(printable(f"Note: {note}"), soft_wrap=True)
+    out = console()
+    for message in evaluation.messages:
+        out.print(printable(message), style=_STYLES[message.level], soft_wrap=True)

@@ -8,14 +8,15 @@ from featurekit.persistence import save_model
 
 
 def run(options: TrainOptions) -> None:
-    _context.check_writable(options)
+    outputs = _context.check_out_file(options, "train")
     _context.refuse_unused(options, "embed_weights")
     if not (loaded := _context.load_study([options.data], options)):
         raise ValueError("give the images to train on as DATA, or a table with --features")
     with _context.workers(options):
         sweep = recipes.sweep(options, loaded[0])
         model = train(sweep, loaded[0], **_context.study_arguments(options))
-    save_model(model, options.out, embed_weights=options.embed_weights)
+    with outputs.replacing([options.out]):
+        save_model(model, options.out, embed_weights=options.embed_weights)
 
     _terminal.show_evaluation(model.evaluation_)
     name = model.metadata_.get("chosen", model.evaluation_.headline["model"])

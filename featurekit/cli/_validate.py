@@ -13,13 +13,14 @@ def run(options: ValidateOptions) -> None:
     sources = [*filter(None, [options.data]), *map(str, options.features or [])]
     if not sources:
         raise ValueError("give the labelled data as DATA, or a table with --features")
-    _context.check_writable(options, evaluation_files(options.out), folder=True)
+    _context.check_out_folder(options, "validate", evaluation_files(options.out, "validate"))
     evaluation = validate(
         _context.load_classifier(options),
         sources,
         site=options.site,
         against=_context.against(options),
         memory=_context.memory(options),
+        **_context.class_order(options),
         **_context.reading(options),
     )
     written = write_evaluation(evaluation, options.out, images=options.images)

@@ -2,10 +2,10 @@
 
 from featurekit._core.images import Images
 from featurekit._core.volumes import Volume
+from featurekit.datasets._columns.names import find_column
 from featurekit.datasets._dataset import Dataset
-from featurekit.datasets._features.frame import as_frame, feature_names, find_column
 from featurekit.datasets._features.read import read_features
-from featurekit.datasets._features.table import FeatureBlock, FeatureTable
+from featurekit.datasets._features.table import FeatureBlock, FeatureTable, as_frame, feature_names
 from featurekit.datasets._features.write import write_features
 from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
@@ -14,7 +14,7 @@ from featurekit.datasets._formats.write import write_volume
 from featurekit.datasets._join import join_table
 from featurekit.datasets._lesions.load import lesion_locators, load_lesions
 from featurekit.datasets._lesions.locate import Lesion
-from featurekit.datasets._load import fetch_iq_oth_nccd, load_images, load_sources
+from featurekit.datasets._load import as_dataset, fetch_iq_oth_nccd, load_images, load_sources
 from featurekit.datasets._masks.read import read_mask
 from featurekit.datasets._phantoms import make_phantoms
 from featurekit.datasets._scans.listing import ListedScan, list_scans
@@ -22,6 +22,7 @@ from featurekit.datasets._scans.marks import describe_empty_marks, read_marks
 from featurekit.datasets._scans.read import read_volume
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
+from featurekit.datasets._sources.finder import map_classes
 
 __all__ = [
     "LUNG_WINDOW",
@@ -33,6 +34,7 @@ __all__ = [
     "Lesion",
     "ListedScan",
     "Volume",
+    "as_dataset",
     "as_frame",
     "as_images",
     "describe_empty_marks",
@@ -47,6 +49,7 @@ __all__ = [
     "load_lesions",
     "load_sources",
     "make_phantoms",
+    "map_classes",
     "near_duplicates",
     "read_features",
     "read_image",

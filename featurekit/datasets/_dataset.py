@@ -1,5 +1,6 @@
 """What the loaders return."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import pandas as pd
 from featurekit._core.cells import as_numbers, is_empty
 from featurekit._core.images import Images
 from featurekit._core.lesions import DIAMETER, as_lesions, unit_of
+from featurekit._core.messages import Message
 from featurekit._core.rows import RowTable, make_rows
 from featurekit._core.schema import Schema
 from featurekit.datasets._columns.names import name_key
@@ -51,8 +53,12 @@ class Dataset(RowTable):
         or ``inferred`` where only some files carry an id.
     schema : Schema
         Which of a manifest's columns gave the label, the group and so on.
-    skipped, settings : dict
-        The unreadable files that were left out, each with the reason; and how the rest were read.
+    skipped : dict
+        The unreadable files that were left out, each with the reason.
+    settings : dict
+        The options that the files were read with, such as the ``window``.
+    messages : list of Message
+        What the reader assumed, passed over or warned of.
     """
 
     images: Images
@@ -61,6 +67,7 @@ class Dataset(RowTable):
     schema: Schema
     skipped: dict[str, str]
     settings: dict[str, Any]
+    messages: list[Message]
 
     def __init__(
         self,
@@ -76,16 +83,14 @@ class Dataset(RowTable):
         schema: Schema | None = None,
         skipped: dict[str, str] | None = None,
         settings: dict[str, Any] | None = None,
+        messages: Iterable[Message] = (),
         **columns: Any,
     ) -> None:
         images = images if isinstance(images, Images) else as_images(images)
         columns |= {"paths": paths, "slice_numbers": slice_numbers}
         rows = make_rows(len(images), rows, labels=labels, groups=groups, **columns)
-        if (
-            "group" not in rows
-            and len(images)
-            and all(scans := [item.scan for item in images.slices])
-        ):
+        scans = [item.scan for item in images.slices]
+        if "group" not in rows and scans and all(scans):
             rows["group"], group_source = scans, "volume"
         images = _with_diameters(images, rows)
         vars(self).update(
@@ -95,6 +100,7 @@ class Dataset(RowTable):
             schema=schema or Schema(),
             skipped=skipped or {},
             settings=settings or {},
+            messages=list(messages),
         )
 
     @property
@@ -110,7 +116,10 @@ class Dataset(RowTable):
     def subset(self, rows: Any) -> Self:
         """Return the given rows, by index or boolean mask."""
         chosen = np.arange(len(self))[rows]
-        images: Any = {name: v[chosen] for name, v in vars(self).items() if isinstance(v, Images)}
+        # A subclass may have further images for each row, such as the phantoms' true masks.
+        images: Any = {
+            name: value[chosen] for name, value in vars(self).items() if isinstance(value, Images)
+        }
         return replace(self, rows=self.rows.iloc[chosen], **images)
 
     def __repr__(self) -> str:
@@ -122,7 +131,8 @@ def _with_diameters(images: Images, rows: pd.DataFrame) -> Images:
     names = [name for name in rows if name_key(str(name)) == name_key(DIAMETER)]
     if not names or unit_of(images) != "lesion":
         return images
-    diameters = as_numbers(cells := rows[names[0]]).fillna(0).mask(is_empty(cells))
+    cells = rows[names[0]]
+    diameters = as_numbers(cells).fillna(0).mask(is_empty(cells))
     pairs = zip(as_lesions(images, "A dataset with diameters"), diameters, strict=True)
     return Images(lesion.with_diameter(diameter) for lesion, diameter in pairs)
 
@@ -134,4 +144,5 @@ def _with_masks(images: Images, masks: Any) -> Images:
         masks = as_images([(m != 0) * np.uint8(255) if np.ndim(m) else m for m in masks])
     if len(masks) != len(images):
         raise ValueError(f"there are {len(images)} images, but {len(masks)} masks")
-    return Images(a.with_mask(b) for a, b in zip(images.slices, masks.slices, strict=True))
+    pairs = zip(images.slices, masks.slices, strict=True)
+    return Images(image.with_mask(mask) for image, mask in pairs)

@@ -1,22 +1,32 @@
-"""Matching the rows of two tables, by every key that both have and never by their order."""
+"""Matching the rows of two tables by their keys, and never by their order.
+
+The keys follow from the columns' names, or from the user's ``on``. What the cells hold can stop a
+match, as when two keys contradict each other, but it never chooses another key.
+"""
 
 import logging
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os.path import commonprefix
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from featurekit._core.schema import Schema
 from featurekit._core.text import option
-from featurekit.datasets._columns.cells import row_numbers
-from featurekit.datasets._columns.names import PATIENT, name_key, role_of, without_decimal_zero
+from featurekit.datasets._columns.faults import row_numbers
+from featurekit.datasets._columns.names import (
+    name_key,
+    names_patients,
+    role_of,
+    without_decimal_zero,
+)
+from featurekit.datasets._columns.options import TableOptions
 
 # Groups from these sources have featurekit's own names, which a user's table need not know.
 _OUR_OWN_GROUPS = {"dicom", "volume", "inferred", "independent", "rows"}
-_WITHIN_A_FILE = ("digest", "slice")  # These tell apart the rows that another key has found.
+_WITHIN_A_FILE = ("digest", "slice")  # These only tell apart the rows that another key has found.
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,17 @@ class Table:
     group_source: str | None
 
 
-class Key(NamedTuple):
-    """A column of each side, in one spelling."""
+@dataclass(frozen=True)
+class Match:
+    """The names of the ``keys``, and for each of our rows its place among theirs, or -1."""
+
+    keys: list[str]
+    partners: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Key:
+    """A column of each table, as text in one spelling."""
 
     name: str
     ours: pd.Series
@@ -40,188 +59,189 @@ class Key(NamedTuple):
         return bool(self.ours[self.ours != ""].isin(self.theirs).any())
 
 
-def match_rows(ours: Table, theirs: Table, by_id: bool = False) -> tuple[list[str], np.ndarray]:
-    """The keys that were used, and for each of our rows its place among theirs, or -1.
-
-    Many of our rows may have one partner. ``by_id`` says that the user named the column of ids.
-    """
-    keys, spares = _keys(ours, theirs, by_id)
-    for key in spares:
-        is_needed = _repeated(keys).any() if keys else key.name not in _WITHIN_A_FILE
-        if is_needed and key.overlaps:
-            keys.append(key)
-    # With nothing in common, the best of them is tried, so that the message can say why it fails.
-    keys = keys or [key for key in spares if key.name not in _WITHIN_A_FILE][:1]
-    if not keys:
+def match_rows(ours: Table, theirs: Table, options: TableOptions) -> Match:
+    """Find each of our rows among theirs. Many of ours may have one partner."""
+    keys = _stated_keys(ours, theirs, options) or _usual_keys(ours, theirs, options)
+    names = [key.name for key in keys]
+    _check_lesions_are_told_apart(keys, ours, theirs)
+    is_repeated = _repeated(keys)
+    if is_repeated.any():
         raise ValueError(
-            "they share no lesions, patients, paths or ids, and rows are never matched by row "
-            f"order. Name such a column with {option('group')} or {option('id')}"
+            f"one {' and '.join(names)} has several rows: see {row_numbers(is_repeated, 10)}. Add "
+            f"a column that tells them apart, and name the keys with {option('on')}"
         )
-    names, repeated = [key.name for key in keys], _repeated(keys)
-    by_lesion_alone = {"lesion", "patient", "path"}.intersection(names) == {"lesion"}
-    owners = ours.rows.filter(["lesion", "group"]).drop_duplicates()
-    if by_lesion_alone and owners["lesion"].duplicated().any():
-        raise ValueError("several patients have a lesion of one name: add their column to it")
-    are_lesions = "lesion" in ours.rows and "lesion" in theirs.rows and "lesion" not in names
-    alike = pd.concat([key.ours for key in keys], axis=1).duplicated()
-    if are_lesions and (repeated.any() or alike.any()):
-        raise ValueError(
-            "lesions that featurekit numbered in row order match no others: name them in a lesion "
-            "column of the manifest"
-        )
-    if repeated.any():
-        raise ValueError(
-            f"one {' and '.join(names)} has several rows: see {row_numbers(repeated, 10)}. Add a "
-            f"column that tells them apart, or name it with {option('id')}"
-        )
-    filled = np.flatnonzero(np.all([key.theirs != "" for key in keys], axis=0))
-    index = pd.MultiIndex.from_arrays([key.theirs for key in keys])[filled]
-    found = index.get_indexer(pd.MultiIndex.from_arrays([key.ours for key in keys]))
-    order = np.append(filled, -1)[found]
-    _check_unmatched(keys, order, ours.schema.holds_names or theirs.schema.holds_names)
-    if (order < 0).all():
-        raise ValueError(f"no {' and '.join(names)} in it is spelled as one in the data is")
-    return names, order
+
+    complete = np.flatnonzero(_is_complete(keys))
+    their_index = pd.MultiIndex.from_arrays([key.theirs for key in keys])[complete]
+    places = their_index.get_indexer(pd.MultiIndex.from_arrays([key.ours for key in keys]))
+    partners = np.append(complete, -1)[places]
+
+    _check_unmatched(keys, partners, ours.schema.holds_names or theirs.schema.holds_names)
+    if (partners < 0).all():
+        advice = f". To match by fewer keys, name them with {option('on')}" if keys[1:] else ""
+        raise ValueError(f"no {' and '.join(names)} in it is spelled as one in the data is{advice}")
+    return Match(names, partners)
 
 
-def _keys(ours: Table, theirs: Table, by_id: bool) -> tuple[list[Key], list[Key]]:
-    """The keys that must agree, and spare ones, which serve only to tell rows apart."""
-    a, b = _key_columns(ours), _key_columns(theirs)
-    shared = {name: Key(name, a[name], b[name]) for name in a if name in b and name != "patient"}
-    if "path" in shared:
-        shared["path"] = _path_key("path", a["path"], b["path"])
-    by_path = "path" in shared and shared["path"].overlaps
-    keys, spares = _patient_keys(ours, theirs, by_path)
+def _stated_keys(ours: Table, theirs: Table, options: TableOptions) -> list[_Key]:
+    """Those of the user's keys that both tables have."""
+    keys = []
+    for name in options.on:
+        our_cells, their_cells = _column_called(ours, name), _column_called(theirs, name)
+        if our_cells is not None and their_cells is not None:
+            keys.append(_key(name, our_cells, their_cells))
+    return keys
 
-    # Ids of a scan, a study or a case, under one name on both sides.
-    for name in ours.rows:
-        if role_of(name) == "group" and name != "group" and not PATIENT.fullmatch(name_key(name)):
-            for other in (other for other in theirs.rows if name_key(other) == name_key(name)):
-                keys.append(
-                    Key(name, *map(without_decimal_zero, (ours.rows[name], theirs.rows[other])))
-                )
-    if "lesion" in shared:
-        keys.append(shared["lesion"])
-    if "id" in shared:
-        if not (by_id or by_path or keys):
-            _check_ids_are_no_patients(a, b)
-            _check_ids_are_no_patients(b, a)
-        # Ids under two names may be of different things.
-        are_alike = name_key(ours.schema.name("id") or "id") == name_key(theirs.schema.name("id"))
-        is_key = by_id or (are_alike and not _numbers_patients(shared["id"], keys))
-        (keys if is_key else spares).append(shared["id"])
-    # Paths with nothing in common are of other files, such as PET beside CT.
-    is_sure = by_id or any(key.name != "id" or not _counts_rows(key.theirs) for key in keys)
-    if "path" in shared and (by_path or not is_sure):
-        keys.append(shared["path"])
 
-    for x, y in (("path", "id"), ("id", "path"), ("patient", "id"), ("id", "patient")):
-        if x in a and y in b and (by_id or not _counts_rows(a[x] if x == "id" else b[y])):
-            spares.append(
-                _path_key("id", a[x], b[y]) if "path" in (x, y) else Key("id", a[x], b[y])
-            )
+def _column_called(table: Table, name: str) -> pd.Series | None:
+    """The column of that name. ``patient``, ``lesion``, ``path`` and ``id`` name those roles."""
+    columns = {name_key(column): cells for column, cells in table.rows.items()}
+    for role in ("lesion", "path", "id"):
+        columns.pop(role, None)  # It may be one that featurekit made up.
+    columns |= _row_columns(table)
+    patients = _patient_columns(table)
+    if patients:
+        columns.setdefault("patient", next(iter(patients.values())))
+    return columns.get(name_key(name))
+
+
+def _usual_keys(ours: Table, theirs: Table, options: TableOptions) -> list[_Key]:
+    """The patient, the lesion, the path and any id of one name, as far as both tables have them."""
+    our_columns, their_columns = _row_columns(ours), _row_columns(theirs)
+    shared = {
+        name: _key(name, cells, their_columns[name])
+        for name, cells in our_columns.items()
+        if name in their_columns
+    }
+    if name_key(ours.schema.name("id") or "id") != name_key(theirs.schema.name("id") or "id"):
+        shared.pop("id", None)  # Ids under two names may be of different things.
+
+    keys = list(_scan_keys(ours, theirs))
+    keys += [shared[name] for name in ("lesion", "id", "path") if name in shared]
+    patient = _patient_key(ours, theirs, [key.name for key in keys])
+    if patient is not None:
+        keys.insert(0, patient)
+    _check_keys_are_clear(keys, ours, theirs, options)
+
     # The slice through a lesion's centre depends on how it was located, which its digest shows.
-    are_lesions = "lesion" in {*ours.rows, *theirs.rows}
-    if are_lesions and "digest" in shared:
-        spares.append(shared["digest"])
-    elif "slice" in shared:
-        (keys if by_path and not are_lesions else spares).append(shared["slice"])
-    return keys, spares
+    are_lesions = "lesion" in ours.rows or "lesion" in theirs.rows
+    within_file = shared.get("digest") if are_lesions else None
+    within_file = within_file or shared.get("slice")
+    names_slices = "path" in shared and not are_lesions
+    if within_file is not None and (names_slices or _repeated(keys).any()):
+        keys.append(within_file)
+    return keys
 
 
-def _check_ids_are_no_patients(one: dict[str, pd.Series], other: dict[str, pd.Series]) -> None:
-    """Ask where one side's only ids fit the other's patients as well as they fit its ids."""
-    if "patient" not in one or "patient" in other or one["id"].equals(one["patient"]):
-        return
-    as_patients, as_ids = (other["id"].isin(one[name]).sum() for name in ("patient", "id"))
-    if as_patients >= as_ids > 0:
+def _check_keys_are_clear(
+    keys: list[_Key], ours: Table, theirs: Table, options: TableOptions
+) -> None:
+    names = [key.name for key in keys]
+    if not names:
+        raise ValueError(
+            "they share no column of patients, lesions, paths or ids, and rows are never matched "
+            f"by row order. Name the column that they share with {option('on')}, or the patients' "
+            f"with {option('group')}"
+        )
+    one_has_patients = _has_patient_column(ours) != _has_patient_column(theirs)
+    if names == ["id"] and one_has_patients and not options.id:
         raise ValueError(
             "the ids of one table could be the other's ids or its patients. If they are patients, "
-            f"call their column patient; if not, name it with {option('id')}"
+            f"call their column patient. If not, give {option('on', 'id')}"
         )
 
 
-def _counts_rows(ids: pd.Series) -> bool:
-    """Whether these are a running number, which matches any other by accident."""
-    return set(ids) <= set(map(str, range(len(ids) + 1)))
-
-
-def _numbers_patients(ids: Key, keys: list[Key]) -> bool:
-    """Whether their ids are those of a sheet of patients, and ours those of something smaller."""
-    patients = next((key for key in keys if key.name == "patient"), None)
-    if patients is None or patients.ours.is_unique or not patients.theirs.is_unique:
-        return False
-    ours = pd.MultiIndex.from_arrays([patients.ours, ids.ours])
-    agree = pd.MultiIndex.from_arrays([patients.theirs, ids.theirs]).isin(ours)
-    return not (ids.overlaps and agree[ids.theirs.isin(ids.ours)].all())
-
-
-def _key_columns(table: Table) -> dict[str, pd.Series]:
+def _row_columns(table: Table) -> dict[str, pd.Series]:
     """The columns that say which row is which, less those that featurekit made up."""
-    rows = table.rows.filter(["lesion", "id", "path", "digest", "slice"])
-    columns = {name: without_decimal_zero(cells) for name, cells in rows.items()}
+    columns = dict(table.rows.filter(["lesion", "id", "path", "digest", "slice"]).items())
     if table.schema.numbered_lesions:
         columns.pop("lesion", None)
-    if patients := list(_patient_columns(table).values()):
-        columns["patient"] = patients[0]
     if "slice" in columns:
-        columns["slice"] = columns["slice"].replace("", "0").astype(int).astype(str)
+        numbers = without_decimal_zero(columns["slice"]).replace("", "0")
+        columns["slice"] = numbers.astype(int).astype(str)
     if "path" in columns and not table.schema.name("path"):
-        # Rows that name no file go by their id, their group or their number.
-        paths = columns.pop("path")
-        copied = (
-            paths == without_decimal_zero(table.rows[c]) for c in table.rows.filter(["id", "group"])
-        )
-        if table.schema.name("id") and "id" not in columns:  # As in a feature file of ours.
-            columns["id"] = paths
-        elif not any(map(all, copied)) and not paths.str.fullmatch(r"(?:row )?\d+").all():
-            columns["path"] = paths
+        if table.schema.name("id"):  # A feature file of ours keeps its ids there.
+            columns.setdefault("id", columns.pop("path"))
+        elif _paths_are_made_up(table.rows):
+            del columns["path"]
     return columns
 
 
+def _paths_are_made_up(rows: pd.DataFrame) -> bool:
+    """Rows that name no file get their id, their group or their number as a path."""
+    paths = without_decimal_zero(rows["path"])
+    if paths.str.fullmatch(r"(?:row )?\d+").all():
+        return True
+    copied = rows.filter(["id", "group"]).items()
+    return any((paths == without_decimal_zero(cells)).all() for _, cells in copied)
+
+
+def _has_patient_column(table: Table) -> bool:
+    return any(map(names_patients, [*table.rows, table.schema.name("group")]))
+
+
 def _patient_columns(table: Table) -> dict[str, pd.Series]:
-    """The columns that may name the patient, best first, under their names' keys.
+    """The columns that name the patient, best first, by their names' keys.
 
     The user's own come before ``group``, in which several patients may have been merged.
     """
-    names = [name for name in table.rows if PATIENT.fullmatch(name_key(name))]
-    own = [name for name in table.schema.columns.get("group", ()) if name != "group"]
-    names = [name for name in [*own, *names, "group"] if name in table.rows]
-    names.sort(key=lambda name: not PATIENT.fullmatch(name_key(name)))
-    return {name_key(name): without_decimal_zero(table.rows[name]) for name in names}
+    chosen = [name for name in table.schema.columns.get("group", ()) if name != "group"]
+    names = [*chosen, *filter(names_patients, table.rows), "group"]
+    names.sort(key=lambda name: not names_patients(name))
+    return {name_key(name): table.rows[name] for name in names if name in table.rows}
 
 
-def _patient_keys(ours: Table, theirs: Table, by_path: bool) -> tuple[list[Key], list[Key]]:
-    """The patient as a key that must agree or, where the two may name them apart, as a spare."""
-    a, b = _patient_columns(ours), _patient_columns(theirs)
-    if shared := [name for name in a if name in b and name != "group"]:
-        return [Key("patient", a[shared[0]], b[shared[0]])], []
-    if not a or not b:
-        return [], []
-    names = next(iter(a)), next(iter(b))
-    key = Key("patient", a[names[0]], b[names[1]])
-    sides = zip(names, (ours, theirs), strict=True)
-    is_our_own = any(n == "group" and side.group_source in _OUR_OWN_GROUPS for n, side in sides)
-    if is_our_own or (by_path and ("group" in names or not key.overlaps)):
-        return [], [key]
-    return [key], []
+def _patient_key(ours: Table, theirs: Table, other_keys: list[str]) -> _Key | None:
+    """The patient as a key. Where a table has only groups, they stand in for its patients."""
+    our_columns, their_columns = _patient_columns(ours), _patient_columns(theirs)
+    for name in our_columns:
+        if name in their_columns and name != "group":
+            return _key("patient", our_columns[name], their_columns[name])
+    if not our_columns or not their_columns:
+        return None
+
+    our_name, their_name = next(iter(our_columns)), next(iter(their_columns))
+    for name, table in ((our_name, ours), (their_name, theirs)):
+        if not names_patients(name) and "path" in other_keys:
+            return None  # Groups may have been merged or renamed, and the paths say more.
+        if name == "group" and table.group_source in _OUR_OWN_GROUPS and other_keys:
+            return None
+    return _key("patient", our_columns[our_name], their_columns[their_name])
 
 
-def _path_key(name: str, *paths: pd.Series) -> Key:
-    """Paths as they are if any match. Failing that, one side may name more folders above them."""
-    ours, theirs = (
-        cells.str.replace("\\", "/").map(posixpath.normpath).where(cells != "", "")
-        for cells in paths
-    )
-    if (exact := Key(name, ours, theirs)).overlaps:
+def _scan_keys(ours: Table, theirs: Table) -> Iterator[_Key]:
+    """The ids of a scan, a study or a case that both tables have under one name."""
+    their_columns = {name_key(name): cells for name, cells in theirs.rows.items()}
+    for name, cells in ours.rows.items():
+        is_scan = role_of(name) == "group" and name != "group" and not names_patients(name)
+        if is_scan and name_key(name) in their_columns:
+            yield _key(name, cells, their_columns[name_key(name)])
+
+
+def _key(name: str, ours: pd.Series, theirs: pd.Series) -> _Key:
+    key = _Key(name, without_decimal_zero(ours), without_decimal_zero(theirs))
+    return _with_comparable_paths(key) if name_key(name) == "path" else key
+
+
+def _with_comparable_paths(key: _Key) -> _Key:
+    """Paths as they are if any match. Failing that, one table may name more folders above them."""
+    ours, theirs = _normalised(key.ours), _normalised(key.theirs)
+    exact = _Key(key.name, ours, theirs)
+    if exact.overlaps:
         return exact
-    shortened = [(root, Key(name, ours.str.removeprefix(root), theirs)) for root in _roots(ours)]
-    shortened += [(root, Key(name, ours, theirs.str.removeprefix(root))) for root in _roots(theirs)]
-    for root, key in shortened:
-        if key.overlaps:
+    shortened = [
+        *((root, _Key(key.name, ours.str.removeprefix(root), theirs)) for root in _roots(ours)),
+        *((root, _Key(key.name, ours, theirs.str.removeprefix(root))) for root in _roots(theirs)),
+    ]
+    for root, shorter in shortened:
+        if shorter.overlaps:
             logging.getLogger("featurekit").info("Paths are compared without their %r.", root)
-            return key
+            return shorter
     return exact
+
+
+def _normalised(paths: pd.Series) -> pd.Series:
+    return paths.str.replace("\\", "/").map(posixpath.normpath).where(paths != "", "")
 
 
 def _roots(paths: pd.Series) -> list[str]:
@@ -230,32 +250,59 @@ def _roots(paths: pd.Series) -> list[str]:
     return ["/".join(shared[:depth]) + "/" for depth in range(1, len(shared) + 1)]
 
 
-def _repeated(keys: list[Key]) -> pd.Series:
+def _is_complete(keys: list[_Key]) -> np.ndarray:
+    """Which of their rows have every key."""
+    return np.all([key.theirs != "" for key in keys], axis=0)
+
+
+def _repeated(keys: list[_Key]) -> pd.Series:
     """Which of their rows the keys do not tell apart."""
     cells = pd.concat([key.theirs for key in keys], axis=1, ignore_index=True)
-    return cells.duplicated(keep=False) & (cells != "").all(axis=1)
+    return cells.duplicated(keep=False) & _is_complete(keys)
 
 
-def _check_unmatched(keys: list[Key], order: np.ndarray, holds_names: bool) -> None:
+def _check_lesions_are_told_apart(keys: list[_Key], ours: Table, theirs: Table) -> None:
+    names = {name_key(key.name) for key in keys}
+    if names == {"lesion"}:
+        owners = ours.rows.filter(["lesion", "group"]).drop_duplicates()
+        if owners["lesion"].duplicated().any():
+            raise ValueError("several patients have a lesion of one name: add their column to it")
+
+    are_lesions = "lesion" in ours.rows and "lesion" in theirs.rows
+    if not are_lesions or not (ours.schema.numbered_lesions or theirs.schema.numbered_lesions):
+        return
+    our_cells = pd.concat([key.ours for key in keys], axis=1)
+    is_unknown = any(key.name == "digest" and not key.overlaps for key in keys)
+    if is_unknown or our_cells.duplicated().any() or _repeated(keys).any():
+        raise ValueError(
+            "lesions that featurekit numbered in row order match no others: name them in a lesion "
+            "column of the manifest"
+        )
+
+
+def _check_unmatched(keys: list[_Key], partners: np.ndarray, holds_names: bool) -> None:
     """Refuse rows without a partner that seem meant for each other."""
-    is_spare = ~np.isin(np.arange(len(keys[0].theirs)), order)
-    is_spare &= np.all([key.theirs != "" for key in keys], axis=0)
+    is_spare = ~np.isin(np.arange(len(keys[0].theirs)), partners) & _is_complete(keys)
     for key in keys:
-        ours, theirs = key.ours[order < 0], key.theirs[is_spare]
-        lost, unused = ours[~ours.isin(key.theirs)], theirs[~theirs.isin(key.ours)]
-        if len(alike := unused[_unpadded(unused).isin(_unpadded(lost))]):
+        our_unmatched, their_spare = key.ours[partners < 0], key.theirs[is_spare]
+        only_ours = our_unmatched[~our_unmatched.isin(key.theirs)]
+        only_theirs = their_spare[~their_spare.isin(key.ours)]
+        alike = only_theirs[_unpadded(only_theirs).isin(_unpadded(only_ours))]
+        if len(alike):
             example = "" if holds_names else f", {alike.iloc[0]!r},"
             raise ValueError(
                 f"the {key.name} in its row {alike.index[0]}{example} differs from one in the data "
                 "only in leading zeros, which a spreadsheet drops: save both columns as text"
             )
-        tells_rows = key.name not in _WITHIN_A_FILE and key.ours.is_unique and key.theirs.is_unique
-        if tells_rows and (torn := key.theirs.isin(ours) & is_spare).any():
+
+        names_rows = key.name not in _WITHIN_A_FILE and key.ours.is_unique and key.theirs.is_unique
+        is_contradicted = key.theirs.isin(our_unmatched) & is_spare
+        if names_rows and is_contradicted.any():
             others = " or ".join(other.name for other in keys if other is not key)
             raise ValueError(
-                f"the keys disagree: in {row_numbers(torn, 5)} it has the {key.name} of a row of "
-                f"the data, but not that row's {others}. If a column only numbers each table's "
-                "own rows, remove it"
+                f"the keys disagree: in {row_numbers(is_contradicted, 5)} it has the {key.name} of "
+                f"a row of the data, but not that row's {others}. If a column only numbers each "
+                f"table's own rows, remove it, or name the right keys with {option('on')}"
             )
 
 

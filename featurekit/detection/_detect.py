@@ -1,7 +1,6 @@
 """From whole scans to their nodules: found, outlined, measured and scored."""
 
 import copy
-import logging
 import math
 import os
 import pkgutil
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import set_memory
 from featurekit._core.lesions import ArrayLesion
+from featurekit._core.messages import Message, log
 from featurekit._core.progress import progress
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import ListedScan, list_scans
@@ -23,9 +23,15 @@ from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._examine import Examined, examine
 from featurekit.detection._froc import Froc, froc_of
 from featurekit.detection._marks import POINT, Marks, marks_of
-from featurekit.models import MEASURES, NO_BETTER_THAN_CHANCE, ModelInputs, predict
+from featurekit.models import (
+    MEASURES,
+    NO_BETTER_THAN_CHANCE,
+    ModelInputs,
+    flag_columns,
+    may_be_no_nodule,
+    predict,
+)
 from featurekit.persistence import load_model
-from featurekit.preprocessing import NO_NODULE
 
 NO_DIAGNOSIS = (
     "For research only: this is no diagnosis, and a scan without findings may hold a nodule."
@@ -40,8 +46,8 @@ class Detection:
     ----------
     nodules : DataFrame
         The listed findings, each scan's likeliest first: ``path, patient, lesion``, the point,
-        ``diameter_mm, volume_mm3, mean_hu``, the ``nodule_score``, the model's answer and a
-        ``flag``.
+        ``diameter_mm, volume_mm3, mean_hu``, the ``nodule_score``, the model's answer, and a
+        ``flag`` with its ``flag_codes``.
     lesser : DataFrame
         The same for each scan's next few candidates.
     scans : DataFrame
@@ -93,6 +99,7 @@ def detect(
     ignore: Any = None,
     memory: Memory = None,
     n_jobs: int | None = None,
+    **layout: Any,
 ) -> Detection:
     """Find the nodules and masses in whole scans, and outline, measure and score each.
 
@@ -112,6 +119,8 @@ def detect(
         The cache for each scan's candidates, and for features.
     n_jobs : int, optional
         Scans to work on at once, through joblib.
+    **layout
+        For tables, the ``header_row`` and ``decimal`` of `read_features`.
 
     Examples
     --------
@@ -123,15 +132,15 @@ def detect(
     model, detector = _ready(model, detector, memory)
     if ignore is not None and marks is None:
         raise ValueError(f"{option('ignore')} has no effect without {option('marks')}")
-    listed = list_scans(scans)
-    truth = [Marks()] * len(listed) if marks is None else marks_of(listed, marks, ignore)
+    listed = list_scans(scans, **layout)
+    truth = [Marks()] * len(listed) if marks is None else marks_of(listed, marks, ignore, **layout)
     results = Parallel(n_jobs, return_as="generator")(
         delayed(examine)(scan, detector, own) for scan, own in zip(listed, truth, strict=True)
     )
     examined, frames = list[Examined](), []
     for at, result in enumerate(progress(results, "Scans", total=len(listed), unit="scan")):
         if result.note:
-            logging.getLogger("featurekit").warning("%s: %s", listed[at].path, result.note)
+            log(Message("scan_status", "warning", result.note), listed[at].path)
         frames.append(_scored(result, listed[at], model).rename(index=lambda _, at=at: at))
         examined.append(result.without_patches())
     found = pd.concat([frame for frame in frames if len(frame)] or frames[:1])
@@ -206,14 +215,17 @@ def _scored(result: Examined, scan: ListedScan, model: Any) -> pd.DataFrame:
     rows = pd.DataFrame(names | {"lesion": rows.index + 1}, rows.index).join(rows)
     scores = [math.floor(each.score * 1000) / 1000 for each in findings]
     if not findings:
-        answers = [f"probability_{name}" for name in model.classes_]
-        return rows.reindex(columns=[*rows, *MEASURES, "nodule_score", *answers, "flag"])
-    answered = predict(model, [ArrayLesion(each.patch) for each in findings if each.patch]).rows
-    answered = answered.drop(columns=["path", "slice", "group"]).round(4)
-    answered.insert(len(MEASURES), "nodule_score", scores)
-    doubts = [NO_NODULE if each.is_doubtful else "" for each in findings]
-    answered["flag"] = (doubts + (" | " + answered["flag"])).str.strip(" |")
-    return rows.join(answered)
+        probabilities = [f"probability_{name}" for name in model.classes_]
+        columns = [*rows, *MEASURES, "nodule_score", *probabilities, *flag_columns([])]
+        return rows.reindex(columns=columns)
+    prediction = predict(model, [ArrayLesion(each.patch) for each in findings if each.patch])
+    answers = prediction.rows.drop(columns=["path", "slice", "group", "diameter_from"]).round(4)
+    answers.insert(len(MEASURES), "nodule_score", scores)
+    flags = [
+        [may_be_no_nodule(), *of_model] if finding.is_doubtful else of_model
+        for finding, of_model in zip(findings, prediction.flags, strict=True)
+    ]
+    return rows.join(answers.assign(**flag_columns(flags)))
 
 
 def _account(scan: ListedScan, result: Examined) -> dict[str, Any]:

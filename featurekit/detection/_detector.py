@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count, check_range
-from featurekit._core.notes import note
+from featurekit._core.messages import warn
 from featurekit._core.patches import Patch
 from featurekit._core.progress import progress
 from featurekit._core.shipped import SHIPPED
@@ -204,7 +204,7 @@ class NoduleDetector(BaseEstimator):
     ) -> list[Lesson]:
         scan, chest = _opened(listed)
         if sentence := describe_empty_marks(scan, marks.nodules):
-            note(sentence, listed.path)
+            warn("points_miss", sentence, listed.path)
         rng = np.random.default_rng([self.random_state, at])
         pasted = pasted_lessons(scan, chest, marks, nodules, self.copies, rng) if nodules else ()
         return [Lesson(self.candidates(scan, chest), marks), *pasted]

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import ndimage
 
 from featurekit._core.diameter import around_point
-from featurekit._core.notes import gathering
+from featurekit._core.messages import collecting
 from featurekit._core.patches import Patch, largest_piece
 from featurekit._core.volumes import Volume
 from featurekit.datasets import ListedScan, describe_empty_marks
@@ -72,7 +72,7 @@ class Examined:
 def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Examined:
     """Find and outline. A scan that cannot be used gives the reason, and raises nothing."""
     try:
-        with gathering(quiet=True) as assumed:
+        with collecting(quiet=True) as messages:
             scan = listed.read()
     except (ValueError, OSError) as error:
         return Examined("failed", str(error).removeprefix(f"cannot read {listed.path}: "))
@@ -94,7 +94,7 @@ def examine(listed: ListedScan, detector: NoduleDetector, marks: Marks) -> Exami
     rows = pd.DataFrame(
         [[*each.point, each.score] for each in findings], columns=[*POINT, "nodule_score"]
     )
-    doubts = [*chest.doubts, *(sentence.rstrip(".") for sentence in assumed)]
+    doubts = [*chest.doubts, *(message.text.rstrip(".") for message in messages)]
     if is_listed.sum() > count:
         doubts.append(
             f"it has {is_listed.sum():,} findings or more, of which the first {count} were outlined"

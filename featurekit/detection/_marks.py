@@ -33,12 +33,12 @@ class Marks:
         return np.column_stack([marks[:, :3], _radii(marks)])
 
 
-def marks_of(scans: Sequence[ListedScan], nodules: Any, ignore: Any) -> list[Marks]:
+def marks_of(scans: Sequence[ListedScan], nodules: Any, ignore: Any, **layout: Any) -> list[Marks]:
     """Each scan's marks, from the two tables."""
-    ignored = (
-        [np.empty((0, 4))] * len(scans) if ignore is None else read_marks(ignore, scans, False)
-    )
-    return list(map(Marks, read_marks(nodules, scans), ignored))
+    ignored = [np.empty((0, 4))] * len(scans)
+    if ignore is not None:
+        ignored = read_marks(ignore, scans, of_some_scan=False, **layout)
+    return list(map(Marks, read_marks(nodules, scans, **layout), ignored))
 
 
 def _radii(marks: np.ndarray) -> np.ndarray:

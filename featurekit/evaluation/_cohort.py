@@ -1,6 +1,6 @@
 """Who was studied: the flow of rows, how they were scanned, and how two cohorts differ."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,16 @@ import pandas as pd
 
 from featurekit._cases.cases import Cases
 from featurekit._core.cells import as_categories, as_measurements
-from featurekit._core.lesions import DIAMETER, as_lesions
+from featurekit._core.lesions import DIAMETER, BaseLesion, as_lesions
 from featurekit.evaluation._plan import Plan
 
+#: The reasons for which rows are left out, by the codes of the messages that count them.
+_LEFT_OUT = {
+    "empty_masks": "with an empty mask",
+    "rows_without_features": "with no feature",
+    "join_left_out": "with no label, fold or split in a joined table",
+    "not_marked_test": "not marked as test",
+}
 _SPACINGS = {"row_spacing": "pixel size (mm)", "slice_spacing": "slice spacing (mm)"}
 _HEADERS = {"dicom_manufacturer": "manufacturer", "dicom_kernel": "kernel", "dicom_kvp": "kVp"}
 _MARKS = {"low": 0.025, "median": 0.5, "high": 0.975}
@@ -21,21 +28,17 @@ _SHIFT_COLUMNS = [
 ]
 
 
-def flow(cases: Cases, plan: Plan, not_test: int = 0) -> dict[str, int]:
+def flow(cases: Cases, plan: Plan) -> dict[str, int]:
     """The rows that were ``read``, those that were not tested by the reason, and the ``tested``."""
-    joins = cases.settings.get("joins", [])
-    lost = {
-        "unreadable (counted in files)": len(cases.skipped),
-        "with an empty mask": cases.settings.get("empty_masks", 0),
-        "with no label, fold or split in a joined table": sum(j["left_out"] for j in joins),
-        "not marked as test": not_test,
-    }
-    is_trained = np.zeros(len(cases), bool)
-    for split in plan.splits:
-        is_trained[split.train] = True
-    untested = np.delete(is_trained, plan.tested)
-    lost["only trained on"], lost["related to a test row"] = untested.sum(), (~untested).sum()
-    lost = {reason: int(count) for reason, count in lost.items() if count}
+    lost = {"unreadable (counted in files)": len(cases.skipped)}
+    for code, reason in _LEFT_OUT.items():
+        lost[reason] = sum(message.count for message in cases.messages if message.code == code)
+    untested = np.setdiff1d(np.arange(len(cases)), plan.tested)
+    is_trained = np.isin(untested, plan.trained)
+    lost["only trained on"] = int(is_trained.sum())
+    lost["related to a test row"] = int((~is_trained).sum())
+
+    lost = {reason: count for reason, count in lost.items() if count}
     return {"read": len(plan.tested) + sum(lost.values()), **lost, "tested": len(plan.tested)}
 
 
@@ -45,29 +48,31 @@ def _geometry(cases: Cases) -> pd.DataFrame:
     if cases.images is None:  # A table's columns of these names are the user's own.
         return frame[[]]
     if cases.unit == "lesion":
-        frame[list(_SPACINGS)] = [
-            (each.scan_grid[0][1], np.nan if each.is_flat else each.scan_grid[0][0])
-            for each in as_lesions(cases.images, "The report")
-        ]
+        frame[list(_SPACINGS)] = list(map(_spacings, as_lesions(cases.images, "The report")))
     return frame.rename(columns=_SPACINGS).astype(float).dropna(axis=1, how="all")
+
+
+def _spacings(lesion: BaseLesion) -> tuple[float, float]:
+    (between_slices, between_rows, _), _ = lesion.scan_grid
+    return between_rows, np.nan if lesion.is_flat else between_slices
 
 
 def acquisition(cases: Cases) -> list[dict[str, Any]]:
     """For each site and ``setting``: the range of a number, or the ``rows`` of each ``value``."""
-    numbers, found = _geometry(cases), []
+    numbers = _geometry(cases)
     texts = cases.rows.filter(list(_HEADERS)).rename(columns=_HEADERS).replace("", np.nan)
     sites = np.full(len(cases), "all") if cases.sites is None else cases.sites
+    settings = []
     for site in np.unique(sites).tolist():
         for name, cells in numbers[sites == site].items():
-            if count := int(cells.count()):
+            count = int(cells.count())
+            if count:
                 marks = cells.agg(["median", "min", "max"]).round(3).to_dict()
-                found.append({"site": site, "setting": name, "rows": count, **marks})
+                settings.append({"site": site, "setting": name, "rows": count, **marks})
         for name, cells in texts[sites == site].items():
-            found += [
-                {"site": site, "setting": name, "rows": count, "value": value}
-                for value, count in cells.value_counts().items()
-            ]
-    return found
+            for value, count in cells.value_counts().items():
+                settings.append({"site": site, "setting": name, "rows": count, "value": value})
+    return settings
 
 
 def traits(cases: Cases, diameters: np.ndarray | None, X: pd.DataFrame | None) -> pd.DataFrame:
@@ -80,25 +85,31 @@ def traits(cases: Cases, diameters: np.ndarray | None, X: pd.DataFrame | None) -
     return pd.concat([frame, X.drop(columns=frame.columns, errors="ignore")], axis=1)
 
 
-def summarise_cohort(cases: Cases, table: pd.DataFrame, texts: Iterable[str]) -> dict[str, Any]:
+def summarise_cohort(cases: Cases, table: pd.DataFrame, texts: Container[str]) -> dict[str, Any]:
     """Counts, ranges and shares that may travel with a model. ``texts`` are categories."""
-    columns: dict[str, Any] = {}
-    for name, cells in table.items():
-        cells = as_categories(cells) if name in texts else as_measurements(cells)
-        figures: dict[str, Any] = {"empty": cells.isna().mean()}
-        if name in texts:
-            figures["shares"] = cells.value_counts(normalize=True).sort_index().to_dict()
-        else:
-            marks = dict(zip(_MARKS, cells.quantile(list(_MARKS.values())), strict=True))
-            marks |= {"mean": cells.mean(), "sd": cells.std()}
-            figures |= {mark: float(f"{value:.4g}") for mark, value in marks.items()}
-        columns[str(name)] = figures
     by_class = cases.rows.groupby("label")["group"].agg(rows="size", groups="nunique")
     return {
         "classes": by_class.rename(index=str).to_dict("index"),
         "n_sites": None if cases.sites is None else len(set(cases.sites)),
-        "columns": columns,
+        "columns": {
+            str(name): _summarise_categories(cells) if name in texts else _summarise_numbers(cells)
+            for name, cells in table.items()
+        },
     }
+
+
+def _summarise_categories(cells: pd.Series) -> dict[str, Any]:
+    cells = as_categories(cells)
+    shares = cells.value_counts(normalize=True).sort_index().to_dict()
+    return {"empty": cells.isna().mean(), "shares": shares}
+
+
+def _summarise_numbers(cells: pd.Series) -> dict[str, Any]:
+    cells = as_measurements(cells)
+    figures = dict(zip(_MARKS, cells.quantile(list(_MARKS.values())), strict=True))
+    figures |= {"mean": cells.mean(), "sd": cells.std()}
+    rounded = {name: float(f"{value:.4g}") for name, value in figures.items()}
+    return {"empty": cells.isna().mean(), **rounded}
 
 
 def shift(old: Mapping[str, Any], new: Mapping[str, Any]) -> pd.DataFrame:
@@ -106,23 +117,28 @@ def shift(old: Mapping[str, Any], new: Mapping[str, Any]) -> pd.DataFrame:
 
     ``difference`` is the new mean less the old, in their common standard deviation.
     """
-    classes = _shares("class", *(_class_shares(side) for side in (old, new)))
-    rows: list[dict[str, Any]] = []
-    for name, before in old["columns"].items():
-        if (after := new["columns"].get(name)) is None:
-            continue
-        before = {mark: np.nan if value is None else value for mark, value in before.items()}
-        row = {"trait": name}
-        for side, own in {"training": before, "new": after}.items():
-            row |= {f"{side}_{mark}": own.get(mark) for mark in (*_MARKS, "empty")}
-        if "shares" in before:
-            rows += [row | each for each in _shares(name, before["shares"], after["shares"])]
-        else:
-            moments = ([own.get(m, np.nan) for own in (before, after)] for m in ("mean", "sd"))
-            rows.append(row | {"difference": _standardised(*moments)})
+    rows = []
+    for name, summary in old["columns"].items():
+        if name in new["columns"]:
+            rows += _shift_of_column(name, summary, new["columns"][name])
     rows.sort(key=lambda row: -np.nan_to_num(abs(row["difference"])))
+    classes = _shares("class", _class_shares(old), _class_shares(new))
     table = pd.DataFrame([*classes, *rows], columns=_SHIFT_COLUMNS)
     return table.astype(dict.fromkeys(_SHIFT_COLUMNS[1:], float))
+
+
+def _shift_of_column(
+    name: str, old: Mapping[str, Any], new: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """One row for a column of numbers, or one for each category."""
+    row: dict[str, Any] = {"trait": name}
+    for side, summary in {"training": old, "new": new}.items():
+        row |= {f"{side}_{mark}": summary.get(mark) for mark in (*_MARKS, "empty")}
+    if "shares" in old:
+        return [row | shares for shares in _shares(name, old["shares"], new["shares"])]
+    means = np.array([old.get("mean"), new.get("mean")], float)  # What is not known becomes NaN.
+    deviations = np.array([old.get("sd"), new.get("sd")], float)
+    return [row | {"difference": _standardised(means, deviations)}]
 
 
 def _class_shares(cohort: Mapping[str, Any]) -> dict[str, float]:

@@ -1,26 +1,22 @@
-"""The models of an evaluation: ordinary estimators by name, fitted and scored fold by fold."""
+"""The models of an evaluation, each as its three stages: extraction, selection and a classifier.
 
-import copy
-from collections import defaultdict
-from collections.abc import Mapping
+Models that name the same extraction, or the same selection, share that work in each fold.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.base import clone
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
 from featurekit._cases.cases import Cases
-from featurekit._core.cache import Memory
 from featurekit._core.estimators import blocks_of, is_stateless, walk
-from featurekit._core.fitting import Fitter, Scored, Sides, last_step, score
-from featurekit._core.routing import call, requested
-from featurekit.classifiers import KernelSVM
-from featurekit.evaluation._classifiers import score_baseline, score_kernels
-from featurekit.evaluation._harmonisation import Harmonised, describe_harmonisation
-from featurekit.evaluation._ranking import describe_features
-from featurekit.evaluation._variants import selectors_of, with_random_columns
+from featurekit._core.fitting import Steps, fit, is_plain_pipeline, transform, with_parts
 from featurekit.models import CLINICAL
+from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import ClinicalEncoder, ColumnPicker
 
 #: Why a model was run. A ``candidate`` competes with the ``headline``, an ``ablation`` is the
@@ -37,7 +33,6 @@ Role = Literal[
     "leaky control",
 ]
 CONTROL_ROLES = ("control", "leaky control")
-RANDOM_FEATURES = "control/random_features"
 
 
 @dataclass(frozen=True)
@@ -50,189 +45,219 @@ class Choice:
 
     def __str__(self) -> str:
         settings = {"C": self.C, "k": self.k}
-        return ", ".join([self.model, *(f"{n} = {v:g}" for n, v in settings.items() if v)])
-
-
-@dataclass(repr=False)
-class FoldResult:
-    """What one fold gave.
-
-    ``history`` holds each trained network's curves, and ``selection[selector][block]`` the scores,
-    if it has any, and the mask of kept columns. ``features`` describes the headline's features and
-    ``model`` is the fitted headline, where they were asked for. ``choice`` is what an inner
-    cross-validation chose.
-    """
-
-    predictions: dict[str, Scored] = field(default_factory=dict)
-    history: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    selection: dict[str, dict[str, tuple[Any, np.ndarray]]] = field(default_factory=dict)
-    model: Any = None
-    choice: Choice | None = None
-    features: pd.DataFrame | None = None
-    harmonised: Harmonised | None = None
+        given = [f"{name} = {value:g}" for name, value in settings.items() if value]
+        return ", ".join([self.model, *given])
 
 
 @dataclass(frozen=True, repr=False)
-class Models:
-    """Estimators that are evaluated on the same folds. Steps that they share are fitted once.
+class Selection:
+    """How the columns of each block are chosen."""
 
-    ``roles`` names all but the candidates, and ``choices`` is what nested cross-validation chooses
-    from: of equals, the first. A sweep has a ``grid`` of names by selector and kernel, and perhaps
-    a step that is applied once, ``before_copies``. ``settings`` is what the result records.
+    name: str
+    #: The step ``select`` of each block. A block that is not named here keeps every column.
+    selectors: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether each block's step ``scale`` follows.
+    is_scaled: bool = True
+    #: The name of another selection. This one then keeps as many columns, drawn at random.
+    random_like: str | None = None
+
+    def steps(self, name: str, block: Pipeline) -> Steps:
+        """The steps of a block that follow its extraction, under this selection."""
+        steps = []
+        for step_name, step in block.steps[len(extracting_steps(block)) :]:
+            if step_name == "select":
+                if name in self.selectors:
+                    steps.append((step_name, self.selectors[name]))
+            elif step_name != "scale" or self.is_scaled:
+                steps.append((step_name, step))
+        return steps
+
+
+@dataclass(frozen=True, repr=False)
+class StoredFeatures:
+    """A block's fitted extractor, and its features for every row of the evaluation."""
+
+    extractor: Any
+    values: np.ndarray
+
+
+@dataclass(frozen=True, repr=False)
+class Extraction:
+    """The way from the data to features, as some estimator takes it.
+
+    A pipeline with a master vector has ``preprocessing`` and then ``blocks``. Any other pipeline
+    has only preprocessing, which is all its steps but the last. A bare classifier has neither.
     """
 
-    estimators: Mapping[str, Any]
-    headline: str
-    roles: Mapping[str, Role] = field(default_factory=dict)
-    choices: Mapping[Choice, Any] = field(default_factory=dict)
-    grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    before_copies: Any = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    #: The cache for the scores of SVMs and baselines.
-    memory: Memory = None
-    #: For each block that no fold refits: its model, its extractor, that fitted, and all features.
-    extracted: tuple[tuple[Pipeline, Any, Any, np.ndarray], ...] = ()
+    estimator: Any
+    #: The blocks that no fold needs to extract again.
+    stored: Mapping[str, StoredFeatures] = field(default_factory=dict)
 
-    def only(self, estimators: Mapping[str, Any]) -> Self:
-        """These estimators, of which the first is the headline, with the work that is done."""
-        headline = next(iter(estimators))
-        return replace(self, estimators=estimators, headline=headline, roles={}, grid={})
+    @cached_property
+    def blocks(self) -> dict[str, Pipeline]:
+        return blocks_of(self.estimator) if is_plain_pipeline(self.estimator) else {}
 
-    def headline_only(self) -> Self:
-        return self.only({self.headline: self.estimators[self.headline]})
+    @property
+    def preprocessing(self) -> Steps:
+        if not is_plain_pipeline(self.estimator):
+            return []
+        return self.estimator.steps[: -2 if self.blocks else -1]
 
-    def without(self, *roles: str) -> Self:
-        """Less the models that have these roles."""
-        kept = {name: m for name, m in self.estimators.items() if self.role(name) not in roles}
-        return replace(self, estimators=kept, grid={} if "candidate" in roles else self.grid)
+    @property
+    def classifier(self) -> Any:
+        """The estimator's own."""
+        return self.estimator[-1] if is_plain_pipeline(self.estimator) else self.estimator
 
-    def role(self, name: str) -> Role:
-        return "headline" if name == self.headline else self.roles.get(name, "candidate")
+    @property
+    def selectors(self) -> dict[str, Any]:
+        """The estimator's own, for each block that has one."""
+        return {
+            name: block["select"]
+            for name, block in self.blocks.items()
+            if "select" in block.named_steps
+        }
 
-    def ready_for_copies(self, X: Any) -> tuple[Self, Any]:
-        """Apply the step that comes before any augmentation, and take it out of the models."""
-        if self.before_copies is None:
-            return self, X
-        parts = self.estimators, self.choices
-        applied = {id(p): "passthrough" for p in walk(parts) if type(p) is type(self.before_copies)}
-        estimators, choices = copy.deepcopy(parts, memo=applied)  # What they share stays shared.
-        X = self.before_copies.transform(X)
-        return replace(self, estimators=estimators, choices=choices), X
+    def input(self, cases: Cases) -> Any:
+        """What the estimator is given: a frame if it finds its columns by name, and else ``X``."""
+        if cases.clinical or (cases.blocks and self._goes_by_names):
+            return cases.frame()
+        return cases.X
 
-    def with_features(self, cases: Cases, train: Cases, train_networks: bool = False) -> Self:
+    @cached_property
+    def _goes_by_names(self) -> bool:
+        return any(
+            isinstance(part, ColumnPicker | ClinicalEncoder) for part in walk(self.estimator)
+        )
+
+    def union(self, blocks: Mapping[str, Steps]) -> FeatureUnion:
+        """The estimator's union, with these steps as its blocks."""
+        branches = [(name, with_parts(self.blocks[name], steps)) for name, steps in blocks.items()]
+        return with_parts(self.estimator[-2], branches)
+
+    def pipeline(self, preprocessing: Steps, union: FeatureUnion | None, classifier: Any) -> Any:
+        """The estimator, with these parts in place of its own."""
+        if not is_plain_pipeline(self.estimator):
+            return classifier
+        steps = list(preprocessing)
+        if union is not None:
+            steps.append((self.estimator.steps[-2][0], union))
+        return with_parts(self.estimator, [*steps, (self.estimator.steps[-1][0], classifier)])
+
+    def with_stored_features(self, cases: Cases, train: Cases, train_networks: bool) -> Self:
         """Extract, for all ``cases`` at once, the blocks of images that learn nothing."""
+        stored = {}
+        for name, block in self.blocks.items():
+            steps = [*(step for _, step in self.preprocessing), block["extract"]]
+            if name != CLINICAL and (train_networks or is_stateless(steps)):
+                fitted = fit(make_pipeline(*steps), self.input(train), train.labels, train.facts())
+                values = transform(fitted, self.input(cases), cases.facts())
+                stored[name] = StoredFeatures(fitted[-1], np.asarray(values))
+        return replace(self, stored=stored)
+
+
+def extracting_steps(block: Pipeline) -> Steps:
+    """The steps of a block that come before it selects or scales."""
+    for place, (name, _) in enumerate(block.steps):
+        if name in ("select", "scale"):
+            return block.steps[:place]
+    return block.steps
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """One line of the results."""
+
+    name: str
+    role: Role
+    #: The name of its `Extraction`.
+    extraction: str
+    selection: Selection
+    classifier: Any
+    #: The one block that it takes. By default it takes all.
+    only_block: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class ModelSet:
+    """The models that are evaluated on the same folds."""
+
+    extractions: Mapping[str, Extraction]
+    models: Sequence[Model]
+    #: What nested cross-validation chooses from. Of equals it takes the first.
+    choices: Mapping[Choice, Model] = field(default_factory=dict)
+    #: The names of a sweep's models, by selector and kernel.
+    grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    #: What the result records of the models.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The segmenters that were taken out to be applied before any copies, by parameter name.
+    segmenters: Mapping[str, LungSegmenter] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, estimators: Mapping[str, Any], roles: Mapping[str, Role]) -> Self:
+        """Estimators by name, which share nothing. Those without a role are candidates."""
+        extractions = {name: Extraction(estimator) for name, estimator in estimators.items()}
+        models = [
+            Model(
+                name=name,
+                role=roles.get(name, "candidate"),
+                extraction=name,
+                selection=Selection(name, extraction.selectors),
+                classifier=extraction.classifier,
+            )
+            for name, extraction in extractions.items()
+        ]
+        return cls(extractions, models)
+
+    @property
+    def headline(self) -> Model:
+        return next(model for model in self.models if model.role == "headline")
+
+    def only(self, models: Iterable[Model]) -> Self:
+        """These models in place of its own, with the features that were stored."""
+        return replace(self, models=list(models), grid={})
+
+    def without(self, role: Role) -> Self:
+        """Less the models that have this role."""
+        models = [model for model in self.models if model.role != role]
+        return self.only(models) if role == "candidate" else replace(self, models=models)
+
+    def with_headline(self, chosen: Model) -> Self:
+        """With one of its ``choices`` as the headline, and the earlier one as a candidate."""
+        others = [
+            replace(model, role="candidate") if model.role == "headline" else model
+            for model in self.models
+            if model.name != chosen.name
+        ]
+        return replace(self, models=[replace(chosen, role="headline"), *others])
+
+    def with_stored_features(
+        self, cases: Cases, train: Cases, train_networks: bool = False
+    ) -> Self:
+        """Do the extraction that all folds share. With ``train_networks``, that is all of it."""
         if cases.images is None:
             return self
-        extracted, fitter = {}, Fitter(train.labels, train.facts())
-        for model in self.estimators.values():
-            for name, block in blocks_of(model).items():
-                steps = [*(step for _, step in model.steps[:-2]), block["extract"]]
-                is_fixed = name != CLINICAL and (train_networks or is_stateless(steps))
-                if is_fixed and (key := tuple(map(id, steps))) not in extracted:
-                    fitted = fitter.fit(make_pipeline(*steps), (self._input(train),))
-                    features = call(fitted, "transform", self._input(cases), rows=cases.facts())
-                    extracted[key] = model, block["extract"], fitted[-1], np.asarray(features)
-        return replace(self, extracted=tuple(extracted.values()))
+        extractions = {
+            name: extraction.with_stored_features(cases, train, train_networks)
+            for name, extraction in self.extractions.items()
+        }
+        return replace(self, extractions=extractions)
 
-    def fit(self, model: Any, train: Cases) -> Any:
-        """One of the estimators or choices, fitted."""
-        fitter, X = self._fitter(train)
-        return fitter.fit(model, X)
+    def unfitted(self, model: Model) -> Any:
+        """A model that takes all its blocks, as an ordinary estimator."""
+        extraction = self.extractions[model.extraction]
+        blocks = {
+            name: [*extracting_steps(block), *model.selection.steps(name, block)]
+            for name, block in extraction.blocks.items()
+        }
+        union = extraction.union(blocks) if blocks else None
+        estimator = extraction.pipeline(extraction.preprocessing, union, model.classifier)
+        return clone(self.with_segmenters(clone(estimator)))
 
-    def fit_predict(
-        self, train: Cases, test: Cases, rng: np.random.Generator, describe: bool, keep: bool
-    ) -> FoldResult:
-        """Fit, and score ``test``. With ``keep``, return the fitted headline too."""
-        fitter, X = self._fitter(train, test)
-        scored: dict[str, Scored] = {}
-        fitted: dict[str, Any] = {}
-        families = self._families(fitter.rows[0])
-        # The steps that each family needs, and last those that describe the headline.
-        leaders = [*(names[0] for names in families), self.headline]
-        steps = [set(map(id, walk(self.estimators[name]))) for name in leaders]
-        for at, names in enumerate(families):
-            fitter.keep_only(set().union(*steps[at:]))
-            model = self.estimators[names[0]]
-            if names == [RANDOM_FEATURES]:
-                model = with_random_columns(model, fitter, X, rng)
-            front, scores = self._score(names, model, fitter, X, keep and self.headline in names)
-            fitted |= dict.fromkeys(names, front)
-            scored |= scores
+    def with_segmenters(self, estimator: Any) -> Any:
+        """Put back into an estimator the segmenters that were taken out."""
+        return estimator.set_params(**self.segmenters) if self.segmenters else estimator
 
-        result = FoldResult({name: scored[name] for name in self.estimators})
-        if describe:
-            result.history = _histories(fitted)
-            for selector, by_kernel in self.grid.items():
-                if masks := _selection(fitted[next(iter(by_kernel.values()))]):
-                    result.selection[selector] = masks
-            result.features = describe_features(fitted[self.headline], fitter, X[0], train)
-            result.harmonised = describe_harmonisation(fitted, fitted[self.headline], fitter)
-        if keep:
-            result.model = fitted[self.headline]
-            if _is_plain_svm(last_step(result.model), fitter.rows[0]):  # It was only scored.
-                result.model = fitter.fit(self.estimators[self.headline], X)
-            if self.before_copies is not None:
-                result.model = make_pipeline(self.before_copies, result.model)
-        return result
-
-    def _score(
-        self, names: list[str], model: Any, fitter: Fitter, X: Sides, keep: bool
-    ) -> tuple[Any, dict[str, Scored]]:
-        """A family's fitted model and scores. An SVM or a baseline is scored, but left unfitted."""
-        is_svm = _is_plain_svm(last_step(model), fitter.rows[0])
-        fitter = fitter if keep and not is_svm else fitter.for_these_rows_only()
-        front, features = fitter.up_to_last(model, X)
-        if self.role(names[0]) == "baseline":
-            return front, {names[0]: score_baseline(front[-1], features, fitter.y, self.memory)}
-        if is_svm:
-            svms = {name: last_step(self.estimators[name]) for name in names}
-            return front, score_kernels(svms, features, fitter.y, self.memory)
-        step_name, last = front.steps[-1]
-        front.steps[-1] = step_name, fitter.fit(last, features)
-        scored = score(front[-1], features[1], fitter.rows[1])
-        return front if last is not model else front[-1], dict.fromkeys(names, scored)
-
-    def _families(self, rows: pd.DataFrame) -> list[list[str]]:
-        """The models' names, with those together that differ at most in their SVM's kernel."""
-        families = defaultdict(list)
-        for name, model in self.estimators.items():
-            key: Any = name if name == RANDOM_FEATURES else id(model)
-            if _is_plain_svm(last_step(model), rows) and blocks_of(model) and key != name:
-                key = id(model[-2]), repr(model[-1].get_params() | {"kernel": None})
-            families[key].append(name)
-        return list(families.values())
-
-    def _input(self, cases: Cases) -> Any:
-        by_name = any(isinstance(p, ColumnPicker | ClinicalEncoder) for p in walk(self.estimators))
-        return cases.frame() if cases.clinical or (by_name and cases.blocks) else cases.X
-
-    def _fitter(self, *sides: Cases) -> tuple[Fitter, Sides]:
-        fitter = Fitter(sides[0].labels, *(cases.facts() for cases in sides))
-        X = tuple(self._input(cases) for cases in sides)
-        for model, extractor, fitted, features in self.extracted:
-            own = tuple(features[cases.rows.index] for cases in sides)
-            fitter.remember(extractor, fitter.chain(model.steps[:-2], X)[1], fitted, own)
-        return fitter, X
-
-
-def _histories(fitted: Mapping[str, Any]) -> dict[str, Any]:
-    """The curves of each trained network, under the name of its block or else of its model."""
-    return {
-        owner: part.history_
-        for name, model in fitted.items()
-        for owner, parts in (blocks_of(model) or {name: model}).items()
-        for part in walk(parts)
-        if getattr(part, "history_", None)
-    }
-
-
-def _selection(fitted: Pipeline) -> dict[str, tuple[Any, np.ndarray]]:
-    return {
-        block: (getattr(selector, "scores_", None), selector.get_support())
-        for block, selector in selectors_of(fitted).items()
-        if hasattr(selector, "get_support")
-    }
-
-
-def _is_plain_svm(step: Any, rows: pd.DataFrame) -> bool:
-    return type(step) is KernelSVM and not requested(step, "fit", rows)
+    def segmented(self, cases: Cases) -> Any:
+        """The images as the segmenter that was taken out shows them. Without one, as they are."""
+        segmenter = next(iter(self.segmenters.values()), None)
+        return cases.X if segmenter is None else segmenter.transform(cases.X)

@@ -4,68 +4,55 @@ Copies are made before any split. Networks are trained once, on a random 70%, an
 SVMs are then cross-validated inside that same 70%.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
-from featurekit._core.images import Images
-from featurekit._core.text import option
-from featurekit.evaluation._models import FoldResult, Models
-from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits
-from featurekit.evaluation._trial import Trial
+from featurekit.evaluation._cross_validation import CrossValidator
+from featurekit.evaluation._models import ModelSet
+from featurekit.evaluation._plan import Plan, Protocol, draw_splits
+
+_HELD_OUT = 0.3
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class PaperTrial(Trial):
-    """``cases`` holds the copies too. ``copier`` made them from slices with ``original_labels``."""
+def with_copies(cases: Cases, protocol: Protocol) -> Cases:
+    """The slices and their augmented copies, each as a row of its own."""
+    assert cases.images is not None
+    X, _ = protocol.augmenter.fit_resample(cases.X, cases.labels)
+    sources = protocol.augmenter.sample_indices_
+    rows = cases.rows.iloc[sources].drop(columns=["fold", "split"], errors="ignore")
+    # The report shows a copy by its source.
+    return replace(cases, X=X, rows=rows.reset_index(drop=True), images=cases.images[sources])
 
-    holdout: Split
-    copier: Any
-    original_labels: np.ndarray
 
-    @classmethod
-    def prepare(cls, models: Models, cases: Cases, protocol: Protocol, n_jobs: int | None) -> Self:
-        if (augmenter := protocol.augmenter) is None or cases.images is None:
-            raise ValueError(
-                f"{option('split', 'augment-first')} needs copies: add {option('augmenter')}"
-            )
-        models, X = models.ready_for_copies(cases.X)
-        X, y = augmenter.fit_resample(X, cases.labels)
-        sources, units, seed = augmenter.sample_indices_, np.arange(len(y)), protocol.seed
-        rows = cases.rows.iloc[sources].drop(columns=["fold", "split"], errors="ignore")
-        # The report shows a copy by its source.
-        copies = replace(cases, X=X, rows=rows.reset_index(drop=True), images=cases.images[sources])
+def plan_inside_training_rows(copies: Cases, protocol: Protocol) -> Plan:
+    """A random hold-out, and random folds of the rows that it leaves."""
+    y, units = copies.labels, np.arange(len(copies))
+    (holdout,) = draw_splits(y, units, 2, protocol.seed, protocol.test_size or _HELD_OUT)
+    inside = holdout.train
+    folds = draw_splits(y[inside], inside, protocol.n_folds, protocol.seed, None, protocol.repeats)
+    splits = [replace(fold, train=inside[fold.train], test=inside[fold.test]) for fold in folds]
+    description = (
+        f"{protocol.n_folds}-fold cross-validation inside a random {len(inside) / len(y):.0%} of "
+        "the augmented slices"
+    )
+    return Plan(splits, units, description, holdout=holdout)
 
-        (holdout,) = draw_splits(y, units, 2, seed, test_size=protocol.test_size or 0.3)
-        inside = holdout.train
-        splits = [
-            replace(split, train=inside[split.train], test=inside[split.test])
-            for split in draw_splits(
-                y[inside], inside, protocol.n_folds, seed, None, protocol.repeats
-            )
-        ]
-        description = (
-            f"{protocol.n_folds}-fold cross-validation inside a random {len(inside) / len(y):.0%} "
-            "of the augmented slices"
-        )
-        models = models.with_features(
-            copies, copies.assign(group=units).subset(inside), train_networks=True
-        )
-        own = {"holdout": holdout, "copier": augmenter, "original_labels": cases.labels}
-        plan, protocol = Plan(splits, units, description), replace(protocol, augmenter=None)
-        return cls(models, copies, plan, protocol, n_jobs, **own)
 
-    def for_rows(self, images: Images) -> Images:
-        return self.copier.fit_resample(images, self.original_labels)[0]
+def with_trained_networks(models: ModelSet, copies: Cases, plan: Plan) -> ModelSet:
+    """Train every network once, on all the rows that the folds will then test."""
+    assert plan.holdout is not None
+    train = copies.assign(group=plan.units).subset(plan.holdout.train)
+    return models.with_stored_features(copies, train, train_networks=True)
 
-    def predictions(self, folds: list[FoldResult]) -> pd.DataFrame:
-        """Those of the folds, and the headline's on the 30% that no network saw."""
-        plan = replace(self.plan, splits=[self.holdout])
-        rest = Trial(self.models.headline_only(), self.cases, plan, self.protocol)
-        held_out = rest.predictions(rest.run()).assign(
-            model=f"holdout/{self.headline}", role="holdout"
-        )
-        return pd.concat([super().predictions(folds), held_out])
+
+def predict_held_out(
+    validator: CrossValidator, models: ModelSet, copies: Cases, plan: Plan
+) -> pd.DataFrame:
+    """The headline's predictions for the rows that no network saw."""
+    assert plan.holdout is not None
+    headline = models.headline
+    model = replace(headline, name=f"holdout/{headline.name}", role="holdout")
+    return validator.predict(models.only([model]), copies, replace(plan, splits=[plan.holdout]))

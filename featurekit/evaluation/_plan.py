@@ -75,6 +75,11 @@ class Protocol:
                 "cv sets the splits: leave out split, n_folds, test_size, repeats and test"
             )
 
+    @property
+    def fold_augmenter(self) -> Any:
+        """What adds copies within each fold. Under the paper's protocol they are there already."""
+        return None if self.split == "augment-first" else self.augmenter
+
 
 @dataclass(frozen=True, repr=False)
 class Split:
@@ -88,21 +93,27 @@ class Split:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """The splits of an evaluation.
-
-    ``units`` are the ids that never cross a split, which inner splits respect too. ``purged``
-    counts the rows kept out of training because the user's own split parted them from their group.
-    ``is_fixed`` says that the splits were given, and not drawn to suit the labels.
-    """
+    """The splits of an evaluation."""
 
     splits: list[Split]
+    #: For each row, the id that never crosses a split. Inner splits respect it too.
     units: np.ndarray
     description: str
+    #: How many rows were kept out of training, since the user's own split divided their group.
     purged: int = 0
+    #: Whether the splits were given, and not drawn to suit the labels.
     is_fixed: bool = False
+    #: Under the paper's protocol: the rows that the folds divide, and those that it sets aside.
+    holdout: Split | None = None
+
+    @property
+    def trained(self) -> np.ndarray:
+        """The rows that some split trains on."""
+        return np.unique(np.concatenate([split.train for split in self.splits]))
 
     @property
     def tested(self) -> np.ndarray:
+        """The rows that some split tests."""
         return np.unique(np.concatenate([split.test for split in self.splits]))
 
 
@@ -117,7 +128,10 @@ def draw_splits(
     """Stratified folds, or hold-outs, of whole ``units``."""
     drawn = StratifiedGroupSplit(n_folds, test_size, repeats, seed).split(y, y, units)
     per_repeat = n_folds if test_size is None else 1
-    return [Split(*rows, i % per_repeat, i // per_repeat) for i, rows in enumerate(drawn)]
+    return [
+        Split(train, test, fold=number % per_repeat, repeat=number // per_repeat)
+        for number, (train, test) in enumerate(drawn)
+    ]
 
 
 def make_plan(cases: Cases, protocol: Protocol) -> Plan:
@@ -135,14 +149,17 @@ def make_plan(cases: Cases, protocol: Protocol) -> Plan:
     if protocol.split == "given" or (protocol.split == "grouped" and cases.folds is not None):
         return _given_plan(cases, *_own_splits(cases, protocol), is_fixed=True)
 
-    grouped = protocol.split == "grouped"
-    units, size = cases.groups if grouped else cases.digests, protocol.test_size
+    by_group, size = protocol.split == "grouped", protocol.test_size
+    units = cases.groups if by_group else cases.digests
     splits = draw_splits(y, units, protocol.n_folds, protocol.seed, size, protocol.repeats)
+
     description = f"{size:.0%} hold-out" if size else f"{protocol.n_folds}-fold cross-validation"
-    description = (
-        f"{level} {description}" if grouped else f"{description} with {cases.unit}s split at random"
-    )
-    description = f"a {description}" if size else description
+    if by_group:
+        description = f"{level} {description}"
+    else:
+        description += f" with {cases.unit}s split at random"
+    if size:
+        description = f"a {description}"
     if protocol.repeats > 1:
         description += f", repeated {protocol.repeats} times"
     return Plan(splits, units, description)
@@ -165,24 +182,26 @@ def _own_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
 
 def _site_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
     """Each site against the others. One that holds all of a class can only be trained on."""
-    if (sites := cases.sites) is None:
+    sites = cases.sites
+    if sites is None:
         raise ValueError(
             f"{option('split', 'site')} needs the site's column: name it with {option('site')}"
         )
     if (protocol.n_folds, protocol.repeats, protocol.test_size) != (5, 1, None):
         others = listing(map(option, ("n_folds", "repeats", "test_size")))
         raise ValueError(f"the sites are the folds: leave out {others}")
-    if unknown := int((sites == UNKNOWN_SITE).sum()):
+    unknown = int((sites == UNKNOWN_SITE).sum())
+    if unknown:
         raise ValueError(
             f"{cases.site!r} is empty for {counted(unknown, cases.unit)}, which may come from a "
             "site that is tested. Fill it in, or give them a site of their own, such as 'other'"
         )
     y, groups = cases.labels, cases.groups
-    pairs = [
-        (train, test)
-        for train, test in splits_of_folds(sites)
-        if set(y[train[~np.isin(groups[train], groups[test])]]) == set(y)
-    ]
+    pairs = []
+    for train, test in splits_of_folds(sites):
+        unrelated = train[~np.isin(groups[train], groups[test])]
+        if set(y[unrelated]) == set(y):
+            pairs.append((train, test))
     if not pairs:
         raise ValueError(
             "no site can be left out so that the others still hold every class. "
@@ -195,19 +214,22 @@ def _given_plan(cases: Cases, pairs: Iterable[Indices], description: str, is_fix
     """Training rows that share a group with a test row go. A row tested again starts a repeat."""
     y, groups = cases.labels, cases.groups
     splits: list[Split] = []
-    purged, tested = np.zeros((2, len(y)), bool)
+    is_purged, is_tested = np.zeros(len(y), bool), np.zeros(len(y), bool)
     fold = repeat = 0
     for train, test in pairs:
-        related = np.isin(groups[train], groups[test])
-        purged[train[related]] = True
-        if missing := np.setdiff1d(y, y[train[~related]]).tolist():
-            reason = f", once the {related.sum()} related to its test rows are left out"
-            raise ValueError(
-                f"{description} leaves no training rows of {missing} in fold {len(splits)}"
-                + (reason if related.any() else "")
-            )
-        if tested[test].any():
-            tested[:], fold, repeat = False, 0, repeat + 1
-        splits.append(Split(train[~related], test, fold, repeat))
-        tested[test], fold = True, fold + 1
-    return Plan(splits, groups, description, int(purged.sum()), is_fixed)
+        is_related = np.isin(groups[train], groups[test])
+        is_purged[train[is_related]] = True
+        train = train[~is_related]
+        missing = np.setdiff1d(y, y[train]).tolist()
+        if missing:
+            problem = f"{description} leaves no training rows of {missing} in fold {len(splits)}"
+            if is_related.any():
+                problem += f", once the {is_related.sum()} related to its test rows are left out"
+            raise ValueError(problem)
+        if is_tested[test].any():
+            is_tested[:] = False
+            fold, repeat = 0, repeat + 1
+        splits.append(Split(train, test, fold, repeat))
+        is_tested[test] = True
+        fold += 1
+    return Plan(splits, groups, description, int(is_purged.sum()), is_fixed)

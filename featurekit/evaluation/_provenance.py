@@ -12,6 +12,7 @@ from featurekit._core.estimators import walk
 
 _LIBRARIES = ("scikit-learn", "numpy", "scipy", "jax", "flax", "optax", "scikit-image")
 _NO_EFFECT_ON_RESULTS = {"memory", "n_jobs", "verbose"}
+_MOST_VALUES = 100
 
 
 def provenance(estimators: Any) -> dict[str, Any]:
@@ -27,21 +28,35 @@ def provenance(estimators: Any) -> dict[str, Any]:
 
 def weight_digests(estimators: Any) -> dict[str, str]:
     """The digest of each set of pretrained weights in ``estimators``, by backbone."""
-    return {p.name: p.weights_digest() for p in walk(estimators) if hasattr(p, "weights_digest")}
+    pretrained = (part for part in walk(estimators) if hasattr(part, "weights_digest"))
+    return {part.name: part.weights_digest() for part in pretrained}
+
+
+def _shortened(parameter: Any) -> Any:
+    """A table's thousands of columns are named in features.csv, and not among the settings."""
+    is_long = isinstance(parameter, list) and len(parameter) > _MOST_VALUES
+    if is_long and all(isinstance(item, str) for item in parameter):
+        return f"list of {len(parameter)} names"
+    return parameter
 
 
 def json_ready(value: Any) -> Any:
     """``value`` as strict JSON: estimators become their class and parameters, NaN becomes null."""
     if hasattr(value, "get_params") and not isinstance(value, type):
         params = value.get_params(deep=False)
-        kept = {name: item for name, item in params.items() if name not in _NO_EFFECT_ON_RESULTS}
+        kept = {
+            name: _shortened(item)
+            for name, item in params.items()
+            if name not in _NO_EFFECT_ON_RESULTS
+        }
         return {"class": type(value).__name__, **json_ready(kept)}
     if isinstance(value, dict):
         return {str(key): json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [json_ready(item) for item in value]
     if isinstance(value, np.ndarray):
-        return json_ready(value.tolist()) if value.size <= 100 else f"array of shape {value.shape}"
+        is_short = value.size <= _MOST_VALUES
+        return json_ready(value.tolist()) if is_short else f"array of shape {value.shape}"
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not np.isfinite(value):

@@ -1,7 +1,7 @@
 """Which features the headline used: described in each fold, and then ranked over all of them."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,38 +10,127 @@ from scipy import sparse
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from featurekit._cases.cases import Cases
-from featurekit._core.estimators import blocks_of, names_out
-from featurekit._core.fitting import Fitter
+from featurekit._core.estimators import best_of, blocks_of, names_out
+from featurekit._core.fitting import Steps, transform
 from featurekit._core.images import Images
-from featurekit._core.routing import call
+from featurekit._core.messages import Message, log
 from featurekit.datasets import feature_names
 from featurekit.selection import CorrelationPruner, ShannonEntropySelector
 
-log = logging.getLogger("featurekit")
-
 #: How the header of features.csv begins. Robustness adds ``icc``, and pruning ``stands_for``.
 RANKING_COLUMNS = ["block", "feature", "entropy_score", "share_kept", "higher_in"]
+_NO_BLOCK = "features"  # What stands for the block, in a model that has none.
 
 
-def describe_block(
-    block: Any, names: Sequence[Any], selector: Any, X: Any, y: np.ndarray
+@dataclass(frozen=True)
+class _Columns:
+    """The training rows between two steps. Either part is None where it is not known."""
+
+    names: Any
+    values: Any
+
+
+def describe_features(
+    model: Any, X: Any, train: Cases, outputs: Mapping[str, Any]
+) -> pd.DataFrame | None:
+    """A line for each named feature of a model that was fitted on ``X``.
+
+    ``outputs`` holds what its steps gave for those rows, by their names, or as ``block__name``.
+    """
+    model = best_of(model)
+    names = None
+    if isinstance(X, pd.DataFrame):
+        names = list(X)
+    elif train.blocks:
+        names = train.feature_names()
+    is_table = not isinstance(train.X, Images) and train.X.ndim == 2
+    if is_table and names is None and not blocks_of(model):
+        return None
+
+    # To pass images through again could take as long as the fit did.
+    given = _Columns(names, X if is_table else None)
+    steps = model.steps[:-1] if isinstance(model, Pipeline) else []
+    try:
+        tables = list(_describe_steps(None, steps, given, train, outputs))
+    except Exception as error:  # The steps are the user's own, and may fail in any way.
+        log(
+            Message(
+                "features_not_listed", "note", f"The model's features cannot be listed: {error}"
+            )
+        )
+        return None
+    return _with_known_blocks(pd.concat(tables, ignore_index=True), train) if tables else None
+
+
+def _describe_steps(
+    block: str | None, steps: Steps, columns: _Columns, train: Cases, outputs: Mapping[str, Any]
+) -> Iterator[pd.DataFrame]:
+    """Describe the input of the last selector, or else each branch of a union, or the output."""
+    steps = [(name, step) for name, step in steps if hasattr(step, "transform")]
+    earlier, last = _up_to_selection(steps)
+    verdicts: list[pd.Series] = []
+    for name, step in earlier:
+        verdicts += _verdicts(step, columns.names)
+        values = outputs.get(name if block is None else f"{block}__{name}")
+        if values is None and columns.values is not None:
+            values = transform(step, columns.values, train.facts())
+        is_matrix = len(getattr(values, "shape", ())) == 2
+        columns = _Columns(names_out(step, columns.names), values if is_matrix else None)
+
+    if isinstance(last, FeatureUnion):
+        for name, branch in last.transformer_list:
+            if not isinstance(branch, str):
+                branch_steps = branch.steps if isinstance(branch, Pipeline) else [(name, branch)]
+                yield from _describe_steps(name, branch_steps, columns, train, outputs)
+        return
+
+    block, names, values = block or _NO_BLOCK, columns.names, columns.values
+    if values is not None and (names is None or len(names) != values.shape[1]):
+        is_extracted = bool(steps) and steps[0][0] == "extract"
+        names = [f"{block}_{place}" for place in range(values.shape[1])] if is_extracted else None
+    if names is not None:
+        yield _with_verdicts(_describe_block(block, names, last, values, train.labels), verdicts)
+
+
+def _up_to_selection(steps: Steps) -> tuple[Steps, Any]:
+    """The steps before the last selector, or else the last union, and that step itself."""
+    selectors = [
+        place
+        for place, (name, step) in enumerate(steps)
+        if name == "select" or hasattr(step, "get_support")
+    ]
+    unions = [place for place, (_, step) in enumerate(steps) if isinstance(step, FeatureUnion)]
+    if not selectors and not unions:
+        return steps, None
+    place = (selectors or unions)[-1]
+    _, last = steps[place]
+    if isinstance(last, CorrelationPruner):  # It is described by what it kept.
+        return steps[: place + 1], None
+    return steps[:place], last
+
+
+def _describe_block(
+    block: str, names: Sequence[Any], selector: Any, X: Any, y: np.ndarray
 ) -> pd.DataFrame:
     """One line for each column of the training rows ``X``, which a fitted ``selector`` was given.
 
     An entropy selector has the scores already, and needs no ``X``. Without either, there are none.
     """
-    scorer = selector if hasattr(selector, "class_means_") else None
-    if scorer is None and X is not None and not sparse.issparse(X):
+    table = pd.DataFrame({"block": block, "feature": np.asarray(names, str)})
+    table["kept"] = selector.get_support() if hasattr(selector, "get_support") else True
+    k = getattr(selector, "k", None)
+    keeps_k = isinstance(k, int) and getattr(selector, "rule", "k") == "k"
+    table["k"] = k if keeps_k else np.nan
+
+    if hasattr(selector, "class_means_"):
+        scorer = selector
+    elif X is not None and not sparse.issparse(X):
         scorer = ShannonEntropySelector().fit(_filled(np.asarray(X)), y)
-    k = getattr(selector, "k", None) if getattr(selector, "rule", "k") == "k" else None
-    frame = pd.DataFrame({"block": block, "feature": np.asarray(names, str)})
-    frame["kept"] = selector.get_support() if hasattr(selector, "get_support") else True
-    frame["k"] = k if isinstance(k, int) else np.nan
-    if scorer is None:
-        return frame.assign(entropy_score=np.nan, higher_in=None)
-    means = scorer.class_means_
-    higher = np.where(scorer.scores_ > 0, np.unique(y).astype(str)[means.argmax(axis=0)], None)
-    return frame.assign(entropy_score=scorer.scores_, higher_in=higher)
+    else:
+        return table.assign(entropy_score=np.nan, higher_in=None)
+    highest_class = np.unique(y).astype(str)[scorer.class_means_.argmax(axis=0)]
+    higher_in = np.where(scorer.scores_ > 0, highest_class, None)
+    return table.assign(entropy_score=scorer.scores_, higher_in=higher_in)
 
 
 def _filled(X: np.ndarray) -> np.ndarray:
@@ -52,60 +141,15 @@ def _filled(X: np.ndarray) -> np.ndarray:
     return values.fillna(values.median()).fillna(0).to_numpy(float)
 
 
-def describe_features(model: Any, fitter: Fitter, X: Any, train: Cases) -> pd.DataFrame | None:
-    """Describe the named features of a model that ``fitter`` fitted on ``X``."""
-    model = getattr(model, "best_estimator_", model)
-    steps = model.steps[:-1] if isinstance(model, Pipeline) else []
-    names = list(X) if isinstance(X, pd.DataFrame) else None
-    names = train.feature_names() if train.blocks and names is None else names
-    # To pass images through again could take as long as the fit did.
-    is_table = not isinstance(train.X, Images) and train.X.ndim == 2
-    if is_table and names is None and not blocks_of(model):
-        return None
-    try:
-        frames = list(_branches("features", steps, names, X if is_table else None, fitter))
-    except Exception as error:  # The steps are the user's own, and may fail in any way.
-        log.warning("The model's features cannot be listed: %s", error)
-        return None
-    if not frames:
-        return None
-    frame = pd.concat(frames, ignore_index=True)
-    blocks = {n: block for block, own in feature_names(train.blocks).items() for n in own}
+def _with_known_blocks(table: pd.DataFrame, train: Cases) -> pd.DataFrame:
+    """Where the model has no blocks, each feature gets that of the column which it came from."""
+    blocks = {name: block for block, names in feature_names(train.blocks).items() for name in names}
     blocks |= dict.fromkeys(train.clinical, "clinical")
-    source = frame["feature"].str.replace(r"^.*?__|=.*$", "", regex=True)
-    known = frame["feature"].map(blocks).fillna(source.map(blocks))
-    frame["block"] = frame["block"].mask((frame["block"] == "features") & known.notna(), known)
-    return frame
-
-
-def _branches(block: str, named: Any, names: Any, X: Any, fitter: Fitter) -> Iterator[pd.DataFrame]:
-    """Describe the input of the last selector, or else each branch of a union, or the output."""
-    named = [(name, step) for name, step in named if hasattr(step, "transform")]
-    selectors = [
-        at for at, (n, s) in enumerate(named) if n == "select" or hasattr(s, "get_support")
-    ]
-    unions = [at for at, (_, step) in enumerate(named) if isinstance(step, FeatureUnion)]
-    stop = (selectors or unions or [len(named)])[-1]
-    last = named[stop][1] if stop < len(named) else None
-    if isinstance(last, CorrelationPruner):  # It is described by what it kept.
-        stop, last = stop + 1, None
-    verdicts: list[pd.Series] = []
-    for _, step in named[:stop]:
-        verdicts += _verdicts(step, names)
-        names, (_, output) = names_out(step, names), fitter.seen_by(step)
-        if output is None and X is not None:
-            output = call(step, "transform", X, rows=fitter.rows[0])
-        X = output if len(getattr(output, "shape", ())) == 2 else None
-    if isinstance(last, FeatureUnion):
-        for name, branch in last.transformer_list:
-            if not isinstance(branch, str):
-                own = branch.steps if isinstance(branch, Pipeline) else [(name, branch)]
-                yield from _branches(name, own, names, X, fitter)
-        return
-    is_named = names is not None and (X is None or X.shape[1] == len(names))
-    if is_named or (X is not None and named and named[0][0] == "extract"):
-        names = names if is_named else [f"{block}_{at}" for at in range(X.shape[1])]
-        yield _with_verdicts(describe_block(block, names, last, X, fitter.y), verdicts)
+    columns = table["feature"].str.replace(r"^.*?__|=.*$", "", regex=True)  # As in onehot__sex=f.
+    known = table["feature"].map(blocks).fillna(columns.map(blocks))
+    return table.assign(
+        block=table["block"].mask(table["block"].eq(_NO_BLOCK) & known.notna(), known)
+    )
 
 
 def _verdicts(step: Any, names: Any) -> Iterator[pd.Series]:
@@ -136,25 +180,29 @@ def rank_features(folds: Sequence[pd.DataFrame | None]) -> pd.DataFrame | None:
     frames = [frame for frame in folds if frame is not None]
     if not frames:
         return None
-    lines, key = pd.concat(frames), ["block", "feature"]
-    ranked = lines.groupby(key, sort=False).agg(
-        entropy_score=("entropy_score", "mean"), share_kept=("kept", "sum")
-    )
-    votes = lines.value_counts([*key, "higher_in"]).reset_index().drop_duplicates(key)
-    ranked = ranked.assign(share_kept=ranked["share_kept"] / len(folds)).reset_index()
-    ranked = ranked.merge(votes.astype({"higher_in": object}), how="left", on=key)[RANKING_COLUMNS]
-    if "icc" in lines:
-        ranked = ranked.join(lines.groupby(key)["icc"].mean(), on=key)
-    if "replaced_by" in lines:
-        ranked["stands_for"] = (
-            _stands_for(lines).reindex(pd.MultiIndex.from_frame(ranked[key])).array
-        )
+    described, key = pd.concat(frames), ["block", "feature"]
+    features = described.groupby(key, sort=False)
+    ranked = features.agg(entropy_score=("entropy_score", "mean"), share_kept=("kept", "sum"))
+    ranked["share_kept"] = ranked["share_kept"] / len(folds)
+    ranked["higher_in"] = _commonest(described, "higher_in").astype(object)
+    if "icc" in described:
+        ranked["icc"] = features["icc"].mean()
+    if "replaced_by" in described:
+        ranked["stands_for"] = _stands_for(described)
     best_first = ["entropy_score", "share_kept"]
-    return ranked.sort_values(best_first, ascending=False, kind="stable", ignore_index=True)
+    ranked = ranked.sort_values(best_first, ascending=False, kind="stable")
+    return ranked.reset_index()
 
 
-def _stands_for(lines: pd.DataFrame) -> pd.Series:
+def _commonest(described: pd.DataFrame, column: str) -> pd.Series:
+    """For each block and feature, the value that most folds gave it."""
+    key = ["block", "feature"]
+    votes = described.value_counts([*key, column]).reset_index()
+    return votes.drop_duplicates(key).set_index(key)[column]
+
+
+def _stands_for(described: pd.DataFrame) -> pd.Series:
     """For each feature, those that were dropped for it more often than for any other."""
-    votes = lines.value_counts(["block", "feature", "replaced_by"]).reset_index()
-    usual = votes.drop_duplicates(["block", "feature"])
-    return usual.groupby(["block", "replaced_by"])["feature"].agg("; ".join)
+    replaced = _commonest(described, "replaced_by").reset_index()
+    dropped = replaced.groupby(["block", "replaced_by"])["feature"].agg("; ".join)
+    return dropped.rename_axis(["block", "feature"])

@@ -12,14 +12,12 @@ import pandas as pd
 
 from featurekit._cases.cases import Cases
 from featurekit._core.files import atomic_path
+from featurekit._core.messages import Message, texts
 from featurekit.datasets import Dataset
 from featurekit.evaluation._audit.audit import Audit
 from featurekit.evaluation._cohort import acquisition, flow
-from featurekit.evaluation._findings.notes import kept_whole, notes
-from featurekit.evaluation._findings.sentences import sentences
-from featurekit.evaluation._findings.warnings import warnings
+from featurekit.evaluation._fold import FoldResult
 from featurekit.evaluation._harmonisation import summarise_harmonisation
-from featurekit.evaluation._models import FoldResult
 from featurekit.evaluation._plan import Plan, Protocol
 from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._scoring import Scores
@@ -47,17 +45,16 @@ class Experiment:
 
 @dataclass(frozen=True, eq=False)
 class Locked:
-    """What a validation knows beside its figures.
-
-    ``shift`` sets the training cohort beside the new one, and ``warnings`` are those of `predict`.
-    ``flagged`` and ``not_test`` count rows. ``merged`` are the labels that count as ``not X``.
-    """
+    """What a validation knows beside its figures."""
 
     card: Card
+    #: The training cohort beside the new one.
     shift: pd.DataFrame
-    warnings: list[str]
+    #: Those of `predict`.
+    messages: list[Message]
+    #: How many rows it flagged.
     flagged: int
-    not_test: int
+    #: The labels that count as ``not X``.
     merged: list[str]
     looks_trained_on: bool
 
@@ -82,6 +79,8 @@ class Evaluation(Scores):
 
     Attributes
     ----------
+    messages : list of Message
+        What the figures mean: the results in words, then the warnings, then the notes.
     features : DataFrame or None
         The contents of features.csv, where the headline's features have names.
     imputed : dict
@@ -98,20 +97,21 @@ class Evaluation(Scores):
         In a validation: the model's ``card``, and the ``shift`` between the cohorts.
     """
 
-    features: pd.DataFrame | None
-    imputed: dict[str, int]
-    folds: list[FoldResult]
-    grid: dict[str, dict[str, ModelResult]]
     cases: Cases
     plan: Plan
     protocol: Protocol
-    experiment: Experiment
+    folds: list[FoldResult]
     settings: dict[str, Any]
     provenance: dict[str, Any]
     segmenter: LungSegmenter | None
-    no_lungs_found: int | None
-    audit: Audit | None
-    permutation_test: dict[str, Any] | None
+    messages: list[Message] = field(default_factory=list)
+    features: pd.DataFrame | None = None
+    imputed: dict[str, int] = field(default_factory=dict)
+    grid: dict[str, dict[str, ModelResult]] = field(default_factory=dict)
+    experiment: Experiment = field(default_factory=Experiment)
+    no_lungs_found: int | None = None
+    audit: Audit | None = None
+    permutation_test: dict[str, Any] | None = None
     locked: Locked | None = None
 
     @cached_property
@@ -135,7 +135,7 @@ class Evaluation(Scores):
     @property
     def flow(self) -> dict[str, int]:
         """The rows that were ``read``, those left out by the reason, and the ``tested``."""
-        return flow(self.cases, self.plan, self.locked.not_test if self.locked else 0)
+        return flow(self.cases, self.plan)
 
     @cached_property
     def acquisition(self) -> list[dict[str, Any]]:
@@ -143,22 +143,35 @@ class Evaluation(Scores):
         return acquisition(self.cases)
 
     @cached_property
+    def harmonisation(self) -> dict[str, Any] | None:
+        """With ComBat: the ``adapted_sites``, and how well the site could be told."""
+        return summarise_harmonisation([fold.harmonised for fold in self.folds if fold.harmonised])
+
+    @cached_property
+    def kept_whole(self) -> dict[str, bool]:
+        """For each block that has a selector, whether the headline kept all of it in every fold."""
+        described = [fold.features for fold in self.folds if fold.features is not None]
+        if not described:
+            return {}
+        blocks = pd.concat(described).dropna(subset="k").groupby("block", sort=False)
+        return {str(name): bool(features["kept"].all()) for name, features in blocks}
+
+    @cached_property
     def kept_everything(self) -> bool:
         """Whether there were selectors, and none dropped a feature in any fold."""
+        if not self.kept_whole or not all(self.kept_whole.values()):
+            return False
         selections = (blocks for fold in self.folds for blocks in fold.selection.values())
-        masks = [kept for blocks in selections for _, kept in blocks.values()]
-        described = kept_whole(self)
-        return bool(described) and all(described.values()) and all(kept.all() for kept in masks)
+        return all(kept.is_kept.all() for blocks in selections for kept in blocks.values())
 
     @cached_property
     def duplicates(self) -> set[str]:
         """The models that only repeat another, since nothing was dropped. No page lists them."""
         if not self.kept_everything:
             return set()
-        others = [
-            result["model"] for row in list(self.grid.values())[1:] for result in row.values()
-        ]
-        return {*others, "control/random_features", "control/all_features"}
+        other_selectors = list(self.grid.values())[1:]
+        names = {result["model"] for row in other_selectors for result in row.values()}
+        return names | {"control/random_features", "control/all_features"}
 
     @property
     def distinct_grid(self) -> dict[str, dict[str, ModelResult]]:
@@ -173,7 +186,7 @@ class Evaluation(Scores):
         return bool(figures["intervals"][metric][0] > chance)
 
     def deciding(self, entry: Any) -> tuple[Any, str]:
-        """Of a model's figures or of a lead, those by which it is judged, and their metric.
+        """Of a model's figures or of a difference, those by which it is judged, and their metric.
 
         That is balanced accuracy. But pooled sites flatter it, and a threshold that was set for
         sensitivity gives it up, so then it is the AUC. So it is for a locked model, whose threshold
@@ -187,7 +200,7 @@ class Evaluation(Scores):
     @property
     def warnings(self) -> list[str]:
         """The reasons to doubt the headline."""
-        return warnings(self)
+        return texts(self.messages, "warning")
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -220,9 +233,10 @@ class Evaluation(Scores):
             "audit": self.audit and self.audit.to_dict(),
             "settings": self.settings,
             **self.provenance,
-            "sentences": sentences(self),
+            "messages": [asdict(message) for message in self.messages],
+            "sentences": texts(self.messages, "result"),
             "warnings": self.warnings,
-            "notes": notes(self),
+            "notes": texts(self.messages, "note"),
             "published": dict(self.experiment.published),
             "not_measured": dict(self.experiment.not_measured),
         }
@@ -234,12 +248,12 @@ class Evaluation(Scores):
             summary["locked"] = self.locked.to_dict()
         if self.permutation_test:
             summary["permutation_test"] = self.permutation_test
-        if harmonisation := summarise_harmonisation(self.folds):
-            summary["harmonisation"] = harmonisation
+        if self.harmonisation:
+            summary["harmonisation"] = self.harmonisation
         return json_ready(summary)
 
     def __repr__(self) -> str:
-        return "\n".join([*sentences(self), *(f"Warning: {w}" for w in self.warnings)])
+        return "\n".join(str(message) for message in self.messages if message.level != "note")
 
     # The report lies above evaluation, so these two shortcuts to it find it by name, when called.
 

@@ -1,22 +1,27 @@
 """From a table of predictions, whoever made it, to figures. Nothing is fitted here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from featurekit._cases.cases import Cases
 from featurekit._core.checks import check_choice
+from featurekit._core.lesions import DIAMETER
 from featurekit._core.question import Question, count_mixed
 from featurekit._core.text import listing
+from featurekit.evaluation._controls import CONTROLS
 from featurekit.evaluation._models import CONTROL_ROLES
-from featurekit.evaluation._outside import check_rankable
+from featurekit.evaluation._outside import AGAINST, check_rankable, compare_outside_scores
 from featurekit.evaluation._sizes import by_size
 from featurekit.evaluation._statistics.bootstrap import Figures, ModelResult, summarise
 from featurekit.evaluation._statistics.breakdown import by_column, by_fold, predictive_values
 from featurekit.evaluation._statistics.calibration import net_benefit
 from featurekit.evaluation._statistics.metrics import METRICS, Scoring
-from featurekit.evaluation._statistics.outside import AGAINST, against
+
+_FIRST_COLUMNS = ["path", "slice", "group", "repeat", "fold", "label", "model", "predicted"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,18 +82,19 @@ class Scores:
     @property
     def with_probabilities(self) -> ModelResult | None:
         """The figures of the headline's probabilities: its own, or those of its calibrated form."""
-        own = (m for m in self.models if m["role"] in ("headline", "calibrated"))
-        return next((model for model in own if model["calibration"]), None)
+        forms = (model for model in self.models if model["role"] in ("headline", "calibrated"))
+        return next((model for model in forms if model["calibration"]), None)
 
     @property
     def net_benefit(self) -> pd.DataFrame | None:
         """The decision curve of the class to find. Without probabilities, that of the labels."""
         positive, model = self.question.positive, self.with_probabilities
-        lines = _as_text(self.lines(model["model"] if model else None))
-        if positive is None or lines["label"].nunique() < 2:
+        rows = _as_text(self.lines(model["model"] if model else None))
+        if positive is None or rows["label"].nunique() < 2:
             return None
-        risk = lines[f"probability_{positive}"] if model else lines["predicted"] == positive
-        return net_benefit(lines, (lines["label"] == positive).to_numpy(), risk.to_numpy(float))
+        risk = rows[f"probability_{positive}"] if model else rows["predicted"] == positive
+        is_ill = (rows["label"] == positive).to_numpy()
+        return net_benefit(rows, is_ill, risk.to_numpy(float))
 
     @property
     def has_overall_sensitivity(self) -> bool:
@@ -127,9 +133,13 @@ def score_predictions(
     question : Question, optional
         Such as a model's ``question_``. By default it is settled as in `evaluate`.
     classes : list, optional
-        By default those that ``label`` and ``predicted`` hold.
+        All classes, in any order. By default those that ``label`` and ``predicted`` hold.
     specificity, seed
         Where the sensitivity of the class to find is read, and the seed of the intervals.
+
+    Returns
+    -------
+    Scores
 
     Examples
     --------
@@ -138,50 +148,90 @@ def score_predictions(
     >>> score_predictions(table).headline["balanced_accuracy"]
     0.75
     """
-    predictions, names = _completed(predictions, classes)
-    lines = _as_text(predictions)
-    is_mixed = count_mixed(lines) > 0
-    question = question or Question.settle("row", names, None, is_mixed, "lesion" in lines)
-    check_choice("the class to find", question.positive or names[0], names)
-    if any(str(name).startswith(AGAINST) for name in lines):
-        check_rankable(question, names)
-    scoring = Scoring(names, question, specificity, seed)
-    models, leads = summarise(lines, scoring, is_mixed)
+    predictions, classes = _completed(predictions, classes)
+    as_text = _as_text(predictions)
+    is_mixed = count_mixed(as_text) > 0
+    if question is None:
+        question = Question.settle("row", classes, None, is_mixed, "lesion" in as_text)
+        if "lesion" in as_text and question.order is None and _has_several_lesions(as_text):
+            raise ValueError(
+                "a patient is judged by their most suspicious lesion, and nothing says which class "
+                "that is: give question=Question.settle('lesion', classes, order=...)"
+            )
+    check_choice("the class to find", question.positive or classes[0], classes)
+    if any(str(name).startswith(AGAINST) for name in as_text):
+        check_rankable(question, classes)
+
+    scoring = Scoring(classes, question, specificity, seed)
+    models, differences = summarise(as_text, scoring, is_mixed)
     controls = {result["model"] for result in models if result["role"] in CONTROL_ROLES}
+    headline = as_text[as_text["role"] == "headline"]
     return Scores(
         question,
-        names,
+        classes,
         predictions.drop(columns="role"),
         models,
-        differences=[lead for lead in leads if lead["control"] in controls],
-        leads={lead["control"]: lead for lead in leads if lead["control"] not in controls},
-        sites=by_column(lines[lines["role"] == "headline"], "site", scoring),
-        size_bands=by_size(lines, scoring),
-        against=against(lines[lines["role"] == "headline"], scoring),
+        differences=[each for each in differences if each["control"] in controls],
+        leads={each["control"]: each for each in differences if each["control"] not in controls},
+        sites=by_column(headline, "site", scoring),
+        size_bands=by_size(as_text, scoring),
+        against=compare_outside_scores(headline, scoring),
     )
 
 
+def with_row_facts(
+    predictions: pd.DataFrame,
+    cases: Cases,
+    diameters: np.ndarray | None,
+    outside: Mapping[str, np.ndarray],
+) -> pd.DataFrame:
+    """Add what names each row, its label, its size and ``outside`` scores. Controls go last."""
+    places = {name: place for place, name in enumerate(CONTROLS, 1)}
+    place_of_control = predictions["model"].map(places).fillna(0)
+    predictions = predictions.iloc[np.lexsort((predictions["role"] == "holdout", place_of_control))]
+
+    facts = cases.rows.filter(["path", "slice", "group", "label", "lesion"])
+    if cases.site is not None:
+        facts["site"] = cases.sites
+    if diameters is not None:
+        facts[DIAMETER] = diameters
+    for name, values in outside.items():
+        facts[AGAINST + name] = values
+    for name, column in facts.items():
+        predictions[name] = column.to_numpy()[predictions.index]
+
+    others = [name for name in predictions if name not in _FIRST_COLUMNS]
+    return predictions[_FIRST_COLUMNS + others].rename_axis("row")
+
+
 def _completed(
-    table: pd.DataFrame, classes: Sequence[Any] | None
+    predictions: pd.DataFrame, classes: Sequence[Any] | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The table with every column that has a default, and its classes."""
-    _check_filled(table, ["label", "predicted", "group"])
-    seen = _as_text(table)[["label", "predicted"]].stack()
-    classes = sorted(set(seen)) if classes is None else [str(name) for name in classes]
-    kind = "score_" if f"score_{classes[0]}" in table else "probability_"
-    _check_filled(table, [kind + name for name in classes])
-    if "role" not in table and "model" in table and table["model"].nunique() > 1:
+    """The predictions with every column that has a default, and their classes."""
+    _check_filled(predictions, ["label", "predicted", "group"])
+    if classes is None:
+        classes = sorted(set(_as_text(predictions)[["label", "predicted"]].stack()))
+    names = [str(name) for name in classes]
+    kind = "score" if f"score_{names[0]}" in predictions else "probability"
+    _check_filled(predictions, [f"{kind}_{name}" for name in names])
+    if "role" not in predictions and "model" in predictions and predictions["model"].nunique() > 1:
         raise ValueError("there are several models: give the rows of one, or a column of roles")
+
     defaults = {"model": "model", "role": "headline", "repeat": 0, "fold": 0}
-    defaults |= {f"score_{name}": table[kind + name] for name in classes}
-    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
-    return table, classes
+    defaults |= {f"score_{name}": predictions[f"{kind}_{name}"] for name in names}
+    missing = {name: value for name, value in defaults.items() if name not in predictions}
+    return predictions.assign(**missing), names
 
 
-def _check_filled(table: pd.DataFrame, names: list[str]) -> None:
-    if faulty := [name for name in names if name not in table or table[name].isna().any()]:
+def _check_filled(predictions: pd.DataFrame, names: list[str]) -> None:
+    faulty = [name for name in names if name not in predictions or predictions[name].isna().any()]
+    if faulty:
         raise ValueError(f"the predictions need a value in every row of {listing(faulty)}")
 
 
-def _as_text(lines: pd.DataFrame) -> pd.DataFrame:
-    return lines.astype({"label": str, "predicted": str, "group": str})
+def _has_several_lesions(predictions: pd.DataFrame) -> bool:
+    return bool(predictions.duplicated(["model", "repeat", "group"]).any())
+
+
+def _as_text(predictions: pd.DataFrame) -> pd.DataFrame:
+    return predictions.astype({"label": str, "predicted": str, "group": str})

@@ -1,6 +1,8 @@
 """The size of each lesion: the ruler that a model must beat."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,31 +16,51 @@ from featurekit._core.cache import Memory
 from featurekit._core.cells import as_measurements
 from featurekit._core.fitting import score
 from featurekit._core.lesions import DIAMETER, as_lesions
+from featurekit._core.messages import Message
+from featurekit._core.text import counted
 from featurekit.datasets import find_column
 from featurekit.evaluation._statistics.breakdown import by_column
 from featurekit.evaluation._statistics.metrics import Scoring
+from featurekit.models import overruled_diameters
 
 _EDGES = (0, 6, 10, 20, np.inf)
 _BANDS = ("under 6 mm", "6 to 10 mm", "10 to 20 mm", "20 mm or more")
 
 
-def measure_diameters(cases: Cases, memory: Memory) -> tuple[np.ndarray | None, dict[str, int]]:
-    """Each lesion's diameter, and how many came from a mask, from the column and from the image.
+@dataclass(frozen=True, repr=False)
+class Diameters:
+    """Each lesion's diameter, where every row has one."""
 
-    Slices have none, and stored features of lesions only those of a full column.
-    """
+    mm: np.ndarray | None = None
+    #: How many came from a ``mask``, from the ``column`` and from the ``image``.
+    sources: Mapping[str, int] = field(default_factory=dict)
+    messages: Sequence[Message] = ()
+
+    def to_settings(self) -> dict[str, Any]:
+        return {"diameters": self.sources} if self.sources else {}
+
+
+def measure_diameters(cases: Cases, memory: Memory) -> Diameters:
+    """Slices have no diameters, and stored features of lesions only those of a full column."""
     if cases.unit != "lesion":
-        return None, {}
+        return Diameters()
     given = _given(cases.rows)
     if cases.images is None:
-        return (None, {}) if np.isnan(given).any() else (given, {"column": len(given)})
+        return Diameters() if np.isnan(given).any() else Diameters(given, {"column": len(given)})
     from featurekit.extractors import SizeExtractor
 
-    ruler = SizeExtractor(memory=memory)
-    diameters = np.exp(ruler.transform(cases.images)[:, 0], dtype=float).round(4)
-    return diameters, pd.Series(
-        [each.size_source for each in as_lesions(cases.images, "control/size")]
-    ).value_counts().to_dict()
+    logarithms = SizeExtractor(memory=memory).transform(cases.images)[:, 0]
+    diameters = np.exp(logarithms, dtype=float).round(4)
+    lesions = as_lesions(cases.images, "control/size")
+    sources = Counter(lesion.size_source for lesion in lesions)
+    messages = overruled_diameters(lesions, diameters)
+    if sources["image"]:
+        text = (
+            f"The diameters of {counted(sources['image'], 'lesion')} are those of automatic "
+            "outlines. To use your own, give masks or a diameter_mm column."
+        )
+        messages.append(Message("outlined_diameters", "note", text))
+    return Diameters(diameters, dict(sources.most_common()), messages)
 
 
 def _given(rows: pd.DataFrame) -> np.ndarray:
@@ -64,27 +86,33 @@ def fit_ruler(diameters: np.ndarray, y: np.ndarray) -> dict[str, list[float]]:
     return {"slopes": (at_1 - at_0).tolist(), "offsets": at_0.tolist()}
 
 
-def ruler_lines(
+def predict_by_ruler(
     ruler: Mapping[str, Any], diameters: np.ndarray, classes: list[str]
 ) -> pd.DataFrame:
     """The predictions of a control from `fit_ruler`."""
     scores = np.outer(np.log(diameters), ruler["slopes"]) + ruler["offsets"]
-    lines = pd.DataFrame(scores, columns=[f"score_{name}" for name in classes])
+    predictions = pd.DataFrame(scores, columns=[f"score_{name}" for name in classes])
     predicted = np.array(classes)[scores.argmax(axis=1)]
-    return lines.assign(predicted=predicted, model="control/size", role="control")
+    return predictions.assign(predicted=predicted, model="control/size", role="control")
 
 
 def by_size(predictions: pd.DataFrame, scoring: Scoring) -> dict[str, dict[str, Any]]:
     """For each band of size, its ``rows`` by class, and figures for ``headline`` and ``size``."""
     if DIAMETER not in predictions:
         return {}
-    lines = predictions.assign(band=pd.cut(predictions[DIAMETER], _EDGES, False, _BANDS))
-    headline = lines[lines["role"] == "headline"]
-    models = {"headline": headline, "size": lines[lines["model"] == "control/size"]}
-    figures = {name: by_column(own, "band", scoring) for name, own in models.items()}
-    tested = headline[~headline.index.duplicated()]
-    return {
-        band: {name: own.get(band) for name, own in figures.items()}
-        | {"rows": {str(c): int((rows["label"] == c).sum()) for c in scoring.classes}}
-        for band, rows in tested.groupby("band", observed=True)
-    }
+    bands = pd.cut(predictions[DIAMETER], _EDGES, right=False, labels=_BANDS)
+    predictions = predictions.assign(band=bands)
+    headline = predictions[predictions["role"] == "headline"]
+    of_headline = by_column(headline, "band", scoring)
+    of_size = by_column(predictions[predictions["model"] == "control/size"], "band", scoring)
+
+    figures = {}
+    tested_once = headline[~headline.index.duplicated()]
+    for band, rows in tested_once.groupby("band", observed=True):
+        counts = {str(name): int((rows["label"] == name).sum()) for name in scoring.classes}
+        figures[band] = {
+            "headline": of_headline.get(band),
+            "size": of_size.get(band),
+            "rows": counts,
+        }
+    return figures

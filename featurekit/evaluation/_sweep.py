@@ -1,44 +1,38 @@
 """The entropy paper's table: a model with each selector and each kernel."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
-from typing import Any, Self
+from typing import Any
 
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from featurekit._cases.cases import Cases, as_cases
 from featurekit._cases.cohort import with_cohort
 from featurekit._core.estimators import blocks_of, walk
-from featurekit._core.rows import IMAGE
 from featurekit._core.text import listing
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import FeatureTable
-from featurekit.evaluation._baselines import make_baselines
-from featurekit.evaluation._models import RANDOM_FEATURES, Choice, Models, Role
+from featurekit.evaluation._models import Choice, Extraction, Model, ModelSet, Role, Selection
 from featurekit.evaluation._plan import Protocol
-from featurekit.evaluation._variants import (
-    selectors_of,
-    with_blocks,
-    with_classifier,
-    with_selectors,
-    without_steps,
-)
 from featurekit.models import CLINICAL, ModelInputs, assemble, make_model
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import (
-    BlockScaler,
     ClinicalEncoder,
     ColumnPicker,
     FuzzyEntropySelector,
-    NormalScores,
     ShannonEntropySelector,
 )
 
 # What nested cross-validation tries: these values of C, and the selector's own k and any less.
-_COSTS, _SIZES = (1.0, 0.1, 10.0), (100, 20)
+_NESTED_C = (1.0, 0.1, 10.0)
+_NESTED_K = (100, 20)
 _ENTROPIES = {ShannonEntropySelector: "shannon", FuzzyEntropySelector: "fuzzy"}
+_SHARED = "sweep"  # The name of the one extraction that all of a sweep's models have.
 
 
 @dataclass(eq=False, repr=False)
@@ -70,171 +64,208 @@ class EntropySweep(BaseEstimator):
     kernels: tuple[str, ...] = KERNELS
     baselines: bool | None = None
 
-    @classmethod
-    def of_table(cls, table: FeatureTable, selectors: Mapping[str, Any], **settings: Any) -> Self:
-        """A sweep of the default model for whichever table is evaluated."""
-        return cls(table, selectors, **settings)
-
     def pipeline(self, data: Any = None, clinical: Iterable[str] = ()) -> Pipeline:
         """The headline as an unfitted pipeline. Blocks need the ``data`` that they are to take."""
-        data = self.model if data is None and isinstance(self.model, FeatureTable) else data
-        model = self._model(None if data is None else with_cohort(as_cases(data), clinical, None))
-        return clone(with_selectors(model, next(iter(self._selectors(model).values()))))
+        if data is None and isinstance(self.model, FeatureTable):
+            data = self.model
+        cases = None if data is None else with_cohort(as_cases(data), clinical, None)
+        extraction = Extraction(self._pipeline(cases))
+        headline = next(model for model in self._table(extraction) if model.role == "headline")
+        return ModelSet({_SHARED: extraction}, [headline]).unfitted(headline)
 
-    def models(self, cases: Cases, protocol: Protocol) -> Models:
-        """Every variant, as an ordinary pipeline."""
-        model = self._model(cases)
-        selectors = self._selectors(model)
-        _check_clinical(model, cases)
-        estimators, choices = {}, dict[Choice, Pipeline]()
-        for name, selector in selectors.items():
-            selecting = with_selectors(model, selector)
-            for kernel in self.kernels:
-                estimators[f"{name}/{kernel}"] = _with_svm(selecting, kernel=kernel)
-            choices |= self._choices(name, selecting, cases)
-        headline = f"{next(iter(selectors))}/{model[-1].kernel}"
+    def models(self, cases: Cases, protocol: Protocol) -> ModelSet:
+        """Every variant, and the models that the headline is compared with."""
+        pipeline = self._pipeline(cases)
+        _check_takes_clinical(pipeline, cases)
+        extraction = Extraction(pipeline)
+        table = list(self._table(extraction))
+        headline = next(model for model in table if model.role == "headline")
+        has_baselines = not self._are_slices(cases) if self.baselines is None else self.baselines
+        baselines = _baselines(protocol.seed) if has_baselines else {}
 
-        has_baselines = (
-            not self._as_seen(cases).of_slices if self.baselines is None else self.baselines
-        )
-        baselines = make_baselines(protocol.seed) if has_baselines else {}
-        others = _comparisons(estimators[headline], baselines)
+        selectors = self._selectors(extraction)
         grid = {name: {kernel: f"{name}/{kernel}" for kernel in self.kernels} for name in selectors}
-        settings = _recorded(model) | {"selectors": selectors, "baselines": baselines, "grid": grid}
-        first, has_copies = next(iter(settings["preprocessing"]), None), bool(protocol.augmenter)
-        return Models(
-            estimators | {name: other for name, (_, other) in others.items()},
-            headline,
-            roles={name: role for name, (role, _) in others.items()},
-            choices=choices,
+        settings = {
+            "preprocessing": [step for _, step in extraction.preprocessing],
+            "blocks": {name: dict(block.steps) for name, block in extraction.blocks.items()},
+            "selectors": selectors,
+            "classifier": headline.classifier,
+            "baselines": baselines,
+            "grid": grid,
+        }
+        models = ModelSet(
+            extractions={_SHARED: extraction},
+            models=[*table, *_comparisons(headline, extraction, baselines)],
+            choices=dict(self._choices(extraction, headline.classifier, cases)),
             grid=grid,
-            before_copies=first if has_copies and isinstance(first, LungSegmenter) else None,
             settings={"sweep": settings},
         )
+        return models if protocol.augmenter is None else _segmenting_first(models, cases)
 
-    def _model(self, cases: Cases | None) -> Pipeline:
-        model: Any = self.model
+    def _pipeline(self, cases: Cases | None) -> Pipeline:
+        """``model`` as a pipeline."""
+        model = self.model
         if isinstance(model, Mapping | FeatureTable):
             if cases is None:
                 raise ValueError("the default model depends on the data: call pipeline(data)")
-            if isinstance(model, Mapping) and model:
-                model = assemble(self._as_seen(cases), model, ShannonEntropySelector())
+            if self._has_own_blocks():
+                as_seen = replace(cases, of_slices=self._are_slices(cases))
+                model = assemble(as_seen, self.model, ShannonEntropySelector())
             else:
                 model = make_model(cases)
-        if not blocks_of(model) or not isinstance(model[-1], KernelSVM):
+        if not Extraction(model).blocks or not isinstance(model[-1], KernelSVM):
             raise ValueError("a sweep's pipeline must end in a master vector and a KernelSVM")
-        kernel = model[-1].kernel if model[-1].kernel in self.kernels else self.kernels[0]
-        return _with_svm(model, kernel=kernel)
+        return model
 
-    def _as_seen(self, cases: Cases) -> Cases:
+    def _has_own_blocks(self) -> bool:
+        return isinstance(self.model, Mapping) and bool(self.model)
+
+    def _are_slices(self, cases: Cases) -> bool:
         """Blocks of the user's own get the model of slices, unless they are of lesions."""
-        has_own = isinstance(self.model, Mapping) and self.model
-        return replace(cases, of_slices=cases.unit != "lesion") if has_own else cases
+        return cases.unit != "lesion" if self._has_own_blocks() else cases.of_slices
 
-    def _selectors(self, model: Pipeline) -> Mapping[str, Any]:
+    def _selectors(self, extraction: Extraction) -> Mapping[str, Any]:
+        """Each row of the table, by name: one selector for all blocks, or a dict of them."""
         if self.selectors:
             return self.selectors
-        own = selectors_of(model)
-        first = next(iter(own.values()), ShannonEntropySelector())
-        if type(first) not in _ENTROPIES or len(set(map(repr, own.values()))) > 1:
-            return {"selector": own}
-        shared = {n: getattr(first, n) for n in ShannonEntropySelector().get_params(deep=False)}
-        others = {
-            name: kind(**shared) for kind, name in _ENTROPIES.items() if kind is not type(first)
-        }
-        return {_ENTROPIES[type(first)]: first} | others
+        by_block = extraction.selectors
+        first = next(iter(by_block.values()), ShannonEntropySelector())
+        are_alike = len(set(map(repr, by_block.values()))) <= 1
+        if type(first) not in _ENTROPIES or not are_alike:
+            return {"selector": by_block}
+        shared = ShannonEntropySelector().get_params(deep=False)
+        settings = {name: getattr(first, name) for name in shared}
+        selectors = {_ENTROPIES[type(first)]: first}
+        for kind, name in _ENTROPIES.items():
+            selectors.setdefault(name, kind(**settings))
+        return selectors
 
-    def _choices(self, name: str, model: Pipeline, cases: Cases) -> dict[Choice, Pipeline]:
-        """One selector's models under each k and C, with the headline's kernel first."""
-        by_size: dict[int | None, Pipeline] = {None: model}
-        selector, *rest = [*selectors_of(model).values()] or [None]
-        if getattr(selector, "rule", None) == "k" and all(each is selector for each in rest):
-            widest = max((len(block.columns) for block in cases.blocks), default=selector.k)
-            by_size = {selector.k: model}
-            for k in (k for k in _SIZES if k < min(selector.k, widest)):
-                by_size[k] = with_selectors(model, clone(selector).set_params(k=k))
-        kernels = sorted(self.kernels, key=lambda kernel: kernel != model[-1].kernel)
-        return {
-            Choice(f"{name}/{kernel}", C, k): _with_svm(by_size[k], kernel=kernel, C=C)
-            for kernel, k, C in product(kernels, by_size, _COSTS)
-        }
+    def _table(self, extraction: Extraction) -> Iterator[Model]:
+        """The model of each selector and kernel."""
+        svm, selectors = extraction.classifier, self._selectors(extraction)
+        headline_kernel = svm.kernel if svm.kernel in self.kernels else self.kernels[0]
+        headline = f"{next(iter(selectors))}/{headline_kernel}"
+        for selector_name, selector in selectors.items():
+            selection = _selection(selector_name, selector, extraction)
+            for kernel in self.kernels:
+                name = f"{selector_name}/{kernel}"
+                role: Role = "headline" if name == headline else "candidate"
+                yield Model(name, role, _SHARED, selection, clone(svm).set_params(kernel=kernel))
+
+    def _choices(
+        self, extraction: Extraction, svm: KernelSVM, cases: Cases
+    ) -> Iterator[tuple[Choice, Model]]:
+        """Each selector's models under each k and C, with the kernel of ``svm`` first."""
+        kernels = sorted(self.kernels, key=lambda kernel: kernel != svm.kernel)
+        for name, selector in self._selectors(extraction).items():
+            selections = _selections_by_size(name, selector, extraction, cases)
+            for kernel, k, C in product(kernels, selections, _NESTED_C):
+                choice = Choice(f"{name}/{kernel}", C, k)
+                classifier = clone(svm).set_params(kernel=kernel, C=C)
+                yield choice, Model(str(choice), "candidate", _SHARED, selections[k], classifier)
 
 
-def as_models(estimator: Any, cases: Cases, protocol: Protocol) -> Models:
+def _selection(name: str, selector: Any, extraction: Extraction) -> Selection:
+    """One selector for every block that selects. A dict gives each block its own."""
+    if isinstance(selector, Mapping):
+        return Selection(name, {block: selector[block] for block in extraction.selectors})
+    return Selection(name, dict.fromkeys(extraction.selectors, selector))
+
+
+def _selections_by_size(
+    name: str, selector: Any, extraction: Extraction, cases: Cases
+) -> dict[int | None, Selection]:
+    """The selection under its own ``k``, and under any smaller one that is to be tried."""
+    selection = _selection(name, selector, extraction)
+    first, *others = [*selection.selectors.values()] or [None]
+    if getattr(first, "rule", None) != "k" or any(other is not first for other in others):
+        return {None: selection}
+    selections = {first.k: selection}
+    widest = max((len(block.columns) for block in cases.blocks), default=first.k)
+    for k in _NESTED_K:
+        if k < min(first.k, widest):
+            smaller = clone(first).set_params(k=k)
+            selections[k] = _selection(f"{name}, k = {k}", smaller, extraction)
+    return selections
+
+
+def _baselines(seed: int) -> dict[str, Any]:
+    """Ridge logistic regression and a random forest, class-weighted and otherwise as they come."""
+    logistic = LogisticRegression(class_weight="balanced", max_iter=1000)
+    forest = RandomForestClassifier(class_weight="balanced", random_state=seed)
+    return {
+        "baseline/logistic_regression": make_pipeline(StandardScaler(), logistic),
+        "baseline/random_forest": forest,
+    }
+
+
+def _comparisons(
+    headline: Model, extraction: Extraction, baselines: Mapping[str, Any]
+) -> Iterator[Model]:
+    """The models that show what fusion, selection and the SVM are worth."""
+    for block in extraction.blocks:
+        if len(extraction.blocks) > 1 or block not in extraction.selectors:
+            yield replace(headline, name=f"alone/{block}", role="ablation", only_block=block)
+    if extraction.selectors:
+        at_random = Selection("control/random_features", random_like=headline.selection.name)
+        for selection in (at_random, Selection("control/all_features")):
+            yield replace(headline, name=selection.name, role="control", selection=selection)
+    as_extracted = Selection("baseline/all_features", is_scaled=False)
+    for name, classifier in baselines.items():
+        yield Model(name, "baseline", _SHARED, as_extracted, classifier)
+
+
+def _segmenting_first(models: ModelSet, cases: Cases) -> ModelSet:
+    """If the pipeline starts by segmenting, take that out: it is done once, before any copies."""
+    pipeline = models.extractions[_SHARED].estimator
+    containers = Pipeline | FeatureUnion | ColumnPicker
+    first = next(part for part in walk(pipeline) if not isinstance(part, containers))
+    if not isinstance(first, LungSegmenter) or cases.images is None:
+        return models
+    # Beside clinical columns, each block has a segmenter of its own.
+    places = [name for name, part in pipeline.get_params().items() if type(part) is type(first)]
+    rest = clone(pipeline).set_params(**dict.fromkeys(places, "passthrough"))
+    segmenters = dict.fromkeys(places, clone(first).fit(cases.images))
+    return replace(models, extractions={_SHARED: Extraction(rest)}, segmenters=segmenters)
+
+
+def as_models(estimator: Any, cases: Cases, protocol: Protocol) -> ModelSet:
     """Take a sweep, an estimator, or a dict of them by name."""
     if protocol.nested and blocks_of(estimator) and isinstance(estimator[-1], KernelSVM):
         estimator = EntropySweep(estimator, baselines=False)
     if isinstance(estimator, EntropySweep):
         return estimator.models(cases, protocol)
-    named = estimator if isinstance(estimator, Mapping) else {"model": estimator}
-    for model in named.values() or [None]:
-        if not hasattr(model, "__sklearn_tags__") or not is_classifier(model):
-            raise ValueError(f"expected a classifier, or a dict of them by name, not {model!r}")
-        if cases.label_trained and not blocks_of(model):
-            raise ValueError(
-                "label-trained features have one matrix for each fold, which an ordinary estimator "
-                "cannot follow: evaluate make_model(table), or the images"
-            )
-        _check_clinical(model, cases)
-    named = {str(name): clone(model) for name, model in named.items()}  # A step may work in place.
-    alone = {}
-    if cases.clinical and f"alone/{CLINICAL}" not in named:
+
+    given = estimator if isinstance(estimator, Mapping) else {"model": estimator}
+    for each in given.values() or [None]:
+        _check_estimator(each, cases)
+    estimators = {str(name): clone(each) for name, each in given.items()}
+    roles: dict[str, Role] = {next(iter(estimators)): "headline"}
+    ablations = {}
+    if cases.clinical and f"alone/{CLINICAL}" not in estimators:
         svm = KernelSVM("linear", class_weight="balanced", standardise=False)
-        alone[f"alone/{CLINICAL}"] = make_pipeline(ClinicalEncoder(list(cases.clinical)), svm)
-    return Models(
-        named | alone,
-        next(iter(named)),
-        roles=dict.fromkeys(alone, "ablation"),
-        choices={Choice(name): model for name, model in named.items()},
-        settings={"estimators": named},
-    )
+        ablations[f"alone/{CLINICAL}"] = make_pipeline(ClinicalEncoder(list(cases.clinical)), svm)
+        roles[f"alone/{CLINICAL}"] = "ablation"
+
+    models = ModelSet.of(estimators | ablations, roles)
+    choices = {Choice(model.name): model for model in models.models if model.name in estimators}
+    return replace(models, choices=choices, settings={"estimators": estimators})
 
 
-def _check_clinical(model: Any, cases: Cases) -> None:
-    if blocks_of(model) and (unused := set(cases.clinical) - set(ModelInputs.of(model).columns)):
+def _check_estimator(estimator: Any, cases: Cases) -> None:
+    if not hasattr(estimator, "__sklearn_tags__") or not is_classifier(estimator):
+        raise ValueError(f"expected a classifier, or a dict of them by name, not {estimator!r}")
+    if cases.label_trained and not blocks_of(estimator):
+        raise ValueError(
+            "label-trained features have one matrix for each fold, which an ordinary estimator "
+            "cannot follow: evaluate make_model(table), or the images"
+        )
+    _check_takes_clinical(estimator, cases)
+
+
+def _check_takes_clinical(estimator: Any, cases: Cases) -> None:
+    if not blocks_of(estimator):
+        return
+    unused = set(cases.clinical) - set(ModelInputs.of(estimator).columns)
+    if unused:
         raise ValueError(f"the model does not take {listing(sorted(unused))}: tell make_model")
-
-
-def _with_svm(model: Pipeline, **settings: Any) -> Pipeline:
-    return with_classifier(model, clone(model[-1]).set_params(**settings))
-
-
-def _comparisons(model: Pipeline, baselines: Mapping[str, Any]) -> dict[str, tuple[Role, Pipeline]]:
-    """The models that the headline is compared with, and their roles."""
-    blocks, selectors = blocks_of(model), selectors_of(model)
-    others: dict[str, tuple[Role, Pipeline]] = {
-        f"alone/{name}": ("ablation", with_blocks(model, {name: block}))
-        for name, block in blocks.items()
-        if len(blocks) > 1 or name not in selectors
-    }
-    if selectors:
-        others[RANDOM_FEATURES] = "control", model  # Each fold draws its own.
-        others["control/all_features"] = "control", without_steps(model, "select")
-    unselected = without_steps(model, "select", "scale")
-    return others | {n: ("baseline", with_classifier(unselected, b)) for n, b in baselines.items()}
-
-
-def _recorded(model: Pipeline) -> dict[str, Any]:
-    """The model by its parts, as the result's settings and its Methods give it."""
-    preprocessing, blocks, stored = [step for _, step in model.steps[:-2]], {}, {}
-    between: dict[str, Any] = {}
-    for name, block in blocks_of(model).items():
-        extractor = block["extract"]
-        picker = extractor[0] if isinstance(extractor, Pipeline) else None
-        if isinstance(picker, ColumnPicker) and picker.columns == IMAGE:
-            _, *preprocessing, blocks[name] = (step for _, step in extractor.steps)
-        elif isinstance(picker, ColumnPicker):
-            stored[name] = len(picker.columns)
-        elif not isinstance(extractor, ClinicalEncoder):
-            blocks[name] = extractor
-        between |= {n: step for n, step in block.steps if n not in ("extract", "select", "scale")}
-    kinds = {type(part) for part in walk(model)}
-    return {
-        "preprocessing": preprocessing,
-        "blocks": blocks,
-        "stored_blocks": stored,
-        "normal_scores": NormalScores in kinds,
-        "steps": list(between.values()),
-        "equal_blocks": BlockScaler in kinds,
-        "classifier": model[-1],
-    }

@@ -1,38 +1,34 @@
 """Training: an evaluation, and then one fit on every row."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from featurekit._cases.cases import Cases, as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
 from featurekit._core.lesions import DIAMETER
+from featurekit._core.messages import keeps_messages, note
 from featurekit._core.probabilities import scores_of
 from featurekit._core.rows import IMAGE
 from featurekit.datasets import Dataset, FeatureTable, as_frame
+from featurekit.evaluation._checks import check_learnable, check_not_trained
 from featurekit.evaluation._cohort import summarise_cohort, traits
+from featurekit.evaluation._evaluate import run
 from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._provenance import json_ready
-from featurekit.evaluation._result import Evaluation
+from featurekit.evaluation._result import Evaluation, Experiment
+from featurekit.evaluation._setup import set_up, with_named_columns
 from featurekit.evaluation._sizes import fit_ruler
-from featurekit.evaluation._study import (
-    Study,
-    ask_of,
-    check_class_to_find,
-    check_learnable,
-    check_not_trained,
-)
 from featurekit.evaluation._sweep import EntropySweep
 from featurekit.models import CalibratedModel, ModelInputs
 from featurekit.selection import ColumnPicker
 
-log = logging.getLogger("featurekit")
+logger = logging.getLogger("featurekit")
 _MOST_SUMMARISED = 200  # Columns.
 # The rest of a summary can name files and groups, which must not travel with a model.
 _SAVED = (
@@ -52,6 +48,7 @@ def train(
     model: Any,
     data: Any,
     *,
+    classes: str | Iterable[Any] | None = None,
     positive: Any = None,
     sensitivity: float | None = None,
     site: str | None = None,
@@ -81,8 +78,12 @@ def train(
     nested : bool
         Choose the selector, the kernel, ``C`` and ``k`` by inner folds of all rows. The figures are
         those of making that choice anew in each fold.
-    positive, site, augmenter, n_folds, controls, unseen, memory, seed
-        As for `evaluate`.
+    classes, positive, site, augmenter, n_folds, controls, unseen, memory, seed
+        As for `evaluate`. A model of lesions always needs the order of its classes.
+
+    Returns
+    -------
+    CalibratedModel
 
     Examples
     --------
@@ -95,20 +96,15 @@ def train(
     """
     check_not_trained(model)
     if not isinstance(data, Dataset | FeatureTable):
-        data, *others = ModelInputs.of(model).read(data, site)
-        if others:
-            raise ValueError("train takes one source of images: list them all in a manifest")
+        data = ModelInputs.of(model).read_one(data, site)
     memory = memory or first_memory(model)
     if data.splits is not None and "test" in data.splits:
         data = _without_test_patients(data, memory)
     if isinstance(data, FeatureTable):
         as_frame(data)  # Label-trained features are refused now, not after the evaluation.
-    cases = ask_of(as_labelled(data), model, (), site, positive)
-    check_learnable(cases, unseen)
-    if isinstance(model, Mapping):
-        model = {name: _by_name(each, cases) for name, each in model.items()}
-    elif not isinstance(model, EntropySweep):
-        model = _by_name(model, cases)
+    given = as_labelled(data)
+    check_learnable(given, unseen)
+    given = with_named_columns(given, model, (), site)
 
     protocol = Protocol(
         augmenter=augmenter,
@@ -118,74 +114,90 @@ def train(
         controls=controls,
         seed=seed,
     )
-    study = Study.prepare(model, cases, protocol, positive, memory, None)
-    if cases.unit == "lesion":
-        check_class_to_find(study.question, np.unique(cases.labels))
-    trial = replace(study.trial, models=study.trial.models.without("candidate"))
-    evaluation = replace(study, trial=trial).run()
-    estimator, lines = trial.models.estimators[trial.models.headline], evaluation.lines()
-    if nested:  # Each fold's choice has scores on a scale of its own, so the last is run again.
-        log.info("On all rows, the inner folds choose %s", choice := trial.choose(trial.cases))
-        estimator = trial.models.choices[choice]
-        again = replace(
-            trial,
-            models=trial.models.only({"chosen": estimator}),
-            protocol=Protocol(augmenter=augmenter),
-        )
-        lines = again.predictions(again.run())
-
-    log.info("Fitting on every %s", cases.unit)
-    settings: Any = {"sensitivity": sensitivity, "positive": study.question.positive}
-    trained = CalibratedModel(clone(estimator), cv=n_folds, random_state=seed, **settings)
-    trained.calibrate(
-        trial.fit(estimator),
-        scores_of(lines, np.unique(cases.labels).tolist(), ranked=sensitivity is None),
-        cases.labels[lines.index],
-        cases,
+    setup = set_up(
+        _by_name(model, given),
+        given,
+        protocol,
+        positive=positive,
+        classes=classes,
+        memory=memory,
+        judges_new_patients=True,
     )
+    setup = replace(setup, models=setup.models.without("candidate"))
+    evaluation = run(setup, {}, Experiment())
+
+    models, cases, validator = setup.models, setup.cases, setup.validator
+    chosen, predictions, choice = models.headline, evaluation.lines(), None
+    if nested:  # Each fold's choice has scores on a scale of its own, so the last is run again.
+        choice = validator.choose(models, cases)
+        logger.info("On all rows, the inner folds choose %s", choice)
+        chosen = models.choices[choice]
+        predictions = validator.untuned().predict(models.only([chosen]), cases, setup.plan)
+
+    logger.info("Fitting on every %s", cases.unit)
+    trained = CalibratedModel(
+        models.unfitted(chosen),
+        cv=n_folds,
+        random_state=seed,
+        sensitivity=sensitivity,
+        positive=setup.question.positive,
+    )
+    scores = scores_of(predictions, np.unique(cases.labels).tolist(), ranked=sensitivity is None)
+    fitted = validator.fit(models, chosen, cases)
+    trained.calibrate(fitted, scores, cases.labels[predictions.index], setup.data)
+
     tells_only_sites = cases.site is not None and evaluation.headline["within_site"] is None
     trained.beats_chance_ = evaluation.beats_chance() and not tells_only_sites
-    trained.question_, trained.site_ = study.question, cases.site
+    trained.question_ = setup.question
+    trained.site_ = cases.site
     trained.window_ = data.settings.get("window") if isinstance(data, Dataset) else None
-    trained.evaluation_, trained.metadata_ = evaluation, _metadata(trained, evaluation)
-    trained.metadata_ |= _for_validation(trained, evaluation, trial.cases)
-    if nested:
+    trained.evaluation_ = evaluation
+    trained.metadata_ = _metadata(trained, evaluation) | _for_validation(trained, evaluation, cases)
+    if choice is not None:
         trained.metadata_["chosen"] = str(choice)
     return trained
 
 
+@keeps_messages
 def _without_test_patients(data: Dataset | FeatureTable, memory: Memory) -> Dataset | FeatureTable:
     """A model that saw a patient cannot be tested on them, whichever of their rows it saw."""
     groups, is_test = with_groups(as_labelled(data), memory).groups, data.splits == "test"
     is_related = np.isin(groups, groups[is_test])
     if is_related.all():
         raise ValueError("every row is marked as test, or shares a group or a picture with one")
-    others = int((is_related & ~is_test).sum())
-    also = f", and so are {others:,} that share a group or a picture with them" if others else ""
-    log.warning("The %d rows marked as test are left out%s.", is_test.sum(), also)
+    text = f"The {is_test.sum()} rows marked as test are left out"
+    n_others = int((is_related & ~is_test).sum())
+    if n_others:
+        text += f", and so are {n_others:,} that share a group or a picture with them"
+    note("test_rows_left_out", f"{text}.", count=int(is_related.sum()))
     return data.subset(~is_related)
 
 
 def _by_name(model: Any, cases: Cases) -> Any:
     """A model of a table must find its columns again, in whatever order new data have them."""
-    if cases.blocks and not ModelInputs.of(model).columns:
-        return make_pipeline(ColumnPicker(cases.feature_names()), model)
-    return model
+    if isinstance(model, Mapping):
+        return {name: _by_name(each, cases) for name, each in model.items()}
+    if isinstance(model, EntropySweep) or not cases.blocks or ModelInputs.of(model).columns:
+        return model
+    return make_pipeline(ColumnPicker(cases.feature_names()), model)
 
 
 def _for_validation(model: CalibratedModel, evaluation: Evaluation, cases: Cases) -> dict[str, Any]:
     """What new data are compared with: a summary of these, and the control of size."""
-    inputs, lines, diameters, X = ModelInputs.of(model), evaluation.lines(), None, None
-    if DIAMETER in lines:
-        diameters = lines[DIAMETER].groupby(level=0).first().to_numpy()
+    inputs, predictions = ModelInputs.of(model), evaluation.lines()
+    diameters, ruler = None, None
+    if DIAMETER in predictions:
+        diameters = predictions[DIAMETER].groupby(level=0).first().to_numpy()
+        ruler = fit_ruler(diameters, cases.labels)
+
+    columns, categorical = None, set(inputs.categories)
     if inputs.columns:
         best = [] if evaluation.features is None else evaluation.features["feature"]
-        names = dict.fromkeys([*inputs.clinical, *best, *inputs.columns])
         taken = set(inputs.columns) - {IMAGE}
-        X = cases.frame()[[name for name in names if name in taken][:_MOST_SUMMARISED]]
-    texts = {*inputs.categories, *([] if X is None else X.select_dtypes("category"))}
-    cohort = summarise_cohort(cases, traits(cases, diameters, X), texts)
-    ruler = None if diameters is None else fit_ruler(diameters, cases.labels)
+        names = [name for name in (*inputs.clinical, *best, *inputs.columns) if name in taken]
+        columns = cases.frame()[list(dict.fromkeys(names))[:_MOST_SUMMARISED]]
+        categorical.update(columns.select_dtypes("category"))
+    cohort = summarise_cohort(cases, traits(cases, diameters, columns), categorical)
     return json_ready({"cohort": cohort, "ruler": ruler})
 
 

@@ -1,9 +1,8 @@
 """Validation: a finished model's answers on new data, scored as an evaluation's are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -15,21 +14,23 @@ from featurekit._cases.cohort import with_cohort
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory, walk
 from featurekit._core.lesions import DIAMETER
-from featurekit._core.question import Question, count_mixed
-from featurekit._core.text import listing, option
-from featurekit.datasets import Dataset, FeatureTable, find_column
+from featurekit._core.messages import Message
+from featurekit._core.question import Question, count_mixed, plain_name, usual_order
+from featurekit._core.text import as_list, counted, listing, option
+from featurekit.datasets import Dataset, FeatureTable, find_column, map_classes
 from featurekit.evaluation._cohort import shift, summarise_cohort, traits
+from featurekit.evaluation._findings import with_findings
+from featurekit.evaluation._fold import FoldResult
 from featurekit.evaluation._harmonisation import Harmonised
-from featurekit.evaluation._models import FoldResult
-from featurekit.evaluation._outside import check_rankable, outside_scores
+from featurekit.evaluation._outside import outside_scores
 from featurekit.evaluation._plan import Plan, Protocol, Split
 from featurekit.evaluation._provenance import json_ready, provenance
-from featurekit.evaluation._result import Evaluation, Experiment, Locked
-from featurekit.evaluation._scoring import score_predictions
-from featurekit.evaluation._sizes import measure_diameters, ruler_lines
+from featurekit.evaluation._result import Evaluation, Locked
+from featurekit.evaluation._scoring import score_predictions, with_row_facts
+from featurekit.evaluation._setup import settle_groups
+from featurekit.evaluation._sizes import measure_diameters, predict_by_ruler
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
-from featurekit.evaluation._study import settle_groups, with_row_facts
-from featurekit.models import ModelInputs, Prediction, predict, show
+from featurekit.models import Card, ModelInputs, Prediction, predict, show
 from featurekit.preprocessing import LungSegmenter
 
 
@@ -39,6 +40,8 @@ def validate(
     *,
     site: str | None = None,
     against: str | Iterable[str] = (),
+    classes: str | Iterable[Any] | None = None,
+    positive: Any = None,
     memory: Memory = None,
     **options: Any,
 ) -> Evaluation:
@@ -57,11 +60,17 @@ def validate(
         The column of sites. By default the model's own, if it holds several here.
     against : names of columns
         Outside scores to compare with, each higher for the class to find. They are taken as is.
+    classes, positive
+        As for `predict`: the order of the classes, for a model that does not know it.
     memory : path or joblib.Memory, optional
         The cache for groups and diameters. By default the model's own.
     **options
         For data that are yet to be read: those of `load_images` or `read_features`. ``class_map``
         gives the classes the model's names, for any data.
+
+    Returns
+    -------
+    Evaluation
 
     Examples
     --------
@@ -73,131 +82,165 @@ def validate(
     ['model', 'control/size']
     """
     card, inputs, memory = show(model), ModelInputs.of(model), memory or first_memory(model)
-    against = [against] if isinstance(against, str) else list(against)
-    own_site = getattr(model, "site_", None)
-    data = _read(inputs, data, site or own_site, against, options)
-    n_given = len(data)
-    if data.splits is not None and "test" in data.splits:
-        data = data.subset(data.splits == "test")
+    trained_site = getattr(model, "site_", None)
+    data = _only_test_rows(_read(inputs, data, site or trained_site, as_list(against), options))
+    cases, merged = _with_model_classes(as_labelled(data), card)
+    outside = outside_scores(cases, against, inputs, is_fitted=True)
+    cases = with_cohort(cases, (), site or _site_if_several(cases, trained_site))
+    cases = settle_groups(cases, memory)
 
-    cases, merged = _with_classes(as_labelled(data), card.classes, card.question)
-    outside = outside_scores(cases, against)
-    if outside:
-        check_rankable(card.question, card.classes)
-    cases = settle_groups(with_cohort(cases, (), site or _site_if_any(cases, own_site)), memory)
-    found = predict(model, data, site=cases.site if cases.site in data.rows else None)
-    question = found.question
-    if count_mixed(cases.rows) and question.positive and question.unit != "slice":
-        question = replace(question, pooling="highest")  # As `evaluate` would settle it.
+    # Predict.
+    site = cases.site if cases.site in data.rows else None
+    prediction = predict(model, data, site=site, classes=classes, positive=positive)
+    question = _question(prediction.question, cases, card.classes)
+    diameters = measure_diameters(cases, memory)
+    tables = [_as_predictions(model, prediction, card.classes)]
+    ruler = card.metadata.get("ruler")
+    if diameters.mm is not None and ruler:
+        tables.append(predict_by_ruler(ruler, diameters.mm, card.classes).assign(flag=""))
+    elif diameters.mm is not None and _is_larger_worse(question, card.classes):
+        outside = {DIAMETER: diameters.mm} | outside
 
-    diameters, sources = measure_diameters(cases, memory)
-    frames = [_lines(model, found, card.classes)]
-    if diameters is not None and (ruler := card.metadata.get("ruler")):
-        frames.append(ruler_lines(ruler, diameters, card.classes).assign(flag=""))
-    elif diameters is not None and _has_order(question, card.classes):
-        outside = {DIAMETER: diameters} | outside
-    lines = pd.concat(frames).assign(repeat=0, fold=0)
-    lines = with_row_facts(lines, cases, diameters, outside)
+    # Score.
+    predictions = pd.concat(tables).assign(repeat=0, fold=0)
+    predictions = with_row_facts(predictions, cases, diameters.mm, outside)
     if card.notice:
-        lines["note"] = card.notice
-    scores = score_predictions(lines, question, classes=card.classes)
+        predictions["note"] = card.notice
+    scores = score_predictions(predictions, question, classes=card.classes)
 
-    stored = card.cohort["columns"]
-    X = inputs.frame(data).filter(list(stored)) if inputs.columns else None
-    texts = [name for name, figures in stored.items() if "shares" in figures]
-    cohort = summarise_cohort(cases, traits(cases, diameters, X), texts)
     protocol = Protocol(split="given", controls=False)
-    settings = {"model": card.metadata.get("settings") or model, "resamples": N_RESAMPLES}
-    settings |= {"seed": protocol.seed, **cases.settings, **cases.schema.to_settings()}
-    settings |= {"clinical": inputs.clinical, "site": cases.site}
-    settings |= {"diameters": sources} if sources else {}
-    harmonised = Harmonised(list(found.adapted_sites), None) if found.adapted_sites else None
-    everyone = Split(np.arange(0), np.arange(len(cases)))
-    return Evaluation(
+    settings = {
+        "model": card.metadata.get("settings") or model,
+        "resamples": N_RESAMPLES,
+        "seed": protocol.seed,
+        **cases.settings,
+        **cases.schema.to_settings(),
+        "clinical": inputs.clinical,
+        "site": cases.site,
+        **diameters.to_settings(),
+    }
+    harmonised = Harmonised(prediction.adapted_sites) if prediction.adapted_sites else None
+    everyone = Split(train=np.arange(0), test=np.arange(len(cases)))
+    columns = inputs.frame(data) if inputs.columns else None
+    evaluation = Evaluation(
         **vars(scores),
-        features=None,
-        imputed={},
-        folds=[FoldResult(model=None if inputs.columns else model, harmonised=harmonised)],
-        grid={},
-        cases=replace(cases, X=None, blocks=()),
+        cases=replace(cases.telling(diameters.messages), X=None, blocks=()),
         plan=Plan([everyone], cases.groups, "validation of the locked model", is_fixed=True),
         protocol=protocol,
-        experiment=Experiment(),
+        folds=[FoldResult(model=None if inputs.columns else model, harmonised=harmonised)],
         settings=json_ready(settings),
         provenance=provenance(model),
         segmenter=next((clone(p) for p in walk(model) if isinstance(p, LungSegmenter)), None),
-        no_lungs_found=None,
-        audit=None,
-        permutation_test=None,
-        locked=Locked(
-            card,
-            shift(card.cohort, cohort),
-            found.warnings,
-            flagged=int((found.rows["flag"] != "").sum()),
-            not_test=n_given - len(data),
-            merged=merged,
-            looks_trained_on=card.cohort["classes"] == cohort["classes"]
-            and _agree(card.cohort["columns"], json_ready(cohort["columns"])),
-        ),
+        locked=_beside_training(card, prediction, merged, cases, diameters.mm, columns),
     )
+    return with_findings(evaluation)
 
 
 def _read(
     inputs: ModelInputs, data: Any, site: str | None, against: list[str], options: dict[str, Any]
 ) -> Dataset | FeatureTable:
-    is_read = isinstance(data, Dataset | FeatureTable)
-    class_map = options.pop("class_map", {}) if is_read or not inputs.takes_images else {}
-    data, *others = inputs.read(data, site, beside=against, **options)
-    if others:
-        raise ValueError("validate takes one source of images: list them all in a manifest")
+    """The data, with their classes renamed. Only a reader of images does that by itself."""
+    reads_images = inputs.takes_images and not isinstance(data, Dataset | FeatureTable)
+    class_map = {} if reads_images else options.pop("class_map", {})
+    data = inputs.read_one(data, site, beside=against, **options)
     if not class_map or data.labels is None:
         return data
-
-    def renamed(name: str) -> str:
-        matches = (new for old, new in class_map.items() if name == old or fnmatchcase(name, old))
-        return next(matches, name)
-
-    return replace(data, rows=data.rows.assign(label=data.rows["label"].astype(str).map(renamed)))
+    return replace(data, labels=map_classes(data.labels.astype(str), class_map))
 
 
-def _with_classes(cases: Cases, classes: list[str], question: Question) -> tuple[Cases, list[str]]:
+def _only_test_rows(data: Dataset | FeatureTable) -> Dataset | FeatureTable:
+    """Where some rows are marked as test, `train` would have used the others."""
+    if data.splits is None or "test" not in data.splits or (data.splits == "test").all():
+        return data
+    count = int((data.splits != "test").sum())
+    text = f"Left out, since they are not marked as test: {counted(count, data.unit)}."
+    left_out = Message("not_marked_test", "note", text, count=count)
+    return replace(data.subset(data.splits == "test"), messages=[*data.messages, left_out])
+
+
+def _with_model_classes(cases: Cases, card: Card) -> tuple[Cases, list[str]]:
     """The cases under the model's classes, and the labels that it takes for ``not X``."""
-    known = {name.removesuffix(".0"): name for name in classes}  # A table's 1.0 is read as 1.
-    labels = pd.Series(cases.labels.astype(str)).map(
-        lambda name: known.get(name.removesuffix(".0"), name)
-    )
-    unknown, positive = sorted(set(labels) - set(classes)), str(question.positive)
-    # Where no row is X, it may be among the other labels under another name.
-    if unknown and not (f"not {positive}" in classes and positive in set(labels)):
+    by_label = {plain_name(name): name for name in card.classes}
+    labels = pd.Series(cases.labels).map(plain_name)
+    others = sorted(set(labels) - set(by_label))
+    merged = [label for label in others if _was_merged(label, card.question)]
+    unknown = [label for label in others if label not in merged]
+    if unknown:
+        known = dict.fromkeys([*card.classes, *card.question.rest])
         raise ValueError(
-            f"the data have classes that the model lacks: {listing(map(repr, unknown))}. It has "
-            f"{listing(map(repr, classes))}. Rename them with {option('class_map')}"
+            f"the data have classes that the model never saw: {listing(map(repr, unknown))}. It "
+            f"knows {listing(map(repr, known))}. Give each one of those names with "
+            f"{option('class_map')}, or leave its rows out"
         )
-    return cases.assign(label=labels.mask(labels.isin(unknown), f"not {positive}")), unknown
+    by_label |= dict.fromkeys(merged, f"not {card.question.positive}")
+    return cases.assign(label=labels.map(by_label).to_numpy()), merged
 
 
-def _site_if_any(cases: Cases, name: str | None) -> str | None:
+def _was_merged(label: str, question: Question) -> bool:
+    """Whether training counted this label as the other class of a named one to find."""
+    if not question.is_named:
+        return False
+    if question.rest:
+        return label in question.rest
+    # A file of format 3 does not say which they were. A usual name below its class is safe.
+    return usual_order([label, question.positive]) == (label, question.positive)
+
+
+def _site_if_several(cases: Cases, name: str | None) -> str | None:
+    """The model's own column of sites, if these data have it and it varies."""
     with suppress(ValueError):
         if name and cases.rows[find_column(cases.rows, name)].nunique() > 1:
             return name
     return None
 
 
-def _lines(model: Any, found: Prediction, classes: list[str]) -> pd.DataFrame:
-    """The answers as predictions. The highest score is the model's label, as in a fold."""
-    lines = found.rows.filter(regex="^(predicted$|flag$|score_|probability_)")
-    lines = lines.astype({"predicted": str}).assign(model="model", role="headline")
-    if (probabilities := lines.filter(regex="^probability_").to_numpy()).size:
-        scores = probabilities * getattr(model, "class_weights_", 1)
-        lines[[f"score_{name}" for name in classes]] = scores
-    return lines[sorted(lines, key=lambda name: not name.startswith("score_"))]
+def _question(question: Question, cases: Cases, classes: list[str]) -> Question:
+    """The model's question. Patients of mixed labels are judged as `evaluate` would judge them."""
+    if question.unit != "slice" and count_mixed(cases.rows) and question.ranks(classes).any():
+        question.check_order_is_known(classes)
+        return replace(question, pooling="highest")
+    return question
 
 
-def _has_order(question: Question, classes: list[str]) -> bool:
-    """Whether the class to find is by its name the worse of two, and so the larger."""
-    ranks = Question("lesion").ranks(classes)
-    return len(classes) == 2 and bool(ranks.any()) and classes[ranks.argmax()] == question.positive
+def _as_predictions(model: Any, prediction: Prediction, classes: list[str]) -> pd.DataFrame:
+    """The answers as a fold would give them, in which the highest score is the model's label."""
+    answers = prediction.rows.filter(regex="^(predicted$|flag$|flag_codes$|score_|probability_)")
+    answers = answers.astype({"predicted": str}).assign(model="model", role="headline")
+    probabilities = answers.filter(regex="^probability_").to_numpy()
+    if probabilities.size:
+        weighted = probabilities * getattr(model, "class_weights_", 1)
+        answers[[f"score_{name}" for name in classes]] = weighted
+    return answers[sorted(answers, key=lambda name: not name.startswith("score_"))]
 
 
-def _agree(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    return bool(old) and all(new.get(name) == figures for name, figures in old.items())
+def _is_larger_worse(question: Question, classes: list[str]) -> bool:
+    """Whether the class to find is by its usual name the worse of two, and so the larger."""
+    order = usual_order(classes) or ()
+    return len(order) == 2 and order[1] == question.positive
+
+
+def _beside_training(
+    card: Card,
+    prediction: Prediction,
+    merged: list[str],
+    cases: Cases,
+    diameters: np.ndarray | None,
+    columns: pd.DataFrame | None,
+) -> Locked:
+    """Summarise these rows as `train` did its own, and compare the two."""
+    trained = card.cohort["columns"]
+    categorical = [name for name, summary in trained.items() if "shares" in summary]
+    if columns is not None:
+        columns = columns.filter(list(trained))
+    cohort = summarise_cohort(cases, traits(cases, diameters, columns), categorical)
+
+    new = json_ready(cohort["columns"])
+    has_same_columns = bool(trained) and all(new.get(name) == trained[name] for name in trained)
+    return Locked(
+        card=card,
+        shift=shift(card.cohort, cohort),
+        messages=prediction.messages,
+        flagged=sum(map(bool, prediction.flags)),
+        merged=merged,
+        looks_trained_on=has_same_columns and card.cohort["classes"] == cohort["classes"],
+    )

@@ -4,8 +4,8 @@ from featurekit.models._calibration import CalibratedModel
 from featurekit.models._card import Card, figure_titles, main_figures, show
 from featurekit.models._default import CLINICAL, assemble, make_backbone, make_model
 from featurekit.models._explain import Explanation, explain
+from featurekit.models._flags import MEASURES, flag_columns, may_be_no_nodule, overruled_diameters
 from featurekit.models._inputs import ModelInputs
-from featurekit.models._lesions import MEASURES
 from featurekit.models._novelty import NoveltyCheck
 from featurekit.models._patients import Pooling
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, predict
@@ -28,9 +28,12 @@ __all__ = [
     "assemble",
     "explain",
     "figure_titles",
+    "flag_columns",
     "main_figures",
     "make_backbone",
     "make_model",
+    "may_be_no_nodule",
+    "overruled_diameters",
     "predict",
     "show",
 ]

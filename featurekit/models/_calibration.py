@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit._cases.cases import Cases, as_labelled, with_groups
 from featurekit._core.checks import check_choice
-from featurekit._core.fitting import Fitter, LabelsFromProbabilitiesMixin, Scored, score
+from featurekit._core.fitting import LabelsFromProbabilitiesMixin, Scored, fit, score
 from featurekit._core.probabilities import (
     calibrated,
     fit_calibration,
@@ -26,6 +26,7 @@ from featurekit.models._ranges import RangeCheck
 
 # An evaluation holds patients' rows, so it is kept where no copy or file of a model gets it.
 _EVALUATIONS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_SET_BY_TRAIN = ("question_", "window_", "site_", "metadata_", "notice_")
 
 
 @dataclass(eq=False, repr=False)
@@ -45,7 +46,7 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         Set the threshold so that this share of the class to find is found. By default the labels
         are those of ``estimator``.
     positive : class, optional
-        Of two classes, the one to find, where their names do not say.
+        Of two classes, the one to find, unless they have the usual names of a `Question`.
 
     Attributes
     ----------
@@ -101,23 +102,14 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         scores = np.empty((len(y), len(np.unique(y))))
         splitter = StratifiedGroupSplit(self.cv, random_state=self.random_state)
         for train, test in splitter.split(y, y, groups):
-            model = Fitter(y[train], facts.iloc[train]).fit(
-                self.estimator, (cases.subset(train).X,)
-            )
+            model = fit(self.estimator, cases.subset(train).X, y[train], facts.iloc[train])
             scored = score(model, cases.subset(test).X, facts.iloc[test])
             scores[test] = self._scores(scored, model.classes_)
-        fitted = Fitter(y, facts).fit(self.estimator, (cases.X,))
-        return self.calibrate(fitted, scores, y, cases)
+        return self.calibrate(fit(self.estimator, cases.X, y, facts), scores, y, cases)
 
     def calibrate(self, fitted: Any, scores: np.ndarray, y: np.ndarray, cases: Cases) -> Self:
         """Take ``estimator`` as ``fitted`` on ``cases``, with its out-of-fold scores for ``y``."""
-        for name in (
-            "question_",
-            "window_",
-            "site_",
-            "metadata_",
-            "notice_",
-        ):  # They told of another fit.
+        for name in _SET_BY_TRAIN:  # They told of another fit.
             self.__dict__.pop(name, None)
         self.evaluation_ = None
         self.beats_chance_: bool | None = None
@@ -126,9 +118,11 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         self.calibration_ = fit_calibration(scores, y)
         cuts = np.zeros(len(self.classes_))
         if self.sensitivity is not None:
-            is_ill, column = y == self.positive_, self.classes_.tolist().index(self.positive_)
+            column = self.classes_.tolist().index(self.positive_)
+            is_ill = y == self.positive_
             cuts[column] = margin_for_sensitivity(scores, is_ill, column, self.sensitivity)
-        self.class_weights_ = softmax(-self.calibration_[0] * cuts - self.calibration_[1:])
+        slope, offsets = self.calibration_[0], self.calibration_[1:]
+        self.class_weights_ = softmax(-slope * cuts - offsets)
         self.novelty_ = None if cases.images is None else NoveltyCheck().fit(cases.images)
         self.ranges_ = RangeCheck().fit(cases.frame()) if cases.has_named_columns else None
         return self
@@ -136,8 +130,8 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
     @property
     def positive_(self) -> Any:
         """Of two classes, the one that ``threshold_`` is for: that to find, or else the second."""
-        question = getattr(self, "question_", None) or self._question(self.classes_)
-        return self.classes_[0 if str(self.classes_[0]) == question.positive else 1]
+        is_first = str(self.classes_[0]) == question_of(self, "row").positive
+        return self.classes_[0 if is_first else 1]
 
     @property
     def threshold_(self) -> float | None:
@@ -145,21 +139,28 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
             return None
         return float(self.class_weights_[self.classes_ != self.positive_][0])
 
-    def describe(self, unit: str = "row") -> str:
-        """In plain sentences: how a label is chosen, and where the probabilities hold."""
-        rule = (
-            f"A {unit} is called {self.positive_} from a probability of {self.threshold_ or 0:.3g}"
-        )
+    def describe(self, unit: str = "row", *, promise: bool = True) -> str:
+        """In plain sentences: how a label is chosen, and where the probabilities hold.
+
+        Without ``promise``, the sensitivity that the threshold was set for is left out.
+        """
         if self.threshold_ is None:
-            weights = zip(self.classes_, self.class_weights_, strict=True)
-            rule = f"A {unit} gets the class whose probability is highest under the weights "
-            rule += ", ".join(f"{name} {weight:.2f}" for name, weight in weights)
-        if self.sensitivity is not None:
+            pairs = zip(self.classes_, self.class_weights_, strict=True)
+            weights = ", ".join(f"{name} {weight:.2f}" for name, weight in pairs)
+            rule = (
+                f"A {unit} gets the class whose probability is highest under the weights {weights}"
+            )
+        else:
+            rule = (
+                f"A {unit} is called {self.positive_} from a probability of {self.threshold_:.3g}"
+            )
+        # An older model of the user's own does not record which class its sensitivity was for.
+        if promise and self.sensitivity is not None and self._question(self.classes_).positive:
             rule += f", which was set for a sensitivity of {100 * self.sensitivity:g}%"
         if not hasattr(self, "class_frequencies_"):
             return f"{rule}."
-        frequencies = zip(self.classes_, self.class_frequencies_, strict=True)
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in frequencies)
+        pairs = zip(self.classes_, self.class_frequencies_, strict=True)
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in pairs)
         return f"{rule}. The probabilities hold at these class frequencies: {shares}."
 
     def _question(self, classes: np.ndarray) -> Question:
@@ -185,8 +186,8 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
     def labels_for(self, probabilities: np.ndarray) -> np.ndarray:
         """The class of each row, by ``class_weights_``. Of equals it is the first."""
         weighted = probabilities * self.class_weights_
-        leads = weighted >= weighted.max(axis=1, keepdims=True) * (1 - 1e-14)
-        return self.classes_[leads.argmax(axis=1)]
+        is_highest = weighted >= weighted.max(axis=1, keepdims=True) * (1 - 1e-14)
+        return self.classes_[is_highest.argmax(axis=1)]
 
     def _scores(self, scored: Scored, classes: np.ndarray) -> np.ndarray:
         """What is calibrated. A model of format 1 has no frequencies, and took plain scores."""
@@ -194,3 +195,11 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         if self.sensitivity is not None or is_format_1:
             return scored.scores
         return ranked_scores(scored.scores, scored.labels, classes.tolist())
+
+
+def question_of(model: Any, unit: str) -> Question:
+    """The question of any fitted classifier. One that is not from `train` is asked of ``unit``s."""
+    if hasattr(model, "question_"):
+        return model.question_
+    is_named = isinstance(model, CalibratedModel) and model.positive is not None
+    return Question.settle(unit, model.classes_, str(model.positive) if is_named else None)

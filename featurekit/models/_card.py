@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from featurekit._core.estimators import blocks_of, walk
+from featurekit._core.fitting import flattened
 from featurekit._core.question import Question
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import counted, listing
-from featurekit.models._calibration import CalibratedModel
+from featurekit.models._calibration import CalibratedModel, question_of
 from featurekit.models._inputs import ModelInputs
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE
 from featurekit.models._weights import Linear
@@ -37,6 +38,8 @@ class Card:
     takes, recipe, rule : str
         What the model is given, what it is made of, and how it chooses a label.
     question, classes, threshold
+    sensitivity : float or None
+        What the threshold was set for.
     cohort : dict
         Counts for each of the ``classes``, ``n_sites``, and the ranges of some ``columns``.
     figures : dict
@@ -55,6 +58,7 @@ class Card:
     question: Question
     classes: list[str]
     threshold: float | None
+    sensitivity: float | None
     cohort: dict[str, Any]
     figures: dict[str, tuple[float, float, float]]
     weights: pd.DataFrame | None
@@ -68,31 +72,31 @@ class Card:
         if "n_images" not in self.metadata or "n_groups" not in self.metadata:
             return ""
         has_ids = self.metadata.get("group_source") not in ("inferred", "rows", "volume", None)
-        text = counted(self.metadata["n_images"], self.question.unit)
-        text += f" from {counted(self.metadata['n_groups'], 'patient' if has_ids else 'group')}"
-        return text + (f" at {counted(n, 'site')}" if (n := self.cohort.get("n_sites")) else "")
+        rows = counted(self.metadata["n_images"], self.question.unit)
+        groups = counted(self.metadata["n_groups"], "patient" if has_ids else "group")
+        n_sites = self.cohort.get("n_sites")
+        sites = f" at {counted(n_sites, 'site')}" if n_sites else ""
+        return f"{rows} from {groups}{sites}"
 
     def __repr__(self) -> str:
-        versions = [f"{name} {v}" for name, v in self.metadata.get("versions", {}).items()]
-        versions += [f"{n} weights {d[:12]}" for n, d in self.metadata.get("weights", {}).items()]
-        parts = {
-            "Notice": [self.notice] if self.notice else None,
-            "Takes": [self.takes],
-            "Made of": [self.recipe],
-            "Answers": [
-                f"The classes are {listing(self.classes)}. {self.question.describe('patient')}",
-                *filter(None, [self.rule]),
-            ],
-            "Trained on": list(self._training()),
-            "Cross-validated": list(self._figures()),
-            "Weights": None if self.weights is None else list(_weights(self.weights)),
-            "Versions": [", ".join(versions)] if versions else [],
-        }
+        sections = {"Notice": [self.notice]} if self.notice else {}
+        sections["Takes"] = [self.takes]
+        sections["Made of"] = [self.recipe]
+        sections["Answers"] = list(self._answers())
+        sections["Trained on"] = list(self._training())
+        sections["Cross-validated"] = list(self._figures())
+        if self.weights is not None:
+            sections["Weights"] = list(_weights(self.weights))
+        sections["Versions"] = list(self._versions())
         return "\n\n".join(
             "\n".join([title, *map(_indented, lines or [_UNKNOWN])])
-            for title, lines in parts.items()
-            if lines is not None
+            for title, lines in sections.items()
         )
+
+    def _answers(self) -> Iterator[str]:
+        yield f"The classes are {listing(self.classes)}. {self.question.describe('patient')}"
+        if self.rule:
+            yield self.rule
 
     def _training(self) -> Iterator[str]:
         if self.trained_on:
@@ -100,23 +104,42 @@ class Card:
         for name, counts in self.cohort["classes"].items():
             if "groups" in counts:
                 yield f"{name}: {counted(counts['rows'], self.question.unit)}"
-        for name, own in list(columns := self.cohort["columns"].items())[:_SHOWN]:
-            if "shares" in own:
-                yield f"{name}: {listing(f'{c} {share:.0%}' for c, share in own['shares'].items())}"
-            elif pd.notna(own["low"]):
-                yield f"{name}: 95% from {own['low']:.4g} to {own['high']:.4g}"
+        columns = list(self.cohort["columns"].items())
+        for name, summary in columns[:_SHOWN]:
+            if "shares" in summary:
+                shares = (f"{value} {share:.0%}" for value, share in summary["shares"].items())
+                yield f"{name}: {listing(shares)}"
+            elif pd.notna(summary["low"]):
+                yield f"{name}: 95% from {summary['low']:.4g} to {summary['high']:.4g}"
         if len(columns) > _SHOWN:
             yield f"and {counted(len(columns) - _SHOWN, 'more column')}"
 
     def _figures(self) -> Iterator[str]:
         for name, title in figure_titles(self.figures).items():
-            yield "{}: {:.3f} (95% interval {:.3f} to {:.3f})".format(title, *self.figures[name])
+            estimate, low, high = self.figures[name]
+            yield f"{title}: {estimate:.3f} (95% interval {low:.3f} to {high:.3f})"
         if self.beats_chance is False:
             yield NO_BETTER_THAN_CHANCE
+
+    def _versions(self) -> Iterator[str]:
+        libraries, digests = self.metadata.get("versions", {}), self.metadata.get("weights", {})
+        versions = [f"{name} {version}" for name, version in libraries.items()]
+        versions += [f"{name} weights {digest[:12]}" for name, digest in digests.items()]
+        if versions:
+            yield ", ".join(versions)
 
 
 def show(model: Any) -> Card:
     """Describe a fitted model: what it takes, what it was trained on, and how well it did.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        As from `train` or `load_model`.
+
+    Returns
+    -------
+    Card
 
     Examples
     --------
@@ -133,8 +156,8 @@ def show(model: Any) -> Card:
         )
     inputs, metadata = ModelInputs.of(model), getattr(model, "metadata_", {})
     unit = (inputs.unit or "slice") if inputs.takes_images else "row"
-    question = getattr(model, "question_", None) or Question.settle(unit, model.classes_)
-    weights = linear.weights() if (linear := Linear.of(model)) else None
+    question, linear = question_of(model, unit), Linear.of(model)
+    weights = linear.weights() if linear else None
     return Card(
         takes=" ".join([_takes(inputs, unit), *_for_combat(model, inputs)]),
         recipe=_recipe(model),
@@ -142,6 +165,7 @@ def show(model: Any) -> Card:
         question=question,
         classes=[str(name) for name in model.classes_],
         threshold=getattr(model, "threshold_", None),
+        sensitivity=model.sensitivity if isinstance(model, CalibratedModel) else None,
         cohort=metadata.get("cohort") or _older_cohort(model),
         figures=_cross_validated(metadata.get("cross_validated", []), question.positive),
         weights=None if weights is None or weights.empty else weights,
@@ -153,28 +177,33 @@ def show(model: Any) -> Card:
 
 def main_figures(result: Any, calibrated: Any, positive: str | None) -> dict[str, Any]:
     """A card's ``figures``, from the entries of a model and of its probabilities in a result."""
-    own = result["per_class"].get(positive, {})  # Older files give the classes' mean overall.
-    sources = {
-        "auc_within_site": (result.get("within_site"), "auc"),
-        "auc": (result, "auc"),
-        "sensitivity": (own, "sensitivity"),
-        "specificity": (own, "specificity"),
-        "balanced_accuracy": (result, "balanced_accuracy"),
-        "brier": ((calibrated.get("calibration") or {}).get(positive), "brier"),
+    of_positive = result["per_class"].get(positive, {})  # Older files give only the mean overall.
+    calibration = calibrated.get("calibration") or {}
+    figures = {
+        "auc_within_site": _with_bounds(result.get("within_site"), "auc"),
+        "auc": _with_bounds(result, "auc"),
+        "sensitivity": _with_bounds(of_positive, "sensitivity"),
+        "specificity": _with_bounds(of_positive, "specificity"),
+        "balanced_accuracy": _with_bounds(result, "balanced_accuracy"),
+        "brier": _with_bounds(calibration.get(positive), "brier"),
     }
-    found = {
-        name: (entry[metric], *entry["intervals"][metric])
-        for name, (entry, metric) in sources.items()
-        if entry and metric in entry.get("intervals", ())
-    }
-    return {name: three for name, three in found.items() if pd.notna(list(three)).all()}
+    return {name: figure for name, figure in figures.items() if figure is not None}
+
+
+def _with_bounds(figures: Any, metric: str) -> tuple[float, ...] | None:
+    """A figure and the bounds of its interval, if all three are known."""
+    if not figures or metric not in figures.get("intervals", ()):
+        return None
+    values = [figures[metric], *figures["intervals"][metric]]
+    return tuple(values) if pd.notna(values).all() else None
 
 
 def figure_titles(names: Container[str]) -> dict[str, str]:
     """What to call those figures, in their order. Beside one within sites, the rest are pooled."""
-    pooled = "pooled " if "auc_within_site" in names else ""
-    titles = {"auc_within_site": "AUC within sites"} | {n: pooled + t for n, t in _TITLES.items()}
-    return {name: title for name, title in titles.items() if name in names}
+    titles, prefix = {}, ""
+    if "auc_within_site" in names:
+        titles, prefix = {"auc_within_site": "AUC within sites"}, "pooled "
+    return titles | {name: prefix + title for name, title in _TITLES.items() if name in names}
 
 
 def _cross_validated(results: list[Any], positive: str | None) -> dict[str, Any]:
@@ -187,10 +216,12 @@ def _cross_validated(results: list[Any], positive: str | None) -> dict[str, Any]
 
 def _older_cohort(model: Any) -> dict[str, Any]:
     """What its check of ranges knows. The frequencies of format 2 were not those of training."""
-    columns = {}
-    if (ranges := getattr(model, "ranges_", None)) is not None:
-        marks = zip(ranges.columns_, *ranges.marks_[1:3].tolist(), strict=True)
-        columns = {name: {"low": low, "high": high} for name, low, high in marks if low == low}
+    columns, ranges = {}, getattr(model, "ranges_", None)
+    if ranges is not None:
+        _, lows, highs, _ = ranges.marks_.tolist()
+        for name, low, high in zip(ranges.columns_, lows, highs, strict=True):
+            if pd.notna(low):
+                columns[name] = {"low": low, "high": high}
     return {"classes": {}, "n_sites": None, "columns": columns}
 
 
@@ -199,9 +230,11 @@ def _takes(inputs: ModelInputs, unit: str) -> str:
     parts = []
     if inputs.takes_images and unit == "lesion":
         parts.append("Lesions in CT, each given by a point, a box or a mask.")
+    elif inputs.takes_images and inputs.window:
+        centre, width = inputs.window
+        parts.append(f"CT slices, in a window at {centre:g} HU, {width:g} HU wide.")
     elif inputs.takes_images:
-        window = "{:g} HU, {:g} HU wide".format(*inputs.window) if inputs.window else ""
-        parts.append(f"CT slices{window and f', in a window at {window}'}.")
+        parts.append("CT slices.")
     if features:
         parts.append(f"A table of {counted(len(features), 'feature')}: {listing(features, 20)}.")
     if inputs.clinical:
@@ -211,7 +244,8 @@ def _takes(inputs: ModelInputs, unit: str) -> str:
 
 def _for_combat(model: Any, inputs: ModelInputs) -> Iterator[str]:
     fitted = (part for part in walk(model) if isinstance(part, ComBat) and hasattr(part, "sites_"))
-    if (combat := next(fitted, None)) is None:
+    combat = next(fitted, None)
+    if combat is None:
         return
     column = getattr(model, "site_", None) or "site"
     others = "estimates the effect of any other from its rows" if combat.adapt else "refuses others"
@@ -231,19 +265,25 @@ def _recipe(model: Any) -> str:
         for part in walk(fitted)
         if isinstance(part, ComBat | CorrelationPruner) or hasattr(part, "icc_")
     )
-    while hasattr(fitted := getattr(fitted, "best_estimator_", fitted), "steps"):
-        fitted = fitted.steps[-1][1]
-    kernel = getattr(fitted, "kernel", None)
-    text = type(fitted).__name__ + (f" with a {kernel} kernel" if isinstance(kernel, str) else "")
-    text += f", on the blocks {listing(blocks)}" if blocks else ""
-    return f"{text}, after {', then '.join(steps)}." if steps else f"{text}."
+    _, classifier = flattened(fitted)
+    kernel = getattr(classifier, "kernel", None)
+
+    text = type(classifier).__name__
+    if isinstance(kernel, str):
+        text += f" with a {kernel} kernel"
+    if blocks:
+        text += f", on the blocks {listing(blocks)}"
+    if steps:
+        text += f", after {', then '.join(steps)}"
+    return f"{text}."
 
 
 def _weights(weights: pd.DataFrame) -> Iterator[str]:
-    for (first, second), own in weights.groupby(["towards", "rather_than"]):
-        shown = f" (the largest {_SHOWN} of {len(own):,})" if len(own) > _SHOWN else ""
+    for (first, second), pair in weights.groupby(["towards", "rather_than"]):
+        shown = f" (the largest {_SHOWN} of {len(pair):,})" if len(pair) > _SHOWN else ""
         yield f"Above 0 speaks for {first} rather than {second}{shown}:"
-        yield from (f"{row.weight:+.3f}  {row.feature}" for row in own.head(_SHOWN).itertuples())
+        for row in pair.head(_SHOWN).itertuples():
+            yield f"{row.weight:+.3f}  {row.feature}"
 
 
 def _indented(line: str) -> str:

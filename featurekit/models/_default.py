@@ -17,7 +17,7 @@ from featurekit._core.checks import check_choice
 from featurekit._core.estimators import learns_from_labels, walk
 from featurekit._core.lesions import as_lesions
 from featurekit._core.rows import IMAGE
-from featurekit._core.text import option
+from featurekit._core.text import as_list, option
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import feature_names
 from featurekit.models._sizes import SizedUnion
@@ -96,6 +96,11 @@ def make_model(
     epochs, seed
         For the named backbones that are trained. The seed is also that of ``"robust"``.
 
+    Returns
+    -------
+    Pipeline
+        Any preprocessing, a union of the blocks, and the classifier.
+
     Examples
     --------
     >>> [name for name, _ in make_model("lesion")[-2].transformer_list]
@@ -103,16 +108,8 @@ def make_model(
     """
     check_choice("recipe", recipe, ("default", "paper"))
     cases = _described(data, clinical)
-    for name, is_set in {"roi": roi != "mask", "recipe": recipe != "default"}.items():
-        if is_set and (cases.blocks or cases.unit == "lesion"):
-            raise ValueError(
-                f"{option(name)} has no effect on {'tables' if cases.blocks else 'lesions'}"
-            )
-    if cases.blocks and backbones is not None:
-        raise ValueError(f"a table has its own blocks: leave out {option('backbones')}")
-    if normal_scores and not cases.blocks:
-        raise ValueError(f"{option('normal_scores')} is for tables: put NormalScores() in steps")
     steps = [steps] if isinstance(steps, str) else list(steps)
+    _check_options(cases, backbones, normal_scores, roi, recipe)
     _check_steps([step for step in steps if isinstance(step, str)], cases)
 
     if cases.blocks:
@@ -128,7 +125,8 @@ def make_model(
     steps = [_STEPS[step] if isinstance(step, str) else step for step in steps if step != _ROBUST]
     if equal_blocks is None and recipe == "paper":
         equal_blocks = False
-    selector = ShannonEntropySelector(k) if selector is None else selector
+    if selector is None:
+        selector = ShannonEntropySelector(k)
     return assemble(cases, blocks, selector, preprocessing, steps, classifier, equal_blocks)
 
 
@@ -153,32 +151,42 @@ def assemble(
     if isinstance(classifier, str):
         check_choice("classifier", classifier, KERNELS)
         classifier = KernelSVM(classifier, class_weight="balanced", standardise=not equal_blocks)
-    if cases.clinical:  # The model is given a frame, in which each block must find its own input.
-        own = IMAGE if cases.X is None or cases.images else cases.feature_names()
-        first, preprocessing = [ColumnPicker(own), *preprocessing], []
-        blocks = {
-            n: b if _picks_columns(b) else make_pipeline(*first, b) for n, b in blocks.items()
-        }
+    if cases.clinical:
+        blocks, preprocessing = _taking_frames(blocks, preprocessing, cases), []
 
-    between = make_pipeline(*steps).steps if steps else []
-    branches = {n: [("extract", b), *between, ("select", selector)] for n, b in blocks.items()}
+    before_selector = make_pipeline(*steps).steps if steps else []
+    branches = {
+        name: [("extract", extractor), *before_selector, ("select", selector)]
+        for name, extractor in blocks.items()
+    }
     if cases.clinical:
         branches[CLINICAL] = [("extract", ClinicalEncoder(list(cases.clinical)))]
     if equal_blocks:
         for name, branch in branches.items():
             # The encoder has given each clinical column one share, whatever its categories.
             branch.append(("scale", BlockScaler(standardise=name in blocks)))
-    self_named = all(getattr(blocks.get(name), "name", None) == name for name in branches)
-    union = (
-        SizedUnion
-        if cases.unit == "lesion" and "size" in blocks and not cases.blocks
-        else FeatureUnion
-    )(
+
+    has_size = cases.unit == "lesion" and "size" in blocks and not cases.blocks
+    union_class = SizedUnion if has_size else FeatureUnion
+    name_their_features = all(getattr(blocks.get(name), "name", None) == name for name in branches)
+    union = union_class(
         # A block is named after its file, and to scikit-learn two underscores part a name.
         [(re.sub("__+", "_", name), Pipeline(branch)) for name, branch in branches.items()],
-        verbose_feature_names_out=not self_named,
+        verbose_feature_names_out=not name_their_features,
     )
     return clone(make_pipeline(*preprocessing, union, classifier))
+
+
+def _taking_frames(
+    blocks: Mapping[str, Any], preprocessing: Sequence[Any], cases: Cases
+) -> dict[str, Any]:
+    """Beside clinical columns the model takes a frame, in which each block must find its input."""
+    takes_images = cases.X is None or cases.images
+    picker = ColumnPicker(IMAGE if takes_images else cases.feature_names())
+    return {
+        name: block if _picks_columns(block) else make_pipeline(picker, *preprocessing, block)
+        for name, block in blocks.items()
+    }
 
 
 def make_backbone(
@@ -193,10 +201,11 @@ def make_backbone(
     """The extractor called ``name``, as `make_model` sets it up, with any other ``settings``."""
     from featurekit.extractors import BACKBONES
 
-    if name not in (known := [*BACKBONES, *_VARIANTS]):
+    known = [*BACKBONES, *_VARIANTS]
+    if name not in known:
         raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(known)}")
-    name, own = _VARIANTS.get(name, (name, {}))
-    settings = own | settings
+    name, of_variant = _VARIANTS.get(name, (name, {}))
+    settings = of_variant | settings
     kind: Any = BACKBONES[name]
     if unit == "lesion":
         settings = _FOR_LESIONS.get(name, {}) | settings
@@ -208,9 +217,26 @@ def make_backbone(
     return kind.paper(**settings) if recipe == "paper" else kind(**settings)
 
 
+def _check_options(
+    cases: Cases, backbones: Any, normal_scores: bool | None, roi: str, recipe: str
+) -> None:
+    """Refuse an option that these data have no use for."""
+    if cases.blocks or cases.unit == "lesion":
+        kind = "tables" if cases.blocks else "lesions"
+        if roi != "mask":
+            raise ValueError(f"{option('roi')} has no effect on {kind}")
+        if recipe != "default":
+            raise ValueError(f"{option('recipe')} has no effect on {kind}")
+    if cases.blocks and backbones is not None:
+        raise ValueError(f"a table has its own blocks: leave out {option('backbones')}")
+    if normal_scores and not cases.blocks:
+        raise ValueError(f"{option('normal_scores')} is for tables: put NormalScores() in steps")
+
+
 def _check_steps(names: list[str], cases: Cases) -> None:
+    known = [_ROBUST, *_STEPS]
     for name in names:
-        if name not in (known := [_ROBUST, *_STEPS]):
+        if name not in known:
             raise ValueError(f"there is no step {name!r}; choose from {', '.join(known)}")
     if len({name.partition("-")[0] for name in names}) < len(names):
         raise ValueError(f"{option('steps')} names a step twice: {', '.join(names)}")
@@ -230,7 +256,7 @@ def _described(data: Any, clinical: Iterable[str]) -> Cases:
     if isinstance(data, Cases):
         return data
     if isinstance(data, str) and data in ("slice", "lesion"):
-        names = [clinical] if isinstance(clinical, str) else list(clinical)
+        names = as_list(clinical)
         return Cases(None, pd.DataFrame(), clinical=names, unit=data, of_slices=data == "slice")
     cases = None if isinstance(data, str | PathLike) else as_cases(data)
     if cases is None or (cases.images is None and not cases.blocks):
@@ -242,9 +268,9 @@ def _described(data: Any, clinical: Iterable[str]) -> Cases:
 
 
 def _have_masks(cases: Cases) -> bool:
-    return bool(
-        cases.images and all(each.has_mask for each in as_lesions(cases.images, "make_model"))
-    )
+    if not cases.images:
+        return False
+    return all(lesion.has_mask for lesion in as_lesions(cases.images, "make_model"))
 
 
 def _preprocessing(cases: Cases, blocks: Any, roi: str, recipe: str, memory: Memory) -> list[Any]:
@@ -253,7 +279,7 @@ def _preprocessing(cases: Cases, blocks: Any, roi: str, recipe: str, memory: Mem
         from featurekit.extractors import RadiomicsExtractor
 
         needs_masks = any(isinstance(part, RadiomicsExtractor) for part in walk(blocks))
-        return [LesionCropper(centre=True, outline=needs_masks and not _have_masks(cases))]
+        return [LesionCropper(outline=needs_masks and not _have_masks(cases))]
     if recipe == "paper":
         return [LungSegmenter(roi, size=256, memory=memory), Enhancer()]
     return [LungSegmenter(roi, memory=memory)]
@@ -269,10 +295,12 @@ def _backbones(cases: Cases, backbones: Iterable[Any] | None, **settings: Any) -
     elif backbones is None:
         backbones = ["lungcfex24", "vgg16"]
     blocks = {}
-    for each in [backbones] if isinstance(backbones, str) else backbones:
-        extractor = make_backbone(each, cases.unit, **settings) if isinstance(each, str) else each
-        name = getattr(each, "name", type(each).__name__.lower())
-        if (name := each if isinstance(each, str) else name) in blocks:
+    for backbone in as_list(backbones):
+        if isinstance(backbone, str):
+            name, extractor = backbone, make_backbone(backbone, cases.unit, **settings)
+        else:
+            name, extractor = getattr(backbone, "name", type(backbone).__name__.lower()), backbone
+        if name in blocks:
             raise ValueError(f"two backbones are called {name!r}: name them apart, in a dict")
         blocks[name] = extractor
     return blocks

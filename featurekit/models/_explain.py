@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 from sklearn.pipeline import Pipeline
 
-from featurekit._core.estimators import walk
+from featurekit._core.estimators import best_of, walk
 from featurekit._core.fitting import score
 from featurekit._core.images import ArraySlice, Images, Slice
 from featurekit._core.lesions import AXIAL, BaseLesion, Crop, DerivedLesion
@@ -20,8 +21,13 @@ from featurekit._core.pixels import bounds, disk
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
 from featurekit.models._calibration import CalibratedModel
-from featurekit.models._occlusion import Cell, class_margins, occlusion_map
 from featurekit.preprocessing import LesionCropper, LungSegmenter
+
+Cell: TypeAlias = tuple[slice, slice]  # Its rows and its columns.
+
+_GRID = 4
+#: How many of each round's cells are quartered for the next: 16 + 24 + 20 copies in all.
+_REFINED = (6, 5, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +61,15 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     segmenter in it keeps the region that it found in the intact slice. So the map cannot show what
     a model reads from that region's outline. A lesion's map is of its axial crop, wiped to lung.
 
+    Parameters
+    ----------
+    model : fitted classifier that takes images
+    images : slices or lesions
+
+    Returns
+    -------
+    list of Explanation
+
     Examples
     --------
     >>> from sklearn.pipeline import make_pipeline
@@ -70,14 +85,14 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     slices = as_images(images)
     stacked = getattr(images, "ndim", 1) == 3
     labels = np.asarray(model.predict(images if stacked else slices)).tolist()
-    scorer = model.estimator_ if isinstance(model, CalibratedModel) else model
-    scorer = getattr(scorer, "best_estimator_", scorer)
-    return [
-        _explain_lesion(scorer, item, label)
-        if isinstance(item, BaseLesion)
-        else _explain_slice(scorer, item, label, stacked)
-        for item, label in zip(progress(slices.slices, "Heat maps"), labels, strict=True)
-    ]
+    scorer = best_of(model.estimator_ if isinstance(model, CalibratedModel) else model)
+    explanations = []
+    for item, label in zip(progress(slices.slices, "Heat maps"), labels, strict=True):
+        if isinstance(item, BaseLesion):
+            explanations.append(_explain_lesion(scorer, item, label))
+        else:
+            explanations.append(_explain_slice(scorer, item, label, stacked))
+    return explanations
 
 
 def _explain_slice(model: Any, item: Slice, label: Any, stacked: bool) -> Explanation:
@@ -129,9 +144,9 @@ def _scorer_with_fixed_masks(
     intact = Images([item])
     segmenter = next((part for part in walk(model) if isinstance(part, LungSegmenter)), None)
     mask = (LungSegmenter().lungs(intact) if segmenter is None else segmenter.regions(intact))[0]
-    first = isinstance(model, Pipeline) and model[0] is segmenter
+    segments_first = isinstance(model, Pipeline) and model[0] is segmenter
     seen = np.ones(mask.shape, bool)
-    if first and mask.any() and model[0].roi in ("mask", "crop"):
+    if segments_first and mask.any() and model[0].roi in ("mask", "crop"):
         seen[:] = False
         seen[mask > 0 if model[0].roi == "mask" else bounds(mask > 0)] = True
 
@@ -141,7 +156,7 @@ def _scorer_with_fixed_masks(
             return score(model, np.stack(copies)).scores
         region = ArraySlice(mask)
         X = Images(ArraySlice(copy, region) for copy in copies)
-        if not first:
+        if not segments_first:
             return score(model, X).scores
         # Later steps work inside the lungs proper, which the wider region must not replace.
         X, lungs = model[0].transform(X), model[0].transform(intact).slices[0].mask
@@ -173,3 +188,43 @@ def _with_dents(lungs: np.ndarray) -> np.ndarray:
             grown = distance_transform_edt(~np.pad(side, radius)) <= radius
             closed |= distance_transform_edt(grown)[radius:-radius, radius:-radius] > radius
     return closed
+
+
+def occlusion_map(
+    margins: Callable[[list[Cell]], np.ndarray], change: np.ndarray, frame: Cell
+) -> np.ndarray:
+    """Sum the rounds' maps. A cell that is not quartered keeps its values in later rounds."""
+    total, latest = np.zeros((2, *change.shape), np.float32)
+    cells = _divide(frame, _GRID)
+    for n_refined in _REFINED:
+        cells = [cell for cell in cells if change[cell].any()]
+        found = margins([np.s_[:0, :0], *cells])
+        drops = found[0] - found[1:]
+        for cell, drop in zip(cells, drops, strict=True):
+            latest[cell] = change[cell] * (drop / change[cell].sum())
+        total += latest
+        strongest = np.argsort(-np.abs(drops), kind="stable")[:n_refined]
+        cells = [quarter for i in strongest for quarter in _divide(cells[i], 2)]
+    return total
+
+
+def class_margins(scores: np.ndarray) -> np.ndarray:
+    """Each class's lead over the mean, on a scale that neither jumps nor saturates."""
+    n = scores.shape[1]
+    votes = np.rint(scores)
+    rest = scores - votes
+    if (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-4):
+        scores = np.log(np.maximum(scores, 1e-30))
+    elif n > 2 and (votes.sum(axis=1) == n * (n - 1) / 2).all() and (np.abs(rest) < 1 / 3).all():
+        # One-against-one SVMs give votes + m / (3 |m| + 3), where m sums the class's margins.
+        scores = 3 * rest / (1 - 3 * np.abs(rest))
+    return scores - scores.mean(axis=1, keepdims=True)
+
+
+def _divide(cell: Cell, parts: int) -> list[Cell]:
+    def divide(side: slice) -> list[slice]:
+        edges = np.linspace(side.start, side.stop, parts + 1, dtype=int)
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
+    rows, columns = cell
+    return [(row, column) for row in divide(rows) for column in divide(columns)]

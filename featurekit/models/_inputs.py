@@ -1,9 +1,8 @@
 """What a model takes: images, columns of a table by name, or both. And reading data for it."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ import pandas as pd
 from featurekit._core.cells import as_categories, is_empty
 from featurekit._core.estimators import walk
 from featurekit._core.images import Slice
+from featurekit._core.messages import Message, log
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import (
@@ -32,11 +32,22 @@ Data = Dataset | FeatureTable
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """The ``columns`` of the frame that a model takes, if it takes one and not plain images.
+    """What a model takes.
 
-    ``categories`` are those that it knows of each clinical column of text. ``unit`` and ``window``
-    are those of its images, where it knows them. ``covariates`` are ComBat's, which are
-    handed to it from the rows and are no part of the frame.
+    Attributes
+    ----------
+    columns : list of str
+        Those of the frame that it takes. Empty if it takes plain images.
+    clinical : list of str
+        The clinical ones among them.
+    categories : dict
+        The categories that it knows of each clinical column of text.
+    unit, window
+        Those of its images, where it knows them.
+    covariates : list of str
+        ComBat's, which are handed to it from the rows and are no part of the frame.
+    takes_size : bool
+        Whether a lesion's diameter is one of its features.
     """
 
     columns: list[str]
@@ -45,34 +56,49 @@ class ModelInputs:
     unit: str | None
     window: tuple[float, float] | None
     covariates: list[str]
+    takes_size: bool
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        columns: list[str] = []
-        clinical: list[str] = []
-        covariates: list[str] = []
+        """Find them out from the parts of a model, fitted or not."""
+        picked, clinical, covariates = list[str](), list[str](), list[str]()
         categories: dict[str, list[str]] = {}
         unit = getattr(getattr(model, "novelty_", None), "unit_", None)
-        for part in walk(model, lambda part: not isinstance(part, ComBat)):
+        parts = list(walk(model, lambda part: not isinstance(part, ComBat)))
+        for part in parts:
             if isinstance(part, ColumnPicker):
-                columns += part.get_feature_names_out().tolist()
+                picked += part.get_feature_names_out().tolist()
             elif isinstance(part, ClinicalEncoder):
                 clinical += part.columns
                 categories |= getattr(part, "categories_", {})
             elif isinstance(part, ComBat):
                 covariates += part.covariate_names()
-            elif isinstance(part, LesionCropper | LungSegmenter):
-                unit = "lesion" if isinstance(part, LesionCropper) else "slice"
+            elif isinstance(part, LesionCropper):
+                unit = "lesion"
+            elif isinstance(part, LungSegmenter):
+                unit = "slice"
         # scikit-learn's own estimators remember the frame that they were fitted on.
         fitted_on = getattr(getattr(model, "estimator_", model), "feature_names_in_", [])
-        columns = [*columns, *clinical] if columns else [*fitted_on, *clinical]
-        columns, clinical = list(dict.fromkeys(columns)), list(dict.fromkeys(clinical))
-        window = getattr(model, "window_", None)
-        return cls(columns, clinical, categories, unit, window, list(dict.fromkeys(covariates)))
+        return cls(
+            columns=list(dict.fromkeys([*(picked or fitted_on), *clinical])),
+            clinical=list(dict.fromkeys(clinical)),
+            categories=categories,
+            unit=unit,
+            window=getattr(model, "window_", None),
+            covariates=list(dict.fromkeys(covariates)),
+            takes_size=any(getattr(part, "name", None) == "size" for part in parts),
+        )
 
     @property
     def takes_images(self) -> bool:
         return not self.columns or IMAGE in self.columns
+
+    def takes_column(self, name: str) -> bool:
+        """Whether the model takes the column of this name, in whatever spelling."""
+        try:
+            return bool(find_column(self.columns, name))
+        except ValueError:
+            return False
 
     def read(
         self, data: Any, site: str | None, beside: Iterable[str] = (), **options: Any
@@ -81,69 +107,93 @@ class ModelInputs:
 
         The columns ``beside`` are no features, unless the model takes them.
         """
-        if isinstance(data, pd.DataFrame) and any(
-            isinstance(x, Slice) for x in data.get(IMAGE, ())
-        ):
-            data = Dataset(data[IMAGE], rows=data.drop(columns=IMAGE))  # It is from as_frame.
-        given = list(data) if isinstance(data, list | tuple) else [data]
-        if not (given and isinstance(given[0], str | PathLike | pd.DataFrame)):
-            if unused := set(options) - {"labelled", "ask"}:
+        if _is_frame_of_images(data):
+            data = Dataset(data[IMAGE], rows=data.drop(columns=IMAGE))
+        sources = list(data) if isinstance(data, list | tuple) else [data]
+        are_unread = bool(sources) and isinstance(sources[0], str | PathLike | pd.DataFrame)
+        if not are_unread:
+            unused = sorted(set(options) - {"labelled", "ask"})
+            if unused:
                 raise ValueError(f"{listing(map(option, unused))} is for data not yet read")
-            return self._in_memory(given)
-        if not self.takes_images:
-            options.pop("ask", None)
-            others = [name for name in (*beside, *self.covariates) if not self._takes(name)]
-            not_features = [*self.clinical, *filter(None, [site]), *others]
-            return [read_features(given, not_features=not_features, needed=self.columns, **options)]
-        options = {"unit": self.unit, "window": self.window or LUNG_WINDOW} | options
-        if self.unit not in (None, options["unit"]):
-            raise ValueError(f"this model was trained on {self.unit}s: leave out {option('unit')}")
-        return list(load_sources(given, **options))
+            return self._in_memory(sources)
 
-    def _takes(self, name: str) -> bool:
-        with suppress(ValueError):
-            return bool(find_column(self.columns, name))
-        return False
-
-    def _in_memory(self, given: list[Any]) -> list[Data]:
-        if not given or isinstance(given[0], FeatureTable) == self.takes_images:
-            raise ValueError(f"this model takes {'images' if self.takes_images else 'a table'}")
-        if not isinstance(given[0], Data):
-            are_stacked = isinstance(given[0], Images) or getattr(given[0], "ndim", 0) == 3
-            return [Dataset(given[0] if are_stacked else given)]
-        for data in given:
-            window = data.settings.get("window", self.window)
-            if self.unit == "slice" and self.window not in (None, window):
-                message = (
-                    "These slices were read through the window %s, and the model's through %s."
+        if self.takes_images:
+            options = {"unit": self.unit, "window": self.window or LUNG_WINDOW} | options
+            if self.unit not in (None, options["unit"]):
+                raise ValueError(
+                    f"this model was trained on {self.unit}s: leave out {option('unit')}"
                 )
-                logging.getLogger("featurekit").warning(message, window, self.window)
-        return given
+            return list(load_sources(sources, **options))
+
+        options.pop("ask", None)
+        others = [name for name in (*beside, *self.covariates) if not self.takes_column(name)]
+        not_features = [*self.clinical, *filter(None, [site]), *others]
+        return [read_features(sources, not_features=not_features, needed=self.columns, **options)]
+
+    def read_one(
+        self, data: Any, site: str | None, beside: Iterable[str] = (), **options: Any
+    ) -> Data:
+        """As `read`, where the data must be one source."""
+        first, *others = self.read(data, site, beside, **options)
+        if others:
+            raise ValueError("give one source of images: list them all in a manifest")
+        return first
+
+    def _in_memory(self, sources: list[Any]) -> list[Data]:
+        if not sources or isinstance(sources[0], FeatureTable) == self.takes_images:
+            raise ValueError(f"this model takes {'images' if self.takes_images else 'a table'}")
+        first = sources[0]
+        if not isinstance(first, Data):
+            are_stacked = isinstance(first, Images) or getattr(first, "ndim", 0) == 3
+            return [Dataset(first if are_stacked else sources)]
+        return [self._with_window_checked(data) for data in sources]
+
+    def _with_window_checked(self, data: Data) -> Data:
+        window = data.settings.get("window", self.window)
+        if self.unit != "slice" or self.window in (None, window):
+            return data
+        text = (
+            f"These slices were read through the window {window}, and the model's through "
+            f"{self.window}."
+        )
+        message = Message("other_window", "warning", text)
+        log(message)
+        return replace(data, messages=[*data.messages, message])
 
     def frame(self, data: Data) -> pd.DataFrame:
         """The model's input. Every column that is missing is listed at once."""
-        found = []
+        present = []
         for name in self.clinical:
             with suppress(ValueError):
                 find_column(data.rows, name)
-                found.append(name)
-        check_columns(frame := as_frame(data, found), self.columns)
+                present.append(name)
+        frame = as_frame(data, present)
+        check_columns(frame, self.columns)
         return frame[self.columns]
 
-    def doubts(self, X: pd.DataFrame) -> Iterator[str]:
-        """What the model had to make up for."""
-        empty = X.isna().sum()
+    def doubts(self, X: pd.DataFrame) -> Iterator[Message]:
+        """What the model had to make up for in its input."""
+        n_empty = X.isna().sum()
         for name in self.clinical:
-            empty[name] = is_empty(X[name]).sum()
-        if empty.any():
-            columns = listing((f"{name} {count}" for name, count in empty[empty > 0].items()), 5)
-            cells = counted(empty.sum(), "empty cell")
-            yield f"Filled in from the training data: {cells} ({columns})."
+            n_empty[name] = is_empty(X[name]).sum()
+        if n_empty.any():
+            columns = listing((f"{name} {n}" for name, n in n_empty[n_empty > 0].items()), 5)
+            cells = counted(n_empty.sum(), "empty cell")
+            text = f"Filled in from the training data: {cells} ({columns})."
+            yield Message("imputed", "warning", text)
+
         for name, known in self.categories.items():
             cells = as_categories(X[name]).dropna()
-            if len(unseen := cells[~cells.isin(known)]):
-                yield (
+            unseen = cells[~cells.isin(known)]
+            if len(unseen):
+                text = (
                     f"In {counted(len(unseen), 'row')}, {name!r} has a category that the model "
                     f"never saw: {listing(map(repr, unseen.unique()), 5)}. It knows "
                     f"{listing(map(repr, known))}."
                 )
+                yield Message("unseen_category", "warning", text)
+
+
+def _is_frame_of_images(data: Any) -> bool:
+    """Whether it is what `as_frame` makes of a dataset."""
+    return isinstance(data, pd.DataFrame) and any(isinstance(x, Slice) for x in data.get(IMAGE, ()))

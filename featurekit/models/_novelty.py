@@ -1,6 +1,7 @@
 """Noticing slices and lesions that a model was not trained for."""
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -10,27 +11,29 @@ from sklearn.utils.validation import check_is_fitted
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.images import Images
 from featurekit._core.lesions import BaseLesion, as_lesions, unit_of
+from featurekit._core.messages import Message
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
+from featurekit.models._flags import NO_LUNGS, Flags, flag, in_words
 from featurekit.preprocessing import find_lungs, measure
 
-NO_LUNGS = "no lungs found"
-UNLIKE = "not like the training slices"
-WINDOW = "unfamiliar grey levels: another window, or not CT"
+_WINDOW = "unfamiliar grey levels: another window, or not CT"
+_UNLIKE = "not like the training slices"
 
 
-class _Trait(NamedTuple):
-    """A measure on a scale of 0 to 1, with the least ``room`` left beyond its usual range.
+@dataclass(frozen=True)
+class _Trait:
+    """Something that is measured of an image, on a scale of about 0 to 1."""
 
-    A lesion's is told in ``unit``, as ``zero + span × value``. A slice's has a ``cause``, and
-    ``extremes`` say which way it is odd.
-    """
-
-    room: float
     subject: str
+    #: The words for a value that is too low, and too high.
     extremes: tuple[str, str]
-    cause: str = ""
+    #: The least margin that is left beyond its usual range.
+    room: float = 0.05
+    #: For a slice: whether an odd value suggests another window, and not another kind of image.
+    shows_window: bool = False
+    #: For a lesion: a value is told as ``zero + span × value``, in ``unit``.
     unit: str = "HU"
     zero: float = -1000
     span: float = 1400
@@ -38,19 +41,19 @@ class _Trait(NamedTuple):
 
 _DARKER, _LOWEST = ("darker", "brighter"), ("lowest", "highest")
 _SLICE_TRAITS = (
-    _Trait(0.05, "the lungs are", _DARKER, WINDOW),
-    _Trait(0.05, "the body is", _DARKER, WINDOW),
-    _Trait(0.05, "the contrast is", ("lower", "higher"), WINDOW),
-    _Trait(0.05, "mid-tones are", ("rarer", "commoner"), WINDOW),
-    _Trait(0.05, "the surround is", _DARKER, UNLIKE),
-    _Trait(0.03, "the texture is", ("smoother", "rougher"), UNLIKE),
+    _Trait("the lungs are", _DARKER, shows_window=True),
+    _Trait("the body is", _DARKER, shows_window=True),
+    _Trait("the contrast is", ("lower", "higher"), shows_window=True),
+    _Trait("mid-tones are", ("rarer", "commoner"), shows_window=True),
+    _Trait("the surround is", _DARKER),
+    _Trait("the texture is", ("smoother", "rougher"), room=0.03),
 )
 _LESION_TRAITS = (
-    _Trait(0.05, "the diameter", ("smallest", "largest"), unit="mm", zero=0, span=100),
-    _Trait(0.05, "the darkest part of the crop", _LOWEST),
-    _Trait(0.05, "the densest part of the crop", _LOWEST),
-    _Trait(0.05, "the centre", _LOWEST),
-    _Trait(0.02, "the noise", _LOWEST, zero=0),
+    _Trait("the diameter", ("smallest", "largest"), unit="mm", zero=0, span=100),
+    _Trait("the darkest part of the crop", _LOWEST),
+    _Trait("the densest part of the crop", _LOWEST),
+    _Trait("the centre", _LOWEST),
+    _Trait("the noise", _LOWEST, room=0.02, zero=0),
 )
 _MOST_FITTED = 2000
 
@@ -85,77 +88,85 @@ class NoveltyCheck(BaseEstimator):
         """Learn the usual range of each trait, from all lesions or at most 2,000 slices."""
         images = as_images(X)
         self.unit_ = unit_of(images)
-        most = _MOST_FITTED if self.unit_ == "slice" else None
-        found, traits = _measure(
-            images[np.sort(np.random.default_rng(0).permutation(len(images))[:most])]
-        )
+        if self.unit_ == "slice":
+            sample = np.random.default_rng(0).permutation(len(images))[:_MOST_FITTED]
+            images = images[np.sort(sample)]
+        has_lungs, traits = _measure(images)
         self.lowest_, self.highest_ = traits.min(axis=0), traits.max(axis=0)
-        self.expects_lungs_ = bool(found.mean() >= 0.5)
-        low, high = np.quantile(traits[found] if self.expects_lungs_ else traits, [0.01, 0.99], 0)
-        room = np.maximum([trait.room for trait in self._traits()], (high - low) / 4)
+        self.expects_lungs_ = bool(has_lungs.mean() >= 0.5)
+        usual = traits[has_lungs] if self.expects_lungs_ else traits
+        low, high = np.quantile(usual, [0.01, 0.99], axis=0)
+        least_room = [t.room for t in (_SLICE_TRAITS if self.unit_ == "slice" else _LESION_TRAITS)]
+        room = np.maximum(least_room, (high - low) / 4)
         self.low_, self.high_ = low - room, high + room
         return self
 
-    def flags(self, X: Any) -> list[str]:
-        """For each image, what is unusual about it and which way, or ``""``."""
+    def messages(self, X: Any) -> Flags:
+        """For each image, a `Message` on each thing that is unusual about it."""
         check_is_fitted(self)
         images, unit = as_images(X), getattr(self, "unit_", "slice")
         if unit_of(images) != unit:
             raise ValueError(f"this model was trained on {unit}s, and these are not")
-        found, traits = _measure(images, by_outline=hasattr(self, "highest_"))
-        are_odd = (traits < self.low_) | (traits > self.high_)
-        reason = self._of_lesion if unit == "lesion" else self._of_slice
-        return [
-            NO_LUNGS
-            if self.expects_lungs_ and not has_lungs
-            else " | ".join(reason(at, values[at]) for at in self._told(np.flatnonzero(is_odd)))
-            for has_lungs, values, is_odd in zip(found, traits, are_odd, strict=True)
-        ]
+        has_lungs, traits = _measure(images, by_outline=hasattr(self, "highest_"))
+        flags: Flags = []
+        for shows_lungs, values in zip(has_lungs, traits, strict=True):
+            odd = np.flatnonzero((values < self.low_) | (values > self.high_)).tolist()
+            if self.expects_lungs_ and not shows_lungs:
+                flags.append([flag(NO_LUNGS, "no lungs found")])
+            elif unit == "lesion":
+                flags.append([self._of_lesion(place, values[place]) for place in odd])
+            else:  # One trait is told, and another kind of image says more than another window.
+                odd.sort(key=lambda place: _SLICE_TRAITS[place].shows_window)
+                flags.append([self._of_slice(place, values[place]) for place in odd[:1]])
+        return flags
 
-    def _traits(self) -> tuple[_Trait, ...]:
-        return _LESION_TRAITS if getattr(self, "unit_", "slice") == "lesion" else _SLICE_TRAITS
+    def flags(self, X: Any) -> list[str]:
+        """For each image, its `messages` in words, or ``""``."""
+        return list(map(in_words, self.messages(X)))
 
-    def _told(self, odd: np.ndarray) -> list[int]:
-        """All of a lesion's odd traits. Of a slice's, the one that suggests most."""
-        if self._traits() is _LESION_TRAITS:
-            return odd.tolist()
-        return sorted(odd, key=lambda at: _SLICE_TRAITS[at].cause != UNLIKE)[:1]
+    def _of_slice(self, place: int, value: float) -> Message:
+        trait = _SLICE_TRAITS[place]
+        direction = trait.extremes[int(value > self.high_[place])]
+        detail = f"({trait.subject} {direction} than in training)"
+        if trait.shows_window:
+            return flag("other_window", f"{_WINDOW} {detail}")
+        return flag("unlike_training", f"{_UNLIKE} {detail}")
 
-    def _of_slice(self, at: int, value: float) -> str:
-        trait = _SLICE_TRAITS[at]
-        way = trait.extremes[int(value > self.high_[at])]
-        return f"{trait.cause} ({trait.subject} {way} than in training)"
-
-    def _of_lesion(self, at: int, value: float) -> str:
-        trait, low, high = _LESION_TRAITS[at], self.low_[at], self.high_[at]
+    def _of_lesion(self, place: int, value: float) -> Message:
+        trait, low, high = _LESION_TRAITS[place], self.low_[place], self.high_[place]
         is_high = bool(value > high)
-        extreme = getattr(self, "highest_" if is_high else "lowest_", np.full(at + 1, np.nan))[at]
-        said = f"{trait.subject} is {trait.zero + trait.span * value:.0f} {trait.unit}"
-        if value > extreme if is_high else value < extreme:
-            known = f"the {trait.extremes[is_high]} in training was"
+        extreme = np.nan  # An older model does not know it.
+        if hasattr(self, "highest_"):
+            extreme = (self.highest_ if is_high else self.lowest_)[place]
+        is_beyond_all = value > extreme if is_high else value < extreme
+        if is_beyond_all:
+            known, bound = f"the {trait.extremes[is_high]} in training was", extreme
         else:  # The percentile, as it was before the room was added.
             room = max(trait.room, (high - low) / 6)
             known = f"99% in training were at {'most' if is_high else 'least'}"
-            extreme = high - room if is_high else low + room
-        return f"{said}; {known} {trait.zero + trait.span * extreme:.0f}"
+            bound = high - room if is_high else low + room
+        value, bound = (trait.zero + trait.span * each for each in (value, bound))
+        text = f"{trait.subject} is {value:.0f} {trait.unit}; {known} {bound:.0f}"
+        return flag("unlike_training", text)
 
 
 def _measure(images: Images, by_outline: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """Whether each slice has lungs (n,), and its traits (n, traits)."""
     if unit_of(images) == "lesion":
         lesions = progress(as_lesions(images, "NoveltyCheck"), "Checking lesions")
-        return np.ones(len(images), bool), np.array(
-            [_lesion_traits(each, by_outline) for each in lesions]
-        )
-    found, traits = zip(*map(_slice_traits, progress(images, "Checking slices")), strict=True)
-    return np.array(found), np.array(traits)
+        traits = np.array([_lesion_traits(lesion, by_outline) for lesion in lesions])
+        return np.ones(len(images), bool), traits
+    measured = [_slice_traits(pixels) for pixels in progress(images, "Checking slices")]
+    has_lungs, values = zip(*measured, strict=True)
+    return np.array(has_lungs), np.array(values)
 
 
 def _lesion_traits(lesion: BaseLesion, by_outline: bool) -> list[Any]:
     grey = lesion.load().astype(np.float32) / 255
     core = slice(len(grey) * 15 // 32, len(grey) * 17 // 32 + 1)
+    diameter = measure(lesion).diameter_mm if by_outline else estimate_diameter(lesion.patch())
     return [
-        (measure(lesion).diameter_mm if by_outline else estimate_diameter(lesion.patch())) / 100,
+        diameter / 100,
         *np.quantile(grey, [0.02, 0.995]),
         np.median(grey[core, core]),
         np.abs(grey - cv2.blur(grey, (5, 5))).mean(),

@@ -7,71 +7,95 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.messages import Message
 from featurekit._core.question import Question
-from featurekit._core.text import listing
-from featurekit.models._novelty import NO_LUNGS
+from featurekit.models._flags import NO_LUNGS, Flags, flag, flag_columns, has_flag
 
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """A model's ``question``, and the ``columns`` and ``weights`` of its ``classes``."""
+    """How a model's rows are pooled.
+
+    Attributes
+    ----------
+    question : Question
+    classes : ndarray
+    columns : list of str
+        Those that hold each class's score or probability.
+    weights : number, or one for each class
+        By which the model weighs those before it chooses a label.
+    """
 
     question: Question
     classes: np.ndarray
     columns: list[str]
-    weights: Any
-    of_images: bool
+    weights: Any = 1
 
-    def table(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
-        """One row for each value of ``by``. It is flagged if any of its own rows is."""
-        grouped, unit = rows.groupby(by, sort=False), self.question.unit
-        table = pd.DataFrame({f"{unit}s": grouped.size()})
+    def answers(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
+        """The class and the scores for each value of ``by``.
+
+        Slices without lungs have no say. Other flagged rows count unless they would reassure.
+        """
+        if "flag" not in rows:
+            return self._pool(self.question, rows, by)
+        rows = _without(rows, has_flag(rows, NO_LUNGS), by)
+        candidates = [self._pool(self.question, rows, by)]
+        if self.question.ranks(self.classes).any():
+            candidates.append(self._pool(self.question, _without(rows, rows["flag"] != "", by), by))
+        take_the_worse = replace(self.question, pooling="highest")
+        return self._pool(take_the_worse, pd.concat(candidates).reset_index(names=by), by)
+
+    def table(self, rows: pd.DataFrame, flags: Flags, by: str, of_images: bool) -> pd.DataFrame:
+        """`answers`, with counts and flags. ``flags`` are those of the rows, by their index."""
+        grouped = rows.groupby(by, sort=False)
+        table = pd.DataFrame({f"{self.question.unit}s": grouped.size()})
         table["flagged"] = (rows["flag"] != "").groupby(rows[by]).sum()
         table = table.join(self.answers(rows, by))
         if "threshold" in rows:
             table["threshold"] = grouped["threshold"].first()
-        table["flag"] = grouped["flag"].agg(self._flag)
-        if unit != "slice" and self.question.pooling == "mean":
-            doubts = self._overruled(rows, table["predicted"], by)
-            table["flag"] = (doubts + " | " + table["flag"]).str.strip(" |")
+
+        answers, rows_of = rows["predicted"].to_dict(), grouped.groups
+        pooled_flags = [
+            self._doubt_of_mean([answers[row] for row in rows_of[name]], answer)
+            + self._flags_of_rows([flags[row] for row in rows_of[name]])
+            for name, answer in table["predicted"].items()
+        ]
+        table = table.assign(**flag_columns(pooled_flags))
         if by != "group":
             table.insert(0, "group", grouped["group"].first())
-        if self.of_images:
+        if of_images:
             table["folders"] = grouped["path"].agg(_folders)
         return table.reset_index(names=by)
 
-    def answers(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
-        """Slices without lungs have no say. Other flagged rows count unless they would reassure."""
-        options = self.columns, self.classes.tolist(), by, self.weights
-        if "flag" not in rows:
-            return self.question.pool(rows, *options)
-        rows = _without(rows, rows["flag"] == NO_LUNGS, by)
-        parts = [rows]
-        if self.question.ranks(self.classes).any():
-            parts.append(_without(rows, rows["flag"] != "", by))
-        answers = pd.concat(self.question.pool(part, *options) for part in parts)
-        worse = replace(self.question, pooling="highest")
-        return worse.pool(answers.reset_index(names=by), *options)
+    def _pool(self, question: Question, rows: pd.DataFrame, by: str) -> pd.DataFrame:
+        return question.pool(rows, self.columns, self.classes.tolist(), by, self.weights)
 
-    def _overruled(self, rows: pd.DataFrame, answers: pd.Series, by: str) -> pd.Series:
-        """A flag wherever a mean may have hidden the row that matters."""
-        ranks = dict(zip(self.classes, self.question.ranks(self.classes), strict=True))
-        if any(ranks.values()):
-            is_hidden = rows["predicted"].map(ranks).groupby(rows[by]).max()[
-                answers.index
-            ] > answers.map(ranks)
-            doubt = "the mean overrules a worse row: if rows are lesions, add a column lesion"
-        else:
-            is_hidden = rows.groupby(by, sort=False)["predicted"].nunique() > 1
-            doubt = f"its {self.question.unit}s differ in class, and nothing says which is worse"
-        return is_hidden.map({True: doubt, False: ""})
+    def _doubt_of_mean(self, of_rows: list[Any], of_group: Any) -> list[Message]:
+        """A flag if a mean may have hidden the row that matters."""
+        unit = self.question.unit
+        if unit == "slice" or self.question.pooling != "mean" or len(set(of_rows)) == 1:
+            return []
+        if not self.question.ranks(self.classes).any():
+            return [flag("rows_differ", f"its {unit}s differ in class, and none is known as worse")]
+        if self.question.ranks(of_rows).max() > self.question.ranks([of_group])[0]:
+            text = "the mean overrules a worse row: if rows are lesions, add a column lesion"
+            return [flag("mean_hides_row", text)]
+        return []
 
-    def _flag(self, flags: pd.Series) -> str:
-        reasons = flags[flags != ""]
-        text = listing(reasons.value_counts().index, 2, " | ")
-        if not text or len(flags) == 1:
-            return text
-        return f"{len(reasons):,} of {len(flags):,} {self.question.unit}s: {text}"
+    def _flags_of_rows(self, flags: Flags) -> list[Message]:
+        """For each code among a group's rows, its first flag, with the count of such rows."""
+        if len(flags) == 1:
+            return flags[0]
+        first_by_code: dict[str, Message] = {}
+        for of_row in flags:
+            for message in of_row:
+                first_by_code.setdefault(message.code, message)
+        pooled = []
+        for code, first in first_by_code.items():
+            count = sum(any(message.code == code for message in of_row) for of_row in flags)
+            share = f"{count:,} of {len(flags):,} {self.question.unit}s"
+            pooled.append(flag(code, f"{share}: {first.text}"))
+        return pooled
 
 
 def _folders(paths: pd.Series) -> str:
@@ -80,6 +104,7 @@ def _folders(paths: pd.Series) -> str:
     return "; ".join(dict.fromkeys(map(str, folders)))
 
 
-def _without(rows: pd.DataFrame, unwanted: pd.Series, by: str) -> pd.DataFrame:
-    """Less those rows, wherever their group has others."""
-    return rows[~unwanted | unwanted.groupby(rows[by]).transform("all")]
+def _without(rows: pd.DataFrame, is_unwanted: pd.Series, by: str) -> pd.DataFrame:
+    """Less the unwanted rows, wherever their group has others."""
+    has_no_others = is_unwanted.groupby(rows[by]).transform("all")
+    return rows[~is_unwanted | has_no_others]

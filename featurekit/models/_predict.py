@@ -1,7 +1,7 @@
 """A model's answers: for each row, for each patient and for each scan."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,24 @@ from featurekit._core.cells import as_texts
 from featurekit._core.fitting import score
 from featurekit._core.grouping import is_neutral, numbered
 from featurekit._core.images import Images
-from featurekit._core.lesions import as_lesions, unit_of
-from featurekit._core.question import Question
+from featurekit._core.lesions import DIAMETER, BaseLesion, as_lesions, unit_of
+from featurekit._core.messages import Message, distinct
+from featurekit._core.outputs import Outputs
+from featurekit._core.question import Question, stated_order
 from featurekit._core.routing import requested
+from featurekit._core.text import listing, option
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
-from featurekit.models._calibration import CalibratedModel
+from featurekit.models._calibration import CalibratedModel, question_of
+from featurekit.models._flags import (
+    Flags,
+    flag,
+    flag_columns,
+    lesion_flags,
+    lesion_measures,
+    overruled_diameters,
+)
 from featurekit.models._inputs import Data, ModelInputs
-from featurekit.models._lesions import flag_of, measures_of
 from featurekit.models._patients import Pooling
 from featurekit.models._weights import Linear, largest
 from featurekit.selection import adaptation_warnings, adapted_sites
@@ -42,16 +52,19 @@ class Prediction:
     ----------
     rows : DataFrame
         What names each row; for lesions, their measures; ``predicted``; a probability for each
-        class, or else a score; for two classes, the ``threshold``; and a ``flag``, which says how
-        the row is unlike the training data, and is empty if it is not.
+        class, or else a score; for two classes, the ``threshold``; and a ``flag`` with its
+        ``flag_codes``, which say why the answer is in doubt, and are empty if it is not.
+    flags : list of lists of Message
+        Those flags, for each row.
     patients, scans : DataFrame
-        The same for each group, and for each series or volume. ``scans`` is None unless some
+        As ``rows``, for each group, and for each series or volume. ``scans`` is None unless some
         group has several.
     question : Question
     rule : str
         How the model chose its labels and where its probabilities hold, if it says.
-    warnings : list of str
-        What the model had to make up for, how many rows it flagged, and whether it beat chance.
+    messages : list of Message
+        What the reader assumed, what the model had to make up for, how many rows it flagged, and
+        whether it beat chance.
     images, explanations
         The rows' images, if they have any, and with ``explain`` their heat maps.
     contributions : DataFrame or None
@@ -62,15 +75,21 @@ class Prediction:
     """
 
     rows: pd.DataFrame
+    flags: Flags
     patients: pd.DataFrame
     scans: pd.DataFrame | None
     question: Question
     rule: str
-    warnings: list[str]
+    messages: list[Message]
     images: Images | None
     explanations: list[_explain.Explanation]
     contributions: pd.DataFrame | None = None
     adapted_sites: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """The text of every message. Even a reader's note bears on an answer about a patient."""
+        return [message.text for message in self.messages]
 
     @staticmethod
     def files(path: str | os.PathLike[str]) -> list[Path]:
@@ -79,44 +98,72 @@ class Prediction:
         return [path, *(path.with_stem(f"{path.stem}-{name}") for name in ("groups", "scans"))]
 
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Write ``rows`` as CSV, and beside it NAME-groups.csv and any NAME-scans.csv."""
-        written = []
-        for name, table in zip(
-            self.files(path), (self.rows, self.patients, self.scans), strict=True
-        ):
-            if table is not None:
-                write_csv(table, name)
-                written.append(name)
-        return written
+        """Write ``rows`` as CSV, and beside it NAME-groups.csv and any NAME-scans.csv.
+
+        Only an earlier prediction that nobody has changed is replaced. Returns the paths.
+        """
+        pairs = zip(self.files(path), (self.rows, self.patients, self.scans), strict=True)
+        tables = {file: table for file, table in pairs if table is not None}
+        with Outputs(Path(path).parent, "predict").replacing(tables):
+            for file, table in tables.items():
+                write_csv(table, file)
+        return list(tables)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [
-                repr(self.rows),
-                *filter(None, [self.rule]),
-                *(f"Warning: {text}" for text in self.warnings),
-            ]
-        )
+        return "\n".join([repr(self.rows), *filter(None, [self.rule]), *map(str, self.messages)])
+
+
+@dataclass(frozen=True)
+class _Input:
+    """All sources of data together, ready for one model."""
+
+    X: Any
+    images: Images | None
+    #: What is known of each row, less any label.
+    facts: pd.DataFrame
+    #: Those of the readers.
+    messages: list[Message]
+
+    @property
+    def lesions(self) -> list[BaseLesion]:
+        """Empty unless the rows are images of lesions."""
+        if self.images is None or unit_of(self.images) != "lesion":
+            return []
+        return as_lesions(self.images, "predict")
 
 
 def predict(
-    model: Any, data: Any, *, site: str | None = None, explain: bool = False, **options: Any
+    model: Any,
+    data: Any,
+    *,
+    site: str | None = None,
+    classes: str | Iterable[Any] | None = None,
+    positive: Any = None,
+    explain: bool = False,
+    **options: Any,
 ) -> Prediction:
     """Label new slices, lesions or rows, judge their patients, and flag what is unfamiliar.
 
     Parameters
     ----------
     model : fitted classifier
-        From `train` or `load_model`. One of your own flags only points that miss.
+        From `train` or `load_model`. One of your own flags only doubtful points and masks.
     data : Dataset, FeatureTable, or a list of `Lesion` or of images
         Or one or more paths or DataFrames, which are read as the model's own data were: with its
         unit and through its window.
     site : str, optional
         The column of sites. By default the one that the model was trained with, if it is there.
+    classes, positive
+        For a model that does not know the order of its classes: all from least to most suspicious,
+        or the worse of two. A patient with several lesions cannot be judged without it.
     explain : bool
         Also compute heat maps of images, and the contributions of a linear model's features.
     **options
         For data that are yet to be read: those of `load_images` or `read_features`.
+
+    Returns
+    -------
+    Prediction
 
     Examples
     --------
@@ -129,98 +176,78 @@ def predict(
     """
     if not hasattr(model, "predict"):
         raise ValueError(f"expected a classifier, as from load_model, not a {type(model).__name__}")
-    inputs, own_site = ModelInputs.of(model), getattr(model, "site_", None)
-    parts = inputs.read(data, site or own_site, labelled=False, ask=False, **options)
-    images = Images(i for p in parts if isinstance(p, Dataset) for i in p.images.slices) or None
-    X: Any = pd.concat(map(inputs.frame, parts), ignore_index=True) if inputs.columns else images
-    facts = pd.concat([_facts(part, site, own_site) for part in parts], ignore_index=True)
-    if len(parts) > 1:  # Each source's own names for groups may clash with another's.
-        facts["group"] = np.concatenate([_apart(p, at) for at, p in enumerate(parts, 1)])
+    inputs = ModelInputs.of(model)
+    given = _read(model, inputs, data, site, options)
+    question = _question(model, given, classes, positive)
+    linear, has_heat_maps = _ways_to_explain(model, inputs, given) if explain else (None, False)
 
-    linear, inner = Linear.of(model) if explain else None, getattr(model, "estimator_", model)
-    has_maps = explain and not (inputs.columns or requested(inner, "predict", facts))
-    if explain and not (has_maps or linear):
-        raise ValueError(
-            "a model that takes columns of a table has no heat maps, and only one that is linear "
-            "in named features has contributions"
-        )
+    rows = given.facts.filter(["path", "slice", "group", "lesion", "site", "volume_id"])
+    if not site and not getattr(model, "site_", None):
+        rows = rows.drop(columns="site", errors="ignore")  # Only a named column reaches an output.
+    if given.lesions:
+        rows = rows.join(lesion_measures(given.lesions, inputs.takes_size))
+    answers, score_columns = _answers(model, given)
+    adapted = adapted_sites(model, given.facts)
+    flags = _flags(model, given, adapted)
+    rows = rows.join(answers).assign(**flag_columns(flags))
 
-    rows = facts.filter(["path", "slice", "group", "lesion", "site", "volume_id"])
-    if not site and not own_site:  # A column reaches an output only if it was named.
-        rows = rows.drop(columns="site", errors="ignore")
-    if images is not None and unit_of(images) == "lesion":
-        rows = rows.join(measures_of(images))
-    scored = score(model, X, facts)
-    kind = "score" if scored.probabilities is None else "probability"
-    columns = [f"{kind}_{name}" for name in model.classes_]
-    rows["predicted"] = scored.labels
-    rows[columns] = scored.scores if scored.probabilities is None else scored.probabilities
-    if (threshold := getattr(model, "threshold_", None)) is not None:
-        rows["threshold"] = threshold
-    rows["flag"] = _flags(model, X, images, facts)
-
-    question = getattr(model, "question_", None) or Question.settle(unit_of(images), model.classes_)
-    if question.unit == "lesion" or "lesion" in rows:
-        question = question.of_lesions(model.classes_)
-    adapted = adapted_sites(model, facts)
-    warnings = [
-        *_warnings(model, rows, question.unit),
-        *adaptation_warnings(adapted),
-        *(inputs.doubts(X) if inputs.columns else ()),
-    ]
-    for part in parts:
-        warnings += [
-            *part.settings.get("assumed", []),
-            *filter(None, [part.settings.get("misses")]),
-        ]
-    explanations = _explain.explain(model, images) if has_maps else []
-    if has_maps and question.unit == "slice":
-        rows["lung_share"] = [each.lung_share for each in explanations]
-
-    weights, shares = getattr(model, "class_weights_", 1), None
+    explanations = _explain.explain(model, given.images) if has_heat_maps else []
+    if has_heat_maps and question.unit == "slice":
+        rows["lung_share"] = [explanation.lung_share for explanation in explanations]
+    class_weights, contributions = getattr(model, "class_weights_", 1), None
     if linear:
-        shares = linear.contributions(X, facts, rows[columns].to_numpy() * weights)
-        rows["contributions"] = largest(shares)
-        shares = shares.reset_index(drop=True)
-    pooling = Pooling(question, model.classes_, columns, weights, images is not None)
-    patients, scans = pooling.table(rows, "group"), None
+        chances = rows[score_columns].to_numpy() * class_weights
+        contributions = linear.contributions(given.X, given.facts, chances)
+        rows["contributions"] = largest(contributions)
+        contributions = contributions.reset_index(drop=True)
+
+    pooling = Pooling(question, model.classes_, score_columns, class_weights)
+    of_images = given.images is not None
+    patients, scans = pooling.table(rows, flags, "group", of_images), None
     if "volume_id" in rows and rows.groupby("group")["volume_id"].nunique().max() > 1:
-        scans = pooling.table(rows.dropna(subset="volume_id"), "volume_id")
-    if notice := getattr(model, "notice_", ""):
-        rows, patients = rows.assign(note=notice), patients.assign(note=notice)
-        scans, warnings = None if scans is None else scans.assign(note=notice), [*warnings, notice]
-    rule = model.describe(question.unit) if isinstance(model, CalibratedModel) else ""
+        scans = pooling.table(rows.dropna(subset="volume_id"), flags, "volume_id", of_images)
+    notice = getattr(model, "notice_", "")
+    for table in (rows, patients, scans):
+        if notice and table is not None:
+            table["note"] = notice
+
+    rule = ""
+    if isinstance(model, CalibratedModel):
+        rule = model.describe(question.unit, promise=not adapted)
     return Prediction(
-        rows, patients, scans, question, rule, warnings, images, explanations, shares, adapted
+        rows=rows,
+        flags=flags,
+        patients=patients,
+        scans=scans,
+        question=question,
+        rule=rule,
+        messages=distinct(_messages(model, inputs, given, question, rows, flags, adapted)),
+        images=given.images,
+        explanations=explanations,
+        contributions=contributions,
+        adapted_sites=adapted,
     )
 
 
-def _flags(model: Any, X: Any, images: Images | None, facts: pd.DataFrame) -> list[str]:
-    """All that is unusual about each row."""
-    found = [[""] * len(facts)]
-    if (novelty := getattr(model, "novelty_", None)) is not None:
-        found[0] = novelty.flags(images)
-    if images is not None and unit_of(images) == "lesion":
-        earlier = map(str, facts.get("flag", [""] * len(facts)))
-        found[0] = list(map(flag_of, as_lesions(images, "predict"), found[0], earlier))
-    if (ranges := getattr(model, "ranges_", None)) is not None and isinstance(X, pd.DataFrame):
-        found.append(ranges.flags(X, facts["group"]))
-    return [" | ".join(filter(None, flags)) for flags in zip(*found, strict=True)]
+def _read(
+    model: Any, inputs: ModelInputs, data: Any, site: str | None, options: dict[str, Any]
+) -> _Input:
+    trained_site = getattr(model, "site_", None)
+    sources = inputs.read(data, site or trained_site, labelled=False, ask=False, **options)
+    datasets = [source for source in sources if isinstance(source, Dataset)]
+    images = Images(item for dataset in datasets for item in dataset.images.slices) or None
+    X = pd.concat(map(inputs.frame, sources), ignore_index=True) if inputs.columns else images
+
+    facts = pd.concat([_facts(each, site, trained_site) for each in sources], ignore_index=True)
+    if len(sources) > 1:  # Each source's own names for groups may clash with another's.
+        groups = [_unique_groups(source, number) for number, source in enumerate(sources, 1)]
+        facts["group"] = np.concatenate(groups)
+    return _Input(X, images, facts, [message for each in sources for message in each.messages])
 
 
-def _warnings(model: Any, rows: pd.DataFrame, unit: str) -> Iterator[str]:
-    if getattr(model, "beats_chance_", None) is False:
-        yield NO_BETTER_THAN_CHANCE
-    if flagged := (rows["flag"] != "").sum():
-        yield (
-            f"{flagged} of {len(rows)} {unit}s are unlike the training data. Their answers may be "
-            "wrong either way: read each one's flag."
-        )
-
-
-def _facts(data: Data, site: str | None, own_site: str | None) -> pd.DataFrame:
+def _facts(data: Data, site: str | None, trained_site: str | None) -> pd.DataFrame:
     """The rows less any label, with each one's group, lesion and site as an output names them."""
-    site = find_column(data.rows, site) if site else own_site
+    site = find_column(data.rows, site) if site else trained_site
     cases = replace(as_cases(data), site=site if site in data.rows else None)
     check_ids_across_sites(cases)
     facts = cases.facts().assign(group=_groups(data))
@@ -236,10 +263,107 @@ def _groups(data: Data) -> np.ndarray:
     return numbered(groups) if data.schema.holds_names else groups
 
 
-def _apart(data: Data, source: int) -> np.ndarray:
+def _unique_groups(data: Data, source: int) -> np.ndarray:
     """The groups, with the number of their source before any name that is not unique by itself."""
     groups = _groups(data).astype(str)
     are_files = data.groups is None and not np.char.isdecimal(groups).all()
-    return np.where(
-        is_neutral(pd.Series(groups)) | are_files, groups, np.char.add(f"{source}:", groups)
-    )
+    is_unique = is_neutral(pd.Series(groups)) | are_files
+    return np.where(is_unique, groups, np.char.add(f"{source}:", groups))
+
+
+def _question(model: Any, given: _Input, classes: Any, positive: Any) -> Question:
+    """The model's question, as it is asked of these rows. If a patient needs an order, ask."""
+    question = question_of(model, unit_of(given.images))
+    if positive is not None and len(model.classes_) != 2:
+        raise ValueError(f"the model has over two classes: order them with {option('classes')}")
+    order = stated_order(model.classes_, classes, positive)
+    if order is not None and question.order and order != question.order:
+        raise ValueError(
+            f"the model's classes already have an order: {listing(map(repr, question.order))}. "
+            f"Leave out {option('classes')} and {option('positive')}"
+        )
+    question = question.with_order(order)
+
+    are_lesions = question.unit == "lesion" or "lesion" in given.facts
+    takes_worst_row = are_lesions or question.pooling == "highest"
+    if are_lesions:
+        question = question.of_lesions(model.classes_)
+    elif order == ():
+        question = replace(question, pooling="mean")
+    if takes_worst_row and given.facts["group"].duplicated().any():
+        question.check_order_is_known(model.classes_)
+    return question
+
+
+def _ways_to_explain(model: Any, inputs: ModelInputs, given: _Input) -> tuple[Linear | None, bool]:
+    """The model as a linear one, if it is; and whether it has heat maps."""
+    linear = Linear.of(model)
+    requests_columns = requested(getattr(model, "estimator_", model), "predict", given.facts)
+    has_heat_maps = not inputs.columns and not requests_columns
+    if not has_heat_maps and not linear:
+        raise ValueError(
+            "a model that takes columns of a table has no heat maps, and only one that is linear "
+            "in named features has contributions"
+        )
+    return linear, has_heat_maps
+
+
+def _answers(model: Any, given: _Input) -> tuple[pd.DataFrame, list[str]]:
+    """Each row's class, scores and any threshold; and the names of the scores' columns."""
+    scored = score(model, given.X, given.facts)
+    kind, values = "probability", scored.probabilities
+    if values is None:
+        kind, values = "score", scored.scores
+    columns = [f"{kind}_{name}" for name in model.classes_]
+    answers = pd.DataFrame({"predicted": scored.labels})
+    answers[columns] = values
+    threshold = getattr(model, "threshold_", None)
+    if threshold is not None:
+        answers["threshold"] = threshold
+    return answers, columns
+
+
+def _flags(model: Any, given: _Input, adapted: Sequence[str]) -> Flags:
+    """All that puts each row's answer in doubt."""
+    novelty, ranges = getattr(model, "novelty_", None), getattr(model, "ranges_", None)
+    flags: Flags = [[] for _ in range(len(given.facts))]
+    if novelty is not None:
+        flags = novelty.messages(given.images)
+    if given.lesions:
+        flags = lesion_flags(given.lesions, given.facts, flags)
+    if ranges is not None and isinstance(given.X, pd.DataFrame):
+        for of_row, more in zip(flags, ranges.messages(given.X, given.facts["group"]), strict=True):
+            of_row += more
+    if adapted:
+        text = "its site is new, and was harmonised as if its mix of classes were that of training"
+        for row in np.flatnonzero(as_texts(given.facts["site"]).str.strip().isin(adapted)):
+            flags[row].append(flag("adapted_site", text))
+    return flags
+
+
+def _messages(
+    model: Any,
+    inputs: ModelInputs,
+    given: _Input,
+    question: Question,
+    rows: pd.DataFrame,
+    flags: Flags,
+    adapted: Sequence[str],
+) -> Iterator[Message]:
+    if getattr(model, "beats_chance_", None) is False:
+        yield Message("no_better_than_chance", "warning", NO_BETTER_THAN_CHANCE)
+    flagged = [row for row, of_row in enumerate(flags) if of_row]
+    if flagged:
+        text = (
+            f"{len(flagged)} of {len(flags)} {question.unit}s are flagged. Their answers may be "
+            "wrong either way: read each one's flag."
+        )
+        yield Message("flagged_rows", "warning", text, flagged)
+    yield from adaptation_warnings(adapted)
+    if given.lesions:
+        yield from overruled_diameters(given.lesions, rows[DIAMETER])
+    if inputs.columns:
+        yield from inputs.doubts(given.X)
+    yield from given.messages
+    if getattr(model, "notice_", ""):
+        yield Message("notice", "warning", model.notice_)

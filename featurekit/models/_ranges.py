@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cells import as_numbers
+from featurekit._core.messages import Message
 from featurekit._core.ranges import plausible_range
-from featurekit._core.text import listing
+from featurekit.models._flags import Flags, flag, in_words
 
 _CROWD = 300  # More columns than this get three times the room.
 
@@ -41,49 +42,65 @@ class RangeCheck(BaseEstimator):
         numbers = X.select_dtypes("number")
         numbers = numbers.loc[:, numbers.max() > numbers.min()]
         self.columns_ = list(numbers)
-        # Among a network's features some pass any bound by chance, and fall to 0 now and then.
-        is_fraction = (numbers % 1 > 0).any().to_numpy()
-        is_crowded = is_fraction & (is_fraction.sum() > _CROWD)
-        low, self.high_ = plausible_range(numbers, np.where(is_crowded, 3, 1))
-        self.low_ = np.where(is_crowded, np.minimum(low, 0), low)
         self.marks_ = numbers.quantile([0, 0.025, 0.975, 1]).to_numpy(float)
         lowest, *_, highest = self.marks_
+
+        # Among a network's features some pass any bound by chance, and fall to 0 now and then.
+        has_fractions = (numbers % 1 > 0).any().to_numpy()
+        is_crowded = has_fractions & (has_fractions.sum() > _CROWD)
+        low, high = plausible_range(numbers, np.where(is_crowded, 3, 1))
+        low = np.where(is_crowded, np.minimum(low, 0), low)
         # However wide its range, a column that was never negative has no measurement of -9.
-        self.low_ = np.where(lowest >= 0, np.maximum(self.low_, -highest / 12), self.low_)
-        is_binary = (numbers.nunique() == 2).to_numpy() & ~is_fraction & (len(numbers) >= 30)
-        self.low_, self.high_ = np.where(is_binary, [lowest, highest], [self.low_, self.high_])
+        low = np.where(lowest >= 0, np.maximum(low, -highest / 12), low)
+
+        is_binary = (numbers.nunique() == 2).to_numpy() & ~has_fractions & (len(numbers) >= 30)
+        self.low_ = np.where(is_binary, lowest, low)
+        self.high_ = np.where(is_binary, highest, high)
         return self
 
-    def flags(self, X: pd.DataFrame, groups: Any = None) -> list[str]:
-        """For each row, the values to distrust or ``""``. Columns that ``X`` lacks are skipped."""
+    def messages(self, X: pd.DataFrame, groups: Any = None) -> Flags:
+        """For each row, a `Message` on each value to distrust. A missing column has none."""
         check_is_fitted(self)
         cells = X.reindex(columns=self.columns_).reset_index(drop=True)
         for name in cells.select_dtypes(exclude="number"):
             cells[name] = as_numbers(cells[name])
-        values = cells.to_numpy(float)
         patients = cells if groups is None else cells.groupby(np.asarray(groups)).median()
-        medians, counts = patients.median().to_numpy(float), patients.count().to_numpy()
-        beyond = np.maximum((patients < self.marks_[1]).sum(), (patients > self.marks_[2]).sum())
-        by_chance = 2 * len(counts) * stats.binom.sf(beyond - 1, counts, 0.04)
-        is_shifted = (beyond.to_numpy() > counts / 2) & (by_chance < 0.002)
-        shifts = [
-            f"{self.columns_[at]} may be in other units: its median is {medians[at]:.4g}, and 95% "
-            f"in training were {self.marks_[1, at]:.4g} to {self.marks_[2, at]:.4g}"
-            for at in np.flatnonzero(is_shifted)
-        ]
-        is_far = ((values < self.low_) | (values > self.high_)) & ~is_shifted
-        return [
-            listing(
-                [*shifts, *(self._far(at, row[at]) for at in np.flatnonzero(far).tolist())],
-                3,
-                " | ",
-            )
-            for row, far in zip(values, is_far, strict=True)
-        ]
+        is_shifted, medians = self._are_shifted(patients), patients.median().to_numpy(float)
+        shifts = [self._of_shift(place, medians[place]) for place in np.flatnonzero(is_shifted)]
 
-    def _far(self, at: int, value: float) -> str:
-        is_high = value > self.high_[at]
-        extreme, said = self.marks_[3 if is_high else 0, at], f"{self.columns_[at]} is {value:.4g}"
+        flags = []
+        for values in cells.to_numpy(float):
+            is_far = ((values < self.low_) | (values > self.high_)) & ~is_shifted
+            flags.append(shifts + [self._of_value(p, values[p]) for p in np.flatnonzero(is_far)])
+        return flags
+
+    def flags(self, X: pd.DataFrame, groups: Any = None) -> list[str]:
+        """For each row, its `messages` in words, or ``""``."""
+        return list(map(in_words, self.messages(X, groups)))
+
+    def _are_shifted(self, patients: pd.DataFrame) -> np.ndarray:
+        """For each column, whether most patients lie to one side of its usual range."""
+        _, low, high, _ = self.marks_
+        n_known = patients.count().to_numpy()
+        n_beyond = np.maximum((patients < low).sum(), (patients > high).sum()).to_numpy()
+        by_chance = 2 * len(self.columns_) * stats.binom.sf(n_beyond - 1, n_known, 0.04)
+        return (n_beyond > n_known / 2) & (by_chance < 0.002)
+
+    def _of_shift(self, place: Any, median: float) -> Message:
+        _, low, high, _ = self.marks_[:, place]
+        text = (
+            f"{self.columns_[place]} may be in other units: its median is {median:.4g}, and 95% "
+            f"in training were {low:.4g} to {high:.4g}"
+        )
+        return flag("other_units", text)
+
+    def _of_value(self, place: Any, value: float) -> Message:
+        lowest, *_, highest = self.marks_[:, place]
+        is_high = value > self.high_[place]
+        extreme = highest if is_high else lowest
+        text = f"{self.columns_[place]} is {value:.4g}"
         if np.isnan(extreme):
-            return f"{said}, far {'higher' if is_high else 'lower'} than in training"
-        return f"{said}; the {'highest' if is_high else 'lowest'} in training was {extreme:.4g}"
+            text += f", far {'higher' if is_high else 'lower'} than in training"
+        else:
+            text += f"; the {'highest' if is_high else 'lowest'} in training was {extreme:.4g}"
+        return flag("out_of_range", text)

@@ -8,7 +8,6 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import FeatureUnion
 
 from featurekit._core.estimators import names_out
-from featurekit._core.fitting import Sides
 from featurekit._core.lesions import SIZE_FEATURE, as_lesions
 from featurekit._core.rows import IMAGE
 from featurekit.datasets import as_images
@@ -35,49 +34,49 @@ class SizedUnion(FeatureUnion):
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
         joined = np.asarray(super().fit_transform(X, y, **params))
-        return self.fit_complete((X,), (joined,))[0]
+        return self.fit_sizes(X, joined).with_sizes(X, joined)
 
     def transform(self, X: Any, **params: Any) -> np.ndarray:
-        return self._completed(np.asarray(super().transform(X, **params)), _are_measured(X))
+        return self.with_sizes(X, np.asarray(super().transform(X, **params)))
 
-    def fit_complete(self, X: Sides, joined: Sides, is_kept: bool = True) -> Sides:
-        """Learn from the first of the ``joined`` blocks, and fill in the sizes that each lacks.
+    @staticmethod
+    def are_measured(X: Any) -> np.ndarray:
+        """For each lesion, whether its size comes from a mask or from the user."""
+        images = as_images(X[IMAGE].to_numpy() if isinstance(X, pd.DataFrame) else X)
+        lesions = as_lesions(images, "SizedUnion")
+        return np.array([lesion.size_source != "image" for lesion in lesions], bool)
 
-        A union that is not kept for other lesions has nothing to learn if these lack none.
-        """
-        are_measured = [_are_measured(side) for side in X]
-        is_needed = is_kept or not np.concatenate(are_measured).all()
-        self.size_fit_ = self._regression(joined[0][are_measured[0]]) if is_needed else None
-        return tuple(map(self._completed, joined, are_measured))
-
-    def _regression(self, measured: np.ndarray) -> dict[str, Any] | None:
-        names = names_out(self)
-        columns = [
-            at
-            for at, name in enumerate(() if names is None else names)
-            if name.endswith(SIZE_FEATURE)
-        ]
-        if not columns or measured.shape[1] == 1 or len(measured) < _FEWEST:
-            return None
-        sizes, others = measured[:, columns[0]], np.delete(measured, columns[0], 1)
+    def fit_sizes(self, X: Any, joined: np.ndarray) -> Self:
+        """Learn to predict the size, from the ``joined`` blocks of the lesions ``X``."""
+        measured, column = joined[self.are_measured(X)], self._size_column()
+        self.size_fit_: dict[str, Any] | None = None
+        if column is None or measured.shape[1] == 1 or len(measured) < _FEWEST:
+            return self
+        sizes, others = measured[:, column], np.delete(measured, column, axis=1)
         ridge = Ridge(others.var(axis=0).sum() / 3).fit(others, sizes)
-        return {
-            "column": columns[0],
-            "weights": np.insert(ridge.coef_, columns[0], 0),
+        self.size_fit_ = {
+            "column": column,
+            "weights": np.insert(ridge.coef_, column, 0),
             "intercept": float(ridge.intercept_),
             "largest": float(sizes.max()),
         }
+        return self
 
-    def _completed(self, joined: np.ndarray, are_measured: np.ndarray) -> np.ndarray:
-        if (fit := self.size_fit_) is None or are_measured.all():
+    def with_sizes(self, X: Any, joined: np.ndarray) -> np.ndarray:
+        """The ``joined`` blocks of the lesions ``X``, with each unmeasured size predicted."""
+        regression, are_measured = self.size_fit_, self.are_measured(X)
+        if regression is None or are_measured.all():
             return joined
-        rows, joined = ~are_measured & (joined[:, fit["column"]] <= fit["largest"]), joined.copy()
-        joined[rows, fit["column"]] = joined[rows] @ fit["weights"] + fit["intercept"]
-        return joined
+        column = regression["column"]
+        rows = ~are_measured & (joined[:, column] <= regression["largest"])
+        completed = joined.copy()
+        completed[rows, column] = joined[rows] @ regression["weights"] + regression["intercept"]
+        return completed
 
-
-def _are_measured(X: Any) -> np.ndarray:
-    images = as_images(X[IMAGE].to_numpy() if isinstance(X, pd.DataFrame) else X)
-    return np.array(
-        [lesion.size_source != "image" for lesion in as_lesions(images, "SizedUnion")], bool
-    )
+    def _size_column(self) -> int | None:
+        names = names_out(self)
+        if names is None:
+            return None
+        return next(
+            (place for place, name in enumerate(names) if name.endswith(SIZE_FEATURE)), None
+        )

@@ -35,11 +35,11 @@ from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import json_value, listing
 from featurekit.models import CalibratedModel
 from featurekit.persistence import _libraries
-from featurekit.persistence._migrations import to_format_3
+from featurekit.persistence._migrations import to_format_3, to_format_4
 from featurekit.persistence._trees import check_trees
 from featurekit.persistence._trusted import TRUSTED
 
-FORMAT = 3
+FORMAT = 4
 _HEADER = "featurekit.json"
 
 
@@ -144,6 +144,8 @@ def load_model(path: str | os.PathLike[str]) -> Any:
         model.metadata_ = header["metadata"]
     if header["format"] < 3:
         to_format_3(model)
+    if header["format"] < 4:
+        to_format_4(model)
     mark_finished(model)
     return model
 

@@ -14,7 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 
-from featurekit._core.estimators import is_plain_union, walk
+from featurekit._core.estimators import is_union, walk
 from featurekit.selection import ClinicalEncoder
 
 # Those whose objects a file can hold. A network is saved as plain arrays.
@@ -93,11 +93,7 @@ def _renewable(model: Any) -> list[Any]:
     parts = list(walk(model))
     clinical = walk([part for part in parts if isinstance(part, ClinicalEncoder)])
     return [
-        *(
-            part
-            for part in parts
-            if type(part) is Pipeline or is_plain_union(part) or _only_fills(part)
-        ),
+        *(part for part in parts if type(part) is Pipeline or is_union(part) or _only_fills(part)),
         *(part for part in clinical if type(part) is OneHotEncoder),
     ]
 

@@ -1,14 +1,16 @@
 """Giving a model from an older file what a new one holds. Its probabilities stay as they were."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from featurekit._core.estimators import blocks_of, walk
-from featurekit._core.question import Question
+from featurekit._core.question import Question, usual_order
 from featurekit.classifiers import KernelSVM
 from featurekit.models import CalibratedModel, RangeCheck
+from featurekit.preprocessing import LesionCropper
 from featurekit.selection import ClinicalEncoder, ColumnPicker, NormalScores
 
 _DEVIATIONS = 6  # Where only a column's mean and standard deviation are known.
@@ -19,11 +21,24 @@ def to_format_3(model: Any) -> None:
     for part in walk(model):
         if isinstance(part, KernelSVM):
             part.forget_rows()
+        if isinstance(part, LesionCropper):
+            part.centre = getattr(part, "centre", False)  # It had no such parameter, and did not.
         if isinstance(part, CalibratedModel) and hasattr(part, "classes_"):
             part.class_weights_ = np.full(len(part.classes_), 1 / len(part.classes_))
             part.ranges_, part.beats_chance_ = _ranges(part.estimator_), None
     if {"sentences", "settings", "window"} <= set(getattr(model, "metadata_", ())):
         _take_from_metadata(model)
+
+
+def to_format_4(model: Any) -> None:
+    """Format 3 did not store the order of the classes. It is left open unless the file says it."""
+    for part in walk(model):
+        if isinstance(part, CalibratedModel) and hasattr(part, "question_"):
+            question, classes = part.question_, part.classes_
+            order = usual_order(classes)
+            if question.is_named:
+                order = Question.settle(question.unit, classes, question.positive).order
+            part.question_ = replace(question, order=order)
 
 
 def _take_from_metadata(model: Any) -> None:

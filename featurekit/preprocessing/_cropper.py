@@ -36,7 +36,7 @@ class LesionCropper(ImageTransformer):
         on volumes alone refuses single slices, unless its only plane is the axial.
     centre : bool
         Move a lesion that has no mask to the middle of its outline, so that it matters little where
-        in it the point was put.
+        in it the point was put. The commands do so too.
     outline : bool
         Also give it that outline as its mask, for radiomics.
     blank : bool
@@ -56,7 +56,7 @@ class LesionCropper(ImageTransformer):
     window: tuple[float, float] = Crop.window
     planes: tuple[str, ...] = Crop.planes
     blank: bool = False
-    centre: bool = False
+    centre: bool = True
     outline: bool = False
 
     def _check(self) -> None:

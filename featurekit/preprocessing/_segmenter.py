@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import platform
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -15,6 +14,7 @@ from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.images import Images, KnowsDigests, Slice, digest_of
 from featurekit._core.lesions import unit_of
+from featurekit._core.messages import Message, log
 from featurekit._core.pixels import bounds, resize
 from featurekit._core.progress import progress
 from featurekit._core.text import option
@@ -23,7 +23,6 @@ from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._lungs import chest_box, find_lungs, restore, with_masses
 from featurekit.preprocessing._nine_step import nine_step_mask, nine_steps
 
-logger = logging.getLogger("featurekit")
 _VERSION = 2
 _LUNGS, _REGION, _CHEST = range(3)
 _kept_whole: set[str] = set()
@@ -254,8 +253,8 @@ def _note_kept_whole(digest: str) -> None:
     if digest not in _kept_whole:
         _kept_whole.add(digest)
         if str(len(_kept_whole)).rstrip("0") == "1":
-            logger.warning(
-                "No lungs were found in %d of the slices so far; such slices are kept whole. "
-                "LungSegmenter.found tells which they are.",
-                len(_kept_whole),
+            text = (
+                f"No lungs were found in {len(_kept_whole)} of the slices so far; such slices are "
+                "kept whole. LungSegmenter.found tells which they are."
             )
+            log(Message("no_lungs", "note", text))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -17,8 +18,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
 from featurekit._core.files import atomic_path
+from featurekit._core.outputs import Outputs
 from featurekit.detection import Froc
-from featurekit.evaluation import AGAINST, CONTROL_ROLES, Evaluation, ModelResult
+from featurekit.evaluation import AGAINST, CONTROL_ROLES, Evaluation, KeptFeatures, ModelResult
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -153,20 +155,21 @@ def training_charts(name: str, histories: Sequence[dict[str, list[float]]]) -> l
     return charts
 
 
-def entropy_charts(selection: dict[str, dict[str, tuple[Any, np.ndarray]]]) -> list[Chart]:
+def entropy_charts(selection: dict[str, dict[str, KeptFeatures]]) -> list[Chart]:
     """One chart for each selector that scores its features."""
     return [
         _entropy_chart(selector, blocks)
         for selector, blocks in selection.items()
-        if all(scores is not None for scores, _ in blocks.values())
+        if all(block.scores is not None for block in blocks.values())
     ]
 
 
-def _entropy_chart(selector: str, blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> Chart:
+def _entropy_chart(selector: str, blocks: dict[str, KeptFeatures]) -> Chart:
     """Each backbone's scores from best to worst, shaded under those that were kept."""
     axes, legend = _axes("Features, best first", "Score", height=2.7), []
-    floor = min(0, *(np.nanmin(scores) for scores, _ in blocks.values()))
-    for colour, (name, (scores, kept)) in zip(cycle(COLOURS), blocks.items()):
+    floor = min(0, *(np.nanmin(np.asarray(block.scores)) for block in blocks.values()))
+    for colour, (name, block) in zip(cycle(COLOURS), blocks.items()):
+        scores, kept = np.asarray(block.scores), block.is_kept
         order = np.argsort(-scores, kind="stable")
         ranks = np.unique(np.r_[np.linspace(0, len(order) - 1, 200, dtype=int), kept.sum() - 1])
         shown = order[ranks]
@@ -212,7 +215,8 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
         color=_INK,
         parse_math=False,
     )
-    with atomic_path(path) as partial:
+    path = Path(path)
+    with Outputs(path.parent, "evaluate").replacing([path]), atomic_path(path) as partial:
         figure.savefig(partial, format="png", dpi=130)
 
 

@@ -1,10 +1,9 @@
 """What `detect` found, as tables, masks and pages."""
 
 import base64
-import hashlib
-import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +11,43 @@ import joblib
 import pandas as pd
 
 from featurekit._core.files import atomic_path
+from featurekit._core.outputs import Outputs
+from featurekit._core.text import counted, listing
 from featurekit.datasets import write_volume
 from featurekit.detection import Detection
 from featurekit.report._charts import froc_chart
 from featurekit.report._page import template
-from featurekit.tables import write_csv
+from featurekit.tables import read_csv, write_csv
 
 _SCANS_A_PAGE = 50
-_MANIFESTS = ("nodules.csv", "lesser.csv")
-_TABLES = (*_MANIFESTS, "scans.csv", "froc.csv")
-_WRITTEN = ".written.json"
 
 
-def detection_files(out: Path) -> list[Path]:
-    """The tables that `write_detection` may write in ``out``.
+def detection_files(out: Path, has_curve: bool = False) -> list[Path]:
+    """The files that `write_detection` may replace in ``out``, as far as is known beforehand."""
+    names = ["nodules.csv", "lesser.csv", "scans.csv", "report.html"]
+    if has_curve:
+        names.append("froc.csv")
+    masks = [path for path in Outputs(out, "detect").written_earlier() if path.parent != out]
+    return [*(out / name for name in names), *masks]
 
-    It refuses a folder in which a manifest or a mask was corrected.
-    """
-    written = _written(out)
-    for name in dict.fromkeys([*_MANIFESTS, *(name for name in written if "masks/" in name)]):
-        if (path := out / name).is_file() and _checksum(path) != written.get(name):
-            raise ValueError(
-                f"{path} is not as featurekit wrote it, and may hold your corrections or labels: "
-                "write into another folder, or remove it"
-            )
-    return [out / name for name in _TABLES]
+
+def check_same_batch(out: Path, scans: Iterable[tuple[str, str]]) -> None:
+    """Refuse a folder with the findings of any scan that is not among these paths and series."""
+    table = out / "scans.csv"
+    if not Outputs(out, "detect").is_ours(table):
+        return
+    new = {((out / _seen_from(out, path)).resolve(), series) for path, series in scans}
+    others = [
+        scan["path"]
+        for scan in read_csv(table).to_dict("records")
+        if scan["status"] != "failed"
+        and ((out / scan["path"]).resolve(), scan.get("series", "")) not in new
+    ]
+    if others:
+        raise ValueError(
+            f"{out} holds the findings of {counted(len(others), 'other scan')}, which would be "
+            f"lost: {listing(others, 3)}. Write into another folder, or give those scans too"
+        )
 
 
 def write_detection(
@@ -45,61 +56,70 @@ def write_detection(
     """Write the tables, a label image for each scan that has findings, and the report.
 
     nodules.csv and lesser.csv are manifests, whose paths lead from ``out`` to the scans and masks.
+    An earlier run is replaced only if it had no other scans, and nobody has changed its files.
     """
-    nodules, lesser, scans, curve = detection_files(out := Path(out))
-    masks = pd.Series("", found.scans.index)
-    for at, (patient, examined) in enumerate(
-        zip(found.scans["patient"], found.examined, strict=True)
-    ):
+    out = Path(out)
+    series = found.scans.get("series", [""] * len(found.scans))
+    check_same_batch(out, zip(found.scans["path"], series, strict=True))
+    masks = _mask_names(found)
+    tables = {out / name: table for name, table in _tables(found, masks, out).items()}
+    pages = {out / name: page for name, page in _pages(found, images).items()}
+
+    outputs = Outputs(out, "detect")
+    new = [*tables, *pages, *(out / name for name in masks.values())]
+    with outputs.replacing([*new, *detection_files(out)]):
+        for place, name in masks.items():
+            write_volume(found.examined[place].labels(), out / name)
+        for path, table in tables.items():
+            write_csv(table, path)
+        for path, page in pages.items():
+            with atomic_path(path) as partial:
+                partial.write_text(page, encoding="utf-8")
+    for path in set(outputs.written_earlier()) - set(new):
+        if path.parent == out and outputs.is_ours(path):  # A copy of a table may need its masks.
+            path.unlink()
+    return [*tables, out / "masks", *pages]
+
+
+def _mask_names(found: Detection) -> dict[int, str]:
+    """For each scan that has findings, by its place, the path of its label image.
+
+    Its content names it too, so that a copy of an earlier table keeps its own masks.
+    """
+    names = {}
+    for place, examined in enumerate(found.examined):
         if examined.findings:
-            # Its content names it too, so that a copy of an earlier table keeps its own masks.
-            stem = re.sub(r"[^\w-]+", "_", patient)[:60]
+            stem = re.sub(r"[^\w-]+", "_", found.scans["patient"].iloc[place])[:60]
             digest = joblib.hash([examined.affine, [(f.box, f.mask) for f in examined.findings]])
-            masks[at] = f"masks/{stem}-{digest[:8]}.nii.gz"
-            write_volume(examined.labels(), out / masks[at])
-    tables = {scans: _from_folder(found.scans, out)}
-    for path, rows in {nodules: found.nodules, lesser: found.lesser}.items():
-        tables[path] = rows = _from_folder(rows, out)
-        after = list(rows).index("z_mm") + 1
-        rows.insert(after, "structure", rows["lesion"])
-        rows.insert(after, "mask", masks[rows.index].to_numpy())
+            names[place] = f"masks/{stem}-{digest[:8]}.nii.gz"
+    return names
+
+
+def _tables(found: Detection, masks: dict[int, str], out: Path) -> dict[str, pd.DataFrame]:
+    def with_paths_from_out(table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(path=[_seen_from(out, path) for path in table["path"]])
+
+    tables = {"scans.csv": with_paths_from_out(found.scans)}
+    for name, findings in {"nodules.csv": found.nodules, "lesser.csv": found.lesser}.items():
+        manifest = with_paths_from_out(findings)
+        after_point = list(manifest).index("z_mm") + 1
+        manifest.insert(after_point, "structure", manifest["lesion"])
+        manifest.insert(after_point, "mask", [masks[place] for place in manifest.index])
+        tables[name] = manifest
     if found.froc:
-        tables[curve] = found.froc.curve[1:]
-    else:
-        curve.unlink(missing_ok=True)
-    for path, table in tables.items():
-        write_csv(table, path)
-    pages, written = _pages(found, images), _written(out)
-    for name in [name for name in written if name.endswith(".html")]:
-        (out / Path(name).name).unlink(missing_ok=True)
-        del written[name]
-    written |= {name: _checksum(out / name) for name in [*_MANIFESTS, *filter(None, masks)]}
-    with atomic_path(out / _WRITTEN) as partial:
-        partial.write_text(json.dumps(written | dict.fromkeys(pages, "")), encoding="utf-8")
-    for name, page in pages.items():
-        with atomic_path(out / name) as partial:
-            partial.write_text(page, encoding="utf-8")
-    return [*tables, out / "masks", *(out / name for name in pages)]
+        tables["froc.csv"] = found.froc.curve[1:]
+    return tables
 
 
-def _written(out: Path) -> dict[str, str]:
-    """The files that earlier runs wrote there, with the checksums of those that users correct."""
-    return json.loads((out / _WRITTEN).read_bytes()) if (out / _WRITTEN).is_file() else {}
-
-
-def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def _from_folder(table: pd.DataFrame, out: Path) -> pd.DataFrame:
-    """With paths that hold in a manifest in ``out``. A volume in memory has only a name."""
-
-    def moved(path: str) -> str:
-        if Path(path).is_absolute() or not Path(path).exists():
-            return path
-        return Path(os.path.relpath(Path(path).resolve(), out.resolve())).as_posix()
-
-    return table.assign(path=table["path"].map(moved))
+def _seen_from(out: Path, path: str) -> str:
+    """A scan's path as it holds in a manifest in ``out``. A volume in memory has only a name."""
+    if Path(path).is_absolute() or not Path(path).exists():
+        return path
+    absolute = Path(path).resolve()
+    try:
+        return Path(os.path.relpath(absolute, out.resolve())).as_posix()
+    except ValueError:  # No path leads from one of Windows's drives to another.
+        return absolute.as_posix()
 
 
 def _pages(found: Detection, images: bool) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The methods paragraph, written from the settings that a run recorded."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -35,9 +34,12 @@ _AT_LESIONS = {
 }
 _DIAMETERS = {"mask": "masks", "column": "the column “diameter_mm”", "image": "automatic outlines"}
 # Of a reader's notes, what a paper must state. The rest are advice to the user.
-_ASSUMPTION = re.compile(
-    r"For .* it was assumed that |Values that state no scale |A mask has stray "
-)
+_ASSUMPTIONS = {"assumed_for_lesions", "assumed_grey_levels"}
+# These notes point to rows of a manifest, so a paper gets other words.
+_REWORDED = {
+    "assumed_offset": "Values that stated no scale were taken for Hounsfield units plus an offset.",
+    "stray_voxels": "Stray voxels of a mask, away from its lesion, were left out.",
+}
 _DETAILS = {
     "layer": "layer “{}”",
     "weights": "weights “{}”",
@@ -73,7 +75,7 @@ def methods(evaluation: Evaluation) -> str:
     text = [
         f"We classified {rows} as {_listed(summary['classes'], 'or')} with featurekit "
         f"{versions.pop('featurekit')}.",
-        *_inputs(settings),
+        *_inputs(evaluation),
         *_models(settings, evaluation.kept_everything),
         *_augmentation(summary),
     ]
@@ -87,7 +89,7 @@ def methods(evaluation: Evaluation) -> str:
         )
     else:
         text.append(f"The primary model was {summary['headline']}.")
-    text.append(summary["sentences"][1])
+    text += _said(evaluation, {"design"})
     text += _sites(evaluation)
     if sensitivity := evaluation.protocol.sensitivity:
         text.append(
@@ -115,7 +117,7 @@ def methods(evaluation: Evaluation) -> str:
 
 
 def _validation(evaluation: Evaluation, card: Card, summary: dict[str, Any]) -> list[str]:
-    versions, settings = dict(summary["versions"]), summary["settings"]
+    versions = dict(summary["versions"])
     trained = f", which had been trained on {card.trained_on}" if card.trained_on else ""
     text = [
         f"With featurekit {versions.pop('featurekit')}, we validated a locked model that "
@@ -123,8 +125,8 @@ def _validation(evaluation: Evaluation, card: Card, summary: dict[str, Any]) -> 
         "is a " + card.recipe,
         card.notice,
         card.rule,
-        *_inputs(settings),
-        summary["sentences"][1],
+        *_inputs(evaluation),
+        *_said(evaluation, {"design"}),
         f"No {evaluation.cases.unit} was left out for being unlike the training data.",
         *_sites(evaluation),
         *_statistics(evaluation, "patients" if evaluation.cases.by_patient else "groups"),
@@ -136,6 +138,11 @@ def _validation(evaluation: Evaluation, card: Card, summary: dict[str, Any]) -> 
         )
     text.append(f"We used {_listed(f'{name} {version}' for name, version in versions.items())}.")
     return list(filter(None, text))
+
+
+def _said(evaluation: Evaluation, codes: set[str]) -> list[str]:
+    """The texts of its messages that have one of these codes."""
+    return [message.text for message in evaluation.messages if message.code in codes]
 
 
 def _sites(evaluation: Evaluation) -> Iterator[str]:
@@ -187,42 +194,61 @@ def _statistics(evaluation: Evaluation, groups: str) -> Iterator[str]:
         )
 
 
-def _inputs(settings: dict[str, Any]) -> list[str]:
-    """The window, and the columns that were used."""
-    text = []
+def _inputs(evaluation: Evaluation) -> list[str]:
+    """The window, what the readers assumed, and the columns that were used."""
+    text, settings = [], evaluation.settings
     if diameters := settings.get("diameters"):
         text.append(f"Diameters came from {_listed(_DIAMETERS[name] for name in diameters)}.")
-        notes = (re.sub(r" See rows? .*", "", note) for note in settings.get("assumed", []))
-        text += filter(_ASSUMPTION.search, notes)
     elif window := settings.get("window"):
         centre, width = window
         text.append(f"Any DICOM or NIfTI file was windowed at {centre:g} HU, {width:g} HU wide.")
-    if stored := settings.get("sweep", {}).get("stored_blocks"):
+    text += _said(evaluation, _ASSUMPTIONS)
+    text += [words for code, words in _REWORDED.items() if _said(evaluation, {code})]
+    if stored := settings.get("stored_blocks"):
         blocks = _listed(f"“{name}” ({counted(n, 'feature')})" for name, n in stored.items())
-        text.append(f"The features, which features.csv names, were those of {blocks}.")
+        text.append(f"The features were those of {blocks}.")
         made = settings.get("features", {})
         files = made.get("files", {"": made}).values()
         if extractors := [e for file in files for e in file.get("extractors", {}).values()]:
             text.append(f"They had been extracted by {_listed(map(_phrase, extractors))}.")
     if excluded := settings.get("features", {}).get("excluded"):
         text.append(f"Kept out of the features: {_listed(f'“{name}”' for name in excluded)}.")
-    if keys := [join["by"] for join in settings.get("joins", [])]:
-        text.append(f"Further columns were joined by {_listed(dict.fromkeys(keys))}.")
+    if keys := settings.get("keys"):
+        text.append(f"Tables were joined by {_listed(keys)}.")
     if clinical := settings["clinical"]:
         text.append(f"The clinical columns were {_listed(f'“{name}”' for name in clinical)}.")
     return text
 
 
-def _preparation(settings: dict[str, Any]) -> list[str]:
-    """What a sweep fits to its columns before it selects."""
-    sweep, steps = settings["sweep"], []
-    if sweep["stored_blocks"] or settings["clinical"]:
-        steps.append("any missing number was imputed by its median")
+def _extraction(settings: dict[str, Any]) -> list[str]:
+    """How a sweep comes by its blocks of features."""
+    sweep, text, fitted = settings["sweep"], [], []
+    preprocessing, extractors, has_normal_scores = sweep["preprocessing"], [], False
+    for block in sweep["blocks"].values():
+        match block["extract"]:
+            case {"steps": [[_, {"class": "ColumnPicker", "columns": "image"}], *steps]}:
+                *preprocessing, extractor = (step for _, step in steps)
+                extractors.append(extractor)
+            case {"steps": [[_, {"class": "ColumnPicker"}], *steps]} if settings["stored_blocks"]:
+                has_normal_scores |= "normalscores" in dict(steps)
+            case {"class": "ClinicalEncoder"}:
+                pass
+            case extractor:
+                extractors.append(extractor)
+    if preprocessing:
+        text.append(f"Preprocessing was {', then '.join(map(_phrase, preprocessing))}.")
+    if extractors:
+        text.append(f"Features came from {_listed(map(_phrase, extractors))}.")
+
+    if settings["stored_blocks"] or settings["clinical"]:
+        fitted.append("any missing number was imputed by its median")
     if settings["clinical"]:
-        steps.append("text was imputed by its commonest category and one-hot encoded")
-    if sweep["normal_scores"] and sweep["stored_blocks"]:
-        steps.append("the table's features were replaced by the normal scores of their ranks")
-    return [f"With each fold's training rows alone, {_listed(steps)}."] if steps else []
+        fitted.append("text was imputed by its commonest category and one-hot encoded")
+    if has_normal_scores:
+        fitted.append("the table's features were replaced by the normal scores of their ranks")
+    if fitted:
+        text.append(f"With each fold's training rows alone, {_listed(fitted)}.")
+    return text
 
 
 def _tuned(settings: dict[str, Any]) -> str:
@@ -234,18 +260,15 @@ def _tuned(settings: dict[str, Any]) -> str:
 def _models(settings: dict[str, Any], kept_everything: bool) -> list[str]:
     if not (sweep := settings.get("sweep")):
         return [f"The estimator “{n}” was {_phrase(p)}." for n, p in settings["estimators"].items()]
-    steps, extractors, svm = sweep["preprocessing"], sweep["blocks"].values(), sweep["classifier"]
-    selectors, grid = sweep["selectors"].values(), sweep["grid"]
+    selectors, svm, grid = sweep["selectors"].values(), sweep["classifier"], sweep["grid"]
     kernels = [kernel.replace("_gaussian", " Gaussian") for kernel in next(iter(grid.values()))]
-    text = [f"Preprocessing was {', then '.join(map(_phrase, steps))}."] if steps else []
-    text += [f"Features came from {_listed(map(_phrase, extractors))}."] if extractors else []
-    text += _preparation(settings)
+    steps = {name: step for block in sweep["blocks"].values() for name, step in block.items()}
+    between = [step for name, step in steps.items() if name not in ("extract", "select", "scale")]
+    text = _extraction(settings)
     blocks = "each block of features" + (" but the clinical one" if settings["clinical"] else "")
-    if sweep["steps"]:
-        text.append(
-            f"Within each fold, {blocks} went through {_listed(map(_phrase, sweep['steps']))}."
-        )
-    weights = ", with the same total variance in each block" if sweep["equal_blocks"] else ""
+    if between:
+        text.append(f"Within each fold, {blocks} went through {_listed(map(_phrase, between))}.")
+    weights = ", with the same total variance in each block" if "scale" in steps else ""
     if kept_everything:
         text.append(f"No feature was dropped by a selector: the blocks were joined{weights}.")
     else:

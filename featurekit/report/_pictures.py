@@ -1,7 +1,6 @@
 """Pictures of patients: segmentations, mistakes and heat maps."""
 
 import base64
-import logging
 import os
 import textwrap
 from collections.abc import Sequence
@@ -18,15 +17,16 @@ from featurekit._core.estimators import walk
 from featurekit._core.files import atomic_path
 from featurekit._core.images import Images, Slice
 from featurekit._core.lesions import BaseLesion
+from featurekit._core.messages import Message, log
+from featurekit._core.outputs import Outputs
 from featurekit._core.pixels import resize_longer_side
 from featurekit._core.scale_bar import with_scale_bar
 from featurekit.datasets import as_images
 from featurekit.evaluation import Evaluation
-from featurekit.models import NO_BETTER_THAN_CHANCE, Explanation, Prediction, explain
+from featurekit.models import Explanation, Prediction, explain
 from featurekit.report._segmentation import overlay, picture_name
 from featurekit.selection import ComBat
 
-log = logging.getLogger("featurekit")
 _FOR, _AGAINST = (255, 70, 0), (0, 150, 255)
 
 
@@ -55,31 +55,38 @@ def write_explanations(
             f"got {len(images)} images, {len(explanations)} explanations and {len(names)} names: "
             "give one of each for every slice"
         )
-    paths = []
-    for row, (pixels, found, name) in enumerate(zip(images, explanations, names, strict=True)):
+    paths = {}
+    for row, name in enumerate(names):
         if images.slices[row].has_text:
-            log.warning("%s has text burnt in, so it is not drawn.", name)
-            continue
-        panels = np.dstack([pixels] * 3), heat_overlay(pixels, found.heat)
-        sized = (resize_longer_side(panel, 512) for panel in panels)
-        pair = np.hstack([_with_scale_bar(panel, images.slices[row]) for panel in sized])
-        text = "" if captions is None else f"{captions[row]}\n"
-        text += f"{found.label}: red speaks for this answer, blue against. "
-        text += _share(found, images.slices[row])
-        lines = [line for part in text.splitlines() for line in textwrap.wrap(part, 110)]
-        picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 14 + 22 * len(lines)))
-        picture.paste(Image.fromarray(pair))
-        for at, line in enumerate(lines):
-            ImageDraw.Draw(picture).text((10, len(pair) + 8 + 22 * at), line, "white", font_size=17)
-        paths.append(Path(out) / picture_name(row, name))
-        with atomic_path(paths[-1]) as partial:
-            picture.save(partial)
-    return paths
+            log(Message("burnt_in_text", "note", f"{name} has text burnt in, so it is not drawn."))
+        else:
+            paths[row] = Path(out) / picture_name(row, name)
+    with Outputs(Path(out), "predict").replacing(paths.values()):
+        for row, path in paths.items():
+            caption = "" if captions is None else captions[row]
+            picture = _explained(images[row], images.slices[row], explanations[row], caption)
+            with atomic_path(path) as partial:
+                picture.save(partial)
+    return list(paths.values())
+
+
+def _explained(pixels: np.ndarray, item: Slice, found: Explanation, caption: str) -> Image.Image:
+    """A slice beside its heat map, above the caption and what the colours mean."""
+    panels = np.dstack([pixels] * 3), heat_overlay(pixels, found.heat)
+    pair = np.hstack([_with_scale_bar(resize_longer_side(panel, 512), item) for panel in panels])
+    key = f"{found.label}: red speaks for this answer, blue against. {_share(found, item)}"
+    lines = [line for part in [*caption.splitlines(), key] for line in textwrap.wrap(part, 110)]
+    picture = Image.new("RGB", (max(pair.shape[1], 1024), len(pair) + 14 + 22 * len(lines)))
+    picture.paste(Image.fromarray(pair))
+    for at, line in enumerate(lines):
+        ImageDraw.Draw(picture).text((10, len(pair) + 8 + 22 * at), line, "white", font_size=17)
+    return picture
 
 
 def explained_captions(found: Prediction) -> list[str]:
     """For each row: its name, its probabilities and threshold, and every reason for doubt."""
     captions = []
+    of_model = [m.text for m in found.messages if m.code in ("no_better_than_chance", "notice")]
     for row in found.rows.to_dict("records"):
         name = Path(row["path"]).name + (f", lesion {row['lesion']}" if row.get("lesion") else "")
         figures = [
@@ -89,9 +96,7 @@ def explained_captions(found: Prediction) -> list[str]:
             if column.startswith(("probability_", "score_", "threshold"))
         ]
         lines = [f"{name}: {', '.join(figures)}.", row["flag"] and f"Flag: {row['flag']}."]
-        lines += [
-            text for text in found.warnings if text in (NO_BETTER_THAN_CHANCE, row.get("note"))
-        ]
+        lines += of_model
         captions.append("\n".join(filter(None, lines)))
     return captions
 
@@ -154,7 +159,8 @@ def heat_maps(evaluation: Evaluation, lines: pd.DataFrame) -> list[dict[str, Any
     try:
         explanations = explain(model, images)
     except Exception as error:  # The model is the user's own, and may fail in any way.
-        log.warning("The report has no heat maps, as the model could not be explained: %s", error)
+        text = f"The report has no heat maps, as the model could not be explained: {error}"
+        log(Message("no_heat_maps", "note", text))
         return []
     return [
         {

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from featurekit._core.files import atomic_path
+from featurekit._core.outputs import Outputs
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit._core.volumes import even_step
@@ -49,22 +50,32 @@ def write_segmentations(
     method's steps side by side. A name starts with the slice's row, so no two are the same.
     A slice with text burnt in gets only its masks.
     """
+    paths = [_picture_paths(data, row, Path(out), stages) for row in range(len(data))]
     all_lungs, regions = segmenter.lungs(data.images), segmenter.regions(data.images)
     missed = 0
-    for row in progress(range(len(data)), "Writing segmentations"):
-        lungs, region = all_lungs[row], regions[row]
-        missed += not region.any()
-        pictures = {"masks": lungs, "regions": region}
-        if not (item := data.images.slices[row]).has_text:
-            pictures["overlays"] = overlay(item.load(), lungs)
-            if not np.array_equal(lungs, region):
-                _outline(pictures["overlays"], region > 0, _ORANGE)
-            if stages:
+    with Outputs(Path(out), "segment").replacing(p for own in paths for p in own.values()):
+        for row in progress(range(len(data)), "Writing segmentations"):
+            item, lungs, region = data.images.slices[row], all_lungs[row], regions[row]
+            missed += not region.any()
+            pictures = {"masks": lungs, "regions": region}
+            if "overlays" in paths[row]:
+                pictures["overlays"] = overlay(item.load(), lungs)
+                if not np.array_equal(lungs, region):
+                    _outline(pictures["overlays"], region > 0, _ORANGE)
+            if "stages" in paths[row]:
                 pictures["stages"] = _sheet(segmenter.stages(item))
-        for folder, picture in pictures.items():
-            with atomic_path(Path(out, folder, picture_name(row, data.paths[row]))) as path:
-                Image.fromarray(picture).save(path, compress_level=3)
+            for folder, path in paths[row].items():
+                with atomic_path(path) as partial:
+                    Image.fromarray(pictures[folder]).save(partial, compress_level=3)
     return missed
+
+
+def _picture_paths(data: Dataset, row: int, out: Path, stages: bool) -> dict[str, Path]:
+    """The files of one slice, by their folders."""
+    folders = ["masks", "regions"]
+    if not data.images.slices[row].has_text:
+        folders += ["overlays", "stages"] if stages else ["overlays"]
+    return {folder: out / folder / picture_name(row, data.paths[row]) for folder in folders}
 
 
 def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSegmenter) -> None:
@@ -125,7 +136,8 @@ def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSeg
             "camera": {"eye": {"x": 0.6, "y": -2.0, "z": 2.0}},
         },
     )
-    with atomic_path(path) as partial:
+    path = Path(path)
+    with Outputs(path.parent, "segment").replacing([path]), atomic_path(path) as partial:
         figure.write_html(
             partial, include_plotlyjs=True, default_height="96vh", config={"displaylogo": False}
         )

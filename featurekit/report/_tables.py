@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit.evaluation import CONTROLS, Evaluation
+from featurekit.evaluation import CONTROLS, Evaluation, KeptFeatures
 from featurekit.models import figure_titles, main_figures
 
 
@@ -81,24 +81,23 @@ def selection_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     rows = []
     for selector, blocks in evaluation.folds[0].selection.items():
         folds = [fold.selection[selector] for fold in evaluation.folds]
-        total = np.mean([sum(kept.sum() for _, kept in fold.values()) for fold in folds])
+        total = np.mean([sum(block.is_kept.sum() for block in fold.values()) for fold in folds])
         tops = np.mean([_top_shares(fold) for fold in folds], axis=0)
         for name, top in zip(blocks, tops, strict=True):
-            masks = [fold[name][1] for fold in folds]
-            kept = np.mean([mask.sum() for mask in masks])
-            shared = [
-                2 * (a & b).sum() / max(1, a.sum() + b.sum()) for a, b in combinations(masks, 2)
-            ]
+            offered = np.mean([len(fold[name].names) for fold in folds])
+            chosen = [set(fold[name].names[fold[name].is_kept]) for fold in folds]
+            kept = np.mean([len(names) for names in chosen])
+            shared = [2 * len(a & b) / max(1, len(a) + len(b)) for a, b in combinations(chosen, 2)]
             rows.append(
                 {
                     "selector": selector,
                     "backbone": name,
-                    "features": len(masks[0]),
+                    "features": round(offered),
                     "kept": kept,
                     "share": kept / total,
                     "top": top,
                     "overlap": np.mean(shared) if shared else None,
-                    "chance": kept / len(masks[0]),
+                    "chance": kept / offered,
                 }
             )
     return rows
@@ -112,12 +111,13 @@ def feature_rows(evaluation: Evaluation, n: int = 15) -> list[dict[str, Any]]:
     return ranked[shown].to_dict("records")
 
 
-def _top_shares(blocks: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    scores, masks = zip(*blocks.values(), strict=True)
-    if any(block is None for block in scores):
-        return np.full(len(scores), np.nan)
+def _top_shares(blocks: dict[str, KeptFeatures]) -> np.ndarray:
+    scores = [block.scores for block in blocks.values() if block.scores is not None]
+    if len(scores) < len(blocks):
+        return np.full(len(blocks), np.nan)
     owner = np.repeat(np.arange(len(scores)), [len(block) for block in scores])
-    best = np.argsort(-np.concatenate(scores), kind="stable")[: sum(mask.sum() for mask in masks)]
+    n_kept = sum(block.is_kept.sum() for block in blocks.values())
+    best = np.argsort(-np.concatenate(scores), kind="stable")[:n_kept]
     return np.bincount(owner[best], minlength=len(scores)) / len(best)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from featurekit._core.cells import NUMBER, as_numbers
 from featurekit._core.text import listing
-from featurekit.datasets._columns.cells import row_numbers
+from featurekit.datasets._columns.faults import row_numbers
 from featurekit.datasets._columns.names import name_key
 
 # For each field of a location, its columns: each under our name, and then any others.

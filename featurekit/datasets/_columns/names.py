@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import pandas as pd
 
 from featurekit._core.cells import as_texts
+from featurekit._core.text import listing, option
 
-PATIENT = re.compile(
+_PATIENT = re.compile(
     r"(patient|subject|participant)s?(u?id|no|nr|num|number|name|code)?s?|(pid|patid|mrn)s?"
 )
 # For each role, the names of its column, best first, without case, spaces or punctuation.
@@ -23,8 +26,15 @@ _SYNONYMS = {
     "mask": "mask maskpath maskfile maskfilename segmentation",
     "digest": "digest",
 }
-_ROLES = {
-    name + plural: (role, rank)
+
+
+class _UsualName(NamedTuple):
+    role: str
+    rank: int  # Its place among that role's names.
+
+
+_USUAL_NAMES = {
+    name + plural: _UsualName(role, rank)
     for role, names in _SYNONYMS.items()
     for rank, name in enumerate(names.split())
     for plural in ("", "es" if name.endswith("s") else "s")
@@ -51,9 +61,17 @@ def name_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
+def names_patients(name: str) -> bool:
+    """Whether a column of this name says which patient a row is of."""
+    return bool(_PATIENT.fullmatch(name_key(name)))
+
+
 def role_of(name: str) -> str | None:
     """Which of path, label, group and so on a column of this name holds."""
-    return "group" if PATIENT.fullmatch(name_key(name)) else _ROLES.get(name_key(name), (None,))[0]
+    if names_patients(name):
+        return "group"
+    usual = _USUAL_NAMES.get(name_key(name))
+    return usual.role if usual else None
 
 
 def names_lesions(name: str) -> bool:
@@ -69,7 +87,8 @@ def is_setting(name: str) -> bool:
 
 def rank_of(name: str) -> int:
     """Of two columns that could have one role, the one with the lower rank has the better name."""
-    return _ROLES.get(name_key(name), (None, 0))[1]
+    usual = _USUAL_NAMES.get(name_key(name))
+    return usual.rank if usual else 0
 
 
 def tidy(text: str) -> str:
@@ -83,7 +102,31 @@ def without_decimal_zero(cells: pd.Series) -> pd.Series:
     return text.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
 
 
+def first_column(table: pd.DataFrame, is_wanted: Callable[[str], bool]) -> pd.Series | None:
+    """The first column whose name ``is_wanted``."""
+    return next((cells for name, cells in table.items() if is_wanted(name)), None)
+
+
 def filled_column(table: pd.DataFrame, names: str) -> pd.Series | None:
     """The column, not all empty, with the first of these names that the table has."""
     filled = {name_key(name): cells for name, cells in table.items() if any(cells)}
     return next((filled[name] for name in names.split() if name in filled), None)
+
+
+def find_column(columns: Iterable[str], name: str) -> str:
+    """The column that the user means by ``name``, whatever its case, spaces or punctuation."""
+    columns = list(columns)
+    if name in columns:
+        return name
+    found = [column for column in columns if name_key(column) == name_key(name)]
+    if not found:
+        shown = [column for column in columns if not column.endswith("_token")]
+        raise ValueError(
+            f"there is no column {name!r}. If it is in another table, add that with "
+            f"{option('join')}. The columns are: {listing(shown, 30)}"
+        )
+    if len(found) > 1:
+        raise ValueError(
+            f"{name!r} could be any of the columns {listing(map(repr, found))}: spell it exactly"
+        )
+    return found[0]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -9,14 +10,61 @@ from featurekit._core.cells import as_typed
 from featurekit._core.grouping import joined, same_partition
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing, option
-from featurekit.datasets._columns.cells import lookalikes
-from featurekit.datasets._columns.names import SPLITS, name_key, names_lesions, rank_of, role_of
-from featurekit.datasets._columns.patient import INDEPENDENT, group_columns
-
-Sources = dict[str, list[str]]  # For each role, the user's columns that it was read from.
+from featurekit.datasets._columns.faults import lookalikes
+from featurekit.datasets._columns.names import (
+    SPLITS,
+    name_key,
+    names_lesions,
+    rank_of,
+    role_of,
+    without_decimal_zero,
+)
+from featurekit.datasets._columns.patients import INDEPENDENT, group_columns
 
 # The names that `rows` keeps for itself. A column of the user's with such a name gets a suffix.
 _RESERVED = {"id", "mask", "_file", "_structure", "_location"}.union(*COLUMNS.values())
+
+
+@dataclass
+class Roles:
+    """A table's columns under the names of their roles. A reader fills it in step by step."""
+
+    #: One column for each role, indexed as the table is.
+    rows: pd.DataFrame
+    #: For each role, the user's columns that it was read from.
+    sources: dict[str, list[str]]
+
+    def take(self, role: str, cells: pd.Series) -> None:
+        """Give a role to one of the user's columns."""
+        self.rows[role] = cells
+        self.sources[role] = [cells.name]
+
+    def drop(self, role: str) -> None:
+        self.rows = self.rows.drop(columns=role, errors="ignore")
+        self.sources.pop(role, None)
+
+    def take_lesions(self, table: pd.DataFrame) -> None:
+        """Take the table's column of lesions, if it has one that is filled in."""
+        names = [name for name in table if names_lesions(name) and all(table[name])]
+        if names and names[0] not in self.sources.get("label", ()):
+            self.take("lesion", table[names[0]])
+
+    def strip_decimal_zeros(self) -> None:
+        """A spreadsheet may have saved the label, fold or slice 1 as ``1.0``."""
+        for role in self.rows.filter(["label", "fold", "slice"]):
+            self.rows[role] = without_decimal_zero(self.rows[role])
+
+    def add_other_columns(self, table: pd.DataFrame) -> None:
+        """Add the table's columns under their own names, as numbers where that loses nothing."""
+        columns = dict(self.rows.items())
+        for name, cells in table.items():
+            is_there = name in self.rows and name in self.sources.get(name, ())
+            if not name or is_there:
+                continue
+            while name in columns or name in _RESERVED:
+                name += ".1"
+            columns[name] = cells if role_of(name) else as_typed(cells)
+        self.rows = pd.DataFrame(columns, index=self.rows.index)
 
 
 def has_column(header: Iterable[str], name: str, role: str) -> bool:
@@ -35,74 +83,74 @@ def check_named(named: Mapping[str, str], header: Iterable[str], source: object)
             )
 
 
-def by_role(table: pd.DataFrame, named: Mapping[str, str]) -> tuple[pd.DataFrame, Sources]:
+def check_names_differ(header: pd.Index) -> None:
+    """Refuse two columns of one name."""
+    repeated = [repr(name) for name in header[header.duplicated()].unique() if name]
+    if repeated:
+        raise ValueError(f"several columns are named {listing(repeated)}: rename them")
+
+
+def find_roles(table: pd.DataFrame, named: Mapping[str, str]) -> Roles:
     """One column of a table of text for each role. ``named`` gives the user's choice for some."""
-    keys = {name_key(name): role for role, name in named.items()}
-    found, chosen = defaultdict(list), defaultdict(list)
-    for name, cells in table.items():
-        if name_key(name) in keys:
-            chosen[keys[name_key(name)]].append(cells)
-        elif (role := role_of(name)) and any(cells):
-            found[role].append(cells)
-    found |= chosen
-    candidates = found.pop("group", [])
-    columns = {role: _best(role, found, role in chosen) for role in found}
-    rows = pd.DataFrame(columns, index=table.index)
+    candidates, named_roles = _candidates(table, named)
+    groups = candidates.pop("group", [])
+    columns = {role: _best(role, candidates, role in named_roles) for role in candidates}
     sources = {role: [cells.name] for role, cells in columns.items()}
+    roles = Roles(pd.DataFrame(columns, index=table.index), sources)
 
-    if "group" not in chosen:
-        candidates += found.get("id", [])
+    if "group" not in named_roles:
         is_independent = named.get("group") == INDEPENDENT
-        candidates = [] if is_independent else group_columns(candidates, columns)
-    if candidates:
-        first = candidates[0]
-        is_sound = all(first) and not lookalikes(first)  # Else `faults` must see it as it is.
-        rows["group"] = joined(*candidates) if is_sound else first
-        sources["group"] = [cells.name for cells in candidates]
-    if "split" in rows:
-        rows["split"] = rows["split"].map(lambda name: SPLITS.get(name_key(name), name))
-    return rows, sources
+        groups = [] if is_independent else group_columns(groups + candidates.get("id", []), columns)
+    if groups:
+        is_sound = all(groups[0]) and not lookalikes(groups[0])
+        # `faults` must see a column that is not sound as it is.
+        roles.rows["group"] = joined(*groups) if is_sound else groups[0]
+        roles.sources["group"] = [cells.name for cells in groups]
+    if "split" in roles.rows:
+        roles.rows["split"] = roles.rows["split"].map(lambda name: SPLITS.get(name_key(name), name))
+    return roles
 
 
-def _best(role: str, found: Mapping[str, list[pd.Series]], is_named: bool) -> pd.Series:
-    """The column with the best name, unless another could as well have the role."""
-    first, *rest = sorted(found[role], key=lambda cells: rank_of(cells.name))
-    key = name_key(first.name)
-    # To pyradiomics, `Label` is the value that marks the region in the mask.
-    has_values = key == "label" and "mask" in found and first.str.fullmatch(r"[1-9]\d*").all()
-    if has_values and not is_named and (rest or first.name == "Label"):
-        raise ValueError(
-            f"beside a mask, the column {first.name!r} may be the mask's value, not the class. "
-            f"Name the class's column with {option('label')}: "
-            + listing(repr(cells.name) for cells in found[role])
-        )
-    for other in rest:
-        is_tied = name_key(other.name) == key or (role == "label" and key != "label")
-        if is_tied and not same_partition(first, other):
-            is_alike = name_key(other.name) == key
-            raise ValueError(
-                f"the columns {first.name!r} and {other.name!r} could both be the {role}: "
-                + ("rename one" if is_alike else f"choose one with {option('label')}")
-            )
-    return first
-
-
-def with_lesions(rows: pd.DataFrame, text: pd.DataFrame, sources: Sources) -> pd.DataFrame:
-    """Add the table's column of lesions, if it has one, and note it in ``sources``."""
-    names = [name for name in text if names_lesions(name) and all(text[name])]
-    if not names or names[0] in sources.get("label", ()):
-        return rows
-    sources["lesion"] = names[:1]
-    return rows.assign(lesion=text[names[0]])
-
-
-def with_other_columns(rows: pd.DataFrame, table: pd.DataFrame, sources: Sources) -> pd.DataFrame:
-    """Add the columns of ``table`` under their own names, as numbers where that loses nothing."""
-    columns = dict(rows.items())
+def _candidates(
+    table: pd.DataFrame, named: Mapping[str, str]
+) -> tuple[dict[str, list[pd.Series]], set[str]]:
+    """The columns that could have each role, and the roles whose column the user has named."""
+    role_by_key = {name_key(name): role for role, name in named.items()}
+    by_usual_name, by_user = defaultdict(list), defaultdict(list)
     for name, cells in table.items():
-        if not name or (name in rows and name in sources.get(name, ())):
-            continue
-        while name in columns or name in _RESERVED:
-            name += ".1"
-        columns[name] = cells if role_of(name) else as_typed(cells)
-    return pd.DataFrame(columns, index=rows.index)
+        usual_role = role_of(name)
+        if name_key(name) in role_by_key:
+            by_user[role_by_key[name_key(name)]].append(cells)
+        elif usual_role and any(cells):
+            by_usual_name[usual_role].append(cells)
+    return {**by_usual_name, **by_user}, set(by_user)
+
+
+def _best(role: str, candidates: Mapping[str, list[pd.Series]], is_named: bool) -> pd.Series:
+    """The column with the best name, unless another could as well have the role."""
+    best, *others = sorted(candidates[role], key=lambda cells: rank_of(cells.name))
+    key = name_key(best.name)
+
+    # To pyradiomics, `Label` is the value that marks the region in the mask.
+    may_mark_masks = key == "label" and "mask" in candidates and holds_mask_values(best)
+    if may_mark_masks and not is_named and (others or best.name == "Label"):
+        raise ValueError(
+            f"beside a mask, the column {best.name!r} may be the mask's value, not the class. "
+            f"Name the class's column with {option('label')}: "
+            + listing(repr(cells.name) for cells in candidates[role])
+        )
+
+    for other in others:
+        has_same_name = name_key(other.name) == key
+        is_as_likely = has_same_name or (role == "label" and key != "label")
+        if is_as_likely and not same_partition(best, other):
+            remedy = "rename one" if has_same_name else f"choose one with {option('label')}"
+            raise ValueError(
+                f"the columns {best.name!r} and {other.name!r} could both be the {role}: {remedy}"
+            )
+    return best
+
+
+def holds_mask_values(cells: pd.Series) -> bool:
+    """Whether every cell is a whole number from 1 up."""
+    return bool(cells.str.fullmatch(r"[1-9]\d*").all())

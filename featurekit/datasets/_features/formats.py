@@ -12,8 +12,10 @@ import pandas as pd
 from featurekit._core.cells import as_text
 from featurekit._core.expansion import check_archive, check_expansion, limit
 from featurekit._core.files import decoding
+from featurekit._core.messages import Message
 from featurekit._core.text import listing
 from featurekit.datasets._columns.names import name_key
+from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._features.write import DESCRIPTION, FORMAT, column_prefix
 from featurekit.tables import NameTest, Source, is_table, read_table, title_of
 
@@ -22,11 +24,14 @@ _ROW, _COLUMN = 100, 1000  # The bytes that each takes in a table, beside its va
 
 
 def read_file(
-    path: Source, is_name: NameTest, is_text: NameTest
+    path: Source, options: TableOptions, is_text: NameTest
 ) -> tuple[pd.DataFrame, Description]:
     """Read a feature file by its suffix, indexed by row as the user would count."""
     if is_table(path):
-        table = read_table(path, is_name, is_text)
+        header_row = options.header_row_of(path)
+        table = read_table(
+            path, options.is_name, is_text, header_row=header_row, decimal=options.decimal
+        )
         if DESCRIPTION not in table:
             return table, {}
         return table, _description(table.pop(DESCRIPTION).max(), title_of(path))
@@ -37,6 +42,23 @@ def read_file(
     if not len(table):
         raise ValueError(f"{path} has no rows")
     return table.set_axis(table.index + 1), description
+
+
+def stored_messages(description: Description, settings: dict[str, Any]) -> list[Message]:
+    """The messages in a file of ours. Those of an older file are taken out of its ``settings``."""
+    messages = [Message(**fields) for fields in description.get("messages", [])]
+    messages += [Message("stored_note", "note", text) for text in settings.pop("assumed", [])]
+    if "misses" in settings:
+        messages.append(Message("points_miss", "warning", settings.pop("misses")))
+    if "label_columns" in settings:
+        names = listing(map(repr, settings.pop("label_columns")))
+        text = f"These columns are the label under another name, and were left out: {names}."
+        messages.append(Message("label_columns", "warning", text))
+    n_left_out = sum(join["left_out"] for join in settings.pop("joins", []))
+    if n_left_out:
+        text = f"Left out, since a joined table gave them no label, fold or split: {n_left_out}."
+        messages.append(Message("join_left_out", "note", text, count=n_left_out))
+    return messages
 
 
 def _description(text: str | bytes, path: object) -> Description:
@@ -61,7 +83,8 @@ def _read_parquet(path: Path) -> tuple[pd.DataFrame, Description]:
         parquet = pq.ParquetFile(file, page_checksum_verification=True)
         _check_parquet(parquet, limit(path))
         table = parquet.read()
-    if nested := [field.name for field in table.schema if pa.types.is_nested(field.type)]:
+    nested = [field.name for field in table.schema if pa.types.is_nested(field.type)]
+    if nested:
         raise ValueError(f"{path}: the column {nested[0]!r} holds lists: give each value a column")
     text = (table.schema.metadata or {}).get(DESCRIPTION.encode())
     frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
@@ -77,11 +100,14 @@ def _check_parquet(parquet: Any, most: int) -> None:
     size += sum(c.num_values * (4 if c.physical_type == "FLOAT" else 8) for c in chunks)
     check_expansion(size, most)
     # The length of text is not declared.
-    if text := [c.path for c in parquet.schema if c.physical_type.endswith("BYTE_ARRAY")]:
-        for batch in parquet.iter_batches(1024, columns=text, use_threads=False):
-            for cells in batch.columns:
-                size += (cells.dictionary_decode() if hasattr(cells, "indices") else cells).nbytes
-                check_expansion(size, most)
+    text = [column.path for column in parquet.schema if column.physical_type.endswith("BYTE_ARRAY")]
+    if not text:
+        return
+    for batch in parquet.iter_batches(1024, columns=text, use_threads=False):
+        for cells in batch.columns:
+            decoded = cells.dictionary_decode() if hasattr(cells, "indices") else cells
+            size += decoded.nbytes
+            check_expansion(size, most)
 
 
 def _check_npz(archive: zipfile.ZipFile, most: int) -> None:
@@ -90,7 +116,8 @@ def _check_npz(archive: zipfile.ZipFile, most: int) -> None:
     npy, size = np.lib.format, 0
     for member in archive.infolist():
         with archive.open(member) as file:
-            if (magic := file.read(npy.MAGIC_LEN)).startswith(npy.MAGIC_PREFIX):
+            magic = file.read(npy.MAGIC_LEN)
+            if magic.startswith(npy.MAGIC_PREFIX):
                 is_first = magic == npy.magic(1, 0)
                 read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
                 shape, _, dtype = read(file)
@@ -112,7 +139,8 @@ def _read_npz(path: Path, is_text: NameTest) -> tuple[pd.DataFrame, Description]
         parts = [_foreign_matrix(arrays, path)]
     count = len(parts[0])
     for name in filter(is_text, arrays):
-        if (shape := arrays[name].shape) not in ((count,), (count, 1)):
+        shape = arrays[name].shape
+        if shape not in ((count,), (count, 1)):
             raise ValueError(
                 f"{path}: {name} has shape {shape}, not one entry for each of {count} rows"
             )

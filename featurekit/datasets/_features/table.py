@@ -1,15 +1,19 @@
 """Feature matrices with all that is needed to evaluate them."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from featurekit._core.rows import RowTable, make_rows
+from featurekit._core.messages import Message
+from featurekit._core.rows import IMAGE, RowTable, make_rows
 from featurekit._core.schema import Schema
 from featurekit._core.text import listing
+from featurekit.datasets._columns.names import find_column
+from featurekit.datasets._dataset import Dataset
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,12 +45,15 @@ class FeatureBlock:
 
     def without(self, names: Collection[str]) -> Self:
         """The same block, less the columns of these names."""
-        kept = [at for at, name in enumerate(self.columns) if name not in names]
+        kept = [place for place, name in enumerate(self.columns) if name not in names]
         if len(kept) == len(self.columns):
             return self
-        return replace(
-            self, columns=[self.columns[at] for at in kept], values=self.values[..., kept]
-        )
+        columns = [self.columns[place] for place in kept]
+        return replace(self, columns=columns, values=self.values[..., kept])
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The same block, with the rows at these places."""
+        return replace(self, values=self.values.take(rows, axis=-2))
 
     def __repr__(self) -> str:
         return f"<FeatureBlock {self.name!r}: shape {self.values.shape}>"
@@ -59,7 +66,7 @@ class FeatureTable(RowTable):
     Attributes
     ----------
     blocks : list of FeatureBlock
-    rows, slice_numbers, labels, groups, folds, splits, schema
+    rows, slice_numbers, labels, groups, folds, splits, schema, messages
         As in `Dataset`.
     paths : ndarray of str
         Each row's file. In a table that names none, its id, or else ``row 2``, ``row 3``...
@@ -76,6 +83,7 @@ class FeatureTable(RowTable):
     group_source: str | None
     schema: Schema
     settings: dict[str, Any]
+    messages: list[Message]
 
     def __init__(
         self,
@@ -89,19 +97,20 @@ class FeatureTable(RowTable):
         rows: pd.DataFrame | None = None,
         schema: Schema | None = None,
         settings: dict[str, Any] | None = None,
+        messages: Iterable[Message] = (),
         **columns: Any,
     ) -> None:
         if not blocks:
             raise ValueError("a feature table needs at least one block")
         columns |= {"paths": paths, "slice_numbers": slice_numbers}
+        n_rows = blocks[0].values.shape[-2]
         vars(self).update(
             blocks=blocks,
-            rows=make_rows(
-                blocks[0].values.shape[-2], rows, labels=labels, groups=groups, **columns
-            ),
+            rows=make_rows(n_rows, rows, labels=labels, groups=groups, **columns),
             group_source=group_source,
             schema=schema or Schema(),
             settings=settings or {},
+            messages=list(messages),
         )
 
     @property
@@ -130,9 +139,60 @@ class FeatureTable(RowTable):
     def subset(self, rows: Any) -> Self:
         """Return the given rows, by index or boolean mask."""
         chosen = np.arange(len(self))[rows]
-        blocks = [replace(b, values=b.values.take(chosen, axis=-2)) for b in self.blocks]
+        blocks = [block.take(chosen) for block in self.blocks]
         return replace(self, blocks=blocks, rows=self.rows.iloc[chosen])
 
     def __repr__(self) -> str:
         blocks = listing((f"{block.name} ({len(block.columns):,})" for block in self.blocks), 4)
         return f"<FeatureTable: {self._counts()}; features: {blocks}>"
+
+
+def as_frame(data: Dataset | FeatureTable, clinical: Iterable[str] = ()) -> pd.DataFrame:
+    """The data as one DataFrame, for models that find their columns by name.
+
+    Parameters
+    ----------
+    data : Dataset or FeatureTable
+    clinical : names of columns of ``data.rows``
+
+    Returns
+    -------
+    DataFrame
+        The features of a table, or the column ``image``, and then the ``clinical`` columns. A
+        feature whose name several blocks have is called ``block:name``.
+
+    Examples
+    --------
+    >>> block = FeatureBlock("shape", ["volume"], np.array([[1.5], [9.0]]))
+    >>> table = FeatureTable([block], rows=pd.DataFrame({"age": [61, 70], "ward": ["a", "b"]}))
+    >>> as_frame(table, ["age"]).to_dict("list")
+    {'volume': [1.5, 9.0], 'age': [61, 70]}
+    """
+    if isinstance(data, Dataset):
+        frame = pd.DataFrame({IMAGE: pd.Series(data.images.slices, dtype=object)})
+    elif data.label_trained:
+        raise ValueError(
+            "label-trained features have one matrix for each fold, so no one model can use them: "
+            "train on the images"
+        )
+    else:
+        parts = [
+            pd.DataFrame(block.values, columns=names, copy=False)
+            for block, names in zip(data.blocks, feature_names(data.blocks).values(), strict=True)
+        ]
+        frame = pd.concat(parts, axis=1)
+    wanted = [name for name in clinical if name not in frame]
+    columns = data.rows[[find_column(data.rows, name) for name in wanted]]
+    return pd.concat([frame, columns.set_axis(wanted, axis=1)], axis=1)
+
+
+def feature_names(blocks: Sequence[FeatureBlock]) -> dict[str, list[str]]:
+    """Each block's columns, as `as_frame` names them."""
+    counts = Counter(str(name) for block in blocks for name in block.columns)
+
+    def full_name(block: FeatureBlock, column: str) -> str:
+        return f"{block.name}:{column}" if counts[column] > 1 else column
+
+    return {
+        block.name: [full_name(block, str(column)) for column in block.columns] for block in blocks
+    }

@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,7 @@ def write_features(table: FeatureTable, path: str | os.PathLike[str]) -> None:
         "folds": _folds(table),
         "group_source": table.group_source,
         "settings": table.settings | table.schema.to_settings(),
+        "messages": [asdict(message) for message in table.messages],
     }
     writers[path.suffix.lower()](table, json.dumps(description, default=_json_setting), path)
 
@@ -134,22 +136,25 @@ def _write_npz(table: FeatureTable, description: str, path: Path) -> None:
 
 
 def _frames(table: FeatureTable) -> Iterator[pd.DataFrame]:
+    """The table a few rows at a time, with a column for each feature of each fold."""
     about = pd.DataFrame({_WRITTEN[name]: array for name, array in _row_arrays(table).items()})
-    matrices = [
-        (matrix, _dtype([block]), [f"{column_prefix(block.name, fold)}{c}" for c in block.columns])
-        for block in table.blocks
-        for fold, matrix in (
-            zip(_folds(table), block.values, strict=True)
-            if block.label_trained
-            else [(None, block.values)]
-        )
-    ]
-    for rows in _pieces(len(table), sum(len(columns) for *_, columns in matrices)):
-        parts = [
-            pd.DataFrame(np.asarray(matrix[rows], dtype), about.index[rows], columns, copy=False)
-            for matrix, dtype, columns in matrices
-        ]
-        yield pd.concat([about.iloc[rows], *parts], axis=1)
+    blocks = [flat for block in table.blocks for flat in _flattened(block, _folds(table))]
+    for rows in _pieces(len(table), sum(len(block.columns) for block in blocks)):
+        parts = [about.iloc[rows]]
+        for block in blocks:
+            values = np.asarray(block.values[rows], _dtype([block]))
+            parts.append(pd.DataFrame(values, about.index[rows], block.columns, copy=False))
+        yield pd.concat(parts, axis=1)
+
+
+def _flattened(block: FeatureBlock, folds: list[str]) -> Iterator[FeatureBlock]:
+    """Each of the block's matrices, under the names that its columns have in a table."""
+    matrices: dict[Any, np.ndarray] = {None: block.values}
+    if block.label_trained:
+        matrices = dict(zip(folds, block.values, strict=True))
+    for fold, matrix in matrices.items():
+        columns = [f"{column_prefix(block.name, fold)}{column}" for column in block.columns]
+        yield FeatureBlock(block.name, columns, matrix)
 
 
 def _write_parquet(table: FeatureTable, description: str, path: Path) -> None:

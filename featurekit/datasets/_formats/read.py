@@ -1,7 +1,6 @@
 """One file to one grey image, whatever its format."""
 
 import hashlib
-import logging
 import os
 import re
 import warnings
@@ -13,6 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from featurekit._core.expansion import TooLarge
+from featurekit._core.messages import note
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import ImageFile, NotASlice
 from featurekit.datasets._formats.picture import SIGNATURE, Picture
@@ -21,7 +21,6 @@ from featurekit.datasets._formats.scale import Scale
 FORMATS = "picture, DICOM, NIfTI, NRRD or MetaImage"
 ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".tar.gz", ".tgz")
 BARE_VOXELS = (".raw", ".zraw", ".raw.gz")
-STRETCHED = "no scale is stated or apparent, so the values were stretched to fill 0..255"
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|jfif|bmp|tiff?|gif|webp|jp2|p[bgp]m|dcm|dicom|ima|nrrd)$")
 # The marker after the preamble or, in a bare data set, one of the first tags of group 2 or 8.
 _DICOM = re.compile(rb".{128}DICM|(DICM)?\x02\0[\0-\x10]\0|\x08\0[\0-\x60]\0", re.DOTALL)
@@ -58,7 +57,7 @@ def read_image(path: str | os.PathLike[str], *, window: Window = LUNG_WINDOW) ->
     """
     pixels, scale = read_single(Path(path).expanduser(), check_window(window))
     if scale.is_stretched:
-        logging.getLogger("featurekit").warning("%s: %s", path, STRETCHED)
+        note("stretched_values", "With no scale stated, its values were stretched to 0..255.", path)
     return pixels
 
 

@@ -4,11 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from featurekit._core.diameter import around_point
-from featurekit._core.notes import gathering, note
+from featurekit._core.messages import Message, collecting, tell
 from featurekit._core.patches import Patch
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
@@ -16,10 +17,15 @@ from featurekit.datasets._columns.locations import Location
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
-from featurekit.datasets._lesions.locate import around_mask, centre_of_crop, index_of
+from featurekit.datasets._lesions.locate import (
+    around_mask,
+    centre_of_crop,
+    index_of,
+    lies_outside_mask,
+)
 from featurekit.datasets._lesions.misreadings import hits, other_locations
 from featurekit.datasets._masks.read import Mask, label_values
-from featurekit.datasets._scans.scan import Scan, as_hounsfield, offset_note
+from featurekit.datasets._scans.scan import Scan, as_hounsfield, note_offset
 
 USUAL_PIXEL_MM = 0.7
 _USUAL_PIXELS = f"pixels are {USUAL_PIXEL_MM} mm wide (a pixel_mm column)"
@@ -33,6 +39,13 @@ class Target:
     slice_number: int | None = None
     mask: Path | None = None
     structure: str = ""
+
+
+class _Choices(NamedTuple):
+    """The labels of a mask that points choose from, and what placing them gave to tell."""
+
+    labels: list[np.ndarray]
+    messages: list[Message]
 
 
 class NearGap(ValueError):
@@ -51,10 +64,7 @@ class OpenScan:
     pixel_mm: tuple[float, ...]
     run: range | None = None
     assumed: set[str] = field(default_factory=set)
-    # By file and structure: the labels that points choose from, and what placing them gave to note.
-    _choices: dict[tuple[Path, str], tuple[list[np.ndarray], list[str]]] = field(
-        default_factory=dict
-    )
+    _choices: dict[tuple[Path, str], _Choices] = field(default_factory=dict)  # By file, structure.
 
     @cached_property
     def volume(self) -> Volume:
@@ -101,7 +111,7 @@ class OpenScan:
         else:
             hu = as_hounsfield(values, scale.offset)
             if scale.offset:
-                note(offset_note(scale.offset))
+                note_offset(scale.offset)
         spacing = self.pixel_mm * 2 or self.scan.header.spacing[1:]
         if not np.all(np.greater(spacing, 0)):
             spacing = USUAL_PIXEL_MM, USUAL_PIXEL_MM
@@ -141,6 +151,11 @@ class OpenScan:
             return 0
         point = self.volume.to_patient(patch.centre + patch.start)
         return self._numbers()[np.abs((grid.origins - point) @ grid.normal).argmin()]
+
+    def is_point_overruled(self, target: Target, patch: Patch) -> bool:
+        """Whether the row gave a point that lies outside the mask, which the patch is about."""
+        centre = self._centre(target)
+        return centre is not None and lies_outside_mask(centre, patch)
 
     def better_readings(self, target: Target) -> list[str]:
         """The other readings of its location that would hit a lesion."""
@@ -194,16 +209,16 @@ class OpenScan:
             if centre is None:
                 return [self._placed(path, structure)]
             if (path, structure) not in self._choices:
-                with gathering(quiet=True) as notes:
+                with collecting(quiet=True) as messages:
                     names = [] if structure else [*map(str, label_values(path))]
                     labels = [self._placed(path, name) for name in names or [structure]]
-                self._choices[path, structure] = labels, notes
+                self._choices[path, structure] = _Choices(labels, messages)
         except (Unreadable, OSError) as error:
             raise ValueError(f"its mask {path}: {reason_for(error)}") from None
-        labels, notes = self._choices[path, structure]
-        for sentence in notes:
-            note(sentence)
-        return labels
+        choices = self._choices[path, structure]
+        for message in choices.messages:
+            tell(message)
+        return choices.labels
 
     def _placed(self, path: Path, name: str) -> np.ndarray:
         grid = Grid.of(self.volume) if self.scan.grid else None
@@ -224,13 +239,13 @@ def open_scan(scan: Scan, window: Window, pixel_mm: tuple[float, ...]) -> list[O
     return parts
 
 
-def cut_from(parts: list[OpenScan], target: Target) -> tuple[OpenScan, Patch, list[str]]:
-    """The part of `open_scan` that holds the lesion, its patch, and what there is to note."""
+def cut_from(parts: list[OpenScan], target: Target) -> tuple[OpenScan, Patch, list[Message]]:
+    """The part of `open_scan` that holds the lesion, its patch, and what there is to tell."""
     errors = []
     for part in parts:
         try:
-            with gathering(quiet=True) as notes:
-                return part, part.cut(target), notes
+            with collecting(quiet=True) as messages:
+                return part, part.cut(target), messages
         except ValueError as error:  # A thin mask may fall between the slices of another run.
             errors.append(error.with_traceback(None))
         if part is not parts[-1]:  # A series may have many runs.

@@ -4,16 +4,15 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from featurekit import __version__
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.lesions import BaseLesion
-from featurekit._core.notes import gathering
+from featurekit._core.messages import Message, collecting
 from featurekit._core.patches import Patch
 from featurekit._core.presence import presence_at
 from featurekit._core.text import option
@@ -25,30 +24,46 @@ from featurekit.datasets._lesions.cutting import OpenScan, Target, cut_from, ope
 from featurekit.datasets._scans.scan import Found, Scan
 
 
-class Cut(NamedTuple):
-    """All that loading needs to know of a lesion, as JSON values. It has no pixels and no ids.
-
-    ``centre`` is in the patient. ``covers`` has the places, among its scan's targets, of the
-    earlier ones whose centres lie in its mask. ``better_readings`` are for one that shows nothing.
-    """
+@dataclass(frozen=True)
+class Cut:
+    """All that loading needs to know of a lesion, as JSON values. It has no pixels and no ids."""
 
     patch_digest: str
     has_mask: bool
     is_flat: bool
     shows_nothing: bool
+    #: The spacing and the shape of its scan.
     scan_grid: tuple[Sequence[float], Sequence[int]]
     slice_number: int
+    #: In the patient's axes.
     centre: list[float]
+    #: The places, among its scan's targets, of the earlier ones whose centres lie in its mask.
     covers: list[int]
+    #: What its scan did not state, each as the end of the sentence "It was assumed that".
     assumed: list[str]
-    notes: list[str]
+    messages: list[Message]
+    #: For one that shows nothing, the other readings of its location that would hit a lesion.
     better_readings: list[str]
+    #: Whether its row gave a point that lies outside its mask.
+    is_point_overruled: bool
+
+
+def _to_json(cuts: list[Cut]) -> np.ndarray:
+    text = json.dumps([asdict(cut) for cut in cuts])
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _from_json(text: np.ndarray) -> list[Cut]:
+    return [
+        Cut(**fields | {"messages": [Message(**message) for message in fields["messages"]]})
+        for fields in json.loads(text.tobytes())
+    ]
 
 
 def open_cuts(memory: Memory) -> Cache:
     """Raise the version with any change to what is read from a file, or to how it is cut."""
     spelling = option("window")  # A note names an option as its reader would give it.
-    return Cache.open(memory, "cuts", version=1, release=__version__, spelling=spelling)
+    return Cache.open(memory, "cuts", version=2, release=__version__, spelling=spelling)
 
 
 @dataclass(frozen=True)
@@ -64,13 +79,16 @@ class Source:
 
     def cuts(self) -> list[Cut | str]:
         """Each target's cut, or why it has none."""
-        if (key := self._key()) and (entry := self.cache.load(key)):
-            return [Cut(*values) for values in json.loads(entry["cuts"].tobytes())]
-        cuts = self._cut()
-        # A file can change while it is read. A reason for a refusal may quote a header.
-        if key and all(isinstance(cut, Cut) for cut in cuts) and key == self._key():
-            self.cache.save(key, {"cuts": np.frombuffer(json.dumps(cuts).encode(), np.uint8)})
-        return cuts
+        key = self._key()
+        entry = self.cache.load(key) if key else None
+        if entry:
+            return list(_from_json(entry["cuts"]))
+        outcomes = self._cut()
+        cuts = [cut for cut in outcomes if isinstance(cut, Cut)]
+        # A reason for a refusal may quote a header, and a file can change while it is read.
+        if key and len(cuts) == len(outcomes) and key == self._key():
+            self.cache.save(key, {"cuts": _to_json(cuts)})
+        return outcomes
 
     def forget(self) -> None:
         """Have the next run decode the files, whether or not they have changed."""
@@ -78,7 +96,7 @@ class Source:
             self.cache.discard(key)
 
     def patches(self) -> Iterator[tuple[str, Patch]]:
-        with gathering(quiet=True):  # All was said when the lesions were loaded.
+        with collecting(quiet=True):  # All was said when the lesions were loaded.
             parts = self._open()
         for target in self.targets:
             with suppress(ValueError):  # A row that was left out when it was loaded.
@@ -107,32 +125,32 @@ class Source:
         return open_scan(Scan(files), self.window, self.pixel_mm)
 
     def _cut(self) -> list[Cut | str]:
-        with gathering(quiet=True) as of_scan:
+        with collecting(quiet=True) as of_scan:
             parts = self._open()
         cuts: list[Cut | str] = []
         for target in self.targets:
             try:
-                opened, patch, notes = cut_from(parts, target)
+                opened, patch, messages = cut_from(parts, target)
             except ValueError as error:
                 cuts.append(str(error))
                 continue
             digest, shows_nothing = patch.digest(), presence_at(patch) == "nothing"
             spooled(Patch, digest, {digest: patch}.items)
-            cuts.append(
-                Cut(
-                    digest,
-                    patch.mask is not None,
-                    patch.is_flat,
-                    shows_nothing,
-                    (patch.volume.spacing, patch.scan_shape),
-                    int(opened.slice_number(patch)),
-                    patch.volume.to_patient(patch.centre).tolist(),
-                    [at for at, other in enumerate(cuts) if _covers(patch, other)],
-                    sorted(opened.assumed),
-                    of_scan + notes,
-                    opened.better_readings(target) if shows_nothing else [],
-                )
+            cut = Cut(
+                patch_digest=digest,
+                has_mask=patch.mask is not None,
+                is_flat=patch.is_flat,
+                shows_nothing=shows_nothing,
+                scan_grid=(patch.volume.spacing, patch.scan_shape),
+                slice_number=int(opened.slice_number(patch)),
+                centre=patch.volume.to_patient(patch.centre).tolist(),
+                covers=[place for place, other in enumerate(cuts) if _covers(patch, other)],
+                assumed=sorted(opened.assumed),
+                messages=of_scan + messages,
+                better_readings=opened.better_readings(target) if shows_nothing else [],
+                is_point_overruled=opened.is_point_overruled(target, patch),
             )
+            cuts.append(cut)
         return cuts
 
 
@@ -149,6 +167,7 @@ class FileLesion(BaseLesion):
     def __init__(self, cut: Cut, source: Source, has_text: bool) -> None:
         super().__init__(cut.patch_digest, cut.has_mask, cut.is_flat)
         self.path, self._source, self._has_text = source.paths[0], source, has_text
+        self.is_point_overruled = cut.is_point_overruled
         vars(self).update(shows_nothing=cut.shows_nothing, scan_grid=cut.scan_grid)
 
     def patch(self) -> Patch:

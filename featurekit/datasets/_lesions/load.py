@@ -1,10 +1,10 @@
 """From a manifest, a tree or a file to a checked dataset of lesions."""
 
-import logging
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,12 @@ import pandas as pd
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.files import WriteError
 from featurekit._core.images import Images
-from featurekit._core.notes import keeps_notes, note, note_by_row
+from featurekit._core.messages import Message, collecting, keeps_messages, note, tell_by_row, warn
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
 from featurekit.datasets._columns.locations import Location, has_points_or_boxes
 from featurekit.datasets._columns.names import name_key, role_of
+from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
@@ -26,11 +27,8 @@ from featurekit.datasets._lesions.files import Cut, FileLesion, Source, open_cut
 from featurekit.datasets._lesions.misreadings import describe_misses
 from featurekit.datasets._scans.scan import Scan
 from featurekit.datasets._sources.collection import Collection, collect
-from featurekit.datasets._sources.manifest import read_cells
 from featurekit.datasets._sources.request import Request
 from featurekit.tables import Given, as_source, is_table
-
-logger = logging.getLogger("featurekit")
 
 Row = dict[str, Any]
 _SAME_PLACE_MM = 2.5
@@ -38,7 +36,36 @@ _READERS_APART_MM = 10  # How far apart two readers may mark one lesion.
 _READER = re.compile(r"(reader|radiologist|rad|rater|annotator|observer)(id|no|nr|name)?")
 
 
-@keeps_notes
+@dataclass(frozen=True)
+class _Entry:
+    """One lesion, as its source lists it."""
+
+    place: int  # Among all of the source's lesions.
+    number: int  # Of its row in the manifest. It is 0 without one.
+    row: Row
+
+    @property
+    def name(self) -> str:
+        return f"row {self.number}" if self.number else f"lesion {self.place + 1}"
+
+
+@dataclass(frozen=True)
+class _ListedScan:
+    scan: Scan
+    paths: tuple[Path, ...]
+    pixel_mm: tuple[float, ...]
+    entries: list[_Entry]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    entry: _Entry
+    cut: Cut
+    image: FileLesion
+    messages: list[Message]
+
+
+@keeps_messages
 def load_lesions(
     source: Given, *, window: Window = LUNG_WINDOW, memory: Memory = None, **options: Any
 ) -> Dataset:
@@ -54,115 +81,142 @@ def load_lesions(
     memory : path or joblib.Memory, optional
         Where to cache what was found in each scan, under a hash of its files' bytes. An unchanged
         scan is then decoded only when its pixels are needed.
-    class_map, skip_bad, labelled, label, group, join, ask
+    class_map, skip_bad, labelled, label, group, join, on, header_row, decimal, ask
         As for `load_images`.
 
     Returns
     -------
     Dataset
-        ``rows`` has a ``lesion`` column, and ``slice`` is the one through the lesion's centre.
-        ``settings["assumed"]`` lists what was assumed or warned of, and ``settings["misses"]``
-        tells of any points that lie in plain lung or air.
+        ``rows`` has a ``lesion`` column, and ``slice`` is the one through the lesion's centre. Its
+        ``messages`` say what was assumed, and which points lie in plain lung or air.
     """
-    settings: dict[str, Any] = {"unit": "lesion", "window": check_window(window)}
-    found, assumed = collect(source, Request(for_lesions=True, **options)), Counter[str]()
-    misses: dict[str, list[str]] = {}
-    lesions = _cut_all(found, settings["window"], open_cuts(memory), assumed, misses)
-    cut = sorted(lesions, key=lambda each: each[0])
-    found.check(bool(cut))
-    rows = pd.DataFrame([row for _, row, _ in cut])
-    targets = [_target(row) for _, row, _ in cut]
-    located = any(each.mask or each.location.is_given for each in targets)
-    if numbered := "lesion" not in rows:
+    window = check_window(window)
+    collection = collect(source, Request(for_lesions=True, **options))
+    loaded = list(_cut_all(collection, window, open_cuts(memory)))
+    collection.check(bool(loaded))
+    _tell_of(loaded)
+
+    loaded.sort(key=lambda lesion: lesion.entry.place)
+    rows = pd.DataFrame([lesion.entry.row for lesion in loaded])
+    targets = [_target(lesion.entry.row) for lesion in loaded]
+    are_numbered = "lesion" not in rows
+    if are_numbered:
         rows["lesion"] = (rows.groupby("path").cumcount() + 1).astype(str)
-    settings["assumed"] = []
-    for what, count in sorted(assumed.items()):
-        note(f"For {counted(count, 'lesion')} it was assumed that {what}.")
-    if misses:
-        settings["misses"] = describe_misses(misses, len(cut))
-        logger.warning(settings["misses"])
-    images = Images(lesion for _, _, lesion in cut)
-    return found.dataset(rows, images, settings, located=located, numbered_lesions=numbered)
+    return collection.dataset(
+        rows,
+        Images(lesion.image for lesion in loaded),
+        {"unit": "lesion", "window": window},
+        located=any(target.mask or target.location.is_given for target in targets),
+        numbered_lesions=are_numbered,
+    )
 
 
-def lesion_locators(source: Given) -> set[str]:
-    """How a manifest locates lesions: by ``"point"`` (or box), and by ``"mask"`` if every row does.
+def lesion_locators(source: Given, **layout: Any) -> set[str]:
+    """How a manifest locates its lesions. No image is opened.
 
-    No image is opened. Any other source gives an empty set.
+    Parameters
+    ----------
+    source : path or DataFrame
+    header_row, decimal
+        As for `read_features`.
+
+    Returns
+    -------
+    set of str
+        ``"point"`` if it has points or boxes, and ``"mask"`` if every row has one. The set is empty
+        for any other source.
     """
     path = as_source(source)
     if not is_table(path) or (isinstance(path, Path) and not path.exists()):
         return set()
-    table = read_cells(path, {})
-    has_masks = any(role_of(name) == "mask" and all(cells) for name, cells in table.items())
-    found = {"point": has_points_or_boxes(table.columns), "mask": has_masks}
-    return {kind for kind in found if found[kind]}
+    with collecting(quiet=True):  # The loader will say the same.
+        table = TableOptions(**layout).read_text(path)
+    locators = set()
+    if has_points_or_boxes(table.columns):
+        locators.add("point")
+    if any(role_of(name) == "mask" and all(cells) for name, cells in table.items()):
+        locators.add("mask")
+    return locators
 
 
-def _cut_all(
-    found: Collection,
-    window: Window,
-    cache: Cache,
-    assumed: Counter[str],
-    misses: dict[str, list[str]],
-) -> Iterator[tuple[int, Row, FileLesion]]:
-    """Each lesion, with its place in the source. A scan is decoded once for all of its lesions.
-
-    ``misses`` gets those that show nothing, with the other readings that would hit a lesion.
-    """
-    notes: list[tuple[int, str]] = []
-    for (paths, pixel_mm), (scan, rows) in progress(_by_scan(found).items(), "Reading scans"):
-        targets = tuple(_target(row) for _, _, row in rows)
-        source = Source(paths, window, pixel_mm, targets, scan.files[0].scale, cache)
+def _cut_all(collection: Collection, window: Window, cache: Cache) -> Iterator[_Loaded]:
+    """Each lesion that can be used. A scan is decoded once for all of its lesions."""
+    for listed in progress(_by_scan(collection), "Reading scans"):
+        scan, entries = listed.scan, listed.entries
+        targets = tuple(_target(entry.row) for entry in entries)
+        source = Source(listed.paths, window, listed.pixel_mm, targets, scan.files[0].scale, cache)
         try:
             cuts = source.cuts()
+        except WriteError:  # The fault is not the scan's.
+            raise
         except (Unreadable, OSError) as error:
-            if isinstance(error, WriteError):  # The fault is not the scan's.
-                raise
-            found.finder.bad[str(scan.path)] = reason_for(error)
+            collection.finder.bad[str(scan.path)] = reason_for(error)
             continue
+
         has_text = any(file.header.has_text for file in scan.files)
-        earlier: dict[int, tuple[Cut, int, Row]] = {}
-        for at, ((place, number, row), cut) in enumerate(zip(rows, cuts, strict=True)):
+        earlier: dict[int, _Loaded] = {}
+        for target, (entry, cut) in enumerate(zip(entries, cuts, strict=True)):
             try:
                 if isinstance(cut, str):
                     raise ValueError(cut)
-                repeats = _repeats(cut, row, earlier)
+                messages = cut.messages + _check_not_repeated(cut, entry.row, earlier)
             except ValueError as error:
-                where = f"{scan.path} (row {number})" if number else str(scan.path)
-                found.finder.bad[where] = str(error)
+                where = f"{scan.path} (row {entry.number})" if entry.number else str(scan.path)
+                collection.finder.bad[where] = str(error)
                 continue
-            earlier[at] = cut, number, row
-            assumed.update(cut.assumed)
-            notes += [(number, sentence) for sentence in cut.notes + repeats]
-            row |= {"path": str(scan.path), "slice": cut.slice_number}
-            row |= scan.files[0].header.acquisition
-            if cut.shows_nothing:
-                misses[f"row {number}" if number else f"lesion {place + 1}"] = cut.better_readings
-            yield place, row, FileLesion(cut, source, has_text)
-    note_by_row(notes)
+            entry.row.update(path=str(scan.path), slice=cut.slice_number)
+            entry.row.update(scan.files[0].header.acquisition)
+            earlier[target] = _Loaded(entry, cut, FileLesion(cut, source, has_text), messages)
+            yield earlier[target]
 
 
-def _repeats(cut: Cut, row: Row, earlier: dict[int, tuple[Cut, int, Row]]) -> list[str]:
-    """Refuse a row that gives an earlier lesion of its scan again. In doubt, give a sentence."""
-    near = [
-        (number, other)
-        for at, (before, number, other) in earlier.items()
-        if at in cut.covers or math.dist(cut.centre, before.centre) < _same_place_mm(row, other)
-    ]
+def _tell_of(loaded: list[_Loaded]) -> None:
+    """Say what reading the lesions gave to tell, what was assumed, and which points miss."""
+    tell_by_row((lesion.entry.number, message) for lesion in loaded for message in lesion.messages)
+    overruled = Message(
+        "point_overruled",
+        "warning",
+        "A point lies outside its mask, which overrules it. To use the point, clear the mask.",
+    )
+    tell_by_row((each.entry.number, overruled) for each in loaded if each.cut.is_point_overruled)
+
+    assumptions = Counter(what for lesion in loaded for what in lesion.cut.assumed)
+    for what, count in sorted(assumptions.items()):
+        note("assumed_for_lesions", f"For {counted(count, 'lesion')} it was assumed that {what}.")
+
+    misses = {
+        each.entry.name: each.cut.better_readings for each in loaded if each.cut.shows_nothing
+    }
+    if misses:
+        warn("points_miss", describe_misses(misses, len(loaded)))
+
+
+def _check_not_repeated(cut: Cut, row: Row, earlier: dict[int, _Loaded]) -> list[Message]:
+    """Refuse a row that gives an earlier lesion of its scan again. In doubt, return a note.
+
+    ``earlier`` has those lesions by their places among the scan's targets.
+    """
     name = row.get("lesion")
-    same = [number for _, number, other in earlier.values() if name and other["lesion"] == name]
-    same += [number for number, other in near if other.get("label") != row.get("label")]
-    if same:
+    repeated = [
+        each.entry for each in earlier.values() if name and each.entry.row["lesion"] == name
+    ]
+    near = [
+        other.entry
+        for target, other in earlier.items()
+        if target in cut.covers
+        or math.dist(cut.centre, other.cut.centre) < _same_place_mm(row, other.entry.row)
+    ]
+    repeated += [entry for entry in near if entry.row.get("label") != row.get("label")]
+    if repeated:
         raise ValueError(
-            f"it is the lesion of row {same[0]} again, as when each reader has a row. Give a "
-            "lesion one row, with one label and a name of its own"
+            f"it is the lesion of row {repeated[0].number} again, as when each reader has a row. "
+            "Give a lesion one row, with one label and a name of its own"
         )
-    sentence = (
+    text = (
         "A lesion lies at the place of another, and counts by itself. If they are "
         "one, as when each reader has a row, keep one row."
     )
-    return [sentence] if near else []
+    return [Message("lesions_at_one_place", "note", text)] if near else []
 
 
 def _same_place_mm(row: Row, other: Row) -> float:
@@ -171,17 +225,22 @@ def _same_place_mm(row: Row, other: Row) -> float:
     return _READERS_APART_MM if by_two else _SAME_PLACE_MM
 
 
-def _by_scan(found: Collection) -> dict[Any, tuple[Scan, list[tuple[int, int, Row]]]]:
-    """Each scan with its rows, and for each of those its place and its number in the manifest."""
-    files = defaultdict(list)
-    for number, row in zip(found.files.index, found.files.to_dict("records"), strict=True):
-        files[number, row["_file"].scan_key].append(row)
-    scans: dict[Any, tuple[Scan, list[tuple[int, int, Row]]]] = {}
-    for place, ((number, _), rows) in enumerate(files.items()):
+def _by_scan(collection: Collection) -> list[_ListedScan]:
+    """Each scan, with the entries of its lesions."""
+    files_of_entry = defaultdict(list)
+    for number, row in zip(
+        collection.files.index, collection.files.to_dict("records"), strict=True
+    ):
+        files_of_entry[number, row["_file"].scan_key].append(row)
+
+    scans: dict[Any, _ListedScan] = {}
+    for place, ((number, _), rows) in enumerate(files_of_entry.items()):
         scan = Scan([row["_file"] for row in rows])
-        key = tuple(file.path.absolute() for file in scan.files), _target(rows[0]).location.pixel_mm
-        scans.setdefault(key, (scan, []))[1].append((place, number, rows[0]))
-    return scans
+        paths = tuple(file.path.absolute() for file in scan.files)
+        pixel_mm = _target(rows[0]).location.pixel_mm
+        listed = scans.setdefault((paths, pixel_mm), _ListedScan(scan, paths, pixel_mm, []))
+        listed.entries.append(_Entry(place, number, rows[0]))
+    return list(scans.values())
 
 
 def _target(row: Row) -> Target:

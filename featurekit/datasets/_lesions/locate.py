@@ -1,6 +1,5 @@
 """From a volume, and a point or a mask in it, to a lesion."""
 
-import logging
 from dataclasses import replace
 
 import joblib
@@ -10,7 +9,7 @@ from scipy import ndimage
 
 from featurekit._core.diameter import around_point
 from featurekit._core.lesions import ArrayLesion
-from featurekit._core.notes import note
+from featurekit._core.messages import note, warn
 from featurekit._core.patches import CROP_LIMIT_MM, Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import HOW
@@ -63,10 +62,11 @@ class Lesion(ArrayLesion):
             raise ValueError(f"{volume} is not in Hounsfield units, in which air is -1000")
         unpadded = np.where(patch.volume.array <= PADDING, AIR, patch.volume.array)
         super().__init__(replace(patch, volume=replace(patch.volume, array=unpadded)))
+        self.is_point_overruled = centre is not None and lies_outside_mask(centre, patch)
         if self.shows_nothing:
             others = {} if point is None else other_points(np.asarray(point, float))
             found = hits(volume, {how: volume.to_index(other) for how, other in others.items()})
-            logging.getLogger("featurekit").warning(describe_misses({str(volume): found}, 1))
+            warn("points_miss", describe_misses({str(volume): found}, 1))
         self.scan = "id-" + joblib.hash((volume.affine, volume.array[:, ::4, ::4].copy()))[:12]
 
 
@@ -140,6 +140,16 @@ def around_mask(
     return Patch.around(volume, mask=mask)
 
 
+def lies_outside_mask(centre: np.ndarray, patch: Patch) -> bool:
+    """Whether an index of the scan lies over a voxel away from the patch's mask and its holes."""
+    if patch.mask is None:
+        return False
+    index = (centre - patch.start).round().astype(int)
+    neighbours = tuple(slice(max(0, place - 1), max(0, place + 2)) for place in index)
+    planes = patch.mask[neighbours[0]]
+    return not any(ndimage.binary_fill_holes(plane)[neighbours[1:]].any() for plane in planes)
+
+
 def _nearest_voxel(
     label: np.ndarray, centre: np.ndarray, volume: Volume
 ) -> tuple[float, np.ndarray]:
@@ -169,7 +179,7 @@ def _without_strays(mask: np.ndarray, spacing: tuple[float, ...], called: str) -
             "own structure or a point in it"
         )
     if is_stray.any():
-        note("A mask has stray voxels away from its lesion, which were left out.")
+        note("stray_voxels", "A mask has stray voxels away from its lesion, which were left out.")
     kept = np.zeros_like(mask)
     kept[box] = np.append(False, ~is_stray)[pieces]
     return kept

@@ -3,7 +3,7 @@
 import numpy as np
 from pydicom import Dataset
 
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit.datasets._formats.dicom_tags import id_of
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.header import check_size
@@ -109,11 +109,15 @@ def _reach(heights: np.ndarray, grid: Grid, lists_slices: bool) -> np.ndarray:
     skips = ((grid.heights > below) & (grid.heights < above)).any(axis=1)
     if (skips & joined & (on_slices | is_wide[1:-1])).any():
         note(
+            "outlines_filled_in",
             "A structure is outlined on only some of the slices that it spans. The others were "
-            "given the nearest outline."
+            "given the nearest outline.",
         )
     if (skips & ~joined & is_wide[1:-1]).any():
-        note("A structure has a gap of slices without an outline, which was left empty.")
+        note(
+            "outline_gap",
+            "A structure has a gap of slices without an outline, which was left empty.",
+        )
     return slabs(heights, min(step, one_slice) if on_slices and lists_slices else step, joined)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.header import ImageFile
 from featurekit.datasets._formats.voxels import Segment, VoxelFile
@@ -118,7 +118,7 @@ def _without_fractions(labels: np.ndarray, is_picture: bool) -> np.ndarray:
         raise ValueError(
             "its labels were blended into fractions: resample it by the nearest neighbour"
         )
-    note("A mask holds fractions, and was cut at half its height.")
+    note("fractional_mask", "A mask holds fractions, and was cut at half its height.")
     return (labels >= height / 2) * np.min_scalar_type(height).type(height)
 
 

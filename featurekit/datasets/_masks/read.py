@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from featurekit._core.images import Slice
-from featurekit._core.notes import gathering
+from featurekit._core.messages import Message, collecting
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn
 from featurekit.datasets._formats.read import is_dicom, open_image, quietly, reading, stamp_of
@@ -120,17 +120,17 @@ class MaskSlice(Slice):
         bits, width = spooled((self.whole.key, self.stamp()), self.place, self._decode)
         return np.unpackbits(bits, axis=1, count=width) * np.uint8(255)
 
-    def notes(self) -> list[str]:
-        """What reading the whole mask gave to note."""
-        return spooled((self.whole.key, self.stamp()), "notes", self._decode)
+    def messages(self) -> list[Message]:
+        """What reading the whole mask gave to tell."""
+        return spooled((self.whole.key, self.stamp()), "messages", self._decode)
 
     def _decode(self) -> Iterator[tuple[Hashable, Any]]:
-        with gathering(quiet=True) as notes:
+        with collecting(quiet=True) as messages:
             inside = self.whole.read()
         with reading(self.whole.path):
             if len(inside) != self.depth:
                 raise ValueError(f"it has {len(inside)} slices, and the image {self.depth}")
-        yield "notes", notes
+        yield "messages", messages
         yield from enumerate((np.packbits(each, axis=1), each.shape[1]) for each in inside)
 
     def stamp(self) -> Hashable:

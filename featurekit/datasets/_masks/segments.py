@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydicom import Dataset
 
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit.datasets._formats.dicom_tags import id_of, numbers_of, value_of
 from featurekit.datasets._formats.geometry import Grid, normal_to
 from featurekit.datasets._formats.header import check_size
@@ -88,7 +88,8 @@ class Segments:
             return float(np.fmin(least, np.fmin(grid.gap, grid.thickness)))
         if on_slices:
             note(
+                "thick_frames",
                 f"A segmentation has no neighbouring frames, so each was taken to be {stated:g} mm "
-                "thick, as it states, and covers several slices."
+                "thick, as it states, and covers several slices.",
             )
         return stated

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit._core.text import listing
 from featurekit.datasets._formats.geometry import Grid
 
@@ -50,8 +50,9 @@ def check_frame(frame: str, series: Collection[str], grid: Grid) -> None:
         if not grid.series or grid.series not in series:
             raise ValueError("it refers to another frame of reference: it is another scan's")
         note(
+            "mask_in_other_frame",
             "A mask names its scan's series, but another frame of reference. It was taken to be in "
-            "the scan's."
+            "the scan's.",
         )
 
 
@@ -61,4 +62,4 @@ def check_placed(placed: np.ndarray, points: np.ndarray, grid: Grid) -> None:
         raise ValueError(MISSES)
     # One slice is not meant to hold all of a structure.
     if len(grid.origins) > 1 and (share := grid.holds(points).mean()) < 0.995:
-        note(f"Only {share:.0%} of a mask's structure lies in its scan.")
+        note("mask_beyond_scan", f"Only {share:.0%} of a mask's structure lies in its scan.")

@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.grouping import numbered
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit._core.text import listing
 from featurekit._core.volumes import Volume
-from featurekit.datasets._columns.names import PATIENT, filled_column, name_key, role_of
+from featurekit.datasets._columns.names import filled_column, first_column, names_patients, role_of
+from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.header import hashed
 from featurekit.datasets._formats.read import FORMATS
 from featurekit.datasets._scans.scan import Scan, scans_among
 from featurekit.datasets._scans.study import named_by
 from featurekit.datasets._sources.finder import Finder
-from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file, read_cells
+from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file
 from featurekit.datasets._sources.pseudonyms import pseudonym
 from featurekit.tables import Source, as_source, is_table, title_of
 
@@ -53,8 +54,10 @@ class ListedScan:
             raise ValueError(self.fault)
         if isinstance(self.source, Volume):
             return self.source
-        if (runs := self.source.even_runs()) and (grid := self.source.grid):
+        runs, grid = self.source.even_runs(), self.source.grid
+        if runs and grid:
             note(
+                "uneven_slices",
                 f"its slices are uneven, and up to {np.diff(grid.heights).max():.3g} mm apart, so "
                 "gaps were filled with the nearest slice",
                 self.path,
@@ -75,62 +78,70 @@ class ListedScan:
         return header is not None and hashed(name) in (header.patient, header.series)
 
 
-def list_scans(sources: Any) -> list[ListedScan]:
+def list_scans(sources: Any, **layout: Any) -> list[ListedScan]:
     """Every scan, each once. What cannot be read is listed too, with its fault.
 
     ``sources`` are folders, files, tables with a ``path`` column and volumes; or a dict of volumes.
+    ``layout`` is the tables' ``header_row`` and ``decimal``, as for `read_features`.
     """
+    options = TableOptions(**layout)
+    options.check_header_rows()
     if isinstance(sources, str | os.PathLike | pd.DataFrame | Volume):
         sources = [sources]
     if isinstance(sources, Mapping):
         return [ListedScan(str(name), str(name), source=each) for name, each in sources.items()]
-    found: dict[tuple[Path, Hashable], ListedScan] = {}
-    for at, source in enumerate(sources, 1):
-        for scan in _listed(source, at):
-            files = scan.source.files if isinstance(scan.source, Scan) else []
-            first = files[0].path.resolve() if files else (scan.series, scan.fault)
-            found.setdefault((Path(scan.path).resolve(), first), scan)
-    if not found:
+    distinct: dict[Hashable, ListedScan] = {}
+    for number, source in enumerate(sources, 1):
+        for scan in _listed(source, number, options):
+            distinct.setdefault(_identity(scan), scan)
+    if not distinct:
         raise ValueError("expected at least one scan, got none")
-    # A file's name serves as its patient's, unless other files have it too.
-    stems = Counter(_stem(scan.path) for scan in found.values())
-    return [
-        replace(
-            scan,
-            patient=scan.patient
-            or (_stem(scan.path) if stems[_stem(scan.path)] == 1 else pseudonym("id", str(path))),
-        )
-        for (path, _), scan in found.items()
-    ]
+    return _with_patients(list(distinct.values()))
 
 
-def _listed(source: Any, at: int) -> Iterator[ListedScan]:
+def _identity(scan: ListedScan) -> Hashable:
+    """The same for one scan, by whatever path it was reached."""
+    path = Path(scan.path).resolve()
+    if isinstance(scan.source, Scan):
+        return path, scan.source.files[0].path.resolve()
+    return path, scan.series, scan.fault
+
+
+def _with_patients(scans: list[ListedScan]) -> list[ListedScan]:
+    """A file's name serves as its patient's, unless other files have it too."""
+    stems = Counter(_stem(scan.path) for scan in scans)
+
+    def name(path: str) -> str:
+        is_unique = stems[_stem(path)] == 1
+        return _stem(path) if is_unique else pseudonym("id", str(Path(path).resolve()))
+
+    return [replace(scan, patient=scan.patient or name(scan.path)) for scan in scans]
+
+
+def _listed(source: Any, number: int, options: TableOptions) -> Iterator[ListedScan]:
     if isinstance(source, ListedScan):
         yield source
     elif isinstance(source, Volume):
-        yield ListedScan(f"scan-{at}", source=source)
-    elif is_table(path := as_source(source)):
-        yield from _in_table(path)
+        yield ListedScan(f"scan-{number}", source=source)
     else:
-        yield from _below(path)
+        path = as_source(source)
+        yield from _in_table(path, options) if is_table(path) else _below(path)
 
 
-def _in_table(manifest: Source) -> Iterator[ListedScan]:
-    table = read_cells(manifest, {})
-    paths = next((cells for name, cells in table.items() if role_of(name) == "path"), None)
+def _in_table(manifest: Source, options: TableOptions) -> Iterator[ListedScan]:
+    table = options.read_text(manifest)
+    paths = first_column(table, lambda name: role_of(name) == "path")
     if paths is None or not all(paths):
         raise ValueError(
             f"{title_of(manifest)} needs a path in every row. Its header reads: "
             + listing(map(repr, table))
         )
     empty = pd.Series("", table.index)
-    column = next((name for name in table if PATIENT.fullmatch(name_key(name))), "")
+    column = next(filter(names_patients, table), "")
     aliases, series = table.get(column, empty), filled_column(table, SERIES_COLUMNS)
     rows = pd.DataFrame({"path": paths, "series": empty if series is None else series})
-    rows["alias"], rows["patient"] = (
-        aliases,
-        numbered(aliases) if "name" in column.lower() else aliases,
-    )
+    rows["alias"] = aliases
+    rows["patient"] = numbered(aliases) if "name" in column.lower() else aliases
     folder = manifest.parent if isinstance(manifest, Path) else Path()
     for row in rows.drop_duplicates(["path", "series"]).itertuples():
         for scan in _below(locate_file(folder, row.path), row.series):
@@ -143,7 +154,7 @@ def _below(path: Path, series: str = "") -> Iterator[ListedScan]:
         return
     finder = Finder()
     scans = scans_among(finder.files(path))
-    finder.log()
+    finder.note_passed()
     if not scans and not finder.bad:
         yield ListedScan(str(path), fault=f"it holds no {FORMATS} file")
     in_folder = Counter(folder for scan in scans for folder in (scan.path, *scan.path.parents))

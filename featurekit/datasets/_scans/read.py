@@ -1,9 +1,9 @@
 """From a file or a folder to a volume."""
 
-import logging
 import os
 from pathlib import Path
 
+from featurekit._core.messages import warn
 from featurekit._core.volumes import Volume
 from featurekit.datasets._scans.scan import scans_among
 from featurekit.datasets._scans.study import choose_scan
@@ -29,16 +29,16 @@ def read_volume(source: str | os.PathLike[str], *, series: str | int | None = No
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {os.fspath(source)!r}")
     files = finder.files(path)
-    finder.log()
+    finder.note_passed()
     finder.check(path, bool(files), advice="A volume needs every slice")
     try:
         scan = choose_scan(scans_among(files), "" if series is None else str(series))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     if not scan.header.has_spacing:
-        logging.getLogger("featurekit").warning(
-            "%s has the identity as its affine, so its voxels may not be of 1 mm. If they are not, "
-            "give their size with Volume.from_spacing(volume.array, spacing).",
-            path,
+        text = (
+            "Its affine is the identity, so its voxels may not be of 1 mm. If they are not, give "
+            "their size with Volume.from_spacing(volume.array, spacing)."
         )
+        warn("identity_affine", text, path)
     return scan.volume()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
 from featurekit.datasets._formats.header import CT, Header, ImageFile, Kind, check_size
@@ -149,7 +149,7 @@ class Scan:
                     offsets.add(scale.offset)
                     yield as_hounsfield(values, scale.offset)
         for offset in sorted(offsets - {0}):
-            note(offset_note(offset), self.path)
+            note_offset(offset, self.path)
 
 
 def as_hounsfield(values: np.ndarray, offset: float) -> np.ndarray:
@@ -159,8 +159,9 @@ def as_hounsfield(values: np.ndarray, offset: float) -> np.ndarray:
     return hu
 
 
-def offset_note(offset: float) -> str:
-    return f"Values that state no scale were taken for CT, in Hounsfield units plus {offset:g}."
+def note_offset(offset: float, where: object = "") -> None:
+    text = f"Values that state no scale were taken for CT, in Hounsfield units plus {offset:g}."
+    note("assumed_offset", text, where)
 
 
 def with_scales(files: Sequence[Found]) -> list[Found]:
@@ -179,8 +180,9 @@ def with_scales(files: Sequence[Found]) -> list[Found]:
         if scale := scale_of_set(sample):
             scales |= dict.fromkeys(paths, scale)
             note(
+                "assumed_grey_levels",
                 "Since the files, taken together, do not look like CT, values from 0 to "
-                f"{scale.levels[1]:,} were taken for grey levels."
+                f"{scale.levels[1]:,} were taken for grey levels.",
             )
     return [replace(f, scale=scales[f.path]) if f.path in scales else f for f in files]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit._core.notes import note_by_row
+from featurekit._core.messages import Message, tell_by_row
 from featurekit._core.progress import progress
 from featurekit._core.rows import COLUMNS
 from featurekit.datasets._formats.grey import Window
@@ -55,7 +55,7 @@ def cut_into_slices(
                     zip(COLUMNS["positions"], header.grid.position(place), strict=True)
                 )
         images += slices
-    note_by_row((mask.row, sentence) for mask in masks.values() for sentence in mask.notes)
+    tell_by_row((mask.row, message) for mask in masks.values() for message in mask.messages)
     return pd.DataFrame(rows).fillna({"volume_id": ""}), images
 
 
@@ -120,7 +120,7 @@ class _ScanMask:
     mask: Mask
     row: int  # The first of the manifest that names it.
     fault: str = ""
-    notes: Sequence[str] = ()
+    messages: Sequence[Message] = ()
 
     def attach(self, slices: list[FileSlice], file: Found, places: range) -> None:
         first = [each.path for each in self.scan.files].index(file.path)
@@ -134,7 +134,7 @@ class _ScanMask:
             if self.fault:
                 where = self.scan.path if file.in_folder else file.path
                 raise Unreadable(where, f"its mask {self.mask.path}: {self.fault}")
-        self.notes = MaskSlice(self.mask, first, self.scan.depth).notes()
+        self.messages = MaskSlice(self.mask, first, self.scan.depth).messages()
 
 
 def _mask_key(row: Row) -> Hashable:

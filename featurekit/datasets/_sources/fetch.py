@@ -4,11 +4,11 @@ The manifest's file names and classes are the set's own. Its groups are model-la
 similarity, the table's position and neighbouring file numbers: the set publishes no patient ids.
 """
 
-import logging
 from pathlib import Path
 
 import pandas as pd
 
+from featurekit._core.messages import Message, log
 from featurekit._core.text import counted, listing
 
 IQ_OTH_NCCD = "iq-oth-nccd"
@@ -40,7 +40,7 @@ def download_iq_oth_nccd() -> Path:
     except Exception as error:  # kagglehub's errors share no base class.
         raise OSError(f"could not download {IQ_OTH_NCCD} ({error}): {_BY_HAND}") from error
     for folder in sorted(root.rglob("Malignant cases")):
-        logging.getLogger("featurekit").warning(_CREDIT)
+        log(Message("credit", "note", _CREDIT))
         return folder.parent
     raise OSError(f"the download in {root} has no folder 'Malignant cases': delete it and retry")
 
@@ -48,9 +48,8 @@ def download_iq_oth_nccd() -> Path:
 def manifest_for(folder: Path, skip_bad: bool) -> pd.DataFrame:
     """Our manifest, naming the files in the downloaded ``folder``."""
     table = pd.read_csv(_MANIFEST)
-    if not skip_bad and (
-        missing := [name for name in table["path"] if not (folder / name).exists()]
-    ):
+    missing = [name for name in table["path"] if not (folder / name).exists()]
+    if missing and not skip_bad:
         raise OSError(
             f"the download in {folder} lacks {counted(len(missing), 'file')} "
             f"({listing(missing, 3)}): delete it and retry"

@@ -1,6 +1,5 @@
 """Finding the image files that a tree or a manifest names."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featurekit._core.notes import note
+from featurekit._core.messages import Message, log, note
 from featurekit._core.progress import progress
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._formats.header import NotASlice
@@ -28,8 +27,6 @@ from featurekit.datasets._formats.read import (
 )
 from featurekit.datasets._scans.scan import Found
 from featurekit.datasets._scans.study import extras, second_copies
-
-logger = logging.getLogger("featurekit")
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "dicomdir", "@eadir"}
 _MASK_FOLDERS = {"mask", "masks", "segmentations"}
@@ -69,14 +66,11 @@ class Finder:
         """Note a file as unreadable."""
         self.bad[_printable(path)] = reason_for(error)
 
-    def log(self) -> None:
+    def note_passed(self) -> None:
         """Count in one line what was passed over."""
         if self.passed:
-            logger.warning(
-                "Files passed over, since they are not slices: %d (%s)",
-                self.passed.total(),
-                self._reasons(),
-            )
+            text = f"Files passed over, since they are not slices: {self._reasons()}."
+            note("files_passed_over", text, count=self.passed.total())
 
     def check(self, source: object, has_images: bool, advice: str) -> None:
         """Stop for unreadable files, with ``advice`` on how to go on. With none, only warn."""
@@ -87,7 +81,7 @@ class Finder:
                 raise ValueError(message)
             if advice:
                 raise ValueError(f"{message}\n{advice}")
-            logger.warning("Going on, though %s", message)
+            log(Message("skipped_files", "warning", f"Going on, though {message}"))
         if not has_images:
             others = f", only other files ({self._reasons()})" if self.passed else ""
             raise ValueError(f"{source} holds no {FORMATS} file{others}")
@@ -151,6 +145,8 @@ def map_classes(labels: np.ndarray, class_map: Mapping[str, str]) -> np.ndarray:
             raise ValueError(f"the class {old!r} is mapped to an empty name: give it a new one")
         matches = [each for each in names if each == str(old) or fnmatchcase(each, str(old))]
         if not matches:
-            note(f"No class matches {old!r}. The classes are: {listing(names)}.")
+            note(
+                "class_map_unused", f"No class matches {old!r}. The classes are: {listing(names)}."
+            )
         new |= {each: str(name) for each in matches if each not in new or each == old}
     return np.array([new.get(label, label) for label in labels.tolist()], str)

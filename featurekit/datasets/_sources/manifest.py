@@ -6,15 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from featurekit._core.progress import progress
 from featurekit._core.text import indented_list, listing
-from featurekit.datasets._columns.cells import faults
+from featurekit.datasets._columns.faults import faults
 from featurekit.datasets._columns.locations import MARKUPS
-from featurekit.datasets._columns.names import filled_column, name_key, names_lesions, role_of, tidy
-from featurekit.datasets._columns.roles import Sources, check_named, has_column, with_other_columns
+from featurekit.datasets._columns.names import filled_column, first_column, names_lesions, role_of
+from featurekit.datasets._columns.roles import Roles, check_named, has_column
 from featurekit.datasets._formats.header import Kind
 from featurekit.datasets._formats.markups import read_point
 from featurekit.datasets._masks.read import referenced_series
@@ -23,7 +24,7 @@ from featurekit.datasets._scans.study import choose_scan, named_by, outranked
 from featurekit.datasets._sources.finder import Finder, map_classes
 from featurekit.datasets._sources.manifest_columns import manifest_roles
 from featurekit.datasets._sources.request import Request
-from featurekit.tables import Source, read_table, title_of
+from featurekit.tables import Source, title_of
 
 SERIES_COLUMNS = "series seriesinstanceuid seriesuid seriesnumber"
 _UID = re.compile(r"\d+(?:\.\d+){3,}")
@@ -31,61 +32,76 @@ _VOLUME = re.compile(r"\.(mh[ad]|nii(\.gz)?|nrrd|nhdr)$", re.I)
 _MASKS = re.compile(r"^(seg|mask|label)", re.I)  # LUNA16's masks of lungs have their scans' names.
 
 
-def read_manifest(
-    manifest: Source, finder: Finder, request: Request
-) -> tuple[pd.DataFrame, Sources]:
+def read_manifest(manifest: Source, finder: Finder, request: Request) -> Roles:
     """One row for each file. All faults are reported together, before any file is opened."""
-    table, title = read_cells(manifest, request.named), title_of(manifest)
+    table, title = request.read_text(manifest), title_of(manifest)
     folder = manifest.parent if isinstance(manifest, Path) else Path()
     if request.join:  # A named column may be in either table.
-        own = {role: n for role, n in request.named.items() if has_column(table, n, role)}
-        request = replace(request, label=own.get("label"), group=own.get("group"))
+        elsewhere: Any = {
+            role: None for role, name in request.named.items() if not has_column(table, name, role)
+        }
+        request = replace(request, **elsewhere)
     check_named(request.named, table, title)
     try:
         table = _with_markups(_with_paths(table, folder), folder)
-        rows, sources = manifest_roles(table, request)
+        roles = manifest_roles(table, request)
     except ValueError as error:
         raise ValueError(f"{title}: {error}") from None
-    if "label" in rows:
-        rows["label"] = map_classes(rows["label"].to_numpy(str), request.class_map)
-    lines = faults(rows.drop(columns="mask", errors="ignore") if request.for_lesions else rows)
-    files = rows.filter(["path", "mask"]).map(lambda cell: locate_file(folder, cell))
-    if "mask" in files:  # Such a lesion has a point or a box.
-        files["mask"] = files["mask"].where(rows["mask"] != "", None)
+    if "label" in roles.rows:
+        roles.rows["label"] = map_classes(roles.rows["label"].to_numpy(str), request.class_map)
+
+    files = roles.rows.filter(["path", "mask"]).map(lambda cell: locate_file(folder, cell))
+    if "mask" in files:  # A lesion whose cell is empty has a point or a box.
+        files["mask"] = files["mask"].where(roles.rows["mask"] != "", None)
     series = filled_column(table, SERIES_COLUMNS)
-    named = rows.assign(path=files["path"], series="" if series is None else series)
-    lines += _contradictions(named[rows["path"] != ""])
-    for (row, _), path in files.stack().dropna().items():
-        if not request.skip_bad and not path.exists():
-            lines.append(f"row {row}: there is no file {path}")
+    if series is None:
+        series = pd.Series("", table.index)
+    lines = _all_faults(roles.rows, files, series, request)
     if lines:
         raise ValueError(indented_list(f"{title} needs mending", lines))
 
+    found = _find_images(files, series, roles, finder, request)
+    roles.rows = roles.rows.assign(**files)
+    roles.add_other_columns(table)
+    roles.rows = roles.rows.assign(_file=found).explode("_file").dropna(subset="_file")
+    return roles
+
+
+def _all_faults(
+    rows: pd.DataFrame, files: pd.DataFrame, series: pd.Series, request: Request
+) -> list[str]:
+    """One line for each thing that is wrong in the cells, or with the ``files`` that they name."""
+    lines = faults(rows.drop(columns="mask", errors="ignore") if request.for_lesions else rows)
+    lines += _contradictions(rows.assign(path=files["path"], series=series)[rows["path"] != ""])
+    if not request.skip_bad:
+        for (row, _), path in files.stack().dropna().items():
+            if not path.exists():
+                lines.append(f"row {row}: there is no file {path}")
+    return lines
+
+
+def _find_images(
+    files: pd.DataFrame, series: pd.Series, roles: Roles, finder: Finder, request: Request
+) -> pd.Series:
+    """For each row, a list of its image files: of a folder, those of the series that it means."""
     paths = progress(files["path"], "Finding images", unit="file")
-    found = pd.Series([finder.files(path) for path in paths], rows.index, object)
+    found = pd.Series([finder.files(path) for path in paths], files.index, object)
     scans = {row: scans_among(found[row]) for row, path in files["path"].items() if path.is_dir()}
-    names = named["series"]
-    is_group = series is not None and sources.get("group", [""])[0] == series.name
-    if (is_group and request.group) or not _names_series(names, scans):
-        names = names.where(names.str.fullmatch(_UID), "")
-    elif is_group and not names.str.fullmatch(_UID).all():
-        del rows["group"], sources["group"]  # Every patient has a series 2.
-    for row, among in scans.items():
-        path, mask = files["path"][row], files["mask"][row] if "mask" in files else None
-        if not among:
+
+    gives_groups = roles.sources.get("group", [""])[0] == series.name
+    if (gives_groups and request.group) or not _names_series(series, scans):
+        series = series.where(series.str.fullmatch(_UID), "")
+    elif gives_groups and not series.str.fullmatch(_UID).all():
+        roles.drop("group")  # Every patient has a series 2.
+
+    for row, in_folder in scans.items():
+        path = files["path"][row]
+        mask = files["mask"][row] if "mask" in files else None
+        if not in_folder:
             finder.bad[str(path)] = "it is a folder without a readable image"
-        elif names[row] or mask or request.for_lesions:
-            found[row] = _one_series(among, names[row], mask, path, finder)
-    found = _without_pages(found, finder)
-    rows = with_other_columns(rows.assign(**files), table, sources).assign(_file=found)
-    return rows.explode("_file").dropna(subset="_file"), sources
-
-
-def read_cells(manifest: Source, named: Mapping[str, str]) -> pd.DataFrame:
-    """A manifest as text, indexed by the numbers of its rows."""
-    wanted = set(map(name_key, named.values()))
-    table = read_table(manifest, lambda name: bool(role_of(name)) or name_key(name) in wanted)
-    return table.rename(columns=tidy).map(tidy)
+        elif series[row] or mask or request.for_lesions:
+            found[row] = _one_series(in_folder, series[row], mask, path, finder)
+    return _without_pages(found, finder)
 
 
 def _with_paths(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
@@ -94,12 +110,11 @@ def _with_paths(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     if uids is None or "path" in map(role_of, table):
         return table
     found, wanted = defaultdict(list), set(uids)
-    links = [path for path in folder.iterdir() if path.is_symlink()]  # rglob follows none.
-    tops = [
-        folder,
-        *(link for link in links if not link.resolve().is_relative_to(folder.resolve())),
-    ]
-    for path in sorted({path.relative_to(folder) for top in tops for path in top.rglob("*")}):
+    # rglob follows no link, so each one that leads out of the folder is searched by itself.
+    links = [path for path in folder.iterdir() if path.is_symlink()]
+    outside = [link for link in links if not link.resolve().is_relative_to(folder.resolve())]
+    below = {path.relative_to(folder) for top in (folder, *outside) for path in top.rglob("*")}
+    for path in sorted(below):
         name = _VOLUME.sub("", path.name)
         if name in wanted and not any(map(_MASKS.search, path.parts[:-1])):
             found[name].append(str(path))
@@ -108,35 +123,37 @@ def _with_paths(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
             f"it has no path column, and no scan in or below its folder is named by a "
             f"{uids.name!r}. Move it above the scans. Its header reads: {listing(map(repr, table))}"
         )
-    if twice := next((paths for paths in found.values() if paths[1:]), None):
-        raise ValueError(f"one {uids.name!r} could be any of {listing(twice)}: add a path column")
+    for paths in found.values():
+        if len(paths) > 1:
+            raise ValueError(
+                f"one {uids.name!r} could be any of {listing(paths)}: add a path column"
+            )
     return table.assign(path=[found.get(uid, [uid])[0] for uid in uids])
 
 
 def _with_markups(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     """In place of a column of 3D Slicer's files, the point that each row means."""
-    if (files := filled_column(table, MARKUPS)) is None:
+    files = filled_column(table, MARKUPS)
+    if files is None:
         return table
-    names = next((cells for name, cells in table.items() if names_lesions(name)), files.str[:0])
-    points = [
-        list(map(str, read_point(locate_file(folder, file), name))) if file else [""] * 3
-        for file, name in zip(files, names, strict=True)
-    ]
-    columns = pd.DataFrame(points, table.index, ["x_mm", "y_mm", "z_mm"])
-    return pd.concat([table.drop(columns=files.name), columns], axis=1)
+    names = first_column(table, names_lesions)
+    points = pd.DataFrame("", table.index, ["x_mm", "y_mm", "z_mm"])
+    for row, file in files[files != ""].items():
+        point = read_point(locate_file(folder, file), "" if names is None else names[row])
+        points.loc[row] = list(map(str, point))
+    return pd.concat([table.drop(columns=files.name), points], axis=1)
 
 
 def _names_series(names: pd.Series, scans: Mapping[int, list[Scan]]) -> bool:
     """Whether a column of series chooses among DICOM's, or only holds the user's own ids."""
-    return any(
-        len(among) > 1
-        or (
-            among[0].header.is_dicom
-            and (names[row].isdigit() or named_by(among, names[row], or_folder=False))
-        )
-        for row, among in scans.items()
-        if among and names[row]
-    )
+
+    def chooses(name: str, in_folder: list[Scan]) -> bool:
+        if len(in_folder) > 1:
+            return True
+        is_its_name = name.isdigit() or named_by(in_folder, name, or_folder=False)
+        return in_folder[0].header.is_dicom and bool(is_its_name)
+
+    return any(chooses(names[row], found) for row, found in scans.items() if found and names[row])
 
 
 def _without_pages(found: pd.Series, finder: Finder) -> pd.Series:

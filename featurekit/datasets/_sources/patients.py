@@ -9,7 +9,7 @@ import pandas as pd
 
 from featurekit._core.grouping import joined
 from featurekit._core.images import Images
-from featurekit._core.notes import note
+from featurekit._core.messages import warn
 from featurekit.datasets._scans.scan import Found
 from featurekit.datasets._similarity.groups import infer_groups
 from featurekit.datasets._sources.pseudonyms import pseudonym
@@ -29,9 +29,10 @@ def find_groups(
     is_dicom = any(entry.header.is_dicom for entry in entries)
     if given_by == "manifest" and all(given):
         if len(set(with_patients_whole(given, entries))) < len(set(given)):
-            note(
+            warn(
+                "patient_in_several_groups",
                 "The manifest puts files with one DICOM PatientID in different groups. If they are "
-                "one patient's, scores will be too high: give them one group."
+                "one patient's, scores will be too high: give them one group.",
             )
         return given, given_by
 

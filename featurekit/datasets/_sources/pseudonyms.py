@@ -5,7 +5,6 @@ with a secret key, which never leaves the user's machine.
 """
 
 import hmac
-import logging
 import os
 import secrets
 from functools import cache
@@ -15,6 +14,7 @@ import platformdirs
 from filelock import FileLock
 
 from featurekit._core.files import atomic_path
+from featurekit._core.messages import Message, log
 
 
 def pseudonym(prefix: str, identity: str) -> str:
@@ -41,10 +41,9 @@ def _stored_key(folder: Path) -> str:
         reason = "it is empty"
     except OSError as error:
         reason = error.strerror or str(error)
-    logging.getLogger("featurekit").warning(
-        "Cannot keep a key in %s (%s), so patients' neutral ids hold for this run alone. "
-        "Set FEATUREKIT_KEY to a long secret to keep them.",
-        path,
-        reason,
+    text = (
+        f"Cannot keep a key in {path} ({reason}), so patients' neutral ids hold for this run "
+        "alone. Set FEATUREKIT_KEY to a long secret to keep them."
     )
+    log(Message("key_not_kept", "warning", text))
     return secrets.token_hex(32)

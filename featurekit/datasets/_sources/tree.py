@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featurekit._core.notes import note
+from featurekit._core.messages import note
 from featurekit._core.text import indented_list, listing, option
-from featurekit.datasets._columns.cells import lookalikes
+from featurekit.datasets._columns.faults import lookalikes
 from featurekit.datasets._columns.names import SPLITS, name_key, tidy
 from featurekit.datasets._scans.scan import Found
 from featurekit.datasets._sources.finder import Finder, is_litter, map_classes
@@ -46,7 +46,11 @@ def read_tree(
     groups = np.array([above[0] if above else "" for above in _unwrapped_below(folders)])
     if not labelled and not _are_classes(labels, groups, entries):
         if len(set(labels)) > 2 and not all(labels):
-            note("The tree is read without labels: some images lie outside its folders.", root)
+            note(
+                "no_labels",
+                "The tree is read without labels: some images lie outside its folders.",
+                root,
+            )
         by_folder = _are_patients(labels) and not all(e.header.is_dicom for e in entries)
         groups = labels if by_folder else np.full(len(entries), "")
         labels = np.full(len(entries), "")
@@ -57,7 +61,11 @@ def read_tree(
         except _Unclear as error:
             if labelled:
                 raise ValueError(f"{root}: {error}") from None
-            note("The tree is read without labels, which are unclear.", f"{root}: {error}")
+            note(
+                "no_labels",
+                "The tree is read without labels, which are unclear.",
+                f"{root}: {error}",
+            )
             labels = np.full(len(entries), "")
     if len(set(labels)) > 1:
         _warn_of_lost_classes(entries)
@@ -71,7 +79,11 @@ def _warn_of_lost_classes(entries: list[Found]) -> None:
     used = {entry.path.relative_to(top).parts[0] for entry in entries}
     folders = {path.name for path in top.iterdir() if path.is_dir() and not is_litter(path.name)}
     if lost := sorted(folders - used):
-        note("Some folders hold no slices, and so are no classes.", listing(lost))
+        note(
+            "folders_without_slices",
+            "Some folders hold no slices, and so are no classes.",
+            listing(lost),
+        )
 
 
 def _unwrapped(folders: Folders) -> Folders:
@@ -151,10 +163,15 @@ def _check(
             f"like {loose[0]}. {LAYOUTS}"
         )
     if _are_patients(labels):
-        note("The top folders are taken as classes, not as patients.", listing(names, 3))
+        note(
+            "folders_as_classes",
+            "The top folders are taken as classes, not as patients.",
+            listing(names, 3),
+        )
     classes = Counter(group for group, _ in set(zip(groups, labels, strict=True)) if group)
     if shared := sorted(group for group, count in classes.items() if count > 1):
         note(
+            "patient_in_several_classes",
             "Folders of one name under several classes are taken as one patient.",
             listing(shared, 5),
         )

@@ -1,7 +1,7 @@
 """Looking through a dataset for whatever would make a score too good to be true."""
 
 import textwrap
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -11,9 +11,10 @@ import pandas as pd
 from featurekit._cases.cases import Cases, as_cases, as_labelled, with_groups
 from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
-from featurekit._core.lesions import as_lesions, unit_of
-from featurekit.datasets import Dataset, FeatureTable, Fingerprints, as_images, infer_groups
-from featurekit.evaluation._audit.checks import Finding, Survey, findings
+from featurekit._core.lesions import as_lesions
+from featurekit._core.messages import Message, texts
+from featurekit.datasets import FeatureTable, Fingerprints, as_dataset, infer_groups
+from featurekit.evaluation._audit.checks import Survey, findings
 from featurekit.evaluation._audit.columns import column_findings
 from featurekit.evaluation._audit.shortcuts import shortcut_score
 from featurekit.preprocessing import LungSegmenter
@@ -39,7 +40,7 @@ class Audit:
         percentiles), the ``balanced_accuracy`` that it reaches alone on unseen groups, its
         ``chance`` level, the ``best_class`` it picks out, and whether it is ``beyond_chance``.
         Lesions have ``format``, ``voxel_size`` and ``extent``, that of their file in millimetres.
-    findings : list of Finding
+    findings : list of Message
         Warnings first.
     unit : {"slice", "lesion", "row"}
     """
@@ -52,52 +53,53 @@ class Audit:
     no_lungs: int | None = None
     classes: dict[str, dict[str, int]] = field(default_factory=dict)
     shortcuts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Message] = field(default_factory=list)
     unit: str = "row"
 
     @property
     def warnings(self) -> list[str]:
-        """The messages of the findings that can inflate a score."""
-        return [finding.message for finding in self.findings if finding.level == "warning"]
+        """The texts of the findings that can inflate a score."""
+        return texts(self.findings, "warning")
 
     def to_dict(self) -> dict[str, Any]:
         """Every attribute, as plain values that JSON can hold."""
         return asdict(self)
 
     def __str__(self) -> str:
-        parts = [
-            f"{self.n_images:,} {self.unit}s in {self.n_groups:,} groups ({self.group_source})"
-        ]
+        rows = f"{self.unit}s"
+        parts = [f"{self.n_images:,} {rows} in {self.n_groups:,} groups ({self.group_source})"]
         if self.classes:
             table = pd.DataFrame.from_dict(self.classes, orient="index")
-            parts.append(
-                table.rename(
-                    columns={"no_lungs": "no lungs", "slices": f"{self.unit}s"}
-                ).to_string()
-            )
+            parts.append(table.rename(columns={"no_lungs": "no lungs", "slices": rows}).to_string())
         if self.shortcuts:
-            scores = [f"{k} {v['balanced_accuracy']:.0%}" for k, v in self.shortcuts.items()]
-            parts.append(
-                f"Balanced accuracy from one trait alone: {', '.join(scores)} "
-                f"(chance {1 / len(self.classes):.0%})"
+            scores = ", ".join(
+                f"{trait} {score['balanced_accuracy']:.0%}"
+                for trait, score in self.shortcuts.items()
             )
-        lines = [f"{found.level.capitalize()}: {found.message}" for found in self.findings]
-        wrapped = [textwrap.fill(line, 96, subsequent_indent="  ") for line in lines]
-        return "\n\n".join([*parts, "\n".join(wrapped) or "Nothing to report."])
+            chance = 1 / len(self.classes)
+            parts.append(f"Balanced accuracy from one trait alone: {scores} (chance {chance:.0%})")
+        lines = [textwrap.fill(str(found), 96, subsequent_indent="  ") for found in self.findings]
+        return "\n\n".join([*parts, "\n".join(lines) or "Nothing to report."])
 
 
-def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = None) -> Audit:
+def audit(data: Any, *, groups: Any = None, memory: Memory = None, **options: Any) -> Audit:
     """Check a dataset for duplicates, leaks across its split, failed segmentations and shortcuts.
 
     Parameters
     ----------
-    data : Dataset or FeatureTable
+    data : Dataset or FeatureTable, or the path of images
         Without labels, the checks that need them are left out. A table is checked for single
         columns that give the class away.
     groups : array of shape (n,), optional
         The patient or scan of each slice. By default ``data.groups``, or else ``infer_groups``.
     memory : path, joblib.Memory or None
         Where to cache thumbnails, masks and inferred groups.
+    **options
+        For images that are yet to be read: those of `load_images`, and ``unit``.
+
+    Returns
+    -------
+    Audit
 
     Examples
     --------
@@ -108,85 +110,98 @@ def audit(data: Dataset | FeatureTable, *, groups: Any = None, memory: Memory = 
     >>> audit(data.subset([0, 0, 1])).exact_duplicates
     1
     """
-    if isinstance(data, FeatureTable):
-        return audit_table(with_groups(as_labelled(data, groups=groups), memory))
-    if not isinstance(data, Dataset):
-        raise ValueError(f"expected a Dataset, got {type(data).__name__}: pass load_images(path)")
-    images = as_images(data.images)
+    if isinstance(data, FeatureTable) and not options:
+        audited = audit_table(with_groups(as_labelled(data, groups=groups), memory))
+        of_reader = [message for message in data.messages if message.level == "warning"]
+        return replace(audited, findings=of_reader + audited.findings)
+    data = as_dataset(data, labelled=False, memory=memory, **options)
     cases = as_cases(data, groups=groups)
-    groups, source = cases.groups, cases.group_source or "given"
+    groups, group_source = cases.groups, cases.group_source or "given"
     if groups is None:
-        groups, source = infer_groups(images, memory=memory), "inferred"
+        groups, group_source = infer_groups(data.images, memory=memory), "inferred"
     if pd.isna(groups).any():
         raise ValueError(f"groups has no value in row {pd.isna(groups).argmax()}: give one each")
 
-    prints, unit = Fingerprints.of(images, memory), unit_of(images)
-    pairs, copies = prints.lookalikes()
-    groups = pd.factorize(groups)[0]
+    fingerprints = Fingerprints.of(data.images, memory)
+    lookalikes, copies = fingerprints.lookalikes()
+    has_lungs = None if data.unit == "lesion" else LungSegmenter(memory=memory).found(data.images)
     survey = Survey(
         data=data,
-        unit=unit,
-        groups=groups,
-        group_noun="inferred group" if source == "inferred" else "group",
-        pictures=prints.index,
+        unit=data.unit,
+        groups=pd.factorize(groups)[0],
+        group_noun="inferred group" if group_source == "inferred" else "group",
+        pictures=fingerprints.index,
         copies=copies,
-        lookalikes=pairs,
-        shapes=prints.records["shape"][prints.index],
+        lookalikes=lookalikes,
+        shapes=fingerprints.records["shape"][fingerprints.index],
         formats=np.array([_format(path) for path in data.paths]),
-        found=None if unit == "lesion" else LungSegmenter(memory=memory).found(images),
+        has_lungs=has_lungs,
     )
-    classes, shortcuts = {}, {}
-    if data.labels is not None:
-        for name in np.unique(data.labels):
-            rows = data.labels == name
-            classes[str(name)] = {
-                "slices": int(rows.sum()),
-                "distinct": len(np.unique(prints.index[rows])),
-                "groups": len(np.unique(groups[rows])),
-            }
-            if survey.found is not None:
-                classes[str(name)]["no_lungs"] = int(np.sum(~survey.found[rows]))
-        traits = _traits(survey, prints)
-        units = joined(groups, copies)
-        scores = {k: shortcut_score(trait, data.labels, units) for k, trait in traits.items()}
-        shortcuts = {name: score for name, score in scores.items() if score}
+    shortcuts = {} if data.labels is None else _score_traits(survey, fingerprints)
+    n_distinct = len(fingerprints.records)
     return Audit(
-        n_images=len(images),
-        n_groups=int(groups.max()) + 1,
-        group_source=source,
-        exact_duplicates=len(images) - len(prints.records),
-        near_duplicates=len(prints.records) - len(np.unique(copies)),
-        no_lungs=None if survey.found is None else int(np.sum(~survey.found)),
-        unit=unit,
-        classes=classes,
+        n_images=len(data),
+        n_groups=int(survey.groups.max()) + 1,
+        group_source=group_source,
+        exact_duplicates=len(data) - n_distinct,
+        near_duplicates=n_distinct - len(np.unique(copies)),
+        no_lungs=None if has_lungs is None else int(np.sum(~has_lungs)),
+        unit=data.unit,
+        classes={} if data.labels is None else _count_classes(survey),
         shortcuts=shortcuts,
         findings=findings(survey, shortcuts),
     )
 
 
-def _traits(survey: Survey, prints: Fingerprints) -> dict[str, np.ndarray]:
+def _count_classes(survey: Survey) -> dict[str, dict[str, int]]:
+    classes = {}
+    for name in np.unique(survey.data.labels):
+        rows = survey.data.labels == name
+        counts = {
+            "slices": int(rows.sum()),
+            "distinct": len(np.unique(survey.pictures[rows])),
+            "groups": len(np.unique(survey.groups[rows])),
+        }
+        if survey.has_lungs is not None:
+            counts["no_lungs"] = int(np.sum(~survey.has_lungs[rows]))
+        classes[str(name)] = counts
+    return classes
+
+
+def _score_traits(survey: Survey, fingerprints: Fingerprints) -> dict[str, dict[str, Any]]:
+    """How well each trait alone tells the class, on groups that share no picture."""
+    units, scores = joined(survey.groups, survey.copies), {}
+    for name, values in _traits(survey, fingerprints).items():
+        score = shortcut_score(values, survey.data.labels, units)
+        if score:
+            scores[name] = score
+    return scores
+
+
+def _traits(survey: Survey, fingerprints: Fingerprints) -> dict[str, np.ndarray]:
     """What should say nothing about disease. A crop's grey levels do: they are its lesion's."""
     formats = np.unique(survey.formats, return_inverse=True)[1][:, None]
     if survey.unit == "lesion":
         grids = np.array([each.scan_grid for each in as_lesions(survey.data.images, "The audit")])
         return {"format": formats, "voxel_size": grids[:, 0], "extent": grids.prod(axis=1)}
-    levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in prints.records["pixels"]]
+    levels = [np.percentile(pixels[::2, ::2], (5, 95)) for pixels in fingerprints.records["pixels"]]
     return {
         "size": survey.shapes,
         "format": formats,
-        "intensity": prints.records["mean"][prints.index, None],
-        "window": np.array(levels)[prints.index],
+        "intensity": fingerprints.records["mean"][fingerprints.index, None],
+        "window": np.array(levels)[fingerprints.index],
     }
 
 
 def audit_table(cases: Cases) -> Audit:
     """The audit of a table of features, whose groups are settled."""
-    return Audit(
-        len(cases), len(set(cases.groups)), str(cases.group_source), findings=column_findings(cases)
-    )
+    n_groups = len(set(cases.groups))
+    return Audit(len(cases), n_groups, str(cases.group_source), findings=column_findings(cases))
 
 
 def _format(path: str) -> str:
-    """The file's type as its name gives it. The tail of a DICOM UID is no type."""
+    """The file's type as its name gives it."""
     suffix = PurePath(str(path).lower().removesuffix(".gz")).suffix
-    return {".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix, suffix if suffix[1:2].isalpha() else "")
+    if not suffix[1:2].isalpha():  # The tail of a DICOM UID is no type.
+        return ""
+    return {".jpeg": ".jpg", ".tiff": ".tif"}.get(suffix, suffix)

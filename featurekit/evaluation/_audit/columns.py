@@ -1,5 +1,7 @@
 """The audit of a table: columns that give the class away, and codes taken for measurements."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,9 @@ from scipy import sparse, stats
 from sklearn.utils import gen_batches
 
 from featurekit._cases.cases import Cases
+from featurekit._core.messages import Message
 from featurekit._core.ranges import plausible_range
 from featurekit._core.text import counted, listing
-from featurekit.evaluation._audit.checks import Finding
 from featurekit.selection import ClinicalEncoder
 
 # A copy of a two-class label with one row in twenty wrong has an AUC of 0.95.
@@ -20,109 +22,138 @@ _CODES = [sign * int(digit * n) for sign in (1, -1) for digit in "789" for n in 
 _CODES += [-1, -7, -8, -9, 9, 98, 997, 998, 9998]
 
 
-def column_findings(cases: Cases) -> list[Finding]:
+@dataclass(frozen=True, repr=False)
+class _Numbers:
+    """A matrix, dense or sparse, and its columns' names."""
+
+    values: Any
+    names: list[str]
+
+
+def column_findings(cases: Cases) -> list[Message]:
     """Warn of columns that alone tell a class from the rest, by their values or by being empty."""
-    tables = [] if cases.images is not None else [_numeric_columns(cases)]
-    frames = [
-        pd.DataFrame(X, columns=names, copy=False) for X, names in tables if not sparse.issparse(X)
-    ]
+    encoded, as_given = [], []
+    if cases.images is None:
+        features = _numeric_columns(cases)
+        encoded.append(features)
+        if not sparse.issparse(features.values):
+            as_given.append(pd.DataFrame(features.values, columns=features.names, copy=False))
     if cases.clinical:
-        frames.append(cases.rows[list(cases.clinical)].reset_index(drop=True))
         encoder = ClinicalEncoder(list(cases.clinical)).fit(cases.rows)
-        tables.append((encoder.transform(cases.rows), encoder.get_feature_names_out().tolist()))
-    found = [finding for table in tables for finding in _shortcuts(cases, *table)]
-    for frame in frames:
-        found += _telling_gaps(cases, frame) + _codes(frame.select_dtypes("number"))
+        names = encoder.get_feature_names_out().tolist()
+        encoded.append(_Numbers(encoder.transform(cases.rows), names))
+        as_given.append(cases.rows[list(cases.clinical)].reset_index(drop=True))
+
+    found: list[Message] = []
+    for numbers in encoded:
+        found += _shortcuts(cases, numbers)
+    for columns in as_given:
+        found += _telling_gaps(cases, columns)
+        found += _codes(columns.select_dtypes("number"))
     return found
 
 
-def _telling_gaps(cases: Cases, columns: pd.DataFrame) -> list[Finding]:
+def _telling_gaps(cases: Cases, columns: pd.DataFrame) -> Iterator[Message]:
     """An imputed cell can be recognised, so a column that is empty in one class tells the class."""
-    empty = columns.isna()
-    empty = empty.loc[:, empty.any() & ~empty.all()]
-    patients = empty.groupby([cases.labels, cases.groups]).mean() > 0.5
-    counts, sizes = patients.groupby(level=0).sum(), patients.groupby(level=0).size()
-    if empty.empty or len(sizes) < 2:
-        return []
+    is_empty = columns.isna()
+    is_empty = is_empty.loc[:, is_empty.any() & ~is_empty.all()]
+    by_patient = is_empty.groupby([cases.labels, cases.groups]).mean() > 0.5
+    by_class = by_patient.groupby(level=0)
+    counts, sizes = by_class.sum(), by_class.size()
+    if is_empty.empty or len(sizes) < 2:
+        return
     suspects = []
-    for name, own in counts.items():
-        shares = own / sizes
-        pair = [shares.idxmax(), shares.idxmin()]
+    for name, n_empty in counts.items():
+        shares = n_empty / sizes
         if np.ptp(shares) < _SUSPECT_GAP:
             continue
-        chance = stats.fisher_exact([own[pair], (sizes - own)[pair]]).pvalue
-        if chance * counts.size < 0.02:
-            most, least = (f"{shares[each]:.0%} of {str(each)!r}" for each in pair)
+        extremes = [shares.idxmax(), shares.idxmin()]
+        p_value = stats.fisher_exact([n_empty[extremes], (sizes - n_empty)[extremes]]).pvalue
+        if p_value * counts.size < 0.02:
+            most, least = (f"{shares[each]:.0%} of {str(each)!r}" for each in extremes)
             suspects.append(f"{name!r} is empty for {most} and {least}")
-    message = (
-        f"Whether a cell is filled in tells the class: {listing(suspects, 5, '; ')}. If a column "
-        "was recorded because of the diagnosis, remove it."
-    )
-    return [Finding("missing_shortcut", "warning", message, [])] if suspects else []
+    if suspects:
+        text = (
+            f"Whether a cell is filled in tells the class: {listing(suspects, 5, '; ')}. If a "
+            "column was recorded because of the diagnosis, remove it."
+        )
+        yield Message("missing_shortcut", "warning", text)
 
 
-def _codes(numbers: pd.DataFrame) -> list[Finding]:
+def _codes(numbers: pd.DataFrame) -> Iterator[Message]:
     """Values such as 999 and -9 that lie far from all others in their column."""
     numbers = numbers.loc[:, numbers.max().isin(_CODES) | numbers.min().isin(_CODES)]
     suspects = []
     for name, cells in numbers.items():
-        rest = cells[~cells.isin(_CODES)].dropna()
-        if rest.nunique() < 2:
+        others = cells[~cells.isin(_CODES)].dropna()
+        if others.nunique() < 2:
             continue
-        (low,), (high,) = plausible_range(rest.to_frame())
-        # However wide its range, a column that is never negative has no measurement of -9.
-        low = max(low, 0 if rest.nunique() > 3 else -1) if rest.min() >= 0 else low
+        (low,), (high,) = plausible_range(others.to_frame())
+        if others.min() >= 0:  # However wide its range, such a column has no measurement of -9.
+            low = max(low, 0 if others.nunique() > 3 else -1)
         counts = cells[cells.isin(_CODES) & ~cells.between(low, high)].value_counts()
-        if codes := [f"{code:g} in {counted(count, 'row')}" for code, count in counts.items()]:
-            others = f"its other values are {rest.min():.4g} to {rest.max():.4g}"
-            suspects.append(f"{name!r} holds {' and '.join(codes)}, and {others}")
-    message = (
-        f"These look like codes for a missing value, and were taken for measurements: "
-        f"{listing(suspects, 5, '; ')}. Leave such cells empty."
-    )
-    return [Finding("missing_code", "warning", message, [])] if suspects else []
+        codes = [f"{code:g} in {counted(count, 'row')}" for code, count in counts.items()]
+        if codes:
+            usual = f"its other values are {others.min():.4g} to {others.max():.4g}"
+            suspects.append(f"{name!r} holds {' and '.join(codes)}, and {usual}")
+    if suspects:
+        text = (
+            "These look like codes for a missing value, and were taken for measurements: "
+            f"{listing(suspects, 5, '; ')}. Leave such cells empty."
+        )
+        yield Message("missing_code", "warning", text)
 
 
-def _shortcuts(cases: Cases, X: Any, names: list[str]) -> list[Finding]:
+def _shortcuts(cases: Cases, numbers: _Numbers) -> Iterator[Message]:
     classes = np.unique(cases.labels)
-    if len(classes) < 2 or not names:
-        return []
+    if len(classes) < 2 or not numbers.names:
+        return
     members = cases.labels == classes[:, None]
-    inside, outside = members.sum(axis=1)[:, None], (~members).sum(axis=1)[:, None]
-    aucs = np.empty((len(classes), len(names)))
-    for batch in gen_batches(len(names), 256):
-        values = X[:, batch].toarray() if sparse.issparse(X) else X[:, batch]
-        # An empty cell takes the middle rank, which favours no class.
-        ranks = pd.DataFrame(values.astype(float)).rank()
-        ranks = (ranks + (len(ranks) - ranks.count()) / 2).fillna((len(ranks) + 1) / 2).to_numpy()
-        aucs[:, batch] = (members @ ranks - inside * (inside + 1) / 2) / (inside * outside)
-    aucs = np.maximum(aucs, 1 - aucs)
+    aucs = _aucs(members, numbers)
 
     # Among many columns and few patients, some column separates the classes by luck.
-    a, b = np.array(
-        [[len(set(cases.groups[side])) for side in (rows, ~rows)] for rows in members]
-    ).T
-    by_luck = 0.5 + stats.norm.isf(0.025 / aucs.size) * np.sqrt((a + b + 1) / (12 * a * b))
-    aucs[~(aucs >= np.maximum(_SUSPECT_AUC, by_luck)[:, None])] = 0
-    best = aucs.max(axis=0)
-    suspects = [
-        f"{names[at]!r} (AUC {best[at]:.2f})" for at in np.argsort(-best, kind="stable") if best[at]
-    ]
-    message = (
-        f"A single column nearly gives the class away: {listing(suspects, 5)}. If it was derived "
-        "from the label, or is not known at the time of a prediction, remove it."
-    )
-    return [Finding("column_shortcut", "warning", message, [])] if suspects else []
+    inside = np.array([len(set(cases.groups[rows])) for rows in members])
+    outside = np.array([len(set(cases.groups[~rows])) for rows in members])
+    standard_error = np.sqrt((inside + outside + 1) / (12 * inside * outside))
+    by_luck = 0.5 + stats.norm.isf(0.025 / aucs.size) * standard_error
+    is_suspect = aucs >= np.maximum(_SUSPECT_AUC, by_luck)[:, None]
+
+    best = np.where(is_suspect, aucs, 0).max(axis=0)
+    best_first = np.argsort(-best, kind="stable")[: np.count_nonzero(best)]
+    suspects = [f"{numbers.names[place]!r} (AUC {best[place]:.2f})" for place in best_first]
+    if suspects:
+        text = (
+            f"A single column nearly gives the class away: {listing(suspects, 5)}. If it was "
+            "derived from the label, or is not known at the time of a prediction, remove it."
+        )
+        yield Message("column_shortcut", "warning", text)
 
 
-def _numeric_columns(cases: Cases) -> tuple[Any, list[str]]:
-    """The matrix and its columns' names, less label-trained features, which know their rows."""
+def _aucs(members: np.ndarray, numbers: _Numbers) -> np.ndarray:
+    """Each column's AUC for each class against the rest, turned to be 0.5 or more."""
+    inside, outside = members.sum(axis=1)[:, None], (~members).sum(axis=1)[:, None]
+    aucs = np.empty((len(members), len(numbers.names)))
+    for batch in gen_batches(len(numbers.names), 256):
+        values = numbers.values[:, batch]
+        if sparse.issparse(values):
+            values = values.toarray()
+        ranks = pd.DataFrame(values.astype(float)).rank()
+        # An empty cell takes the middle rank, which favours no class.
+        n_empty = len(ranks) - ranks.count()
+        ranks = (ranks + n_empty / 2).fillna((len(ranks) + 1) / 2).to_numpy()
+        aucs[:, batch] = (members @ ranks - inside * (inside + 1) / 2) / (inside * outside)
+    return np.maximum(aucs, 1 - aucs)
+
+
+def _numeric_columns(cases: Cases) -> _Numbers:
+    """A table's numbers, less label-trained features, which know their rows."""
     if cases.blocks:
         names = np.array([str(name) for block in cases.blocks for name in block.columns])
-        fixed = np.concatenate([np.full(len(b.columns), not b.label_trained) for b in cases.blocks])
-        return cases.X if fixed.all() else cases.X[:, fixed], names[fixed].tolist()
+        is_fixed = np.array([not b.label_trained for b in cases.blocks for _ in b.columns], bool)
+        values = cases.X if is_fixed.all() else cases.X[:, is_fixed]
+        return _Numbers(values, names[is_fixed].tolist())
     if sparse.issparse(cases.X):
-        return cases.X.tocsc(), [f"x{at}" for at in range(cases.X.shape[1])]
+        return _Numbers(cases.X.tocsc(), cases.feature_names())
     frame = cases.X if isinstance(cases.X, pd.DataFrame) else pd.DataFrame(cases.X).add_prefix("x")
     frame = frame.select_dtypes(["number", "bool"])
-    return frame.to_numpy(float), list(map(str, frame))
+    return _Numbers(frame.to_numpy(float), list(map(str, frame)))

@@ -1,7 +1,7 @@
-"""Each model's figures with their intervals, and the headline's lead over each control."""
+"""Each model's figures with their intervals, and how the headline differs from each control."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import pandas as pd
 
@@ -52,105 +52,132 @@ class ModelResult(Figures):
     within_site: dict[str, Any] | None
 
 
+class BothWays(NamedTuple):
+    """One model's predictions with the sites ``pooled`` and, where there are some, ``within``."""
+
+    pooled: Resampled
+    within: Resampled | None
+
+
 def describe(model: Resampled) -> dict[str, Any]:
     """Point estimates and intervals, overall and for each class."""
-    summary: dict[str, Any] = {"per_class": {}, "intervals": {}, "methods": {}}
+    overall: dict[str, Any] = {"per_class": {}, "intervals": {}, "methods": {}}
     for key, interval in model.intervals().items():
-        metric, own = key, summary
         if isinstance(key, tuple):
-            metric, blank = key[0], {"intervals": dict[str, Any](), "methods": {}}
-            own = summary["per_class"].setdefault(str(key[1]), blank)
-        own[metric] = model.estimates[key]
-        own["intervals"][metric], own["methods"][metric] = interval.bounds, interval.method
-    return summary
+            metric, name = key
+            figures = overall["per_class"].setdefault(str(name), {"intervals": {}, "methods": {}})
+        else:
+            metric, figures = key, overall
+        figures[metric] = model.estimates[key]
+        figures["intervals"][metric] = interval.bounds
+        figures["methods"][metric] = interval.method
+    return overall
 
 
 def difference(
     first: Resampled, second: Resampled, metrics: Sequence[str] = _COMPARED
 ) -> dict[str, Any]:
     """``first`` less ``second``, on the same rows, with the two-sided p-value of its AUC."""
-    leads = {metric: first.estimates[metric] - second.estimates[metric] for metric in metrics}
-    found = first.lead_intervals(second, metrics)
-    return leads | {
-        "intervals": {metric: each.bounds for metric, each in found.items()},
-        "methods": {metric: each.method for metric, each in found.items()},
-        "auc_p_value": found["auc"].p_value,
+    intervals = first.difference_intervals(second, metrics)
+    return {
+        **{metric: first.estimates[metric] - second.estimates[metric] for metric in metrics},
+        "intervals": {metric: interval.bounds for metric, interval in intervals.items()},
+        "methods": {metric: interval.method for metric, interval in intervals.items()},
+        "auc_p_value": intervals["auc"].p_value,
     }
 
 
+def difference_both_ways(first: BothWays, second: BothWays) -> dict[str, Any]:
+    """The `difference` with the sites pooled, and that of the AUC as ``within_site``."""
+    within = None
+    if first.within and second.within:
+        within = difference(first.within, second.within, ["auc"])
+    return difference(first.pooled, second.pooled) | {"within_site": within}
+
+
 def within_sites(
-    lines: pd.DataFrame, classes: Sequence[Any], bootstrap: GroupBootstrap
+    predictions: pd.DataFrame, classes: Sequence[Any], bootstrap: GroupBootstrap
 ) -> Resampled | None:
     """The predictions, to be ranked within each site. None unless some site has two classes."""
-    if "site" not in lines:
+    if "site" not in predictions:
         return None
-    lines = lines[lines.groupby(["repeat", "site"])["label"].transform("nunique") > 1]
-    if lines.empty:
+    n_classes = predictions.groupby(["repeat", "site"])["label"].transform("nunique")
+    predictions = predictions[n_classes > 1]
+    if predictions.empty:
         return None
-    if lines["model"].iloc[0] == "control/site":  # At one site, only its folds tell its rows apart.
-        lines = lines.assign(**{f"score_{name}": 0.0 for name in classes})
-    return Resampled(lines, classes, bootstrap, within_site=True)
+    # At one site, only its folds would tell this control's rows apart.
+    if predictions["model"].iloc[0] == "control/site":
+        predictions = predictions.assign(**{f"score_{name}": 0.0 for name in classes})
+    return Resampled(predictions, classes, bootstrap, within_site=True)
 
 
 def describe_within_sites(model: Resampled | None) -> dict[str, Any] | None:
     """The AUCs. What else it counted is pooled."""
     if model is None:
         return None
-    found = describe(model)
-    per_class = {name: only_auc(own) for name, own in found["per_class"].items()}
-    return only_auc(found) | {"per_class": per_class}
+    figures = describe(model)
+    per_class = {name: only_auc(of_class) for name, of_class in figures["per_class"].items()}
+    return only_auc(figures) | {"per_class": per_class}
 
 
 def only_auc(figures: dict[str, Any]) -> dict[str, Any]:
     """The AUC, with its interval and that interval's method."""
-    details = {name: {"auc": figures[name]["auc"]} for name in ("intervals", "methods")}
-    return {"auc": figures["auc"], **details}
-
-
-def lead(first: Sequence[Resampled | None], second: Sequence[Resampled | None]) -> dict[str, Any]:
-    """The `difference` of two models, each given with its sites pooled and then within them."""
-    pooled, within = (
-        difference(a, b, metrics) if a and b else None
-        for a, b, metrics in zip(first, second, (_COMPARED, ["auc"]), strict=True)
-    )
-    return (pooled or {}) | {"within_site": within}
+    return {
+        "auc": figures["auc"],
+        "intervals": {"auc": figures["intervals"]["auc"]},
+        "methods": {"auc": figures["methods"]["auc"]},
+    }
 
 
 def summarise(
     predictions: pd.DataFrame, scoring: Scoring, is_mixed: bool
 ) -> tuple[list[ModelResult], list[dict[str, Any]]]:
-    """Return each model's figures, and the headline's lead over each control and plainer model.
+    """Each model's figures, and the headline's less those of each control and plainer model.
 
     Where some group ``is_mixed``, holding several labels, there are figures by group only if each
     is judged by its highest row.
     """
     classes, question, specificity, seed = scoring
+    has_figures_by_group = question.pooling == "highest" or not is_mixed
     tested = predictions[predictions["role"] == "headline"]
+    tested_groups = set(tested["group"].unique())
     shared = GroupBootstrap(tested, is_cross_validated(tested), seed)
+
     results: list[Any] = []
-    controls, groups = {}, set(tested["group"].unique())
+    rivals: dict[str, BothWays] = {}
     by_model = predictions.groupby(["model", "role"], sort=False)
-    for (model, role), lines in progress(by_model, "Intervals", unit="model"):
+    for (model, role), rows in progress(by_model, "Intervals", unit="model"):
         bootstrap = shared
-        if role == "holdout" or set(lines["group"].unique()) != groups:
-            bootstrap = GroupBootstrap(lines, is_cross_validated(lines), seed)
-        options = classes, bootstrap, question.positive, specificity
-        by_row, per_group = Resampled(lines, *options), None
-        if question.pooling == "highest" or not is_mixed:
-            pooled = by_group(lines, classes, question).assign(role=role)
-            per_group = describe(Resampled(pooled, *options))
-        result = {"model": model, "role": role, **describe(by_row)}
-        result |= {
-            "chance": 1 / max(2, lines["label"].nunique()),
-            "log_loss": log_loss(lines, classes),
-            "calibration": calibration(lines, classes),
-        }
-        by_site = within_sites(lines, classes, bootstrap)
+        if role == "holdout" or set(rows["group"].unique()) != tested_groups:
+            bootstrap = GroupBootstrap(rows, is_cross_validated(rows), seed)
+        resampled = BothWays(
+            Resampled(rows, classes, bootstrap, question.positive, specificity),
+            within_sites(rows, classes, bootstrap),
+        )
+        per_group = None
+        if has_figures_by_group:
+            groups = by_group(rows, classes, question).assign(role=role)
+            per_group = describe(
+                Resampled(groups, classes, bootstrap, question.positive, specificity)
+            )
         results.append(
-            result | {"per_group": per_group, "within_site": describe_within_sites(by_site)}
+            {
+                "model": model,
+                "role": role,
+                **describe(resampled.pooled),
+                "chance": 1 / max(2, rows["label"].nunique()),
+                "log_loss": log_loss(rows, classes),
+                "calibration": calibration(rows, classes),
+                "per_group": per_group,
+                "within_site": describe_within_sites(resampled.within),
+            }
         )
         if role == "headline":
-            headline = by_row, by_site
+            headline = resampled
         elif role in (*CONTROL_ROLES, "ablation", "baseline"):
-            controls[model] = by_row, by_site
-    return results, [{"control": m, **lead(headline, c)} for m, c in controls.items()]
+            rivals[model] = resampled
+
+    differences = [
+        {"control": name, **difference_both_ways(headline, rival)} for name, rival in rivals.items()
+    ]
+    return results, differences

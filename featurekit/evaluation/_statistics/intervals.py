@@ -30,7 +30,7 @@ class Resampled:
 
     def __init__(
         self,
-        lines: pd.DataFrame,
+        predictions: pd.DataFrame,
         classes: Sequence[Any],
         bootstrap: GroupBootstrap,
         positive: str | None = None,
@@ -38,49 +38,67 @@ class Resampled:
         within_site: bool = False,
     ) -> None:
         self._classes, self._positive = classes, positive
-        self._scores = np.sort(lines[[f"score_{c}" for c in classes]].to_numpy(float), axis=0)
+        self._is_cross_validated = bootstrap.cross_validated
+        scores = predictions[[f"score_{name}" for name in classes]].to_numpy(float)
+        self._scores = np.sort(scores, axis=0)
+
         # A control that gives every row one answer will give it to an unseen group too.
-        is_control = lines["role"].iloc[0] in CONTROL_ROLES
+        is_control = predictions["role"].iloc[0] in CONTROL_ROLES
         self._is_constant = is_control and not np.ptp(self._scores, axis=0).any()
-        self._shares = bootstrap.unseen_shares(lines, classes) * (not self._is_constant)
+        self._shares = bootstrap.unseen_shares(predictions, classes) * (not self._is_constant)
 
         # The ROC curve is also read as it would be with an unseen negative first, and last.
-        share = self._shares[[name != positive for name in classes]].max(0)
+        share = self._shares[[name != positive for name in classes]].max(axis=0)
         wanted = (specificity - np.outer([specificity, 0, 1], share)) / (1 - share)
-        self._tally = tally(lines, classes, bootstrap.weights, positive, wanted, within_site)
+        self._tally = tally(predictions, classes, bootstrap.weights, positive, wanted, within_site)
         seen = Tally(*(part[..., :1] for part in self._tally))
-        found = measure(*seen.counts(), seen.auc, seen.roc[:, 0], classes, positive)
-        self.estimates = {key: float(values[0]) for key, values in found.items()}
-        self._is_folded = bootstrap.cross_validated
+        measured = measure(*seen.counts(), seen.auc, seen.roc[:, 0], classes, positive)
+        self.estimates = {key: float(values[0]) for key, values in measured.items()}
+
         # Cross-validated resamples keep all their spread at chance, and less towards an AUC of 1.
-        kept = training_variance(self.estimates["auc"]) / CROSS_VALIDATION_VARIANCE
-        self._spread = np.sqrt(kept) if self._is_folded else 1.0
-        self._terms = Terms(lines, classes, bootstrap.weights.index, positive, within_site)
+        kept_variance = training_variance(self.estimates["auc"]) / CROSS_VALIDATION_VARIANCE
+        self._spread = np.sqrt(kept_variance) if self._is_cross_validated else 1.0
+        self._terms = Terms(predictions, classes, bootstrap.weights.index, positive, within_site)
 
     def intervals(self) -> dict[Any, Interval]:
         """The interval of each figure."""
-        worst, best = (self._draws(right, self._spread) for right in (False, True))
-        is_standard = not (self._is_folded or self._is_constant)
+        worst, best = self._draws(False, self._spread), self._draws(True, self._spread)
+        may_be_standard = not (self._is_cross_validated or self._is_constant)
+        intervals = {}
+        for key, bounds in _bounds(self.estimates, worst, best).items():
+            standard = self._terms.interval(key) if may_be_standard else None
+            intervals[key] = standard or Interval(bounds, BOOTSTRAP)
+        return intervals
+
+    def difference_intervals(self, other: Self, keys: Sequence[str]) -> dict[str, Interval]:
+        """The intervals of these figures less those of ``other``, which has the same bootstrap."""
+        differences = {key: self.estimates[key] - other.estimates[key] for key in keys}
+        if self._equals(other):
+            return {
+                key: Interval([value, value], "identical", 1.0)
+                for key, value in differences.items()
+            }
+        resampled = self._resampled_differences(other, differences)
         return {
-            key: (is_standard and self._terms.interval(key)) or Interval(bounds, BOOTSTRAP)
-            for key, bounds in _bounds(self.estimates, worst, best).items()
+            key: self._standard_difference(other, key, interval.p_value) or interval
+            for key, interval in resampled.items()
         }
 
-    def lead_intervals(self, other: Self, keys: Sequence[str]) -> dict[str, Interval]:
-        """The intervals of these figures less those of ``other``, which has the same bootstrap."""
-        leads = {key: self.estimates[key] - other.estimates[key] for key in keys}
-        if self._equals(other):
-            return {key: Interval([lead, lead], "identical", 1.0) for key, lead in leads.items()}
-        found = self._resampled_leads(other, leads)
-        for key in keys:
-            if not (self._is_constant or other._is_constant):
-                found[key] = self._terms.lead(other._terms, key, self._is_folded) or found[key]
-            elif not self._is_folded and (own := self._terms.interval(key)) and other._is_constant:
-                moved = [bound - other.estimates[key] for bound in own.bounds]
-                found[key] = own._replace(bounds=moved, p_value=found[key].p_value)
-        return found
+    def _standard_difference(self, other: Self, key: str, p_value: float) -> Interval | None:
+        """The textbook interval of a difference, if one holds. ``p_value`` is the bootstrap's."""
+        if not self._is_constant and not other._is_constant:
+            return self._terms.difference(other._terms, key, self._is_cross_validated)
+        if self._is_cross_validated or not other._is_constant:
+            return None
+        interval = self._terms.interval(key)  # Less a constant, it is only moved.
+        if interval is None:
+            return None
+        moved = [bound - other.estimates[key] for bound in interval.bounds]
+        return Interval(moved, interval.method, p_value)
 
-    def _resampled_leads(self, other: Self, leads: dict[str, float]) -> dict[str, Interval]:
+    def _resampled_differences(
+        self, other: Self, differences: dict[str, float]
+    ) -> dict[str, Interval]:
         """The unseen group is one that only one of two models gets right.
 
         It joins half of the resamples, as in the mid-p McNemar test. Two good models differ mostly
@@ -90,17 +108,20 @@ class Resampled:
         if self._is_constant or other._is_constant:  # Then this is one model's own interval, moved.
             spread, joins = min(self._spread, other._spread), 1.0
 
-        def gaps(right: bool) -> Iterator[Measured]:
-            draws = self._draws(right, spread, joins), other._draws(not right, spread, joins)
-            return ({key: a[key] - b[key] for key in leads} for a, b in zip(*draws, strict=True))
+        def draw(right: bool) -> list[Measured]:
+            ours, theirs = self._draws(right, spread, joins), other._draws(not right, spread, joins)
+            pairs = zip(ours, theirs, strict=True)
+            return [{key: a[key] - b[key] for key in differences} for a, b in pairs]
 
-        worst, best, found = list(gaps(False)), list(gaps(True)), {}
-        for key, bounds in _bounds(leads, worst, best).items():
-            below = max(np.sum(draw[key][1:] <= 0) for draw in worst)
-            above = max(np.sum(draw[key][1:] >= 0) for draw in best)
-            p_value = min(1.0, 2 * (1 + min(below, above)) / (1 + N_RESAMPLES))
-            found[key] = Interval(bounds, BOOTSTRAP, np.nan if np.isnan(leads[key]) else p_value)
-        return found
+        worst, best = draw(False), draw(True)
+        intervals = {}
+        for key, bounds in _bounds(differences, worst, best).items():
+            n_below = max(np.sum(drawn[key][1:] <= 0) for drawn in worst)
+            n_above = max(np.sum(drawn[key][1:] >= 0) for drawn in best)
+            p_value = min(1.0, 2 * (1 + min(n_below, n_above)) / (1 + N_RESAMPLES))
+            is_defined = not np.isnan(differences[key])
+            intervals[key] = Interval(bounds, BOOTSTRAP, p_value if is_defined else np.nan)
+        return intervals
 
     def _equals(self, other: Self) -> bool:
         """Whether both gave the same scores, and the same answers in each group."""
@@ -120,14 +141,16 @@ class Resampled:
         # over several classes of very few groups would vary too little.
         by_chance = np.random.default_rng(0).random(offered.shape) < self._shares.mean(1)[:, None]
         is_positive = np.array([name == self._positive for name in self._classes])
-        for own in np.eye(len(offered), dtype=bool):
+        for is_this_class in np.eye(len(offered), dtype=bool):
             # Each unseen group takes the place of a share of its class's answers.
-            shares = offered * (own[:, None] | by_chance)
+            shares = offered * (is_this_class[:, None] | by_chance)
             rows = shares * actual
             others = rows.sum(1, keepdims=True) - rows
             replaced = np.einsum("ib,rijb->rjb", shares, drawn.confusion)
             part = 1 - (1 - shares) * (1 - others / np.where(rest > 0, rest, 1))
-            roc = drawn.roc[:, 0 if is_positive @ own else 2 if right else 1]
+            # The three readings: as it is, and with an unseen negative first, and last.
+            with_negative = 2 if right else 1
+            roc = drawn.roc[:, 0 if is_positive @ is_this_class else with_negative]
             yield measure(
                 hits + shares * (right * actual - hits),
                 actual,

@@ -44,7 +44,7 @@ class Tally(NamedTuple):
 
 
 def tally(
-    lines: pd.DataFrame,
+    predictions: pd.DataFrame,
     classes: Sequence[Any],
     weights: pd.DataFrame,
     positive: str | None = None,
@@ -58,13 +58,14 @@ def tally(
     """
     wanted = np.atleast_2d(specificities) + np.zeros(weights.shape[1])
     count = _tally_within_sites if within_site else _tally
-    repeats = [count(own, classes, weights, positive, wanted) for _, own in lines.groupby("repeat")]
+    by_repeat = predictions.groupby("repeat")
+    repeats = [count(rows, classes, weights, positive, wanted) for _, rows in by_repeat]
     return Tally(*map(np.stack, zip(*repeats, strict=True)))
 
 
 @np.errstate(invalid="ignore")
-def _tally_within_sites(lines: pd.DataFrame, *others: Any) -> tuple[np.ndarray, ...]:
-    sites = [_tally(own, *others) for _, own in lines.groupby("site")]
+def _tally_within_sites(predictions: pd.DataFrame, *others: Any) -> tuple[np.ndarray, ...]:
+    sites = [_tally(rows, *others) for _, rows in predictions.groupby("site")]
     confusion, auc, roc = map(np.stack, zip(*sites, strict=True))
     actual = confusion.sum(2)
     pairs = actual * (actual.sum(1, keepdims=True) - actual)
@@ -73,14 +74,16 @@ def _tally_within_sites(lines: pd.DataFrame, *others: Any) -> tuple[np.ndarray, 
 
 @np.errstate(invalid="ignore")
 def _tally(
-    lines: pd.DataFrame,
+    predictions: pd.DataFrame,
     classes: Sequence[Any],
     weights: pd.DataFrame,
     positive: str | None,
     specificities: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    group, matrix = weights.index.get_indexer(lines["group"]), weights.to_numpy(float)
-    truth, predicted = (pd.Index(classes).get_indexer(lines[c]) for c in ("label", "predicted"))
+    group, matrix = weights.index.get_indexer(predictions["group"]), weights.to_numpy(float)
+    truth, predicted = (
+        pd.Index(classes).get_indexer(predictions[c]) for c in ("label", "predicted")
+    )
 
     def bins(index: np.ndarray, n_bins: int, where: Any = slice(None)) -> sparse.csr_array:
         """How many rows each group has in each bin."""
@@ -91,7 +94,7 @@ def _tally(
     confusion = (bins(truth * n + predicted, n * n) @ matrix).reshape(n, n, -1)
     auc, roc = np.empty((n, n_weightings)), np.full(specificities.shape, np.nan)
     for i, name in enumerate(classes):
-        step = _roc_steps(lines[f"score_{name}"].to_numpy(), truth == i)
+        step = _roc_steps(predictions[f"score_{name}"].to_numpy(), truth == i)
         sides = [bins(step, step.max() + 1, side) for side in (truth == i, truth != i)]
         width = max(1, _VALUES_AT_ONCE // (step.max() + 1))
         for start in range(0, n_weightings, width):
@@ -153,27 +156,31 @@ def measure(
     return dict(zip(found, np.where(np.ptp(values, 1) == 0, values[:, 0], means), strict=True))
 
 
-def by_group(lines: pd.DataFrame, classes: Sequence[Any], question: Question) -> pd.DataFrame:
+def by_group(predictions: pd.DataFrame, classes: Sequence[Any], question: Question) -> pd.DataFrame:
     """One line for each group and repeat. Its label is the most suspicious of its rows'.
 
-    Lines with a ``flag`` are pooled as `predict` pools them.
+    Rows with a ``flag`` are pooled as `predict` pools them.
     """
-    frames, ranks = [], dict(zip(classes, question.ranks(classes), strict=True))
-    pooling = Pooling(question, np.array(classes), [f"score_{c}" for c in classes], 1, False)
-    for repeat, own in lines.groupby("repeat"):
-        pooled = pooling.answers(own, "group")
-        ranked = own.sort_values("label").sort_values(
-            "label", key=lambda labels: -labels.map(ranks), kind="stable"
-        )
-        labels = ranked.groupby("group")["label"].first()
-        frames.append(pooled.assign(repeat=repeat, group=pooled.index, label=labels))
-    return pd.concat(frames, ignore_index=True)
+    ranks = dict(zip(classes, question.ranks(classes), strict=True))
+    pooling = Pooling(question, np.array(classes), [f"score_{name}" for name in classes])
+    tables = []
+    for repeat, rows in predictions.groupby("repeat"):
+        answers = pooling.answers(rows, "group")
+        labels = rows[["group", "label"]].assign(rank=rows["label"].map(ranks))
+        worst_first = labels.sort_values(["rank", "label"], ascending=[False, True])
+        label = worst_first.groupby("group")["label"].first()
+        tables.append(answers.assign(repeat=repeat, group=answers.index, label=label))
+    return pd.concat(tables, ignore_index=True)
 
 
-def log_loss(lines: pd.DataFrame, classes: Sequence[Any]) -> float | None:
+def log_loss(predictions: pd.DataFrame, classes: Sequence[Any]) -> float | None:
     """The mean cross-entropy in nats, or None for a model without probabilities."""
-    probabilities = lines.reindex(columns=[f"probability_{c}" for c in classes]).to_numpy(float)
+    probabilities = predictions.reindex(columns=[f"probability_{c}" for c in classes]).to_numpy(
+        float
+    )
     if np.isnan(probabilities).any():
         return None
-    of_truth = probabilities[np.arange(len(lines)), pd.Index(classes).get_indexer(lines["label"])]
+    of_truth = probabilities[
+        np.arange(len(predictions)), pd.Index(classes).get_indexer(predictions["label"])
+    ]
     return float(-np.log(np.clip(of_truth, 1e-15, None)).mean())

@@ -17,9 +17,9 @@ CROSS_VALIDATION_VARIANCE = 2.0
 _BOUNDARY_VARIANCE = 0.12
 
 
-def is_cross_validated(lines: pd.DataFrame) -> bool:
+def is_cross_validated(predictions: pd.DataFrame) -> bool:
     """Whether tested groups also trained models: true of folds, and of repeated hold-outs."""
-    return lines["fold"].nunique() > 1 or lines["repeat"].nunique() > 1
+    return predictions["fold"].nunique() > 1 or predictions["repeat"].nunique() > 1
 
 
 def training_variance(auc: float) -> float:
@@ -29,34 +29,33 @@ def training_variance(auc: float) -> float:
 
 
 class GroupBootstrap:
-    """Dirichlet ``weights`` for the groups in ``lines``. Column 0 is the data as they are.
+    """Dirichlet ``weights`` for the groups in ``predictions``. Column 0 is the data as they are.
 
     A group has one weight for all its rows and repeats. It is drawn among the groups of its rarest
     label, so that classes keep their sizes.
     """
 
-    def __init__(self, lines: pd.DataFrame, cross_validated: bool, seed: int = 0) -> None:
+    def __init__(self, predictions: pd.DataFrame, cross_validated: bool, seed: int = 0) -> None:
         self.cross_validated, self._seed = cross_validated, seed
-        pairs = lines[["group", "label"]].drop_duplicates()
+        pairs = predictions[["group", "label"]].drop_duplicates()
         pairs["peers"] = pairs.groupby("label")["group"].transform("size")
         pairs["name"] = pairs["group"].mask(is_neutral(pairs["group"]), "")
-        rarest = pairs.sort_values(["peers", "label", "name"], kind="stable").drop_duplicates(
-            "group"
-        )
+        rarest_first = pairs.sort_values(["peers", "label", "name"], kind="stable")
+        rarest = rarest_first.drop_duplicates("group")
         sizes = rarest.groupby("label", sort=False).size().to_numpy()
         rng, weights = np.random.default_rng(seed), np.ones((len(rarest), 1 + N_RESAMPLES))
-        for own in np.split(weights[:, 1:], sizes.cumsum()[:-1]):
-            variance = CROSS_VALIDATION_VARIANCE + _BOUNDARY_VARIANCE * len(own) / sizes[0]
-            draws = rng.standard_gamma(1 / variance if cross_validated else 1, own.shape)
-            np.divide(draws, draws.mean(0), out=own)
+        for of_class in np.split(weights[:, 1:], sizes.cumsum()[:-1]):
+            variance = CROSS_VALIDATION_VARIANCE + _BOUNDARY_VARIANCE * len(of_class) / sizes[0]
+            draws = rng.standard_gamma(1 / variance if cross_validated else 1, of_class.shape)
+            np.divide(draws, draws.mean(0), out=of_class)
         self.weights = pd.DataFrame(weights, index=rarest["group"], copy=False)
 
-    def unseen_shares(self, lines: pd.DataFrame, classes: Sequence[Any]) -> np.ndarray:
+    def unseen_shares(self, predictions: pd.DataFrame, classes: Sequence[Any]) -> np.ndarray:
         """The share of each class that one more group would take, under each weighting.
 
         It is Beta(1, n), for Kish's effective number of groups, at evenly spaced quantiles.
         """
-        rows = lines.groupby(["label", "group"]).size().astype(float)
+        rows = predictions.groupby(["label", "group"]).size().astype(float)
         n = rows.groupby("label").sum() ** 2 / (rows**2).groupby("label").sum()
         if self.cross_validated:
             n = 1 / (1 / n + _BOUNDARY_VARIANCE / n.min())

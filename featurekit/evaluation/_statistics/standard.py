@@ -52,37 +52,45 @@ class Terms:
 
     def __init__(
         self,
-        lines: pd.DataFrame,
+        predictions: pd.DataFrame,
         classes: Sequence[Any],
         groups: pd.Index,
         positive: str | None = None,
         within_site: bool = False,
     ) -> None:
-        truth, said = (pd.Index(classes).get_indexer(lines[c]) for c in ("label", "predicted"))
-        self._cells = truth * len(groups) + groups.get_indexer(lines["group"])
+        truth = pd.Index(classes).get_indexer(predictions["label"])
+        answers = pd.Index(classes).get_indexer(predictions["predicted"])
+        self._cells = truth * len(groups) + groups.get_indexer(predictions["group"])
         self._shape = len(classes), len(groups)
-        self._repeats = pd.factorize(lines["repeat"])[0]
-        self._rows = self._summed(np.ones(len(lines)))
+        self._repeats = pd.factorize(predictions["repeat"])[0]
+        self._rows = self._summed(np.ones(len(predictions)))
         #: The number of groups in each class.
         self.counts = (self._rows > 0).sum(1)
         self.is_clustered = bool((self._rows.sum(0) > self._repeats.max() + 1).any())
 
-        sites = pd.factorize(lines["site"])[0] if within_site else np.zeros(len(lines), int)
+        sites = (
+            pd.factorize(predictions["site"])[0] if within_site else np.zeros(len(predictions), int)
+        )
         self.figures: dict[Any, Figure] = {}
         for i, name in enumerate(classes):
-            scores = lines[f"score_{name}"].to_numpy(float)
-            is_own, is_called = truth == i, said == i
-            self.figures["auc", name] = self._mean(auc_terms, scores, is_own, sites)
-            shares = {"sensitivity": is_own, "specificity": ~is_own}
-            for metric, among in (shares | {"ppv": is_called, "npv": ~is_called}).items():
-                self.figures[metric, name] = self._share(is_own == is_called, among)
+            scores = predictions[f"score_{name}"].to_numpy(float)
+            has_class, is_called = truth == i, answers == i
+            self.figures["auc", name] = self._mean(auc_terms, scores, has_class, sites)
+            denominators = {
+                "sensitivity": has_class,
+                "specificity": ~has_class,
+                "ppv": is_called,
+                "npv": ~is_called,
+            }
+            for metric, among in denominators.items():
+                self.figures[metric, name] = self._share(has_class == is_called, among)
         tested = [name for name, count in zip(classes, self.counts, strict=True) if count]
         step = np.linalg.norm(1 / self.counts[self.counts > 0]) / len(tested)
         for metric in ("auc", "sensitivity", "specificity"):
             values, terms, *_ = zip(*(self.figures[metric, name] for name in tested), strict=True)
             self.figures[metric] = Figure(float(np.mean(values)), np.mean(terms, 0), step)
         self.figures["balanced_accuracy"] = self.figures["sensitivity"]
-        self.figures["accuracy"] = self._share(truth == said, truth >= 0)
+        self.figures["accuracy"] = self._share(truth == answers, truth >= 0)
         if positive is not None:
             self.figures |= {m: self.figures[m, positive] for m in ("sensitivity", "specificity")}
 
@@ -112,7 +120,8 @@ class Terms:
         if groups and value in (0, 1):  # Nothing shows how alike a patient's rows are.
             bound = 0.05 ** (1 / groups)
             return Interval([bound, 1.0] if value else [0.0, 1 - bound], "exact")
-        if not (plain := (terms.sum(0) ** 2).sum()) > 1e-20:
+        plain_variance = (terms.sum(0) ** 2).sum()
+        if not plain_variance > 1e-20:
             return None
         quantile = special.stdtrit(self.freedom(terms), 0.975) if self.is_clustered else _Z
         if "auc" in (key, key[0]):
@@ -120,13 +129,13 @@ class Terms:
             bounds = special.expit(special.logit(value) + np.r_[-reach, reach])
             return Interval(bounds.tolist(), self._method("auc"))
         if not self.is_clustered and not step:
-            return Interval(exact_interval(value, value * (1 - value) / plain), "exact")
+            return Interval(exact_interval(value, value * (1 - value) / plain_variance), "exact")
         # Korn and Graubard's effective number of rows. Few mistakes would understate the variance.
         variance = self.variance(terms) + (step or 1 / groups) ** 2 / 8
         size = value * (1 - value) / variance * (_Z / quantile) ** 2
         return Interval(exact_interval(value, size), self._method(key))
 
-    def lead(self, other: Self, key: str, cross_validated: bool) -> Interval | None:
+    def difference(self, other: Self, key: str, cross_validated: bool) -> Interval | None:
         """The interval of this figure less that of ``other``, where these methods hold."""
         needed = _ENOUGH_FOR_FOLDS if cross_validated and key == "auc" else ENOUGH
         if key not in self.figures or self.fewest < needed:
@@ -167,11 +176,11 @@ class Terms:
         """A figure's mean over the repeats that have it."""
         values, terms = [], np.zeros(len(self._cells))
         for repeat in range(self._repeats.max() + 1):
-            own = self._repeats == repeat
-            value, found = function(*(column[own] for column in columns))
+            rows = self._repeats == repeat
+            value, of_repeat = function(*(column[rows] for column in columns))
             if not np.isnan(value):
                 values.append(value)
-                terms[own] = found
+                terms[rows] = of_repeat
         if not values:
             return Figure(np.nan, np.full(self._shape, np.nan))
         return Figure(float(np.mean(values)), self._summed(terms) / len(values))
@@ -188,7 +197,8 @@ def auc_terms(scores: np.ndarray, is_ill: np.ndarray, sites: np.ndarray) -> tupl
         ill, well = (sites == site) & is_ill, (sites == site) & ~is_ill
         won[ill], won[well] = _below(scores[ill], scores[well]), _below(-scores[well], -scores[ill])
         pairs[ill], pairs[well] = well.sum(), ill.sum()
-    if not (total := pairs[is_ill].sum()):
+    total = pairs[is_ill].sum()
+    if not total:
         return np.nan, None
     auc = float(won[is_ill].sum() / total)
     return auc, (won - auc * pairs) / total
