@@ -17,7 +17,7 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 from featurekit import make_model
-from featurekit._core.fitting import Fitter, score
+from featurekit._core.fitting import fit, score
 from featurekit._core.images import Images
 from featurekit._core.lesions import ArrayLesion, DerivedLesion
 from featurekit._core.patches import Patch
@@ -54,7 +54,7 @@ def run(folder: Path, cache: str) -> None:
         for seed in range(3):
             scores = np.empty((2, len(y)))
             for train, test in StratifiedGroupSplit(5, random_state=seed).split(y, y, data.groups):
-                fitted = Fitter(y[train], rows.iloc[train]).fit(model, (right[train],))
+                fitted = fit(model, right[train], y[train], rows.iloc[train])
                 kept.append(fitted[-1].n_features_in_)
                 for own, images in zip(scores, (right, wrong), strict=True):
                     own[test] = score(fitted, images[test], rows.iloc[test]).scores[:, 1]

@@ -35,6 +35,7 @@ class RadiomicsExtractor(Extractor):
         are 210.
     filters : some of "log" and "wavelet"
         Also measure all but morphology on two Laplacians of Gaussian, or on six wavelet images.
+        A model from a file of format 3 has ``"sampled_log"``, the kernel that it was fitted on.
     n_bins : int, optional
         Use this many grey levels between each lesion's own extremes, in place of ``bin_width``.
         Filtered images always do, with 32 unless it is given.
@@ -52,6 +53,7 @@ class RadiomicsExtractor(Extractor):
     """
 
     name = "radiomics"
+    _version = 3
 
     voxel_mm: float | None = 1.0
     bin_width: float = 25.0

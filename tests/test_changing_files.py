@@ -12,7 +12,7 @@ import pytest
 
 from featurekit._core.images import DerivedSlice, Images
 from featurekit.datasets import Fingerprints, as_images, infer_groups, load_images, make_phantoms
-from featurekit.evaluation._audit.controls import thumbnails
+from featurekit.evaluation._controls import thumbnails
 from featurekit.extractors import LungCFEx24Extractor, TextureExtractor
 from featurekit.preprocessing import Denoiser, LungSegmenter
 

@@ -17,7 +17,7 @@ from featurekit import save_model
 from featurekit._core.cache import Cache
 from featurekit._core.files import atomic_path
 from featurekit.classifiers import KernelSVM
-from featurekit.cli._context import check_writable
+from featurekit.cli._context import check_out_file
 from featurekit.datasets import FeatureBlock, FeatureTable, make_phantoms, write_features
 from featurekit.extractors import LungCFEx24Extractor, TextureExtractor
 from featurekit.preprocessing import LungSegmenter
@@ -92,7 +92,6 @@ def write_nested(path):
         *((f"features.{suffix}", write_table) for suffix in ("npz", "parquet", "csv")),
         ("model.fk", lambda path: save_model(KernelSVM().fit([[0], [9]], [0, 1]), path)),
         ("predictions.csv", write_nested),
-        ("early.csv", lambda path: check_writable(SimpleNamespace(out=path))),
     ],
 )
 def test_an_output_on_a_full_disk_is_named_and_the_old_one_kept(name, write, tmp_path, full_disk):
@@ -103,6 +102,13 @@ def test_an_output_on_a_full_disk_is_named_and_the_old_one_kept(name, write, tmp
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_command_finds_a_full_disk_before_its_work(tmp_path, full_disk):
+    path = tmp_path / "early.csv"
+    with pytest.raises(OSError, match=f"cannot write to {re.escape(str(path))}: "), full_disk():
+        check_out_file(SimpleNamespace(out=path), "predict")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("kind", ["cache", "output"])
 @pytest.mark.slow
 def test_a_rerun_removes_partial_files_once_their_run_is_killed(kind, tmp_path):
@@ -110,7 +116,7 @@ def test_a_rerun_removes_partial_files_once_their_run_is_killed(kind, tmp_path):
         if kind == "cache":
             Cache.open(tmp_path, "test").save("entry", {"value": 1})
         else:
-            check_writable(SimpleNamespace(out=folder / "entry.npz"))
+            check_out_file(SimpleNamespace(out=folder / "other.npz"), "predict")
             write_table(folder / "entry.npz")
 
     folder = Cache.open(tmp_path, "test").folder if kind == "cache" else tmp_path

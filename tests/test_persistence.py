@@ -318,8 +318,8 @@ def test_a_tree_that_is_wider_than_its_ensemble_is_refused(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewrite(saved, {"featurekit.json": json.dumps({"format": 4})})
-    with pytest.raises(ValueError, match=r"format 4.*upgrade"):
+    rewrite(saved, {"featurekit.json": json.dumps({"format": 5})})
+    with pytest.raises(ValueError, match=r"format 5.*upgrade"):
         load_model(saved)
 
 

@@ -1,4 +1,4 @@
-"""What 0.2.0 wrote still opens, and its runs still score the same."""
+"""What each release wrote still opens, and its runs still score the same."""
 
 import contextlib
 import json
@@ -11,11 +11,21 @@ import pytest
 from featurekit import load_metadata, load_model, predict, save_model
 from featurekit.datasets import read_features
 from featurekit.evaluation import Question, compare
-from tests.fixtures.make_release import FEATURES, MODELS, RUNS, run, write_study
+from tests.fixtures.make_release import DETECTION, FEATURES, MODELS, ORDERS, RUNS, run, write_study
 
 pytestmark = pytest.mark.slow
 
-RELEASE = Path(__file__).parent / "fixtures" / "release-0.2.0"
+FIRST, SECOND = (Path(__file__).parent / "fixtures" / f"release-0.{n}.0" for n in (2, 3))
+
+
+def pinned(names, suffix=""):
+    """Each release with each of these that it wrote."""
+    return [
+        pytest.param(release, name, id=f"{release.name}-{name}")
+        for release in (FIRST, SECOND)
+        for name in names
+        if (release / f"{name}{suffix}").exists()
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -32,55 +42,81 @@ def study(folder, monkeypatch):
 
 def assert_same(found, released, but=()):
     """Another processor rounds differently, which the SVM's tolerance lets through."""
-    old = pd.read_csv(RELEASE / released).rename(columns={"rows": "lesions"})
-    kept = [name for name in old if not name.startswith(but)]
-    pd.testing.assert_frame_equal(pd.read_csv(found)[kept], old[kept], atol=5e-3)
+    old, new = pd.read_csv(released).rename(columns={"rows": "lesions"}), pd.read_csv(found)
+    kept = [name for name in old if not name.startswith(("flag", *but)) or name == "flagged"]
+    pd.testing.assert_frame_equal(new[kept], old[kept], atol=5e-3)
+    if "flag" in old:  # Its words may change.
+        assert new["flag"].isna().equals(old["flag"].isna())
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_scores_as_it_did(name):
-    run(f"evaluate {RUNS[name]} --no-images --out out/{name}")
-    # Calibrated probabilities now hold at the data's prevalence, and sites lead the sentences.
-    assert_same(f"out/{name}/predictions.csv", f"{name}/predictions.csv", but="probability_")
-    assert_same(f"out/{name}/features.csv", f"{name}/features.csv")
-    new, old = (json.loads(Path(at, name, "results.json").read_text()) for at in ("out", RELEASE))
-    if name != "cohort":
-        assert (new["sentences"], new["warnings"]) == (old["sentences"], old["warnings"])
-    assert compare(f"out/{name}", RELEASE / name)["p_value"] == 1
+def figures(folder):
+    summary = json.loads(Path(folder, "results.json").read_text())
+    return pd.json_normalize(summary["results"]).set_index("model").select_dtypes("number")
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("release", "name"), pinned(RUNS))
+def test_a_run_scores_as_it_did(release, name, tmp_path):
+    run(f"evaluate {RUNS[name]} {ORDERS.get(name, '')} --no-images --out {tmp_path}")
+    # From 0.3 on, calibrated probabilities hold at the data's prevalence.
+    changed = ["probability_"] if release == FIRST else []
+    assert_same(tmp_path / "predictions.csv", release / name / "predictions.csv", but=changed)
+    assert_same(tmp_path / "features.csv", release / name / "features.csv")
+    assert compare(tmp_path, release / name)["p_value"] == 1
+    if release == SECOND:
+        old = figures(release / name)
+        if name == "grades":  # It gave a patient with the grades 1 and 2 the grade 1.
+            old = old.filter(regex="^(?!per_group)")
+        pd.testing.assert_frame_equal(figures(tmp_path)[list(old)], old, atol=5e-3)
+
+
+@pytest.mark.parametrize(("release", "name"), pinned(MODELS, ".fk"))
 @pytest.mark.parametrize("how", ["as it is", "saved again", "trained again"])
-def test_a_model_answers_as_it_did(name, how):
-    options, new = MODELS[name]
-    if how == "as it is":
-        Path("m.fk").write_bytes((RELEASE / f"{name}.fk").read_bytes())
-    elif how == "saved again":
-        save_model(load_model(RELEASE / f"{name}.fk"), "m.fk")
-        assert load_metadata("m.fk") == load_metadata(RELEASE / f"{name}.fk")
-    else:
-        run(f"train {options} --folds 2 --no-controls --out m.fk")
-    run(f"predict m.fk {new} --out p.csv")
-    assert_same("p.csv", f"{name}.csv", but="probability_" if how == "trained again" else ())
-    if name == "lesions" and how != "trained again":
-        assert_same("p-groups.csv", f"{name}-groups.csv")
-    # The release gave a patient the mean of a table's lesions.
-    rows, patients = pd.read_csv("p.csv"), pd.read_csv("p-groups.csv")
-    ill = rows.filter(regex="probability_(ill|malignant)").squeeze()
-    assert patients[ill.name].tolist() == ill.groupby(rows["group"], sort=False).max().tolist()
+def test_a_model_answers_as_it_did(release, name, how, tmp_path):
+    (options, new), order = MODELS[name], ORDERS.get(name, "")
+    model = released = release / f"{name}.fk"
+    if how == "saved again":
+        save_model(load_model(released), model := tmp_path / "m.fk")
+        assert load_metadata(model) == load_metadata(released)
+    elif how == "trained again":
+        run(f"train {options} {order} --folds 2 --no-controls --out {(model := tmp_path / 'm.fk')}")
+    run(f"predict {model} {new} {order} --out {tmp_path / 'p.csv'}")
+
+    changed = []
+    if how == "trained again" and release == FIRST:
+        changed = ["probability_"]
+    if how == "trained again" and name == "tumours":  # Its threshold was for the other class.
+        changed = ["threshold"]
+    assert_same(tmp_path / "p.csv", release / f"{name}.csv", but=changed)
+    # The other answers for patients were wrong: by the mean of a table's lesions, or a guessed order.
+    is_right = name == "lesions" if release == FIRST else name not in ("grades", "tumours")
+    if is_right and not changed:
+        assert_same(tmp_path / "p-groups.csv", release / f"{name}-groups.csv")
+    rows, patients = pd.read_csv(tmp_path / "p.csv"), pd.read_csv(tmp_path / "p-groups.csv")
+    if name != "grades":
+        ill = rows.filter(regex="probability_(ill|malignant|tumour|2)").squeeze()
+        assert patients[ill.name].tolist() == ill.groupby(rows["group"], sort=False).max().tolist()
 
 
-def test_a_released_model_knows_its_question_in_python():
-    model = load_model(RELEASE / "lesions.fk")
-    assert model.question_ == Question("lesion", "malignant", "highest")
+def test_a_released_detector_finds_what_it_did():
+    run(f"detect {DETECTION} --detector {SECOND / 'detector.fk'} --out found")
+    for name in ("nodules.csv", "lesser.csv", "scans.csv", "froc.csv"):
+        assert_same(Path("found", name), SECOND / name, but=["mask"])
+
+
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
+def test_a_released_model_knows_its_question_in_python(release):
+    model = load_model(release / "lesions.fk")
+    order = "benign", "malignant"
+    assert model.question_ == Question("lesion", "malignant", "highest", order=order)
     found = predict(model, "lesions/points.csv").patients["probability_malignant"]
-    expected = pd.read_csv(RELEASE / "lesions-groups.csv")["probability_malignant"]
+    expected = pd.read_csv(release / "lesions-groups.csv")["probability_malignant"]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_features_are_as_they_were_and_their_made_up_lesions_are_no_key():
+@pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
+def test_features_are_as_they_were_and_their_made_up_lesions_are_no_key(release):
     turned = pd.read_csv("lesions/unnamed.csv")[::-1]
     turned.to_csv("lesions/turned.csv", index=False)
     run(f"extract {FEATURES.replace('unnamed', 'turned')} --out turned.npz")
-    old, new = read_features([RELEASE / "features.npz", "turned.npz"]).blocks
+    old, new = read_features([release / "features.npz", "turned.npz"]).blocks
     np.testing.assert_allclose(new.values, old.values, rtol=1e-4, atol=1e-4)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from featurekit.classifiers import KernelSVM
-from featurekit.cli._context import check_writable
+from featurekit.cli._context import check_out_folder
 from featurekit.evaluation import evaluate
 from featurekit.tables import read_csv, write_csv
 
@@ -43,7 +43,7 @@ def test_a_protected_folder_is_refused_at_once(tmp_path, monkeypatch):
         patch.setattr(os, "open", refuse)
         patch.setattr(tempfile, "_os", SimpleNamespace(**vars(os) | {"name": "nt"}))
         with pytest.raises(OSError, match=f"cannot write to {re.escape(str(tmp_path / 'out'))}: "):
-            check_writable(SimpleNamespace(out=tmp_path / "out"), folder=True)
+            check_out_folder(SimpleNamespace(out=tmp_path / "out"), "evaluate")
 
 
 def test_each_table_that_cannot_replace_an_open_one_is_kept_beside_it(tmp_path, held, caplog):

@@ -20,11 +20,36 @@ _WAVELET_REACH = 9  # In voxels, at the second level.
 
 def reach_mm(name: str, voxel_mm: float) -> float:
     """How far from a voxel a filter looks."""
-    return _TRUNCATE * max(_SIGMAS_MM) if name == "log" else _WAVELET_REACH * voxel_mm
+    return _WAVELET_REACH * voxel_mm if name == "wavelet" else _TRUNCATE * max(_SIGMAS_MM)
 
 
 def laplacians(values: np.ndarray, sides: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """At each scale, the Laplacian of the smoothed image in HU/mm². ``sides`` are a voxel's."""
+    for sigma in _SIGMAS_MM:
+        laplacian = np.zeros(values.shape)
+        for axis, side in enumerate(sides):
+            across = np.where(np.arange(3) == axis, 0, sigma / sides)
+            smoothed = ndimage.gaussian_filter(values, across, truncate=_TRUNCATE)
+            kernel = _second_derivative(sigma / side) / side**2
+            laplacian += ndimage.convolve1d(smoothed, kernel, axis)
+        yield f"log{sigma:g}", laplacian
+
+
+def _second_derivative(sigma: float) -> np.ndarray:
+    """That of a Gaussian of ``sigma`` voxels, set to give 0 on a constant and 2 on x².
+
+    Plain samples of it do neither, least of all where a voxel is wider than the Gaussian.
+    """
+    sigma = max(sigma, 0.2)  # From here down, the kernel is 1, -2, 1.
+    radius = int(_TRUNCATE * sigma + 0.5)
+    squares = np.arange(-radius, radius + 1) ** 2
+    gaussian = np.exp(-squares / (2 * sigma**2))
+    kernel = gaussian * (squares - np.average(squares, weights=gaussian))
+    return kernel * 2 / (kernel @ squares)
+
+
+def sampled_laplacians(values: np.ndarray, sides: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """By plain samples of the kernel, on which the models in files up to format 3 were fitted."""
     for sigma in _SIGMAS_MM:
         curvatures = (
             ndimage.gaussian_filter(values, sigma / sides, order, truncate=_TRUNCATE) / side**2
@@ -61,4 +86,4 @@ def _spread(kernel: np.ndarray, level: int) -> np.ndarray:
     return spread
 
 
-FILTERS = {"log": laplacians, "wavelet": wavelets}
+FILTERS = {"log": laplacians, "sampled_log": sampled_laplacians, "wavelet": wavelets}

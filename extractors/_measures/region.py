@@ -113,7 +113,8 @@ def resample(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whole Hounsfield units and the mask, on a grid that shares its centre with the scan's.
 
-    A single slice stays one layer, whatever its thickness.
+    A single slice stays one layer, whatever its thickness. Where the mask is thinner than a new
+    voxel, the grid is moved to pass through it.
     """
     if patch.mask is None or not patch.mask.any():
         raise ValueError("radiomics needs a mask with at least one voxel")
@@ -126,6 +127,8 @@ def resample(
     origin = (shape - 1 - step * (count - 1)) / 2 - patch.start
     box = ndimage.find_objects(patch.mask.view(np.uint8))[0]
     low, high = np.array([(side.start - 1, side.stop) for side in box]).T
+    is_thin = high - low - 1 < step.round(4)
+    origin += is_thin * (((low + high) / 2 - origin + step / 2) % step - step / 2)
     low = np.maximum(low - margin_mm / spacing, -1)
     high = np.minimum(high + margin_mm / spacing, patch.mask.shape)
     first = np.floor((low - origin) / step).clip(0, count - 1)
@@ -136,8 +139,8 @@ def resample(
     # Rounding errors must not settle the many exact halves.
     mask = _linear(patch.mask, places) >= 0.49995
     if not mask.any():  # It slipped between the new voxels.
-        centre = np.argwhere(patch.mask).mean(axis=0)
-        mask[tuple(np.round((centre - origin) / step).clip(0, size - 1).astype(int))] = True
+        nearest = np.round((np.argwhere(patch.mask) - origin) / step).clip(0, size - 1)
+        mask[tuple(nearest.astype(int).T)] = True
     if is_cubic:  # A spline would spread one missing value over the whole patch.
         known = _known(patch.volume.array)
         values = ndimage.affine_transform(known, step, origin, tuple(size), float, 3, "nearest")

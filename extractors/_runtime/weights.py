@@ -6,6 +6,7 @@ import functools
 import hashlib
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,9 +109,17 @@ def _download(record: WeightsRecord) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(*file, revision=record.revision))
     except Exception as error:  # The hub's HTTP client has its own family of errors.
-        raise OSError(
-            f"Could not download {record.repository} ({type(error).__name__}). {_how(record)}"
-        ) from error
+        message = f"Could not download {record.repository} ({_first_cause(error)}). {_how(record)}"
+        raise OSError(message) from error
+
+
+def _first_cause(error: BaseException) -> str:
+    """What went wrong first. The hub reports every failure to connect as a file it cannot find."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    first_line = str(error).strip().partition("\n")[0]
+    # An address may hold a proxy's password, or a signed token.
+    return f"{type(error).__name__}: {re.sub(r'[a-z0-9]+://[^ ]+', '…', first_line)}"
 
 
 def _how(record: WeightsRecord) -> str:

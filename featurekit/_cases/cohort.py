@@ -67,8 +67,10 @@ def _checked(cases: Cases, name: str) -> pd.Series:
     filled = cells.dropna()
     if filled.empty:
         raise ValueError(f"the clinical column {name!r} is empty")
-    if "split" in cases.rows and (empty := cells.isna().groupby(cases.rows["split"]).all()).any():
-        raise ValueError(f"the clinical column {name!r} is empty in all {empty.idxmax()} rows")
+    if "split" in cases.rows:
+        empty = cells.isna().groupby(cases.rows["split"]).all()
+        if empty.any():
+            raise ValueError(f"the clinical column {name!r} is empty in all {empty.idxmax()} rows")
     could_tell = "label" in cases.rows and len(filled) >= 10 and filled.nunique() > 1
     if could_tell and same_partition(filled, cases.rows["label"][cells.notna()]):
         raise ValueError(f"the clinical column {name!r} is the label under another name")
@@ -91,8 +93,8 @@ def _check_sites(cases: Cases, sites: np.ndarray) -> None:
             f"the column {cases.site!r} has {len(names):,} values, and seems to name patients: "
             f"give {option('site')} that of hospitals or scanners"
         )
-    keys = names.map(site_key)
-    if (alike := keys.duplicated(keep=False)).any():
+    alike = names.map(site_key).duplicated(keep=False)
+    if alike.any():
         raise ValueError(
             f"these sites differ only in spelling: {listing(map(repr, names[alike]))}. "
             "Give each site one name"

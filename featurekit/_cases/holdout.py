@@ -25,7 +25,8 @@ def with_test_set(train: Cases, test: Cases, memory: Memory) -> Cases:
         raise ValueError(
             "label-trained features hold only under their own folds: drop the test set"
         )
-    if unseen := set(test.labels.tolist()) - set(train.labels.tolist()):
+    unseen = set(test.labels.tolist()) - set(train.labels.tolist())
+    if unseen:
         raise ValueError(
             f"the test set has classes {sorted(unseen)} that the training set lacks; it has "
             f"{np.unique(train.labels).tolist()}. Rename them with {option('class_map')}."
@@ -61,7 +62,8 @@ def _stacked(train: Cases, test: Cases) -> Any:
     """Both matrices, with named columns matched by name."""
     X, ours, theirs = test.X, _columns(train), _columns(test)
     if ours != theirs:
-        if odd := set(ours) ^ set(theirs) or {name for name in ours if ours.count(name) > 1}:
+        odd = set(ours) ^ set(theirs) or {name for name in ours if ours.count(name) > 1}
+        if odd:
             raise ValueError(
                 "the training and test sets must have the same columns, each once; these are "
                 f"missing or repeated: {sorted(map(str, odd))[:10]}"

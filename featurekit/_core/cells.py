@@ -171,7 +171,9 @@ def read_decimals(table: pd.DataFrame, separator: str, decimal: str | None) -> p
             for place in fits_both.index[fits_both & has_points]:
                 raise _unclear_mark(table.columns[place], cells[place].loc[_has_point])
         commas_are_decimal = separator == ";" and not shows_points.any()
-        is_chosen = (shows_commas | (fits_both & commas_are_decimal)) & has_commas & ~has_points
+        is_unmixed = shows_commas.any() | all_match(".*,.*")  # Unlike 1,200 beside 3.
+        is_chosen = shows_commas | (fits_both & commas_are_decimal & is_unmixed)
+        is_chosen &= has_commas & ~has_points
 
     chosen = cells[cells.index.get_level_values(0).isin(is_chosen.index[is_chosen])]
     if chosen.empty:

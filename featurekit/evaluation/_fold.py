@@ -187,6 +187,8 @@ def run_fold(
                         _describe(result, model, fused, fitted, fold)
                     if keep and model.role == "headline":
                         result.model = _whole(models, model, fused, fitted, fold)
+    described = result.selection  # The headline's came first, wherever it stands in the grid.
+    result.selection = {name: described[name] for name in models.grid if name in described}
     return result
 
 

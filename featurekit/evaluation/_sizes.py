@@ -49,7 +49,7 @@ def measure_diameters(cases: Cases, memory: Memory) -> Diameters:
         return Diameters() if np.isnan(given).any() else Diameters(given, {"column": len(given)})
     from featurekit.extractors import SizeExtractor
 
-    logarithms = SizeExtractor(memory=memory).transform(cases.images)[:, 0]
+    logarithms = np.asarray(SizeExtractor(memory=memory).transform(cases.images))[:, 0]
     diameters = np.exp(logarithms, dtype=float).round(4)
     lesions = as_lesions(cases.images, "control/size")
     sources = Counter(lesion.size_source for lesion in lesions)

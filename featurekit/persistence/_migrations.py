@@ -8,6 +8,7 @@ import pandas as pd
 
 from featurekit._core.estimators import blocks_of, walk
 from featurekit._core.question import Question, usual_order
+from featurekit._core.text import as_list
 from featurekit.classifiers import KernelSVM
 from featurekit.models import CalibratedModel, RangeCheck
 from featurekit.preprocessing import LesionCropper
@@ -31,8 +32,13 @@ def to_format_3(model: Any) -> None:
 
 
 def to_format_4(model: Any) -> None:
-    """Format 3 did not store the order of the classes. It is left open unless the file says it."""
+    """Format 3 had another Laplacian, and did not store the order of the classes.
+
+    That order is left open unless the file says it.
+    """
     for part in walk(model):
+        if type(part).__name__ == "RadiomicsExtractor" and "log" in as_list(part.filters or ()):
+            part.filters = ["sampled_log" if f == "log" else f for f in as_list(part.filters)]
         if isinstance(part, CalibratedModel) and hasattr(part, "question_"):
             question, classes = part.question_, part.classes_
             order = usual_order(classes)

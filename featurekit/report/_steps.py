@@ -4,6 +4,7 @@ from typing import Any
 
 _FILTERS = {
     "log": "Laplacians of Gaussian at 1.5 and 2.5 mm",
+    "sampled_log": "Laplacians of Gaussian at 1.5 and 2.5 mm, by plain samples of the kernel",
     "wavelet": "two undecimated levels of Daubechies 3 wavelets, averaged over turns",
 }
 

@@ -13,6 +13,7 @@ from featurekit.datasets import load_lesions
 from featurekit.datasets._formats.voxels import VoxelFile
 from featurekit.datasets._lesions import files
 from tests.datasets.test_lesions import scan
+from tests.told import codes, message
 
 HU, LABELS, AFFINE = scan()
 POINT = "label,x_mm,y_mm,z_mm,path", "a,-20,30,112,"
@@ -61,8 +62,8 @@ def test_a_second_load_decodes_nothing_and_says_the_same(load, decoded, tmp_path
         "ct.nii,b,,20,-30,112",
     )
     plain = load(*lines, memory=None)
-    assert "place of another" in plain.settings["assumed"][0]
-    assert "(RAS)" in plain.settings["misses"]
+    assert "lesions_at_one_place" in codes(plain)
+    assert "(RAS)" in message(plain, "points_miss").text
     load(*lines)
     decoded.clear()
     cached = load(*lines)

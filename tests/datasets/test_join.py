@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from featurekit.datasets import Dataset, as_frame, join_table, read_features, write_features
+from tests.told import logged, message
 
 CASES = Path(__file__).parents[1] / "fixtures" / "study-cases"
 
@@ -60,7 +61,7 @@ def test_a_label_with_a_decimal_zero_is_the_same_label():
 
 @pytest.mark.parametrize(
     ("case", "message"),
-    [("transposed", "seems transposed"), ("space-separated", "commas, semicolons or tabs")],
+    [("transposed", "features are in rows"), ("space-separated", "commas, semicolons or tabs")],
 )
 def test_the_real_cause_is_named(case, message):
     with pytest.raises(ValueError, match=message):
@@ -121,22 +122,23 @@ def test_rows_without_a_partner_are_listed(save, caplog):
     found = join_table(data, save("t.csv", "patient,age,outcome / 7,70,a / 9,90,b / 007,50,c"))
     np.testing.assert_equal(found.rows["age"].to_numpy(), [50, 70, np.nan])
     assert found.labels.tolist() == list("xyx")
-    assert "no partner for 1 row (8)" in caplog.text and "no partner for row 3" in caplog.text
+    assert "(8)" in logged(caplog, "join_unmatched")[0]
+    assert "row 3" in logged(caplog, "join_spare_rows")[0]
 
 
 def test_rows_that_get_no_label_are_left_out_and_counted(save, caplog):
     path = save("t.csv", "patient,grade / p,high / q,")
     found = join_table(dataset(group=list("pqrp")), path, label="grade", class_map={"h*": "ill"})
     assert (found.groups.tolist(), found.labels.tolist()) == (["p", "p"], ["ill", "ill"])
-    assert found.settings["joins"] == [{"by": "patient", "unmatched": 1, "left_out": 2}]
-    assert "2 rows (q, r)" in caplog.text
+    assert (found.schema.keys, message(found, "join_left_out").count) == (("patient",), 2)
+    assert "(q, r)" in caplog.text
 
 
 def test_nobody_is_listed_by_name(save, caplog):
     first = save("a.csv", "PatientName,y,f / Ann,x,1 / Ann,x,2 / Bob,z,3")
     second = save("b.csv", "PatientName,age / Ann,50 / Cy,60")
     read_features(first, join=second)
-    assert "no partner for 1 row (row 4)" in caplog.text
+    assert "(row 4)" in logged(caplog, "join_unmatched")[0] and "Bob" not in caplog.text
     with pytest.raises(ValueError, match=r"a\.csv has 'row 4'$"):
         read_features([first, second])
 

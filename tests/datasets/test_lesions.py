@@ -17,6 +17,7 @@ from featurekit._core.patches import Patch
 from featurekit.datasets import Volume, lesion_locators, load_images, load_lesions, make_phantoms
 from featurekit.datasets._formats import nifti, spool
 from featurekit.preprocessing import Denoiser, LesionCropper
+from tests.told import message
 
 pytestmark = pytest.mark.slow
 
@@ -96,7 +97,7 @@ def test_labels_are_read_no_more_often_for_more_points_and_each_row_keeps_its_no
     assert [each.patch().mask.sum() for each in data.images.slices] == [
         (labels == value).sum() for value in (1, 2)
     ]
-    assert any("fractions" in text and "rows 2" in text for text in data.settings["assumed"])
+    assert "rows 2" in message(data, "fractional_mask").text
 
 
 def test_a_crop_does_not_depend_on_pixel_size_orientation_or_extent(tmp_path, load):
@@ -157,7 +158,7 @@ def test_pictures_say_what_was_assumed(tmp_path, load):
     cv2.imwrite(str(tmp_path / "a.png"), np.round((hu + 1350) / 1500 * 255).astype(np.uint8))
     data = load("path,label,pixel_mm", "a.png,x,1", "a.png,x,")
     assert [diameters(item)[0] for item in data.images.slices] == pytest.approx([20, 14], abs=0.4)
-    window, pixels = data.settings["assumed"]
+    window, pixels = [each.text for each in data.messages if each.code == "assumed_for_lesions"]
     assert ("2 lesions" in window, "-600,1500" in window, "1 lesion " in pixels) == (True,) * 3
 
 

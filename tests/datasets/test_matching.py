@@ -58,10 +58,12 @@ def test_running_numbers_never_give_a_row_another_patients_features(match, runni
 
 
 @pytest.mark.parametrize("match", [fused, joined])
-def test_a_sheet_of_patients_may_number_its_own_rows(match):
+def test_a_sheet_that_numbers_its_own_rows_is_joined_on_the_stated_key(match):
     lesions = pd.DataFrame({"id": [1, 2, 3], "patient": list("ppq"), "y": list("aab"), "f": 0.5})
     sheet = pd.DataFrame({"id": [1, 2], "patient": list("qp"), "g": [70.5, 50.5]})
-    assert match(lesions, sheet) == [50.5, 50.5, 70.5]
+    with pytest.raises(ValueError, match=r"keys disagree.*on="):
+        match(lesions, sheet)
+    assert match(lesions, sheet, on="patient") == [50.5, 50.5, 70.5]
 
 
 @pytest.mark.parametrize("match", [fused, joined])
@@ -135,8 +137,8 @@ def test_a_comma_in_another_column_changes_no_number(save):
     ("text", "expected"),
     [
         ("patient;kg;v / p;70,5;2,345 / q;80;3", [2.345, 3]),
-        ("patient\tkg\tv / p\t70,5\t2,345 / q\t80\t3,100", [2.345, 3.1]),
-        ('patient,kg,v / p,"70,5","2,345" / q,80,"3,100"', [2.345, 3.1]),
+        ("patient\tkg\tv / p\t70,5\t2,345 / q\t80\t3,100", None),
+        ('patient,kg,v / p,"70,5","2,345" / q,80,"3,100"', None),
         ("patient\tlobes\tv / p\t1,2\t1,234 / q\t3\t987", None),
         ("patient;kg;v / p;70;2,345 / q;80;1,987", [2.345, 1.987]),
         ("patient;kg;v / p;70.5;2.345 / q;80;3", [2.345, 3]),
@@ -217,14 +219,12 @@ def test_a_row_for_one_of_a_patients_scans_is_not_given_to_the_other(key):
     np.testing.assert_equal(joined(first, second), [np.nan, 2.5, 3.5])
 
 
-def test_an_id_may_be_the_others_patient_unless_it_only_counts():
+def test_an_id_is_the_others_patient_only_by_the_users_word():
     first = pd.DataFrame({"id": [1001, 1002], "y": list("ab"), "f": 0.5})
     second = pd.DataFrame({"patient": [1002, 1001], "g": [2.5, 1.5]})
-    assert fused(first, second) == [1.5, 2.5]
-    first, second = first.assign(id=[1, 2]), second.assign(patient=[2, 1])
-    with pytest.raises(ValueError, match="share no lesions"):
+    with pytest.raises(ValueError, match="group="):
         fused(first, second)
-    assert fused(first, second, id="id") == [1.5, 2.5]
+    assert fused(first, second, group="id") == [1.5, 2.5]
 
 
 @pytest.mark.parametrize("match", [fused, joined])
@@ -236,7 +236,9 @@ def test_ids_that_could_be_patients_are_asked_about(match):
         match(first, second)
     assert match(first, second.rename(columns={"ID": "patient"})) == [3.5, 1.5, 2.5]
     assert match(first, second, id="id") == [1.5, 2.5, 3.5]
-    assert match(first.assign(patient=[1, 1, 2]), second) == [1.5, 2.5, 3.5]
+    assert match(first, second, on="id") == [1.5, 2.5, 3.5]
+    with pytest.raises(ValueError, match="ids or its patients"):  # Whatever the cells hold.
+        match(first.assign(patient=[1, 1, 2]), second)
 
 
 def test_frames_as_pandas_leaves_them():

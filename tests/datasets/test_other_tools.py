@@ -26,6 +26,7 @@ from featurekit.datasets import (
 from featurekit.datasets._formats import spool
 from featurekit.datasets._formats.scale import guess_scale
 from featurekit.evaluation import evaluate
+from tests.told import codes, message
 
 NOISE = np.random.default_rng(0).integers(-900, 100, (40, 12, 12))
 
@@ -109,7 +110,7 @@ def test_windowed_crops_share_one_scale(tmp_path, full):
 def test_a_guessed_offset_is_noted(tmp_path):
     write_volume(Volume.from_spacing((NOISE + 1024).astype("u2"), (2, 1, 1)), tmp_path / "a.nii.gz")
     for load in (load_images, load_lesions):
-        assert "plus 1024" in load(tmp_path / "a.nii.gz").settings["assumed"][0]
+        assert "plus 1024" in message(load(tmp_path / "a.nii.gz"), "assumed_offset").text
 
 
 @pytest.fixture
@@ -161,7 +162,7 @@ def test_luna16_s_scans_are_found_beside_its_masks_of_lungs(tmp_path, scan):
 
 def test_readers_rows_without_a_lesion_s_name(scan):
     rows = pd.DataFrame({"path": scan, "x_mm": [15, 15.5], "y_mm": 25, "z_mm": 50})
-    assert "each reader" in " ".join(load_lesions(rows.assign(label="a")).settings["assumed"])
+    assert "lesions_at_one_place" in codes(load_lesions(rows.assign(label="a")))
     with pytest.raises(ValueError, match="lesion of row 1 again"):
         load_lesions(rows.assign(label=["a", "b"]))
 
@@ -177,9 +178,8 @@ def test_a_second_sheet_is_named_and_a_merged_title_is_no_header(tmp_path):
     book.save(tmp_path / "t.xlsx")
     table = read_features(tmp_path / "t.xlsx")
     assert table.groups.tolist() == ["p", "p"]
-    assert table.settings["assumed"] == [
-        "Of a workbook, the sheet 'Sheet' was read, and not 'more'."
-    ]
+    assert codes(table) == ["other_sheets", "title_rows"]
+    assert "'more'" in message(table, "other_sheets").text
 
 
 @pytest.mark.parametrize("cell", [".", "#NULL!", "#DIV/0!", ".a", "#WERT!", "#SPILL!"])
@@ -281,9 +281,16 @@ def test_a_failed_extraction_beside_a_score_is_noted():
     table = pd.DataFrame({"label": ["a", "b"], "diagnostic_score": [1, 4]})
     table = read_features(table.assign(**{name: [1.5, None] for name in ("u", "v", "w")}))
     assert "diagnostic_score" in table.blocks[0].columns
-    assert "extraction failed: 1 row" in table.settings["assumed"][0]
+    assert codes(table) == ["sparse_rows"]
 
 
 def test_a_volume_that_is_written_as_nii_can_be_read(tmp_path):
     write_volume(Volume.from_spacing(NOISE.astype("i2"), (2, 1, 1)), tmp_path / "a.nii")
     np.testing.assert_array_equal(read_volume(tmp_path / "a.nii").array, NOISE)
+
+
+def test_slicer_s_points_without_a_coordinate_system_are_lps(tmp_path, scan):
+    markup = {"type": "Fiducial", "controlPoints": [{"label": "A", "position": [12, 25, 40]}]}
+    (tmp_path / "F.mrk.json").write_text(json.dumps({"markups": [markup]}))
+    rows = pd.DataFrame({"path": [scan], "markups": tmp_path / "F.mrk.json"})
+    assert centres(load_lesions(rows, labelled=False)) == [[12, 25, 40]]

@@ -195,12 +195,14 @@ def test_a_column_of_series_never_splits_a_dicom_patient(tmp_path, dicom):
     assert load_images(tmp_path / "m.csv").groups.tolist() == list("stst")
 
 
-def test_stages_and_kernels_are_no_ids(read):
+def test_a_stage_is_asked_about_only_where_nothing_is_called_the_patient(read):
     rng = np.random.default_rng(0)
     stages = ["T1a", "T1b", "T1c", "T2a", "T2b", "T3", "T4", "T0"]
-    kernels = ["STANDARD"] * 12 + [f"{a}{b}f" for a in "BI" for b in range(20, 90, 7)]
     frame = cohort().assign(label=rng.integers(0, 2, 180), stage=rng.choice(stages, 180))
-    assert read(frame.assign(kernel=rng.choice(kernels, 180))).groups is None
+    with pytest.raises(ValueError, match=r"'stage'.*group='none'"):
+        read(frame)
+    assert read(frame, group="none").group_source == "independent"
+    assert len(set(read(frame.assign(patient=CODES)).groups)) == 60
 
 
 @pytest.mark.slow

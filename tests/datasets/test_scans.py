@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from featurekit import make_model
 from featurekit.datasets import Volume, load_images, make_phantoms, read_image, read_volume
 from featurekit.evaluation import evaluate
+from tests.told import message
 
 RAS = np.diag([-1, -1, 1, 1])
 
@@ -161,7 +162,7 @@ def test_what_has_no_hounsfield_units_is_no_volume(tmp_path, hu, reference, case
         path = save(tmp_path / "a.nii", np.stack([values] * 2), affine)
         with pytest.raises(ValueError, match="no Hounsfield units"):
             read_volume(path)
-    assert load_images(path).settings["stretched"] == 2
+    assert "2 slices" in message(load_images(path), "stretched_values").text
     assert "stretched" in caplog.text
     with pytest.raises(ValueError, match="does not say where"):
         read_volume(cases / "reference.png")

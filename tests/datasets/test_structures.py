@@ -271,3 +271,13 @@ def test_a_lone_frame_that_covers_several_slices_is_noted(tmp_path, copies, capl
     drawn[5, 3:9, 4:8] = True
     read_mask(seg(tmp_path / "seg.dcm", folder, drawn, SpacingBetweenSlices=6), volumes[0])
     assert "6 mm thick" in caplog.text
+
+
+def test_a_fractional_segment_under_one_half_is_not_called_empty(tmp_path, copies):
+    (folder, volumes), drawn = copies(), np.zeros(SHAPE, bool)
+    drawn[5:7, 3:9, 4:8] = True
+    data = pydicom.dcmread(path := seg(tmp_path / "seg.dcm", folder, drawn, "FRACTIONAL"))
+    data.PixelData = (data.pixel_array // 255 * 102).tobytes()
+    data.save_as(path)
+    with pytest.raises(ValueError, match=r"at most 0\.4"):
+        read_mask(path, volumes[0])

@@ -9,6 +9,7 @@ import pytest
 from pydicom import uid
 
 from featurekit.datasets import load_images, read_volume
+from tests.told import codes, message
 
 DISC = [32, 23]  # The row and column of the study cases' nodule.
 
@@ -50,7 +51,13 @@ def is_upright(pixels, reference):
 @pytest.mark.slow
 def test_only_the_scan_is_read_and_upright(case, reference, name, count, passed_over):
     data = case(name)
-    assert (len(data), data.settings.get("passed_over")) == (count, passed_over)
+    assert len(data) == count
+    if passed_over:
+        told = message(data, "files_passed_over")
+        assert told.count == sum(passed_over.values())
+        assert all(f"{reason}: {n}" in told.text for reason, n in passed_over.items())
+    else:
+        assert "files_passed_over" not in codes(data)
     assert all(is_upright(pixels, reference) for pixels in data.images)
 
 
@@ -109,7 +116,7 @@ def test_extras_beside_a_series_and_by_themselves(tmp_path, series, dicom, scan,
     data = load_images(tmp_path)
     kept = {path.removeprefix(f"{tmp_path}/").rpartition("/")[0] for path in data.paths}
     assert (len(data), kept) == (6, {"a/p1/ct", "a/p2", "b/p3", "b/p4"})
-    assert sum(data.settings["passed_over"].values()) == 5
+    assert message(data, "files_passed_over").count == 5
 
 
 def test_a_copy_under_another_label_stays_for_the_audit(tmp_path, series, scan):

@@ -36,7 +36,7 @@ def features(case, **options):
 
 
 def said(data):
-    return " ".join([*data.settings.get("assumed", []), data.settings.get("misses", "")]).strip()
+    return " ".join(message.text for message in data.messages if message.code != "empty_masks")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 
 from featurekit.datasets import load_images
 from featurekit.datasets._formats import slices as _slices
+from tests.told import logged
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/", "archive/Data/"])
@@ -44,7 +45,7 @@ def test_litter_is_skipped_and_other_files_are_counted(cases, caplog):
         for path, y in zip(data.paths, data.labels, strict=True)
     ]
     assert found == list(expected)
-    assert caplog.messages == ["Files passed over, since they are not slices: 1 (.xml: 1)"]
+    assert logged(caplog) == ["files_passed_over"] and "1 (.xml: 1)" in caplog.text
 
 
 def test_order_ignores_the_file_system(tmp_path, png, monkeypatch):

@@ -131,7 +131,7 @@ def test_small_and_lopsided_data_get_notes(data):
 
 
 def test_bad_input_is_named(data):
-    with pytest.raises(ValueError, match="pass load_images"):
+    with pytest.raises(FileNotFoundError, match="scans"):
         audit("scans/")
     with pytest.raises(ValueError, match="60 rows, but the groups"):
         audit(data, groups=[1, 2])

@@ -1,20 +1,16 @@
 """Scores that a fold keeps in the cache, and steps that it keeps in memory."""
 
-import weakref
-
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from featurekit._core.fitting import Fitter
 from featurekit.classifiers import KernelSVM
 from featurekit.evaluation import _classifiers, evaluate
-from featurekit.evaluation._classifiers import score_baseline, score_kernels
+from featurekit.evaluation._classifiers import Features, score_baseline, score_kernels
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(60, 4)), np.tile(["b", "10", "9"], 20)
@@ -32,7 +28,7 @@ def solved(monkeypatch):
 
 def test_cached_scores_are_those_of_each_svm(tmp_path, solved):
     for _ in range(2):
-        found = score_kernels(SVMS, (X[:45], X[45:]), Y[:45], tmp_path)
+        found = score_kernels(SVMS, Features(X[:45], X[45:]), Y[:45], tmp_path)
         for name, svm in SVMS.items():
             fitted = clone(svm).fit(X[:45], Y[:45])
             assert found[name].labels.tolist() == fitted.predict(X[45:]).tolist()
@@ -44,12 +40,16 @@ def test_cached_scores_are_those_of_each_svm(tmp_path, solved):
 def test_an_svm_that_is_told_to_give_up_warns_every_time(tmp_path):
     for _ in range(2):
         with pytest.warns(ConvergenceWarning):
-            score_kernels({"svm": KernelSVM(max_iter=3)}, (X[:45], X[45:]), Y[:45], tmp_path)
+            score_kernels(
+                {"svm": KernelSVM(max_iter=3)}, Features(X[:45], X[45:]), Y[:45], tmp_path
+            )
 
 
 def test_a_cached_baseline_keeps_its_probabilities(tmp_path):
     forest = RandomForestClassifier(5)  # With no seed, only the cache gives one answer twice.
-    first, again = (score_baseline(forest, (X[:45], X[45:]), Y[:45], tmp_path) for _ in range(2))
+    first, again = (
+        score_baseline(forest, Features(X[:45], X[45:]), Y[:45], tmp_path) for _ in range(2)
+    )
     np.testing.assert_equal(again, first)
     assert again.labels.tolist() == np.unique(Y)[again.probabilities.argmax(1)].tolist()
 
@@ -57,11 +57,11 @@ def test_a_cached_baseline_keeps_its_probabilities(tmp_path):
 @pytest.mark.parametrize("change", ["train", "test", "labels", "names", "C", "kernel", "weights"])
 def test_no_score_outlives_what_it_came_from(tmp_path, change):
     weighted = KernelSVM(class_weight={"b": 9})
-    given = {"svms": {"svm": weighted}, "X": (X[:45], X[45:]), "y": Y[:45]}
+    given = {"svms": {"svm": weighted}, "X": Features(X[:45], X[45:]), "y": Y[:45]}
     before = score_kernels(**given, memory=tmp_path)["svm"]
     given |= {
-        "train": {"X": (X[:45] + np.eye(45, 4), X[45:])},
-        "test": {"X": (X[:45], X[45:] + np.eye(15, 4))},
+        "train": {"X": Features(X[:45] + np.eye(45, 4), X[45:])},
+        "test": {"X": Features(X[:45], X[45:] + np.eye(15, 4))},
         "labels": {"y": Y[:45][::-1]},
         "names": {"y": np.tile(["d", "b", "c"], 15)},  # In the same order, with another weighted.
         "C": {"svms": {"svm": clone(weighted).set_params(C=3)}},
@@ -79,15 +79,3 @@ def test_a_second_evaluation_solves_nothing_and_says_the_same(tmp_path, solved):
     first, again = (evaluate(models, X, Y, **options) for _ in range(2))
     pd.testing.assert_frame_equal(again.predictions, first.predictions)
     assert len(solved) == 3
-
-
-def test_a_fitter_frees_a_step_and_what_was_made_of_it():
-    fitter, sides = Fitter(Y, pd.DataFrame({"group": range(60)})), (X,)
-    kept, dropped, shared = (("step", StandardScaler()) for _ in range(3))
-    steps, (output,) = fitter.chain([kept, shared], sides)
-    other = weakref.ref(fitter.chain([dropped, shared], sides)[1][0])
-    assert other() is not None
-    fitter.keep_only({id(kept[1]), id(shared[1])})
-    assert other() is None
-    assert fitter.chain([kept, shared], sides)[1][0] is output
-    assert fitter.seen_by(steps[1][1])[1] is output

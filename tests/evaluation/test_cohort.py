@@ -236,7 +236,7 @@ def test_nested_folds_choose_c_and_k_and_the_choice_is_what_is_scored():
     assert [choice["k"] for choice in choices] == [20, 20]
     assert result.features["share_kept"].sum() == pytest.approx(20)
     for choice, split in zip(choices, result.plan.splits, strict=True):
-        model = EntropySweep.of_table(table, sweep(choice["k"]).selectors).pipeline()
+        model = EntropySweep(table, sweep(choice["k"]).selectors).pipeline()
         model.set_params(kernelsvm__C=choice["C"]).fit(X.iloc[split.train], Y[split.train])
         found = result.lines("nested").loc[split.test, "score_1"]
         assert_allclose(found, model.decision_function(X.iloc[split.test]), atol=1e-6)

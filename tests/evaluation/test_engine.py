@@ -20,7 +20,13 @@ from sklearn.preprocessing import TargetEncoder
 from featurekit import load_model, save_model
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import FeatureBlock, FeatureTable, read_features
-from featurekit.evaluation import CalibratedModel, StratifiedGroupSplit, _trial, compare, evaluate
+from featurekit.evaluation import (
+    CalibratedModel,
+    StratifiedGroupSplit,
+    _cross_validation,
+    compare,
+    evaluate,
+)
 from featurekit.tables import read_csv
 
 GROUPS = np.arange(120) // 4
@@ -433,7 +439,9 @@ def test_a_subclass_keeps_its_own_folds_and_a_column_may_have_any_name():
 def test_slow_folds_give_an_estimate_of_the_rest(monkeypatch, caplog):
     X, y = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 2
     for seconds in (1, 120):
-        monkeypatch.setattr(_trial, "perf_counter", iter(seconds * np.array([0, 1, 2, 4])).__next__)
+        monkeypatch.setattr(
+            _cross_validation, "perf_counter", iter(seconds * np.array([0, 1, 2, 4])).__next__
+        )
         with caplog.at_level("INFO", "featurekit"):
             evaluate(LogisticRegression(), X, y, controls=False)
     assert [message for message in caplog.messages if "will take" in message] == [

@@ -10,8 +10,7 @@ from sklearn.svm import SVC
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import CalibratedModel, explain
-from featurekit.models._explain import _with_dents
-from featurekit.models._occlusion import class_margins
+from featurekit.models._explain import _with_dents, class_margins
 from featurekit.preprocessing import LungSegmenter, NoduleExtractor
 from featurekit.selection import ShannonEntropySelector, make_master_vector
 

@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from featurekit import load_model, save_model
 from featurekit._core.grouping import joined
 from featurekit.evaluation import StratifiedGroupSplit
-from featurekit.evaluation._statistics.permutation import shuffle_between_groups
+from featurekit.evaluation._cross_validation import shuffle_between_groups
 
 
 def held_out(y, groups, *args, **settings):

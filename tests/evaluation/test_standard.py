@@ -17,11 +17,11 @@ Z = stats.norm.ppf(0.975)
 def table(ill, risk, groups=None, **others):
     return pd.DataFrame(
         {
-            "label": np.where(ill, "ill", "well"),
-            "predicted": np.where(risk >= 0.5, "ill", "well"),
+            "label": np.where(ill, "yes", "no"),
+            "predicted": np.where(risk >= 0.5, "yes", "no"),
             "group": np.arange(len(ill)) if groups is None else groups,
-            "probability_ill": risk,
-            "probability_well": 1 - risk,
+            "probability_yes": risk,
+            "probability_no": 1 - risk,
             **others,
         }
     )
@@ -70,8 +70,8 @@ def test_obuchowski_on_paper():
     i10, i01 = (m > 0).sum(), (n > 0).sum()
     s10, s01 = i10 / (i10 - 1) / rows_ill * x @ x, i01 / (i01 - 1) / rows_well * y @ y
     expected = s10 / rows_ill + s01 / rows_well + 2 * (75 / 74 * x @ y) / rows_ill / rows_well
-    lines = table(ill, risk, groups, score_ill=risk, score_well=-risk, repeat=0)
-    terms = Terms(lines, ["ill", "well"], pd.RangeIndex(75))
+    lines = table(ill, risk, groups, score_yes=risk, score_no=-risk, repeat=0)
+    terms = Terms(lines, ["yes", "no"], pd.RangeIndex(75))
     assert terms.variance(terms.figures["auc"].terms) == pytest.approx(expected)
     assert terms.interval("auc").method == "Obuchowski"
 
@@ -86,9 +86,9 @@ def mid_p(hits, n):
 def test_proportions_are_exact_and_copies_of_rows_add_no_certainty():
     ill = np.arange(100) < 40
     lines = table(ill, np.where((np.arange(100) < 33) | (np.arange(100) >= 88), 0.9, 0.1))
-    once = score_predictions(lines).headline["per_class"]["ill"]
+    once = score_predictions(lines).headline["per_class"]["yes"]
     counts = {"sensitivity": (33, 40), "specificity": (48, 60), "ppv": (33, 45), "npv": (48, 55)}
-    copies = score_predictions(pd.concat([lines] * 5)).headline["per_class"]["ill"]
+    copies = score_predictions(pd.concat([lines] * 5)).headline["per_class"]["yes"]
     for metric, (hits, n) in counts.items():
         assert once[metric] == pytest.approx(hits / n)
         assert once["intervals"][metric] == pytest.approx(mid_p(hits, n))
@@ -112,8 +112,8 @@ def test_thirty_patients_a_class_are_covered(most_rows):
     held = []
     for seed in range(400):
         ill, risk, _, groups = draw(seed, (30, 30), most_rows)
-        lines = table(ill, risk, groups, score_ill=risk, score_well=-risk, repeat=0)
-        terms = Terms(lines, ["ill", "well"], pd.RangeIndex(60), "ill")
+        lines = table(ill, risk, groups, score_yes=risk, score_no=-risk, repeat=0)
+        terms = Terms(lines, ["yes", "no"], pd.RangeIndex(60), "yes")
         bounds = {key: terms.interval(key).bounds for key in truths}
         held.append([bounds[key][0] <= truth <= bounds[key][1] for key, truth in truths.items()])
     assert np.mean(held, axis=0) == pytest.approx(0.95, abs=0.027)
@@ -157,7 +157,7 @@ def test_a_cross_validated_difference_is_wider_than_delongs_but_not_twice():
 def test_calibration_equals_scikit_learns():
     ill, risk, _, groups = draw(0, (120, 60), most_rows=3)
     risk = risk.clip(0.01, 0.99)
-    found = score_predictions(table(ill, risk, groups)).headline["calibration"]["ill"]
+    found = score_predictions(table(ill, risk, groups)).headline["calibration"]["yes"]
     odds = special.logit(risk)
     slope = LogisticRegression(C=1e12, tol=1e-10).fit(odds[:, None], ill).coef_.item()
     intercept = optimize.brentq(lambda a: (special.expit(odds + a) - ill).sum(), -9, 9)
@@ -171,7 +171,7 @@ def test_calibration_equals_scikit_learns():
 @pytest.mark.parametrize("risk", [[0.3] * 4, [0.1, 0.2, 0.8, 0.9], [0, 0, 1, 1]])
 def test_a_slope_that_nothing_bounds_is_not_given(risk):
     lines = table(np.arange(4) > 1, np.array(risk, float), fold=0, repeat=0)
-    assert np.isnan(calibration(lines, ["ill", "well"])["ill"]["slope"])
+    assert np.isnan(calibration(lines, ["yes", "no"])["yes"]["slope"])
 
 
 def test_net_benefit_on_paper():

@@ -38,7 +38,7 @@ from featurekit.evaluation import (
     evaluate,
     extract_features,
 )
-from featurekit.evaluation._statistics.permutation import shuffle_between_groups
+from featurekit.evaluation._cross_validation import shuffle_between_groups
 from featurekit.preprocessing import Augmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
@@ -223,7 +223,7 @@ def test_a_test_set_without_ids_is_checked_for_overlap(phantoms):
 def test_label_trained_features_keep_their_folds(phantoms):
     table = extract_features(phantoms, {"memoriser": Memoriser(), "pixels": Pixels()})
     assert [block.values.shape for block in table.blocks] == [(5, 90, 144), (90, 144)]
-    models = EntropySweep.of_table(table, entropies())
+    models = EntropySweep(table, entropies())
     stored = evaluate(models, table, seed=7).predictions.query("model == 'shannon/quadratic'")
     direct = evaluate(sweep(Memoriser(), Pixels()), phantoms, controls=False).predictions
     assert stored.predicted.equals(direct.query("model == 'shannon/quadratic'").predicted)
@@ -261,7 +261,7 @@ def feature_table(signal, name="t", width=12, seed=0):
 @pytest.mark.parametrize("other", [{}, {"name": "other", "width": 7}])
 def test_stored_features_are_those_of_the_table_that_is_evaluated(other):
     strong, noise, selectors = feature_table(8), feature_table(0, **other), entropies(3)
-    of_table = partial(EntropySweep.of_table, baselines=False)
+    of_table = partial(EntropySweep, baselines=False)
     models = of_table(strong, selectors)
     assert evaluate(models, strong).headline["accuracy"] > 0.9
     expected = evaluate(of_table(noise, selectors), noise)
@@ -271,7 +271,7 @@ def test_stored_features_are_those_of_the_table_that_is_evaluated(other):
 
 def test_a_sweep_of_a_table_takes_a_hold_out_and_equals_its_pipeline():
     train, test = feature_table(2), replace(feature_table(1, seed=1), groups=np.arange(80) + 100)
-    models = EntropySweep.of_table(train, entropies(3))
+    models = EntropySweep(train, entropies(3))
     fitted = models.pipeline().fit(as_frame(train), train.labels)
     found = evaluate(models, train, test=test).lines()
     np.testing.assert_allclose(found.score_1, fitted.decision_function(as_frame(test)))
@@ -299,7 +299,7 @@ def test_the_only_kernel_is_the_one_kept_permuted_and_controlled():
 )
 def test_any_transformer_can_select(selector):
     table = feature_table(8)
-    models = EntropySweep.of_table(table, {"mine": selector})
+    models = EntropySweep(table, {"mine": selector})
     swept, plain = evaluate(models, table), evaluate(models.pipeline(), table)
     np.testing.assert_allclose(swept.lines().score_1, plain.lines().score_1, atol=1e-6)
     assert "mine/quadratic" in swept.to_html()
@@ -311,7 +311,7 @@ def test_a_fitted_supervised_pipeline_is_refitted_or_marked(phantoms):
     fitted = make_pipeline(Noise(), ShannonEntropySelector(100)).fit(data.images, y)
 
     def accuracy(table, **options):
-        models = EntropySweep.of_table(table, entropies(100))
+        models = EntropySweep(table, entropies(100))
         return evaluate(models, table, controls=False, **options).headline["balanced_accuracy"]
 
     refitted = extract_features(data, {"mine": fitted})

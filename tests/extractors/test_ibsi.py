@@ -213,6 +213,25 @@ def test_the_laplacian_of_a_bowl_is_its_curvature_in_millimetres():
         assert image[22, 22, 22] == pytest.approx(6, rel=0.02)
 
 
+@pytest.mark.parametrize("sides", [(5, 0.7, 0.7), (1, 1, 1), (20, 3, 3)])
+def test_the_laplacian_is_right_however_thick_the_slices(sides):
+    sides = np.array(sides)
+    ramp = (np.moveaxis(np.indices((31, 31, 31)), 0, -1) - 15) * sides
+    for _, image in laplacians(np.full((31, 31, 31), -800.0), sides):
+        assert np.abs(image).max() < 1e-9
+    for _, image in laplacians(ramp[..., 0] ** 2 - 800.0, sides):
+        assert image[15, 15, 15] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("place", range(18, 22))
+@pytest.mark.parametrize("thickness", [0.3, 0.5, 0.625])
+def test_a_mask_on_one_thin_slice_keeps_its_area(place, thickness):
+    mask = np.zeros((40, 31, 31), bool)
+    mask[place] = np.hypot(*np.indices((31, 31)) - 15) <= 5
+    found = measure(patch_of(np.where(mask, 50, -800), mask, (thickness, 1, 1)), families="all")
+    assert (found["morph_vol_approx"], found["stat_mean"]) == (mask.sum(), 50)
+
+
 def test_a_wavelet_image_is_the_mean_over_the_24_turns():
     low = [0.0352262919, -0.0854412739, -0.13501102, 0.4598775021, 0.8068915093, 0.332670553, 0]
     high = [-0.332670553, 0.8068915093, -0.4598775021, -0.13501102, 0.0854412739, 0.0352262919, 0]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import ssl
 import threading
 
 import huggingface_hub
@@ -289,3 +290,15 @@ def test_a_forking_backend_gets_fresh_processes_instead():
     local = extractor.transform(IMAGES)
     with joblib.parallel_config("multiprocessing", n_jobs=2):
         assert_close(extractor.transform(IMAGES), local)
+
+
+def test_a_failed_download_names_its_first_cause_and_no_address(published, monkeypatch):
+    def fail(*_, **__):
+        cause = ssl.SSLError("certificate verify failed at https://me:secret@proxy.invalid/")
+        raise huggingface_hub.errors.LocalEntryNotFoundError("not in the cache") from cause
+
+    monkeypatch.delenv("FEATUREKIT_WEIGHTS")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(OSError, match="certificate verify failed") as caught:
+        SmallExtractor().transform(IMAGES)
+    assert "secret" not in str(caught.value)

@@ -19,6 +19,7 @@ from featurekit.datasets import (
 )
 from featurekit.evaluation import RangeCheck, evaluate
 from featurekit.report import explained_captions, write_explanations
+from tests.told import message
 
 pytestmark = pytest.mark.slow
 
@@ -127,10 +128,10 @@ def test_an_identity_affine_gives_no_scale(model, tmp_path):
 
     assumed = load("flat.nii")
     assert assumed.images.slices[0].patch().volume.spacing[1:] == pytest.approx((0.7, 0.7))
-    assert "the affine is the identity" in assumed.settings["assumed"][0]
+    assert "the affine is the identity" in message(assumed, "assumed_for_lesions").text
     given = load("flat.nii", pixel_mm=0.5)
     assert given.images.slices[0].patch().volume.spacing[1:] == pytest.approx((0.5, 0.5))
-    assert given.settings["assumed"] == []
+    assert given.messages == []
     with pytest.raises(ValueError, match=r"affine is the identity.*pixel_mm"):
         load("deep.nii")
     assert "affine is the identity" in " ".join(

@@ -1,5 +1,6 @@
 import logging
 import pickle
+import re
 
 import cv2
 import numpy as np
@@ -109,7 +110,7 @@ def test_slices_kept_whole_are_logged_sparingly(caplog, monkeypatch):
     with caplog.at_level(logging.WARNING, "featurekit"):
         for _ in range(3):
             list(LungSegmenter().transform(images))
-    assert [record.args for record in caplog.records] == [(1,), (10,)]
+    assert re.findall(r"in (\d+) of", caplog.text) == ["1", "10"]
 
 
 @pytest.mark.slow

@@ -1,11 +1,21 @@
 """The methods paragraph is for a paper."""
 
-from featurekit._core.text import counted
-from featurekit.datasets._scans.scan import offset_note
-from featurekit.report._methods import _inputs
+from dataclasses import replace
+
+from sklearn.datasets import load_iris
+
+from featurekit.classifiers import KernelSVM
+from featurekit.evaluation import Message, evaluate
+from featurekit.report._methods import methods
 
 
 def test_it_states_what_was_assumed_and_gives_no_advice():
-    stated = [f"For {counted(2, 'lesion')} it was assumed that pixels are 1 mm.", offset_note(1024)]
-    notes = [stated[0], f"{stated[1]} See rows 2, 3.", "The column 'a' goes unused."]
-    assert _inputs({"diameters": {"mask": 2}, "assumed": notes, "clinical": []})[1:] == stated
+    evaluation = evaluate(KernelSVM(), *load_iris(return_X_y=True), controls=False)
+    told = [
+        Message("assumed_for_lesions", "note", "Any words at all."),
+        Message("assumed_offset", "note", "An offset. See rows 2, 3."),
+        Message("unused_columns", "note", "For you it was assumed that this is advice."),
+    ]
+    text = methods(replace(evaluation, messages=[*evaluation.messages, *told]))
+    assert "Any words at all." in text and "Hounsfield units" in text
+    assert "See rows" not in text and "advice" not in text

@@ -198,7 +198,7 @@ def test_a_sweep_over_a_feature_file_with_one_hold_out(tmp_path):
     frame = pd.DataFrame(X).add_prefix("x").assign(label=np.array(list("abc"))[y], group=GROUPS)
     frame.to_csv(tmp_path / "features.csv", index=False)
     table = read_features(tmp_path / "features.csv", label="label", group="group")
-    models = EntropySweep.of_table(table, {"shannon": ShannonEntropySelector(2)})
+    models = EntropySweep(table, {"shannon": ShannonEntropySelector(2)})
     page = page_of(evaluate(models, table, test_size=0.3))
     assert "selection" in page.sections and "Stability" not in page.text
     assert "precomputed features" in page.methods and "up to 2 features" in page.methods

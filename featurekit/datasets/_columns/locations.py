@@ -62,7 +62,8 @@ def known_columns(header: Iterable[str]) -> list[str]:
     header = list(header)
     known = [name for name in header if name_key(name) in _KNOWN]
     pixel = [name for name in known if _KNOWN[name_key(name)][0] == "pixel"]
-    known = [name for name in known if not (pixel == [name] and name_key(name) == "row")]
+    if list(map(name_key, pixel)) == ["row"]:  # By itself, it numbers the table's rows.
+        known.remove(pixel[0])
     return known + slicer_columns(header)
 
 
@@ -96,35 +97,47 @@ def unclear_columns(table: pd.DataFrame) -> list[str]:
 
 def read_locations(table: pd.DataFrame) -> pd.Series:
     """Each row's `Location`. A row may leave a whole point or box empty, but not a part of one."""
-    names = known_columns(table)
-    slicer = "".join(map(name_key, slicer_columns(table)))
-    ours = [_KNOWN[name_key(name)][1] for name in names[: len(names) - len(slicer)]]
-    ours += ["x_mm", "y_mm", "z_mm"] * (len(slicer) // 3)
-    if len(set(ours)) < len(ours):
-        raise ValueError(f"two of the columns {listing(map(repr, names))} say the same: remove one")
-    cells = table[names].set_axis(ours, axis=1)
+    cells = _under_our_names(table)
+    slicer_axes = "".join(map(name_key, slicer_columns(table)))
     fields = {}
     for field, columns in _COLUMNS.items():
         wanted = [names.split()[0] for names in columns]
-        if not (present := [name for name in wanted if name in cells]):
+        present = [name for name in wanted if name in cells]
+        if not present:
             continue
-        if missing := [name for name in wanted if name not in present]:
+        missing = [name for name in wanted if name not in present]
+        if missing:
             raise ValueError(f"it has {listing(present)}, but no {listing(missing)}. {HOW}")
-        values = cells[wanted].apply(as_numbers).to_numpy()
-        if field == "point" and slicer:
-            values = values * _SLICER[slicer]
-        is_empty = (cells[wanted] == "").all(axis=1)
-        is_sound = np.isfinite(values).all(axis=1)
-        if field == "box":
-            is_sound &= (values[:, 2:] >= values[:, :2]).all(axis=1)
-        if field == "pixel_mm":
-            is_sound &= values[:, 0] > 0
-        if (wrong := ~(is_sound | is_empty)).any():
-            raise ValueError(f"{listing(wanted)} give no {field} in {row_numbers(wrong)}")
-        fields[field] = [
-            tuple(row) if ok else () for row, ok in zip(values.tolist(), is_sound, strict=True)
-        ]
-    return pd.Series(
-        [Location(**{field: fields[field][at] for field in fields}) for at in range(len(table))],
-        table.index,
-    )
+        signs = _SLICER[slicer_axes] if field == "point" and slicer_axes else 1
+        fields[field] = _read_field(field, cells[wanted], signs)
+    locations = [
+        Location(**{field: values[row] for field, values in fields.items()})
+        for row in range(len(table))
+    ]
+    return pd.Series(locations, table.index)
+
+
+def _under_our_names(table: pd.DataFrame) -> pd.DataFrame:
+    """The columns that give a location."""
+    names, of_slicer = known_columns(table), slicer_columns(table)
+    ours = [_KNOWN[name_key(name)][1] for name in names if name not in of_slicer]
+    ours += ["x_mm", "y_mm", "z_mm"] * (len(of_slicer) // 3)
+    if len(set(ours)) < len(ours):
+        raise ValueError(f"two of the columns {listing(map(repr, names))} say the same: remove one")
+    return table[names].set_axis(ours, axis=1)
+
+
+def _read_field(
+    field: str, cells: pd.DataFrame, signs: int | tuple[int, ...]
+) -> list[tuple[float, ...]]:
+    """One field of each row's location, which is empty where its cells are."""
+    values = cells.apply(as_numbers).to_numpy() * signs
+    is_sound = np.isfinite(values).all(axis=1)
+    if field == "box":
+        is_sound &= (values[:, 2:] >= values[:, :2]).all(axis=1)
+    if field == "pixel_mm":
+        is_sound &= values[:, 0] > 0
+    is_wrong = ~is_sound & (cells != "").any(axis=1)
+    if is_wrong.any():
+        raise ValueError(f"{listing(cells)} give no {field} in {row_numbers(is_wrong)}")
+    return [tuple(row) if ok else () for row, ok in zip(values.tolist(), is_sound, strict=True)]

@@ -44,7 +44,8 @@ class Dicom:
             sample = header.numbers[:: max(1, len(header.numbers) // 8)]
             guessed = self._guess(np.stack([self._grey(number) for number in sample]))
         for number in numbers:
-            if rescale := rescale_of(self._data, number):
+            rescale = rescale_of(self._data, number)
+            if rescale:
                 yield self._upright(self._hounsfield(self._stored(number), *rescale)), HOUNSFIELD
             else:
                 values = self._grey(number)

@@ -1,6 +1,7 @@
 """What a DICOM header says: which kind of image it is, in which units, and where it lies."""
 
 import re
+from dataclasses import dataclass
 from math import nan
 
 import numpy as np
@@ -10,9 +11,8 @@ from featurekit.datasets._formats.dicom_tags import bytes_of, id_of, numbers_of,
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
 from featurekit.datasets._formats.header import CT, Header, Kind, check_size, hashed
 
-_HOUNSFIELD = re.compile(
-    r"H\.?U(?!.?MOD).*|HOUN.*|CT.*|US|UNSPECIFIED|NONE|", re.I
-)  # As RescaleType.
+# This is looked for in RescaleType.
+_HOUNSFIELD = re.compile(r"H\.?U(?!.?MOD).*|HOUN.*|CT.*|US|UNSPECIFIED|NONE|", re.I)
 # These are looked for in ImageType.
 _SCOUT = re.compile(r"LOCALI[SZ]ER|SCOUT|TOPOGRAM")
 _PAGE = re.compile(r"PATIENT.?INFO|DOSE.?(INFO|REPORT)|PROTOCOL|SOM\d PROT|SCREEN")
@@ -25,59 +25,45 @@ _REFORMAT = re.compile(r"REFORMAT|MPR")
 _NOBODY = re.compile(rb"anon(ym(ous|i[sz]ed)?)?|unknown|none|n/?a|no.?id|[0x*-]{4,}", re.I)
 
 
+@dataclass(frozen=True)
+class _Placement:
+    """Where a file's frames lie. The fields that a `Header` has too are as there."""
+
+    numbers: tuple[int, ...]
+    spacing: tuple[float, float, float]
+    grid: Grid | None
+    turn: Turn
+    is_axial: bool
+    position: float
+    #: The unit vector across the frames.
+    normal: np.ndarray
+
+
 def read_header(data: Dataset) -> Header:
-    count = int(data.get("NumberOfFrames") or 1)
-    check_size(data.Rows, data.Columns, count)
-    frames = range(count)
-    cosines = np.array([numbers_of(data, "ImageOrientationPatient", 6, n) for n in frames])
-    origins = np.array([numbers_of(data, "ImagePositionPatient", 3, n) for n in frames])
-    across, down = cosines[0].reshape(2, 3)
-    is_oriented = np.linalg.norm(np.cross(across, down)) > 0.5
-    if not is_oriented:
-        across, down = np.eye(3)[:2]
-    affine = np.eye(4)
-    affine[:3, :3] = np.transpose([normal := normal_to(across, down), down, across])
-    turn = Turn.upright(affine)
-    is_parallel = not (np.abs(cosines - cosines[0]) > 1e-3).any()
-    is_axial = turn.order[0] == 0 and is_parallel
-    turn = turn if is_axial else Turn()
-
-    heights = origins @ normal
-    order = np.argsort(heights, kind="stable")
-    gaps = np.diff(np.unique(heights[np.isfinite(heights)]))
-    between = [
-        np.median(gaps) if gaps.size else nan,
-        abs(numbers_of(data, "SpacingBetweenSlices", 1)[0]),
-        numbers_of(data, "SliceThickness", 1)[0],
-    ]
-    thickness = next((gap for gap in between if gap > 0), nan)
-    spacing = np.array([thickness, *numbers_of(data, "PixelSpacing", 2)])
-    series, grid = id_of(data, "SeriesInstanceUID"), None
-    has_places = np.isfinite(origins).all() and (count == 1 or gaps.size)
-    if is_oriented and is_parallel and has_places and (spacing[1:] > 0).all():
-        affine[:3, 1:3] *= spacing[1:]
-        shape = 1, data.Rows, data.Columns
-        affine = turn.affine(affine, shape)
-        size = tuple(shape[axis] for axis in turn.order[1:])
-        corners, frame = origins[order] + affine[:3, 3], id_of(data, "FrameOfReferenceUID")
-        grid = Grid(size, affine[:3, 1:3].T, corners, thickness, frame, series)
-
+    placement, series = _placement(data), id_of(data, "SeriesInstanceUID")
     image_type = str(data.get("ImageType") or "").upper()
-    has_text = str(data.get("BurnedInAnnotation")).upper() == "YES" or _PAGE.search(image_type)
-    is_slanted = normal[2] < 0.999 and _REFORMAT.search(image_type)
+    is_burnt_in = str(data.get("BurnedInAnnotation")).upper() == "YES"
+    has_text = is_burnt_in or bool(_PAGE.search(image_type))
+    is_slanted = placement.normal[2] < 0.999 and _REFORMAT.search(image_type)
+    kind = _kind(
+        data,
+        image_type,
+        is_axial=placement.is_axial and not is_slanted,
+        is_doubtful=placement.grid is None or has_text,
+    )
     description = str(data.get("SeriesDescription") or "").strip().casefold()
     return Header(
-        numbers=tuple(order.tolist()),
-        spacing=tuple(spacing[list(turn.order)].tolist()),
-        grid=grid,
-        turn=turn,
-        kind=_kind(data, image_type, is_axial and not is_slanted, grid is None or bool(has_text)),
-        is_axial=is_axial,
+        numbers=placement.numbers,
+        spacing=placement.spacing,
+        grid=placement.grid,
+        turn=placement.turn,
+        kind=kind,
+        is_axial=placement.is_axial,
         is_projection=bool(_PROJECTION.search(image_type)),
-        is_stored_upright=turn == Turn(),
-        has_text=bool(has_text),
+        is_stored_upright=placement.turn == Turn(),
+        has_text=has_text,
         states_scale=rescale_of(data, 0) is not None,
-        position=heights[0],
+        position=placement.position,
         instance_number=numbers_of(data, "InstanceNumber", 1)[0],
         series_number=numbers_of(data, "SeriesNumber", 1)[0],
         modality=_modality(data),
@@ -90,6 +76,61 @@ def read_header(data: Dataset) -> Header:
         instance=id_of(data, "SOPInstanceUID"),
         series_names=(series, hashed(description)),
     )
+
+
+def _placement(data: Dataset) -> _Placement:
+    count = int(data.get("NumberOfFrames") or 1)
+    check_size(data.Rows, data.Columns, count)
+    frames = range(count)
+    cosines = np.array([numbers_of(data, "ImageOrientationPatient", 6, n) for n in frames])
+    origins = np.array([numbers_of(data, "ImagePositionPatient", 3, n) for n in frames])
+
+    across, down = cosines[0].reshape(2, 3)
+    is_oriented = np.linalg.norm(np.cross(across, down)) > 0.5
+    if not is_oriented:
+        across, down = np.eye(3)[:2]
+    normal = normal_to(across, down)
+    affine = np.eye(4)
+    affine[:3, :3] = np.transpose([normal, down, across])
+    upright = Turn.upright(affine)
+    is_parallel = not (np.abs(cosines - cosines[0]) > 1e-3).any()
+    is_axial = upright.order[0] == 0 and is_parallel
+    turn = upright if is_axial else Turn()
+
+    heights = origins @ normal
+    order = np.argsort(heights, kind="stable")
+    gaps = np.diff(np.unique(heights[np.isfinite(heights)]))
+    thickness = _thickness(data, gaps)
+    spacing = np.array([thickness, *numbers_of(data, "PixelSpacing", 2)])
+
+    grid = None
+    has_places = np.isfinite(origins).all() and (count == 1 or gaps.size)
+    if is_oriented and is_parallel and has_places and (spacing[1:] > 0).all():
+        affine[:3, 1:3] *= spacing[1:]
+        shape = 1, data.Rows, data.Columns
+        affine = turn.affine(affine, shape)
+        grid = Grid(
+            size=tuple(shape[axis] for axis in turn.order[1:]),
+            steps=affine[:3, 1:3].T,
+            origins=origins[order] + affine[:3, 3],
+            thickness=thickness,
+            frame=id_of(data, "FrameOfReferenceUID"),
+            series=id_of(data, "SeriesInstanceUID"),
+        )
+    turned_spacing = tuple(spacing[list(turn.order)].tolist())
+    return _Placement(
+        tuple(order.tolist()), turned_spacing, grid, turn, is_axial, heights[0], normal
+    )
+
+
+def _thickness(data: Dataset, gaps: np.ndarray) -> float:
+    """The distance between frames: by their positions, or else as the file states it."""
+    candidates = [
+        np.median(gaps) if gaps.size else nan,
+        abs(numbers_of(data, "SpacingBetweenSlices", 1)[0]),
+        numbers_of(data, "SliceThickness", 1)[0],
+    ]
+    return next((float(gap) for gap in candidates if gap > 0), nan)
 
 
 def rescale_of(data: Dataset, frame: int) -> tuple[float, float] | None:

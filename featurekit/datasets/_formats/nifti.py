@@ -38,8 +38,9 @@ class Nifti(VoxelFile):
         # NIfTI's axes run to the right and the front, DICOM's to the left and the back.
         affine = np.diag([-unit, -unit, unit, 1]) @ affine
         super().__init__(path, self._shape, affine, nifti.get_data_dtype())
-        if None not in (rescale := nifti.get_slope_inter()):
-            self.rescale = rescale
+        slope, intercept = nifti.get_slope_inter()
+        if slope is not None and intercept is not None:
+            self.rescale = slope, intercept
 
     def _stored(self) -> np.ndarray:
         """The voxels, read in pieces so that they are in memory once."""

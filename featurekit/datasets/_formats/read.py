@@ -71,7 +71,8 @@ def read_single(path: Path, window: Window, scale: Scale | None = None) -> tuple
                 "use load_images or read_volume"
             )
         values, own = next(file.values([0]))
-        return own.among(scale).grey(values, window), own.among(scale)
+        scale = own.among(scale)
+        return scale.grey(values, window), scale
 
 
 def is_dicom(path: Path) -> bool:
@@ -132,7 +133,8 @@ def _holds_its_voxels(file: BinaryIO, name: str) -> bool:
         return True
     file.seek(0)
     for line in file:
-        if named := _DATA_FILE.match(line):
+        named = _DATA_FILE.match(line)
+        if named:
             return not is_nrrd and named[1].strip().upper() == b"LOCAL"
         if is_nrrd and not line.strip(b"\r\n"):
             return True

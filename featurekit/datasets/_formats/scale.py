@@ -28,8 +28,10 @@ class Scale:
 
     def among(self, shared: "Scale | None") -> "Scale":
         """A file's own scale, unless its series' or its set's is to replace it."""
-        is_better = shared and (shared.offset is not None or self.most <= shared.levels[1])
-        return shared if shared and is_better else self
+        if shared is None:
+            return self
+        is_better = shared.offset is not None or self.most <= shared.levels[1]
+        return shared if is_better else self
 
     def grey(self, values: np.ndarray, window: Window) -> np.ndarray:
         """The values as uint8. ``window`` applies to Hounsfield units alone."""

@@ -120,8 +120,8 @@ class OpenScan:
 
     def cut(self, target: Target) -> Patch:
         """The lesion's patch. A location that does not fit the scan raises ValueError."""
-        patch = self._cut(target)
-        if self.run is not None and (grid := self.scan.grid):
+        patch, grid = self._cut(target), self.scan.grid
+        if self.run is not None and grid:
             height = self.volume.to_patient(patch.centre + patch.start) @ grid.normal
             ends = np.r_[-np.inf, grid.heights[1:-1], np.inf][[self.run[0], self.run[-1]]]
             if min(height - ends[0], ends[1] - height) < patch.field_mm / 2:
@@ -147,7 +147,8 @@ class OpenScan:
 
     def slice_number(self, patch: Patch) -> int:
         """The slice nearest to the lesion's centre, as a manifest would give it."""
-        if (grid := self.scan.grid) is None:
+        grid = self.scan.grid
+        if grid is None:
             return 0
         point = self.volume.to_patient(patch.centre + patch.start)
         return self._numbers()[np.abs((grid.origins - point) @ grid.normal).argmin()]
@@ -162,7 +163,8 @@ class OpenScan:
         centres, shape = {}, self.volume.array.shape
         for how, location, number in other_locations(target.location, target.slice_number, shape):
             with suppress(ValueError):
-                if (centre := self._centre(Target(location, number))) is not None:
+                centre = self._centre(Target(location, number))
+                if centre is not None:
                     centres[how] = centre
         return hits(self.to_scale, centres)
 
@@ -224,7 +226,8 @@ class OpenScan:
         grid = Grid.of(self.volume) if self.scan.grid else None
         turn = self.scan.header.turn if self.scan.depth == 1 else None
         inside = Mask(path, name, grid, turn, needs_one=True).read()
-        if inside.shape != (shape := self.volume.array.shape):
+        shape = self.volume.array.shape
+        if inside.shape != shape:
             raise Unreadable(path, f"it has shape {inside.shape}, and the image {shape}")
         if not inside.any():
             raise Unreadable(path, "it is empty")

@@ -92,7 +92,8 @@ class Source:
 
     def forget(self) -> None:
         """Have the next run decode the files, whether or not they have changed."""
-        if key := self._key():
+        key = self._key()
+        if key:
             self.cache.discard(key)
 
     def patches(self) -> Iterator[tuple[str, Patch]]:

@@ -83,7 +83,8 @@ def _labels(mask: np.ndarray, volume: Volume) -> list[np.ndarray]:
 
 def centre_of_crop(volume: Volume) -> np.ndarray:
     """The index of the middle of a volume that is small enough to hold one lesion."""
-    if (width := max(np.multiply(volume.array.shape, volume.spacing))) > CROP_LIMIT_MM:
+    width = max(np.multiply(volume.array.shape, volume.spacing))
+    if width > CROP_LIMIT_MM:
         raise ValueError(
             f"it is {width:.0f} mm across, too large for a crop of one lesion, and has no "
             f"location. Give a mask, a point or a box in a manifest. {HOW}"
@@ -173,7 +174,8 @@ def _without_strays(mask: np.ndarray, spacing: tuple[float, ...], called: str) -
     is_stray = np.where(gaps > _APART_MM, is_speck | (sizes < 0.02 * sizes.max()), is_speck)
     radius = np.cbrt(sizes.max() * np.prod(spacing) * 3 / (4 * np.pi))
     is_stray &= gaps > np.clip(radius, *_FRINGE_MM)
-    if (gap := gaps[~is_stray].max()) > _APART_MM:
+    gap = gaps[~is_stray].max()
+    if gap > _APART_MM:
         raise ValueError(
             f"{called} has pieces {gap:.0f} mm apart. Give each lesion a row, with its "
             "own structure or a point in it"

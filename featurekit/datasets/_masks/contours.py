@@ -7,9 +7,15 @@ from featurekit._core.messages import note
 from featurekit.datasets._formats.dicom_tags import id_of
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.header import check_size
-from featurekit.datasets._masks.planes import lie_on_slices, slabs, usual_gap
 from featurekit.datasets._masks.polygons import region
-from featurekit.datasets._masks.structures import check_frame, check_placed, choose_structure
+from featurekit.datasets._masks.structures import (
+    check_frame,
+    check_placed,
+    choose_structure,
+    lie_on_slices,
+    slabs,
+    usual_gap,
+)
 
 _THICKEST = 10.01  # Millimetres. Planes of contours that are further apart are separate pieces.
 _XOR = "CLOSEDPLANAR_XOR"
@@ -38,12 +44,14 @@ class Contours:
         number = choose_structure(names, name)
         frame, sources = self._drawn_on(number)
         check_frame(frame, [id_of(series, "SeriesInstanceUID") for series in sources], grid)
-        if not (contours := self._contours(number)):
+        contours = self._contours(number)
+        if not contours:
             raise ValueError(f"the structure {name or number!r} has no closed contour")
         cancel = any(contour.ContourGeometricType == _XOR for contour in contours)
         heights, planes = _planes([_points(contour) for contour in contours], grid)
-        listed = [len(series.get("ContourImageSequence") or []) for series in sources]
-        reach = _reach(heights, grid, len(grid.origins) in listed) - 0.02  # Ties fall on one side.
+        n_listed = [len(series.get("ContourImageSequence") or []) for series in sources]
+        reach = _reach(heights, grid, lists_slices=len(grid.origins) in n_listed)
+        reach -= 0.02  # Ties fall on one side.
 
         placed, points = np.zeros(grid.shape, bool), []
         for height, outlines, (low, high) in zip(heights, planes, reach, strict=True):
@@ -52,8 +60,10 @@ class Contours:
             corner = grid.origins[nearest] + (height - grid.heights[nearest]) * grid.normal
             points.append(corner + pixels @ grid.steps)
             for place in np.flatnonzero((grid.heights >= low) & (grid.heights < high)).tolist():
-                own = pixels if place == nearest else _pixels(outlines, grid, place, cancel)
-                placed[place][tuple(own[((own >= 0) & (own < grid.size)).all(axis=1)].T)] = True
+                marked = pixels if place == nearest else _pixels(outlines, grid, place, cancel)
+                is_on_slice = ((marked >= 0) & (marked < grid.size)).all(axis=1)
+                rows, columns = marked[is_on_slice].T
+                placed[place, rows, columns] = True
         check_placed(placed, np.vstack(points), grid)
         return placed
 
@@ -86,12 +96,15 @@ def _planes(outlines: list[np.ndarray], grid: Grid) -> tuple[np.ndarray, list[li
     outlines = list({points.tobytes(): points for points in outlines}.values())
     if any(np.ptp(points @ grid.normal) > 0.5 for points in outlines):
         raise ValueError("its contours do not lie in the planes of the scan's slices")
-    own = np.array([(points @ grid.normal).mean() for points in outlines])
-    order, distinct = np.argsort(own), np.unique(own.round(2))
-    near = np.clip(usual_gap(distinct) / 4, min(0.29, grid.gap / 2), 0.45)
-    planes = np.split(order, np.flatnonzero(np.diff(own[order]) > near) + 1)
-    heights = [own[max(plane, key=lambda at: np.ptp(outlines[at], 0).sum())] for plane in planes]
-    return np.array(heights), [[outlines[at] for at in plane] for plane in planes]
+    heights = np.array([(points @ grid.normal).mean() for points in outlines])
+    distinct = np.unique(heights.round(2))
+    tolerance = np.clip(usual_gap(distinct) / 4, min(0.29, grid.gap / 2), 0.45)
+    order = np.argsort(heights)
+    planes = np.split(order, np.flatnonzero(np.diff(heights[order]) > tolerance) + 1)
+
+    extents = [np.ptp(points, axis=0).sum() for points in outlines]
+    largest = [max(plane, key=extents.__getitem__) for plane in planes]
+    return heights[largest], [[outlines[at] for at in plane] for plane in planes]
 
 
 def _reach(heights: np.ndarray, grid: Grid, lists_slices: bool) -> np.ndarray:
@@ -103,22 +116,26 @@ def _reach(heights: np.ndarray, grid: Grid, lists_slices: bool) -> np.ndarray:
     one_slice = float(np.fmin(grid.gap, grid.thickness))
     if step > _THICKEST or (on_slices and len(heights) < 3):
         step = one_slice
-    is_wide = np.pad((gaps > 1.5 * step) & (gaps < _THICKEST), 1)
-    joined = (gaps <= 1.5 * step) | (is_wide[1:-1] & (is_wide[:-2] | is_wide[2:]))
+    is_wide = (gaps > 1.5 * step) & (gaps < _THICKEST)
+    padded = np.pad(is_wide, 1)
+    is_beside_wide = padded[:-2] | padded[2:]
+    joined = (gaps <= 1.5 * step) | (is_wide & is_beside_wide)
     below, above = heights[:-1, None] + grid.gap / 2, heights[1:, None] - grid.gap / 2
     skips = ((grid.heights > below) & (grid.heights < above)).any(axis=1)
-    if (skips & joined & (on_slices | is_wide[1:-1])).any():
+    if (skips & joined & (on_slices | is_wide)).any():
         note(
             "outlines_filled_in",
             "A structure is outlined on only some of the slices that it spans. The others were "
             "given the nearest outline.",
         )
-    if (skips & ~joined & is_wide[1:-1]).any():
+    if (skips & ~joined & is_wide).any():
         note(
             "outline_gap",
             "A structure has a gap of slices without an outline, which was left empty.",
         )
-    return slabs(heights, min(step, one_slice) if on_slices and lists_slices else step, joined)
+    if on_slices and lists_slices:
+        step = min(step, one_slice)
+    return slabs(heights, step, joined)
 
 
 def _pixels(outlines: list[np.ndarray], grid: Grid, place: int, cancel: bool) -> np.ndarray:

@@ -38,7 +38,7 @@ class LabelImage:
     def _segments(self) -> dict[int, Segment]:
         """By their values or, in a file of layers, which repeat them, by their order from 1."""
         named = self._file.segments() if isinstance(self._file, VoxelFile) else []
-        if self._layers[1:]:
+        if len(self._layers) > 1:
             return dict(enumerate(named, 1))
         values = np.unique(self._layers[0][self._layers[0] != 0]).astype(int).tolist()
         return {value: Segment("", value) for value in values} | {s.value: s for s in named}
@@ -59,15 +59,15 @@ class LabelImage:
         """The structure on the file's own grid: upright, from feet to head."""
         names = [(segment.name, number) for number, segment in self._segments.items()]
         if name or (self._needs_one and len(self.values()) > 1):
-            if not (inside := self._marked(choose_structure(names, name))).any():
+            inside = self._marked(choose_structure(names, name))
+            if not inside.any():
                 raise ValueError(f"the segment {name!r} is empty")
             return inside
         inside = np.zeros(self._layers[0].shape, bool)
-        for at, labels in enumerate(self._layers):
-            own = (s for s in self._segments.values() if s.layer == at)
-            inside |= (labels != 0) & ~np.isin(
-                labels, [s.value for s in own if is_background(s.name)]
-            )
+        backgrounds = [each for each in self._segments.values() if is_background(each.name)]
+        for layer, labels in enumerate(self._layers):
+            outside = [0, *(each.value for each in backgrounds if each.layer == layer)]
+            inside |= ~np.isin(labels, outside)
         return inside
 
     def on(self, grid: Grid, name: str) -> np.ndarray:
@@ -75,13 +75,7 @@ class LabelImage:
             raise ValueError("it does not say where it lies: use NIfTI, NRRD or MetaImage")
         check_frame(self.grid.frame, (), grid)
         is_bare = isinstance(self._file, VoxelFile) and self._file.has_default_affine
-        # A mask resampled to 1 mm can have that affine, if its scan starts at the origin too.
-        is_alike = sorted(self.grid.shape) == sorted(grid.shape)
-        if (
-            is_bare
-            and (is_alike or not _has_a_corner_at_zero(grid))
-            and not _coincide(self.grid, grid)
-        ):
+        if is_bare and not _identity_may_be_true(self.grid, grid):
             raise ValueError(
                 "its affine is the identity, which puts it outside the image or in the wrong "
                 "place: save it with the affine of its scan"
@@ -111,7 +105,9 @@ def _without_fractions(labels: np.ndarray, is_picture: bool) -> np.ndarray:
             "with 0 outside and 1 inside"
         )
     level = round(float(np.median(values[values > 0.75 * top])))
-    height = 1 if top < 1.5 else 255 if abs(level - 255) < 25 else level
+    height = 1 if top < 1.5 else level
+    if abs(height - 255) < 25:
+        height = 255
     if height > 1 and _has_lower_label(labels, height):
         if not has_fractions:
             return labels
@@ -140,6 +136,12 @@ def _has_lower_label(labels: np.ndarray, height: int) -> bool:
         pieces, count = ndimage.label(part > 0.5, np.ones((3, 3, 3)))
         levels = np.append(levels, ndimage.maximum(part, pieces, np.arange(count) + 1))
     return bool(((levels > 0.8) & (levels < min(0.9 * height, height - 0.7))).any())
+
+
+def _identity_may_be_true(of_mask: Grid, of_scan: Grid) -> bool:
+    """A mask resampled to 1 mm can have that affine, if its scan starts at the origin too."""
+    is_resampled = sorted(of_mask.shape) != sorted(of_scan.shape)
+    return _coincide(of_mask, of_scan) or (is_resampled and _has_a_corner_at_zero(of_scan))
 
 
 def _has_a_corner_at_zero(grid: Grid) -> bool:

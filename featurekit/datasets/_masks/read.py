@@ -100,7 +100,8 @@ def open_mask(path: Path, needs_one: bool = False) -> MaskFile:
 def label_values(path: Path) -> list[int]:
     """The values of a label image. Other masks have none."""
     with reading(path), quietly():
-        return file.values() if isinstance(file := open_mask(path), LabelImage) else []
+        file = open_mask(path)
+        return file.values() if isinstance(file, LabelImage) else []
 
 
 def referenced_series(path: Path) -> str:

@@ -1,6 +1,7 @@
 """DICOM-SEG: structures as frames of pixels."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset
@@ -10,8 +11,21 @@ from featurekit.datasets._formats.dicom_tags import id_of, numbers_of, value_of
 from featurekit.datasets._formats.geometry import Grid, normal_to
 from featurekit.datasets._formats.header import check_size
 from featurekit.datasets._masks.labels import mark
-from featurekit.datasets._masks.planes import lie_on_slices, slabs, usual_gap
-from featurekit.datasets._masks.structures import check_frame, check_placed, choose_structure
+from featurekit.datasets._masks.structures import (
+    check_frame,
+    check_placed,
+    choose_structure,
+    lie_on_slices,
+    slabs,
+    usual_gap,
+)
+
+
+class _Place(NamedTuple):
+    """Where a frame lies."""
+
+    origin: np.ndarray  # Its first pixel.
+    steps: np.ndarray  # To its next row, and to its next column.
 
 
 class Segments:
@@ -25,51 +39,66 @@ class Segments:
 
     def on(self, grid: Grid, name: str) -> np.ndarray:
         check_frame(id_of(self._data, "FrameOfReferenceUID"), [self.series], grid)
-        frames = list(self._frames(name))
-        if not frames:
-            raise ValueError(f"the segment {name!r} is empty" if name else "its segment is empty")
-        places = np.array([self._place(frame) for frame in range(self._count)])
-        normal = normal_to(*places[0, 1:])
-        own = places[:, 0] @ normal
-        heights = np.sort(own)[np.diff(np.sort(own), prepend=-np.inf) > 0.05]
-        step = self._step(heights, grid, abs(normal @ grid.normal) > 0.999)
-        reach = slabs(heights, step, np.diff(heights) < 1.5 * step)
+        marked = self._marked_frames(name)
+        places = [self._place(frame) for frame in range(self._count)]
+        normal = normal_to(*places[0].steps)
+        frame_heights = np.array([place.origin for place in places]) @ normal
+        heights = np.sort(frame_heights)
+        heights = heights[np.diff(heights, prepend=-np.inf) > 0.05]  # Segments share their planes.
+        step = self._step(heights, grid, is_parallel=abs(normal @ grid.normal) > 0.999)
+        reach = slabs(heights, step, joined=np.diff(heights) < 1.5 * step)
 
         placed, points = np.zeros(grid.shape, bool), []
-        for frame, inside in frames:
-            origin, steps = places[frame, 0], places[frame, 1:]
-            low, high = reach[np.abs(heights - own[frame]).argmin()]
-            middle = origin + ((low + high) / 2 - own[frame]) * normal
+        for frame, inside in marked.items():
+            origin, steps = places[frame]
+            low, high = reach[np.abs(heights - frame_heights[frame]).argmin()]
+            middle = origin + ((low + high) / 2 - frame_heights[frame]) * normal
             slab = Grid(inside.shape, steps, middle[None], high - low)
             mark(placed, inside[None], slab.affine(), grid)
             points.append(origin + np.argwhere(inside) @ steps)
         check_placed(placed, np.vstack(points), grid)
         return placed
 
-    def _place(self, frame: int) -> np.ndarray:
-        """A frame's first pixel, and the steps to its next row and column."""
+    def _place(self, frame: int) -> _Place:
         across, down = numbers_of(self._data, "ImageOrientationPatient", 6, frame).reshape(2, 3)
         steps = numbers_of(self._data, "PixelSpacing", 2, frame)[:, None] * [down, across]
-        place = np.array([numbers_of(self._data, "ImagePositionPatient", 3, frame), *steps])
-        if not np.isfinite(place).all():
+        origin = numbers_of(self._data, "ImagePositionPatient", 3, frame)
+        if not np.isfinite([origin, *steps]).all():
             raise ValueError("it does not say where its frames lie")
-        return place
+        return _Place(origin, steps)
+
+    def _marked_frames(self, name: str) -> dict[int, np.ndarray]:
+        """The segment's frames that mark something. A fractional one does from a half up."""
+        frames = dict(self._frames(name))
+        full = self._data.get("MaximumFractionalValue") or 1
+        highest = max((float(values.max()) for values in frames.values()), default=0) / full
+        segment = f"the segment {name!r}" if name else "its segment"
+        if highest == 0:
+            raise ValueError(f"{segment} is empty")
+        if highest < 0.5:
+            raise ValueError(
+                f"{segment} holds fractions of at most {highest:.3g}, and a voxel counts from 0.5: "
+                "save it as a binary segment, at a threshold of your choice"
+            )
+        inside = {frame: values >= full / 2 for frame, values in frames.items()}
+        return {frame: pixels for frame, pixels in inside.items() if pixels.any()}
 
     def _frames(self, name: str) -> Iterator[tuple[int, np.ndarray]]:
-        """The segment's frames that mark something. A fractional one does from a half up."""
+        """The number and the values of each of the segment's frames."""
         data = self._data
-        names = [
-            (str(item.get("SegmentLabel") or ""), int(item.SegmentNumber))
-            for item in data.SegmentSequence
-        ]
         is_label_map = data.get("SegmentationType") == "LABELMAP"
         background = (data.get("PixelPaddingValue") or 0) if is_label_map else None
-        number = choose_structure([pair for pair in names if pair[1] != background], name)
-        half = (data.get("MaximumFractionalValue") or 1) / 2
+        structures = [
+            (str(item.get("SegmentLabel") or ""), int(item.SegmentNumber))
+            for item in data.SegmentSequence
+            if item.SegmentNumber != background
+        ]
+        number = choose_structure(structures, name)
         for frame, values in enumerate(data.pixel_array.reshape(-1, data.Rows, data.Columns)):
-            is_own = is_label_map or value_of(data, "ReferencedSegmentNumber", frame) == number
-            if is_own and (inside := values == number if is_label_map else values >= half).any():
-                yield frame, inside
+            if is_label_map:
+                yield frame, values == number
+            elif value_of(data, "ReferencedSegmentNumber", frame) == number:
+                yield frame, values
 
     def _step(self, heights: np.ndarray, grid: Grid, is_parallel: bool) -> float:
         """The distance between neighbouring frames.

@@ -1,4 +1,8 @@
-"""What the kinds of mask file share."""
+"""What the kinds of mask file share: choosing a structure, and placing its planes on a scan.
+
+The ``heights`` of planes are sorted. Only positions decide how thick one is, so that a series and
+its copy in another format get one mask.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Protocol
@@ -35,9 +39,12 @@ def choose_structure(structures: Iterable[tuple[str, int]], name: str) -> int:
     )
     if len(matches) == 1:
         return matches[0]
-    fault = f"it has no one structure {name!r}" if name else f"it has {len(pairs)} structures"
-    if name and matches:
+    if not name:
+        fault = f"it has {len(pairs)} structures"
+    elif matches:
         fault = f"{len(matches)} of its structures are called {name!r}"
+    else:
+        fault = f"it has no one structure {name!r}"
     there = listing((f"{text!r} ({n})" if text else n for text, n in pairs), 50)
     raise ValueError(
         f"{fault}. Choose one with name= or in a manifest's structure column: {there or 'none'}"
@@ -61,5 +68,33 @@ def check_placed(placed: np.ndarray, points: np.ndarray, grid: Grid) -> None:
     if not placed.any():
         raise ValueError(MISSES)
     # One slice is not meant to hold all of a structure.
-    if len(grid.origins) > 1 and (share := grid.holds(points).mean()) < 0.995:
+    share = grid.holds(points).mean() if len(grid.origins) > 1 else 1
+    if share < 0.995:
         note("mask_beyond_scan", f"Only {share:.0%} of a mask's structure lies in its scan.")
+
+
+def usual_gap(heights: np.ndarray) -> float:
+    """The median distance from one plane to the next: of two, the smaller. One plane has none."""
+    if len(heights) < 2:
+        return np.inf
+    return float(np.quantile(np.diff(heights), 0.5, method="lower"))
+
+
+def lie_on_slices(heights: np.ndarray, grid: Grid) -> bool:
+    """Whether each plane within the scan is one of its slices."""
+    beyond_scan = np.abs(heights - heights.clip(*grid.heights[[0, -1]]))
+    within = heights[beyond_scan < grid.gap / 2]
+    to_nearest_slice = np.abs(within[:, None] - grid.heights).min(axis=1)
+    return bool((to_nearest_slice < 0.15 * grid.gap).all())
+
+
+def slabs(heights: np.ndarray, step: float, joined: np.ndarray) -> np.ndarray:
+    """Where each plane starts and ends: halfway across a ``joined`` gap, or half a step away.
+
+    >>> slabs(np.array([0, 2, 5, 20]), 2, np.array([True, True, False])).tolist()
+    [[-1.0, 1.0], [1.0, 3.5], [3.5, 6.0], [19.0, 21.0]]
+    """
+    across = np.pad(np.where(joined, np.diff(heights), np.nan), 1, constant_values=np.nan)
+    sides = np.column_stack([across[:-1], across[1:]])
+    sides = np.where(np.isnan(sides), np.fmin(sides[:, ::-1], step), sides)
+    return heights[:, None] + sides * [-0.5, 0.5]

@@ -67,7 +67,7 @@ class Scan:
     def __init__(self, files: Sequence[Found]) -> None:
         self.files = sorted({file.path: file for file in files}.values(), key=lambda f: f.place)
         self.header = self.files[0].header
-        self.path = self.files[0].path.parent if self.files[1:] else self.files[0].path
+        self.path = self.files[0].path.parent if len(self.files) > 1 else self.files[0].path
         self.depth = sum(len(file.header.numbers) for file in self.files)
 
     @cached_property
@@ -103,45 +103,47 @@ class Scan:
         With one of its `even_runs`, it is true there, and has the nearest slice elsewhere.
         """
         with reading(self.path):
-            if (own := self.grid) is None:
-                raise ValueError(
-                    "its slices differ in size or orientation"
-                    if all(file.header.grid for file in self.files)
-                    else "it does not say where its slices lie, or how large their pixels are"
-                )
-            if self.depth == 1 and not self.header.is_axial:
-                raise ValueError("it is one coronal or sagittal plane, not axial")
-            if self.header.modality not in CT and not self.header.states_scale:
-                raise ValueError(f"it is not CT, but {self.header.modality}")
-            if self.header.is_projection:
-                raise ValueError(
-                    "it is a projection, such as a MIP: use the slices it was made from"
-                )
-            grid = own if run is None else own.evened(run)
+            stored = self._checked_grid()
+            grid = stored if run is None else stored.evened(run)
             check_size(grid.size[0], grid.size[1], max(self.depth, len(grid.origins)))
             affine = grid.affine()
-        array = np.empty(own.shape, np.int16)
+        array = np.empty(stored.shape, np.int16)
         for place, hu in enumerate(self._hounsfield()):
             if array.dtype == np.int16 and not _fits_int16(hu):
                 array = array.astype(np.float32)
             array[place] = hu
         if run is not None:
-            array = array[np.abs(grid.heights[:, None] - own.heights).argmin(axis=1)]
+            nearest = np.abs(grid.heights[:, None] - stored.heights).argmin(axis=1)
+            array = array[nearest]
         array, affine = _without_tilt(array, affine)
         turn = Turn.upright(affine)
         upright = np.ascontiguousarray(turn.array(array))
         affine = turn.affine(affine, array.shape)
         return Volume(upright, affine, frame=grid.frame, series=grid.series)
 
+    def _checked_grid(self) -> Grid:
+        """Its grid, if these are slices of CT that can be stacked."""
+        if self.grid is None:
+            if all(file.header.grid for file in self.files):
+                raise ValueError("its slices differ in size or orientation")
+            raise ValueError("it does not say where its slices lie, or how large their pixels are")
+        if self.depth == 1 and not self.header.is_axial:
+            raise ValueError("it is one coronal or sagittal plane, not axial")
+        if self.header.modality not in CT and not self.header.states_scale:
+            raise ValueError(f"it is not CT, but {self.header.modality}")
+        if self.header.is_projection:
+            raise ValueError("it is a projection, such as a MIP: use the slices it was made from")
+        return self.grid
+
     def _hounsfield(self) -> Iterator[np.ndarray]:
         """Each slice, with air in place of padding."""
         offsets = set()
         for file in self.files:
             with reading(file.path):
-                for values, own in (file.opened or open_image(file.path)).values(
-                    file.header.numbers
-                ):
-                    if (scale := own.among(self.scale or file.scale)).offset is None:
+                opened = file.opened or open_image(file.path)
+                for values, of_slice in opened.values(file.header.numbers):
+                    scale = of_slice.among(self.scale or file.scale)
+                    if scale.offset is None:
                         raise ValueError(
                             "it has no Hounsfield units: its values were windowed, normalised or "
                             "shifted, and it states no scale. Use the scan that it was made from"
@@ -177,7 +179,8 @@ def with_scales(files: Sequence[Found]) -> list[Found]:
         for path in paths[:: len(paths) // _SAMPLE + 1]:
             with suppress(Unreadable, OSError), reading(path):
                 sample.append(next(open_image(path).values([0]))[1])
-        if scale := scale_of_set(sample):
+        scale = scale_of_set(sample)
+        if scale:
             scales |= dict.fromkeys(paths, scale)
             note(
                 "assumed_grey_levels",

@@ -33,7 +33,7 @@ def cut_into_slices(
     scales = {scan.files[0].scan_key: scan.scale for scan in scans_among(in_folders)}
     rows, images = [], []
     for row, gap in progress(ordered, "Checking images", unit="file"):
-        file, header = row["_file"], row["_file"].header
+        file = row["_file"]
         try:
             places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
             slices = _slices(file, places, window, scales.get(file.scan_key) or file.scale)
@@ -42,21 +42,31 @@ def cut_into_slices(
         except (Unreadable, OSError) as error:
             finder.reject(error.path if isinstance(error, Unreadable) else file.path, error)
             continue
-        spacing = (gap * places.step if header.is_volume else gap), *header.spacing[1:]
-        if not np.isnan(spacing).all():
-            row |= dict(zip(COLUMNS["spacings"], spacing, strict=True))
-        row |= header.acquisition
-        if not header.is_picture:
-            row["volume_id"] = file.scan_name
-        for place in places:
-            rows.append(row | {"path": str(file.path), "slice": header.numbers[place]})
-            if header.grid:
-                rows[-1] |= dict(
-                    zip(COLUMNS["positions"], header.grid.position(place), strict=True)
-                )
+        rows += _slice_rows(row, places, gap)
         images += slices
     tell_by_row((mask.row, message) for mask in masks.values() for message in mask.messages)
     return pd.DataFrame(rows).fillna({"volume_id": ""}), images
+
+
+def _slice_rows(row: Row, places: range, gap: float) -> list[Row]:
+    """A file's row, once for each of its wanted slices, with what its header says of them."""
+    file, header = row["_file"], row["_file"].header
+    row = dict(row)
+    between_slices = gap * places.step if header.is_volume else gap
+    spacing = between_slices, *header.spacing[1:]
+    if not np.isnan(spacing).all():
+        row |= zip(COLUMNS["spacings"], spacing, strict=True)
+    row |= header.acquisition
+    if not header.is_picture:
+        row["volume_id"] = file.scan_name
+
+    rows = []
+    for place in places:
+        of_slice = row | {"path": str(file.path), "slice": header.numbers[place]}
+        if header.grid:
+            of_slice |= zip(COLUMNS["positions"], header.grid.position(place), strict=True)
+        rows.append(of_slice)
+    return rows
 
 
 def _in_order(
@@ -72,7 +82,9 @@ def _in_order(
     ordered = []
     for members in series.values():
         members.sort(key=lambda row: row["_file"].place)
-        step, number = (every, members[0].get("slice")) if members[1:] else (1, None)
+        is_series = len(members) > 1
+        step = every if is_series else 1
+        number = members[0].get("slice") if is_series else None
         chosen = members[int(number) : int(number) + 1] if number else members[::step]
         if not chosen:
             reason = f"it has slices 0 to {len(members) - 1}, not {number}"
@@ -127,14 +139,17 @@ class _ScanMask:
         for item, place in zip(slices, places, strict=True):
             item.mask = MaskSlice(self.mask, first + place, self.scan.depth)
             try:
-                if not self.fault and (size := item.mask.load().shape) != item.size:
-                    self.fault = f"it has shape {size}, and the image {item.size}"
+                self.fault = self.fault or _size_fault(item.mask.load().shape, item.size)
             except (Unreadable, OSError) as error:
                 self.fault = reason_for(error)
             if self.fault:
                 where = self.scan.path if file.in_folder else file.path
                 raise Unreadable(where, f"its mask {self.mask.path}: {self.fault}")
         self.messages = MaskSlice(self.mask, first, self.scan.depth).messages()
+
+
+def _size_fault(of_mask: tuple[int, ...], of_image: tuple[int, ...]) -> str:
+    return "" if of_mask == of_image else f"it has shape {of_mask}, and the image {of_image}"
 
 
 def _mask_key(row: Row) -> Hashable:

@@ -26,15 +26,19 @@ def extras(files: Sequence[Found]) -> dict[Path, str]:
     """The files that are not the scan of their study, each with the reason."""
     reasons = outranked(files) | _screenshots(files)
     rest = [file for file in files if file.path not in reasons]
-    masks = [file for file in rest if rest[1:] and _is_mask(file)]
-    return reasons | {file.path: "masks" for file in masks if len(masks) < len(rest)}
+    masks = [file for file in rest if _is_mask(file)] if len(rest) > 1 else []
+    if len(masks) < len(rest):
+        reasons |= {file.path: "masks" for file in masks}
+    return reasons
 
 
 def outranked(files: Sequence[Found]) -> dict[Path, str]:
     """The scouts, and the DICOM images of a study that has some of a better kind."""
-    files, best = [file for file in files if file.header.is_dicom], {}
-    for header in sorted((file.header for file in files), key=lambda h: -_RANK[h.kind]):
-        best[header.patient, header.study] = min(_RANK[Kind.MAP], _RANK[header.kind])
+    files = [file for file in files if file.header.is_dicom]
+    best = defaultdict[tuple[str, str], int](lambda: _RANK[Kind.MAP])  # A scout is never the best.
+    for file in files:
+        study = file.header.patient, file.header.study
+        best[study] = min(best[study], _RANK[file.header.kind])
     return {
         file.path: file.header.kind.value
         for file in files

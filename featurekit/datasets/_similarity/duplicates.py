@@ -13,10 +13,9 @@ from scipy.sparse.csgraph import connected_components
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.images import Images
-from featurekit._core.pixels import resize
+from featurekit._core.pixels import disk, resize
 from featurekit._core.progress import progress
 from featurekit.datasets._formats.slices import as_images
-from featurekit.datasets._similarity.blanks import are_blank, content_of
 
 BLOCK = 512
 # The largest local difference between two pictures, in standard deviations of their grey levels.
@@ -25,6 +24,8 @@ _RECORD = np.dtype(
     [("pixels", "u1", (128, 128)), ("shape", "i4", 2), ("mean", "f8"), ("content", "f8")]
 )
 _FLIPS = ((), (1,), (2,), (1, 2))
+# Outside this circle lie the edge of the scanner's field of view, and burnt-in text.
+_FIELD = np.hypot(*np.ogrid[-63.5:64, -63.5:64]) < 60
 
 
 def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
@@ -77,10 +78,11 @@ class Fingerprints:
         entries = cache.per_image(images[first], lambda missing: map(_record, missing))
         for row, record in progress(entries, "Fingerprinting", total=len(first)):
             records[row] = record.view(_RECORD)[0]
-        blank = are_blank(records["content"])
-        own = np.where(blank[index], np.arange(len(index)), 0)
-        kept, index = np.unique(np.column_stack([index, own]), axis=0, return_inverse=True)
-        return cls(records[kept[:, 0]], index.ravel(), blank[kept[:, 0]])
+        blank = _are_blank(records["content"])
+        row_if_blank = np.where(blank[index], np.arange(len(index)), 0)
+        keys, index = np.unique(np.column_stack([index, row_if_blank]), axis=0, return_inverse=True)
+        kept = keys[:, 0]
+        return cls(records[kept], index.ravel(), blank[kept])
 
     def components(self, pairs: np.ndarray) -> np.ndarray:
         """One id for each record, equal where a chain of ``pairs`` joins them."""
@@ -113,9 +115,25 @@ def unit(picture: np.ndarray) -> np.ndarray:
 def _record(pixels: np.ndarray) -> np.ndarray:
     """One `_RECORD`, as bytes for the cache."""
     small = resize(resize(pixels, 256), 128)
-    return np.array([(small, pixels.shape, pixels.mean(), content_of(small))], _RECORD).view(
-        np.uint8
-    )
+    record = np.array([(small, pixels.shape, pixels.mean(), _content_of(small))], _RECORD)
+    return record.view(np.uint8)
+
+
+def _are_blank(content: np.ndarray) -> np.ndarray:
+    """From `_content_of`, whether each picture is flat but for noise, thin lines or a small mark.
+
+    Small is measured against the fuller pictures, so that a collection of lone nodules on black
+    is not taken for blanks.
+    """
+    return content <= max(0.001, np.quantile(content, 0.9) / 20)
+
+
+def _content_of(pixels: np.ndarray) -> float:
+    """At 128×128, the share of the field in patches over 4 grey levels from its median."""
+    soft = cv2.medianBlur(pixels, 3)
+    differs = np.abs(soft - np.median(soft[_FIELD])) > 4
+    patches = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, disk(1))
+    return float(patches[_FIELD].mean())
 
 
 def _candidates(fine: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:

@@ -70,36 +70,45 @@ def _group(images: Images, memory: Memory) -> np.ndarray:
     link may not make a group of more than a tenth of the slices, or 150 if that is more.
     """
     prints = Fingerprints.of(images, memory)
-    sure = [prints.lookalikes()[0]]
+    sure, doubtful = _links(images, prints)
+    count = len(prints.records)
+    largest = max(150, count // 10)
+
+    scans = DisjointSet(range(count))
+    taken = sure.tolist()
+    for first, second in taken:
+        scans.merge(first, second)
+    for first, second in doubtful.tolist():
+        if scans.subset_size(first) + scans.subset_size(second) <= largest:
+            scans.merge(first, second)
+            taken.append([first, second])
+    return prints.components(np.array(taken, int).reshape(-1, 2))[prints.index]
+
+
+def _links(images: Images, prints: Fingerprints) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of records that surely share a scan, and those that may, likeliest first."""
+    lookalikes, _ = prints.lookalikes()
     cues = Cues.of(prints)
     links, costs = cues.links()
-    sure.append(links[costs == CERTAIN])
-    doubtful = [links[costs != CERTAIN]]
+    sure = [lookalikes, links[costs == CERTAIN]]
 
     slices = pd.DataFrame({"path": list(map(_path, images.slices)), "record": prints.index})
     slices = slices[slices["path"] != ""]
-    if len(slices):
-        files = slices.drop_duplicates("path").reset_index(drop=True)
-        files = read_names(list(map(Path, files["path"]))).join(files)
-        clear = links[cues.likeness(links) > 0.7]
-        named = _checked(files[files["id"] != ""], clear, prints)
-        sure += [_chain(slices, "path"), _chain(named, "id")]
-        whole = named[named["whole"]]
-        loose = files[~prints.blank[files["record"]]].drop(whole.index, errors="ignore")
-        # A faint likeness does not overrule names that tell two scans apart.
-        faint = (costs > STRONG) & np.isin(links, whole["record"]).all(axis=1)
-        doubtful = [*_steps(loose, cues), links[(costs != CERTAIN) & ~faint]]
+    if slices.empty:
+        return np.concatenate(sure), links[costs != CERTAIN]
 
-    count = len(prints.records)
-    scans = DisjointSet(range(count))
-    taken = np.concatenate(sure).tolist()
-    for pair in taken:
-        scans.merge(*pair)
-    for pair in np.concatenate(doubtful).tolist():
-        if sum(map(scans.subset_size, pair)) <= max(150, count // 10):
-            scans.merge(*pair)
-            taken.append(pair)
-    return prints.components(np.array(taken, int).reshape(-1, 2))[prints.index]
+    files = slices.drop_duplicates("path").reset_index(drop=True)
+    files = read_names(list(map(Path, files["path"]))).join(files)
+    clear = links[cues.likeness(links) > 0.7]
+    named = _checked(files[files["id"] != ""], clear, prints)
+    sure += [_chain(slices, "path"), _chain(named, "id")]
+
+    of_whole_scans = named[named["whole"]]
+    loose = files[~prints.blank[files["record"]]].drop(of_whole_scans.index, errors="ignore")
+    # A faint likeness does not overrule names that tell two scans apart.
+    is_overruled = (costs > STRONG) & np.isin(links, of_whole_scans["record"]).all(axis=1)
+    doubtful = [*_steps(loose, cues), links[(costs != CERTAIN) & ~is_overruled]]
+    return np.concatenate(sure), np.concatenate(doubtful)
 
 
 def _checked(files: pd.DataFrame, clear: np.ndarray, prints: Fingerprints) -> pd.DataFrame:

@@ -35,9 +35,11 @@ def read_names(paths: Sequence[Path]) -> pd.DataFrame:
             "name": names,
         }
     )
+    folder_names = pd.Series([path.parent.name.lower() for path in paths])
     ids = _stated_ids(files["name"])
-    ids = ids.mask(ids == "", _stated_ids(pd.Series([path.parent.name.lower() for path in paths])))
-    if (unstated := ids == "").any():
+    ids = ids.mask(ids == "", _stated_ids(folder_names))
+    unstated = ids == ""
+    if unstated.any():
         ids = ids.mask(unstated, _implied_ids(files[unstated]))
     files["id"] = ids.mask(_numbered_afresh(files, ids), files["folder"] + "/" + ids)
     return files.sort_values(["folder", "pattern", "order"], kind="stable")

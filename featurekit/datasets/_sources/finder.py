@@ -69,8 +69,9 @@ class Finder:
     def note_passed(self) -> None:
         """Count in one line what was passed over."""
         if self.passed:
-            text = f"Files passed over, since they are not slices: {self._reasons()}."
-            note("files_passed_over", text, count=self.passed.total())
+            count = self.passed.total()
+            text = f"Files passed over, since they are not slices: {count} ({self._reasons()})."
+            note("files_passed_over", text, count=count)
 
     def check(self, source: object, has_images: bool, advice: str) -> None:
         """Stop for unreadable files, with ``advice`` on how to go on. With none, only warn."""

@@ -36,7 +36,8 @@ def _stored_key(folder: Path) -> str:
                 if not path.exists():
                     with atomic_path(path) as partial:
                         partial.write_text(secrets.token_hex(32))
-        if key := path.read_text().strip():
+        key = path.read_text().strip()
+        if key:
             return key
         reason = "it is empty"
     except OSError as error:

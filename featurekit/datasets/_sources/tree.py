@@ -30,60 +30,67 @@ def read_tree(
     root: Path, finder: Finder, class_map: Mapping[str, str], labelled: bool
 ) -> pd.DataFrame:
     """Find the images below ``root``. Unless ``labelled``, unclear classes are left empty."""
-    entries = finder.folder(root)
-    if not entries:
+    files = finder.folder(root)
+    if not files:
         return pd.DataFrame({"_file": []})
-    folders = _unwrapped([tuple(map(tidy, e.path.relative_to(root).parts[:-1])) for e in entries])
+    folders = _unwrapped([tuple(map(tidy, f.path.relative_to(root).parts[:-1])) for f in files])
     if labelled and any(folders):
-        # An image beside the class folders has no class, and must not hide a wrapper.
-        while strays := _strays(folders):
-            for row in strays:
-                finder.bad[str(entries[row].path)] = "it lies outside the class folders"
-            entries = [entry for row, entry in enumerate(entries) if row not in strays]
-            folders = _unwrapped([above for row, above in enumerate(folders) if row not in strays])
+        files, folders = _without_strays(files, folders, finder)
     splits, folders = _take_splits(folders)
-    labels = np.array([above[0] if above else "" for above in folders])
-    groups = np.array([above[0] if above else "" for above in _unwrapped_below(folders)])
-    if not labelled and not _are_classes(labels, groups, entries):
+    labels, groups = _outermost(folders), _outermost(_unwrapped_below(folders))
+    empty = np.full(len(files), "")
+
+    if not labelled and not _are_classes(labels, groups, files):
         if len(set(labels)) > 2 and not all(labels):
-            note(
-                "no_labels",
-                "The tree is read without labels: some images lie outside its folders.",
-                root,
-            )
-        by_folder = _are_patients(labels) and not all(e.header.is_dicom for e in entries)
-        groups = labels if by_folder else np.full(len(entries), "")
-        labels = np.full(len(entries), "")
+            text = "The tree is read without labels: some images lie outside its folders."
+            note("no_labels", text, root)
+        are_patients = _are_patients(labels) and not all(file.header.is_dicom for file in files)
+        groups = labels if are_patients else empty
+        labels = empty
     elif any(labels):
         labels = map_classes(labels, class_map)
         try:
-            _check(labels, groups, splits, entries)
+            _check(labels, groups, splits, files)
         except _Unclear as error:
             if labelled:
                 raise ValueError(f"{root}: {error}") from None
-            note(
-                "no_labels",
-                "The tree is read without labels, which are unclear.",
-                f"{root}: {error}",
-            )
-            labels = np.full(len(entries), "")
+            text = "The tree is read without labels, which are unclear."
+            note("no_labels", text, f"{root}: {error}")
+            labels = empty
+
     if len(set(labels)) > 1:
-        _warn_of_lost_classes(entries)
-    rows = pd.DataFrame({"_file": entries, "label": labels, "group": groups, "split": splits})
-    return rows[finder.originals(entries, zip(labels, groups, splits, strict=True))]
+        _warn_of_lost_classes(files)
+    rows = pd.DataFrame({"_file": files, "label": labels, "group": groups, "split": splits})
+    return rows[finder.originals(files, zip(labels, groups, splits, strict=True))]
 
 
-def _warn_of_lost_classes(entries: list[Found]) -> None:
+def _outermost(folders: Folders) -> np.ndarray:
+    return np.array([above[0] if above else "" for above in folders])
+
+
+def _without_strays(
+    files: list[Found], folders: Folders, finder: Finder
+) -> tuple[list[Found], Folders]:
+    """An image beside the class folders has no class, and must not hide a wrapper."""
+    strays = _strays(folders)
+    if not strays:
+        return files, folders
+    for row in strays:
+        finder.bad[str(files[row].path)] = "it lies outside the class folders"
+    others = [row for row in range(len(files)) if row not in strays]
+    remaining = _unwrapped([folders[row] for row in others])
+    return _without_strays([files[row] for row in others], remaining, finder)
+
+
+def _warn_of_lost_classes(files: list[Found]) -> None:
     """A folder of files in a format that we do not read may have been meant as a class."""
-    top = Path(os.path.commonpath([entry.path for entry in entries]))
-    used = {entry.path.relative_to(top).parts[0] for entry in entries}
+    top = Path(os.path.commonpath([file.path for file in files]))
+    used = {file.path.relative_to(top).parts[0] for file in files}
     folders = {path.name for path in top.iterdir() if path.is_dir() and not is_litter(path.name)}
-    if lost := sorted(folders - used):
-        note(
-            "folders_without_slices",
-            "Some folders hold no slices, and so are no classes.",
-            listing(lost),
-        )
+    lost = sorted(folders - used)
+    if lost:
+        text = "Some folders hold no slices, and so are no classes."
+        note("folders_without_slices", text, listing(lost))
 
 
 def _unwrapped(folders: Folders) -> Folders:
@@ -108,12 +115,11 @@ def _strays(folders: Folders) -> set[int]:
 
 def _take_splits(folders: Folders) -> tuple[np.ndarray, Folders]:
     """Split folders lie above the classes, or just below them."""
-    for at in (0, 1):
-        splits = np.array(
-            [SPLITS.get(name_key("".join(above[at : at + 1])), "") for above in folders]
-        )
+    for level in (0, 1):
+        names = _outermost([above[level:] for above in folders])
+        splits = np.array([SPLITS.get(name_key(name), "") for name in names])
         if all(splits):
-            return splits, _unwrapped([above[:at] + above[at + 1 :] for above in folders])
+            return splits, _unwrapped([above[:level] + above[level + 1 :] for above in folders])
     return np.full(len(folders), ""), folders
 
 
@@ -121,23 +127,20 @@ def _are_patients(names: np.ndarray) -> bool:
     return all(_PATIENT.fullmatch(name_key(name)) for name in set(names))
 
 
-def _are_classes(labels: np.ndarray, groups: np.ndarray, entries: list[Found]) -> bool:
+def _are_classes(labels: np.ndarray, groups: np.ndarray, files: list[Found]) -> bool:
     """Whether the folders are clearly classes, rather than patients or series."""
     if not all(labels) or len(set(labels)) < 2 or _are_patients(labels):
         return False
     patients = defaultdict(set)
-    for label, group, entry in zip(labels, groups, entries, strict=True):
-        patients[label].add(
-            (entry.header.patient, entry.header.study)
-            if entry.header.is_dicom
-            else (group, entry.path)
-        )
+    for label, group, file in zip(labels, groups, files, strict=True):
+        if file.header.is_dicom:
+            patients[label].add((file.header.patient, file.header.study))
+        else:
+            patients[label].add((group, str(file.path)))
     return any(len(members) > 1 for members in patients.values())
 
 
-def _check(
-    labels: np.ndarray, groups: np.ndarray, splits: np.ndarray, entries: list[Found]
-) -> None:
+def _check(labels: np.ndarray, groups: np.ndarray, splits: np.ndarray, files: list[Found]) -> None:
     names = np.unique(labels).tolist()
     if any(name_key(name) in SPLITS or re.fullmatch(r"fold\d+", name_key(name)) for name in names):
         raise _Unclear(f"the folders {listing(names)} are not all classes. {LAYOUTS}")
@@ -152,29 +155,24 @@ def _check(
             f"one class is spelled in several ways: {listing(spellings)}. {_fix(spellings)}"
         )
     loose = [
-        entry.path
-        for entry, group in zip(entries, groups, strict=True)
-        if not (group or entry.header.is_dicom or entry.header.is_volume)
+        file.path
+        for file, group in zip(files, groups, strict=True)
+        if not (group or file.header.is_dicom or file.header.is_volume)
     ]
     if loose and any(groups):
-        nested = entries[np.flatnonzero(groups != "")[0]].path
+        nested = files[np.flatnonzero(groups != "")[0]].path
         raise _Unclear(
             f"some images lie in patients' folders, like {nested}, and {len(loose)} do not, "
             f"like {loose[0]}. {LAYOUTS}"
         )
     if _are_patients(labels):
-        note(
-            "folders_as_classes",
-            "The top folders are taken as classes, not as patients.",
-            listing(names, 3),
-        )
-    classes = Counter(group for group, _ in set(zip(groups, labels, strict=True)) if group)
-    if shared := sorted(group for group, count in classes.items() if count > 1):
-        note(
-            "patient_in_several_classes",
-            "Folders of one name under several classes are taken as one patient.",
-            listing(shared, 5),
-        )
+        text = "The top folders are taken as classes, not as patients."
+        note("folders_as_classes", text, listing(names, 3))
+    n_classes = Counter(group for group, _ in set(zip(groups, labels, strict=True)) if group)
+    shared = sorted(group for group, count in n_classes.items() if count > 1)
+    if shared:
+        text = "Folders of one name under several classes are taken as one patient."
+        note("patient_in_several_classes", text, listing(shared, 5))
 
 
 def _fix(names: list[str]) -> str:
