@@ -45,8 +45,8 @@ def assert_same(found, released, but=()):
     old, new = pd.read_csv(released).rename(columns={"rows": "lesions"}), pd.read_csv(found)
     kept = [name for name in old if not name.startswith(("flag", *but)) or name == "flagged"]
     pd.testing.assert_frame_equal(new[kept], old[kept], atol=5e-3)
-    if "flag" in old:  # Its words may change.
-        assert new["flag"].isna().equals(old["flag"].isna())
+    if "flag" in old:  # Its words may change, and a speck of a mask was not flagged.
+        assert (new["flag"].isna() | new["flag_codes"].eq("tiny_mask")).equals(old["flag"].isna())
 
 
 def figures(folder):
@@ -87,7 +87,7 @@ def test_a_model_answers_as_it_did(release, name, how, tmp_path):
     if how == "trained again" and name == "tumours":  # Its threshold was for the other class.
         changed = ["threshold"]
     assert_same(tmp_path / "p.csv", release / f"{name}.csv", but=changed)
-    # The other answers for patients were wrong: by the mean of a table's lesions, or a guessed order.
+    # Other patients got wrong answers: by the mean of their lesions, or by a guessed order.
     is_right = name == "lesions" if release == FIRST else name not in ("grades", "tumours")
     if is_right and not changed:
         assert_same(tmp_path / "p-groups.csv", release / f"{name}-groups.csv")

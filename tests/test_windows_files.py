@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from featurekit._core.outputs import Outputs
 from featurekit.classifiers import KernelSVM
 from featurekit.cli._context import check_out_folder
 from featurekit.evaluation import evaluate
@@ -63,7 +64,8 @@ def test_an_evaluation_is_saved_whole_beside_open_tables(tmp_path, held, caplog)
     result = evaluate(KernelSVM(), X, y, groups=np.arange(20), n_folds=2, controls=False)
     expected = [path.read_bytes() for path in result.save(tmp_path / "free")]
 
-    (tmp_path / "predictions.csv").write_text("old")
+    with Outputs(tmp_path, "evaluate").replacing([tmp_path / "predictions.csv"]):
+        (tmp_path / "predictions.csv").write_text("old")
     held.add(tmp_path / "predictions.csv")
     written = result.save(tmp_path)
     assert [p.name for p in written[:3]] == ["results.json", "report.html", "predictions-2.csv"]

@@ -34,7 +34,7 @@ class Outputs:
     def foreign(self, paths: Iterable[Path]) -> list[Path]:
         """Those of the paths that hold anything but what this command wrote."""
         stamps = self._stamps()
-        existing = (path for path in paths if path.is_file())
+        existing = (path for path in dict.fromkeys(paths) if path.is_file())
         return [path for path in existing if stamps.get(self._name(path)) != self._stamp(path)]
 
     def is_ours(self, path: Path) -> bool:

@@ -286,8 +286,8 @@ def _fit_steps(steps: Steps, features: Features, fold: Fold) -> list[_FittedStep
     return fitted_steps
 
 
-def _rows_of(values: np.ndarray, fold: Fold) -> Features:
-    return fold.take(lambda cases: values[cases.rows.index])
+def _rows_of(values: np.ndarray | pd.DataFrame, fold: Fold) -> Features:
+    return fold.take(lambda cases: values.take(cases.rows.index, axis=0))
 
 
 def _named(steps: list[_FittedStep]) -> Steps:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
@@ -78,7 +79,7 @@ class StoredFeatures:
     """A block's fitted extractor, and its features for every row of the evaluation."""
 
     extractor: Any
-    values: np.ndarray
+    values: np.ndarray | pd.DataFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,7 +152,11 @@ class Extraction:
             if name != CLINICAL and (train_networks or is_stateless(steps)):
                 fitted = fit(make_pipeline(*steps), self.input(train), train.labels, train.facts())
                 values = transform(fitted, self.input(cases), cases.facts())
-                stored[name] = StoredFeatures(fitted[-1], np.asarray(values))
+                if not isinstance(
+                    values, pd.DataFrame
+                ):  # The next step must learn a frame's names.
+                    values = np.asarray(values)
+                stored[name] = StoredFeatures(fitted[-1], values)
         return replace(self, stored=stored)
 
 

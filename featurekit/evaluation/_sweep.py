@@ -87,7 +87,7 @@ class EntropySweep(BaseEstimator):
         grid = {name: {kernel: f"{name}/{kernel}" for kernel in self.kernels} for name in selectors}
         settings = {
             "preprocessing": [step for _, step in extraction.preprocessing],
-            "blocks": {name: dict(block.steps) for name, block in extraction.blocks.items()},
+            "blocks": {name: _without_selector(block) for name, block in extraction.blocks.items()},
             "selectors": selectors,
             "classifier": headline.classifier,
             "baselines": baselines,
@@ -163,6 +163,10 @@ class EntropySweep(BaseEstimator):
                 choice = Choice(f"{name}/{kernel}", C, k)
                 classifier = clone(svm).set_params(kernel=kernel, C=C)
                 yield choice, Model(str(choice), "candidate", _SHARED, selections[k], classifier)
+
+
+def _without_selector(block: Pipeline) -> dict[str, Any]:
+    return {name: step for name, step in block.steps if name != "select"}
 
 
 def _selection(name: str, selector: Any, extraction: Extraction) -> Selection:

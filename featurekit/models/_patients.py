@@ -9,7 +9,7 @@ import pandas as pd
 
 from featurekit._core.messages import Message
 from featurekit._core.question import Question
-from featurekit.models._flags import NO_LUNGS, Flags, flag, flag_columns, has_flag
+from featurekit.models._flags import NO_LUNGS, Flags, flag, flag_columns, has_flag, in_words
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +83,15 @@ class Pooling:
         return []
 
     def _flags_of_rows(self, flags: Flags) -> list[Message]:
-        """For each code among a group's rows, its first flag, with the count of such rows."""
+        """For each code among a group's rows: how many have it, and what it says of the first."""
         if len(flags) == 1:
             return flags[0]
-        first_by_code: dict[str, Message] = {}
-        for of_row in flags:
-            for message in of_row:
-                first_by_code.setdefault(message.code, message)
         pooled = []
-        for code, first in first_by_code.items():
-            count = sum(any(message.code == code for message in of_row) for of_row in flags)
-            share = f"{count:,} of {len(flags):,} {self.question.unit}s"
-            pooled.append(flag(code, f"{share}: {first.text}"))
+        for code in dict.fromkeys(message.code for of_row in flags for message in of_row):
+            by_row = [[message for message in of_row if message.code == code] for of_row in flags]
+            flagged = [of_row for of_row in by_row if of_row]
+            share = f"{len(flagged):,} of {len(flags):,} {self.question.unit}s"
+            pooled.append(flag(code, f"{share}: {in_words(flagged[0])}"))
         return pooled
 
 

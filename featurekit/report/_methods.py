@@ -263,7 +263,7 @@ def _models(settings: dict[str, Any], kept_everything: bool) -> list[str]:
     selectors, svm, grid = sweep["selectors"].values(), sweep["classifier"], sweep["grid"]
     kernels = [kernel.replace("_gaussian", " Gaussian") for kernel in next(iter(grid.values()))]
     steps = {name: step for block in sweep["blocks"].values() for name, step in block.items()}
-    between = [step for name, step in steps.items() if name not in ("extract", "select", "scale")]
+    between = [step for name, step in steps.items() if name not in ("extract", "scale")]
     text = _extraction(settings)
     blocks = "each block of features" + (" but the clinical one" if settings["clinical"] else "")
     if between:

@@ -47,7 +47,7 @@ def test_one_worker_of_one_thread_extracts_and_runs_the_folds(run, scans, client
     with get_task_stream(client) as stream:
         run(job, scans, f"--scheduler {client.scheduler.address}")
     tasks = " ".join(str(task["key"]) for task in stream.data)
-    assert "_run_shard" in tasks and "_fold" in tasks
+    assert "_run_shard" in tasks and "_run_split" in tasks
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(run, scans, client):

@@ -80,7 +80,7 @@ def test_the_old_model_for_tables_is_still_to_be_had(run, tables):
     summary = json.loads(Path("out/results.json").read_text())
     sweep = summary["settings"]["sweep"]
     assert summary["headline"] == "shannon/quadratic"
-    assert sweep["classifier"]["standardise"] and not sweep["normal_scores"]
+    assert sweep["classifier"]["standardise"] and "NormalScores" not in json.dumps(sweep)
 
 
 def test_images_take_their_label_and_clinical_columns_from_a_joined_table(run, scans):

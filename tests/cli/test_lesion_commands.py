@@ -49,7 +49,7 @@ def test_evaluate_compares_with_size(run, study):
     summary = json.loads(Path("out/results.json").read_text())
     aucs = {result["model"]: result["auc"] for result in summary["results"]}
     assert summary["headline"] == "shannon/linear"
-    assert summary["settings"]["sweep"]["equal_blocks"]
+    assert summary["settings"]["sweep"]["blocks"]["radiomics"]["scale"]["class"] == "BlockScaler"
     assert {"control/lesion_blanked", "baseline/random_forest"} <= set(aucs)
     assert "control/lungs_blanked" not in aucs
     assert f"against {aucs['control/size']:.3f} for the diameter alone" in summary["sentences"][0]
@@ -103,7 +103,7 @@ def test_a_model_remembers_its_unit_explains_and_flags(run, study, model):
     lines = pd.read_csv("predicted.csv").fillna({"flag": ""})
     assert lines["flag"].tolist() == ["", "the diameter is 71 mm; the largest in training was 20"]
     assert "lesion_share" not in lines
-    assert len(list(Path("predicted-explained").iterdir())) == 2
+    assert len(list(Path("predicted-explained").glob("*.png"))) == 2
 
 
 def test_extract_writes_one_row_a_lesion(run, study):

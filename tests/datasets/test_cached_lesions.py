@@ -1,7 +1,7 @@
 """With a cache, an unchanged scan is not decoded to load it, and a changed one always is."""
 
-import json
 import os
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -12,6 +12,7 @@ import SimpleITK
 from featurekit.datasets import load_lesions
 from featurekit.datasets._formats.voxels import VoxelFile
 from featurekit.datasets._lesions import files
+from featurekit.datasets._lesions.files import _to_json
 from tests.datasets.test_lesions import scan
 from tests.told import codes, message
 
@@ -114,8 +115,7 @@ def test_an_entry_of_a_decoder_that_gave_other_pixels_fails_once(load, tmp_path)
     lines = POINT[0], POINT[1] + "ct.nii"
     lesion = load(*lines).images.slices[0]
     source, (cut,) = lesion._source, lesion._source.cuts()
-    text = json.dumps([cut._replace(patch_digest="other")])
-    source.cache.save(source._key(), {"cuts": np.frombuffer(text.encode(), np.uint8)})
+    source.cache.save(source._key(), {"cuts": _to_json([replace(cut, patch_digest="other")])})
     with pytest.raises(ValueError, match="run again"):
         load(*lines).images[0]
     np.testing.assert_array_equal(load(*lines).images[0], lesion.load())

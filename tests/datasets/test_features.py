@@ -245,7 +245,8 @@ def test_rows_that_share_an_id_share_a_group(save, key):
     [
         ("id", "ID", {}),
         ("patient", "patient_id", {}),
-        ("path", "id", {}),
+        ("path", "path", {}),
+        ("code", "code", {"on": "code"}),
         ("code", "code", {"id": "code"}),
     ],
 )

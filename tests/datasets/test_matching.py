@@ -77,7 +77,8 @@ def test_any_keys_in_any_order_match_as_pandas_merges(match, seed):
     keys = [["patient", "lesion"], ["id"], ["path"]][seed % 3]
     keys = list({*keys, *rng.choice(list(rows), seed % 4)} - ({"lesion"} - set(keys)))
     second = rows[sorted(keys)].assign(g=rng.normal(size=25)).sample(frac=1, random_state=seed)
-    found = match(rows.assign(label=rng.choice(["a", "b"], 25), f=0.5), second)
+    stated = {"on": "id"} if keys == ["id"] else {}  # Alone, it could be the patient.
+    found = match(rows.assign(label=rng.choice(["a", "b"], 25), f=0.5), second, **stated)
     assert found == pytest.approx(rows.merge(second, how="left")["g"].tolist())
 
 

@@ -10,6 +10,7 @@ import pytest
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import load_images, read_features, write_features
 from featurekit.evaluation import audit, evaluate
+from tests.told import codes
 
 CASES = Path(__file__).parents[1] / "fixtures" / "study-cases"
 ROWS = np.arange(180)
@@ -83,7 +84,7 @@ def test_a_column_that_repeats_as_an_id_would_is_asked_about(read, ids, beside, 
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.slow
-def test_ordinary_columns_are_not_asked_about(read, seed):
+def test_a_column_is_asked_about_from_five_repeating_values_and_never_beside_a_patient(read, seed):
     rng = np.random.default_rng(seed)
     n = rng.choice([40, 200, 1000])
     y = rng.integers(0, 2, n)
@@ -96,21 +97,24 @@ def test_ordinary_columns_are_not_asked_about(read, seed):
         "scanner": rng.choice(["GE", "Siemens", "Philips", "Canon", "Toshiba"], n),
         "date": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 400, n), "D"),
     }
-    assert read(pd.DataFrame({"id": range(n), "label": y, **columns})).groups is None
+    frame = pd.DataFrame({"id": range(n), "label": y, **columns})
+    with pytest.raises(ValueError, match="'age'") as asked:
+        read(frame)
+    assert "'sex'" not in str(asked.value) and "'site_id'" not in str(asked.value)
+    assert read(frame[["id", "label", "sex", "site_id"]].assign(f=0.5)).groups is None
+    assert len(set(read(frame.rename(columns={"id": "patient"})).groups)) == n
 
 
 @pytest.mark.slow
 def test_rows_can_be_stated_to_be_independent(read):
     result = evaluate(KernelSVM(), read(cohort().assign(pt=CODES), group="none"))
     assert result.summary["n_groups"] == 180
-    assert "stated to be independent" in str(result) and "No groups" not in str(result)
+    assert result.summary["group_source"] == "independent" and "no_groups" not in codes(result)
 
 
 @pytest.mark.slow
 def test_groups_of_scans_bring_a_warning(read):
-    assert "tells scans or lesions apart" in str(
-        evaluate(KernelSVM(), read(cohort().assign(scan=CODES)))
-    )
+    assert "scans_as_patients" in codes(evaluate(KernelSVM(), read(cohort().assign(scan=CODES))))
 
 
 def test_the_arm_of_a_study_is_no_group(read):

@@ -39,7 +39,7 @@ def test_a_file_and_its_dataframe_read_alike_whatever_the_cells_hold(tmp_path, s
     for name in ["smoker", "remark", "ward"][: rng.integers(4)]:
         frame[name] = rng.choice(rng.choice(WORDS, 3), n)
     if seed % 2:
-        frame["patient"] = [f"{rng.choice(WORDS)} {row // 2}" for row in range(n)]
+        frame["patient"] = np.repeat([f"{rng.choice(WORDS)} {at}" for at in range(n // 2)], 2)
     frame = frame[rng.permutation(frame.columns)]
     expected = outcome(frame)
     assert expected != "refused"

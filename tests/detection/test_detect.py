@@ -69,16 +69,20 @@ def test_nodules_csv_is_a_manifest_that_gives_the_same_answers(found, tmp_path):
         tmp_path / "nodules.csv", index=False
     )
     assert all(lesion.has_mask for lesion in load_lesions(tmp_path / "nodules.csv").images.slices)
-    with pytest.raises(ValueError, match="may hold your corrections"):
+    with pytest.raises(ValueError, match=r"nodules\.csv may hold your own work"):
         found.save(tmp_path)
 
 
-def test_a_doubted_finding_stays_flagged_under_its_mask(found, tmp_path):
-    flags = [f"{NO_NODULE} | my own words", *[""] * (len(found.nodules) - 1)]
-    replace(found, nodules=found.nodules.assign(flag=flags)).save(tmp_path)
+@pytest.mark.parametrize("has_codes", [True, False])
+def test_a_doubted_finding_stays_flagged_under_its_mask(found, tmp_path, has_codes):
+    flags = [f"{NO_NODULE}. My own words", *[""] * (len(found.nodules) - 1)]
+    nodules = found.nodules.assign(flag=flags, flag_codes="no_nodule")  # A cleared flag counts.
+    replace(found, nodules=nodules if has_codes else nodules.drop(columns="flag_codes")).save(
+        tmp_path
+    )
     again = predict(load_model("lidc"), tmp_path / "nodules.csv").rows["flag"]
     assert [NO_NODULE in flag for flag in again] == list(map(bool, flags))
-    assert "my own words" not in again[0]
+    assert "My own words" not in again[0]
 
 
 @pytest.mark.parametrize("pattern", ["lesser.csv", "masks/*"])
@@ -87,7 +91,7 @@ def test_other_corrections_are_kept_too(found, tmp_path, pattern):
     (own := tmp_path / "report-2024.html").write_text("mine")
     found.save(tmp_path)
     (corrected := next(tmp_path.glob(pattern))).write_text("corrected")
-    with pytest.raises(ValueError, match=f"{corrected.name} is not as featurekit wrote it"):
+    with pytest.raises(ValueError, match=f"{corrected.name} may hold your own work"):
         found.save(tmp_path)
     assert (own.read_text(), corrected.read_text()) == ("mine", "corrected")
 

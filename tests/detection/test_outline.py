@@ -104,7 +104,7 @@ def test_size_is_the_masks_else_the_columns_else_the_outlines():
         [16, 1.6, 16], rel=0.12
     )
     assert (
-        "diameter_mm is 1.6, and its outline measures 1"
+        "diameter_mm is 1.6, but its outline measures 1"
         in predict(load_model("lidc"), data).rows["flag"][1]
     )
     with pytest.raises(ValueError, match="no positive number"):

@@ -64,7 +64,7 @@ def test_copies_across_labels_groups_and_splits(data):
     assert {code: finding.rows for code, finding in found.items()} == {
         code: [0, 2] for code in ["near_duplicates", *across]
     }
-    assert data.paths[2] in found["duplicates_across_labels"].message
+    assert data.paths[2] in found["duplicates_across_labels"].text
 
 
 def test_a_neighbouring_slice_under_another_label(data):
@@ -80,7 +80,7 @@ def test_a_neighbouring_slice_under_another_label(data):
 def test_a_split_that_cuts_a_patient_or_lacks_a_class(data):
     found = by_code(replace(data, splits=np.where(np.arange(60) < 3, "test", "train")))
     assert found["groups_across_splits"].rows == [2, 3]
-    assert "no slice of 'normal'" in found["missing_classes"].message
+    assert "no slice of 'normal'" in found["missing_classes"].text
     assert "groups_across_folds" in by_code(replace(data, folds=np.array(["0", "1"] * 30)))
 
 
@@ -91,7 +91,7 @@ def test_a_size_that_only_a_few_patients_of_one_class_have(data):
 
     rows = np.flatnonzero(data.labels == "malignant")[:8]
     finding = by_code(altered(data, rows, widen))["size_shortcut"]
-    assert "8 of the 8 slices that are not 96×96 are 'malignant'" in finding.message
+    assert "8 of the 8 slices that are not 96×96 are 'malignant'" in finding.text
     assert finding.rows == rows.tolist()
     assert not by_code(altered(data, slice(12), widen))
 
@@ -121,7 +121,7 @@ def test_failed_segmentations_warn_only_if_they_follow_the_class(data):
     assert by_code(altered(data, [0, 2, 4], fill))["no_lungs"].level == "note"
     rows = np.flatnonzero(data.labels == "benign")[::2]
     finding = by_code(altered(data, rows, fill))["segmentation_shortcut"]
-    assert finding.rows == rows.tolist() and "(benign 10)" in finding.message
+    assert finding.rows == rows.tolist() and "(benign 10)" in finding.text
 
 
 def test_small_and_lopsided_data_get_notes(data):
@@ -142,19 +142,19 @@ def test_bad_input_is_named(data):
 @pytest.mark.slow
 def test_the_known_traits_of_iq_oth_nccd(real_data):
     found = by_code(load_images(real_data / "iq-oth-nccd.csv"))
-    assert "43 exact duplicates" in found["exact_duplicates"].message
-    assert "60 of the 61 slices that are not 512×512" in found["size_shortcut"].message
-    assert "Bengin case (34)" in found["lookalikes_across_labels"].message
-    assert "Normal case (87)" in found["lookalikes_across_labels"].message
-    assert "2 of the 72 groups" in found["mixed_groups"].message
+    assert "43 exact duplicates" in found["exact_duplicates"].text
+    assert "60 of the 61 slices that are not 512×512" in found["size_shortcut"].text
+    assert "Bengin case (34)" in found["lookalikes_across_labels"].text
+    assert "Normal case (87)" in found["lookalikes_across_labels"].text
+    assert "2 of the 72 groups" in found["mixed_groups"].text
 
 
 @pytest.mark.slow
 def test_the_known_traits_of_chest_ct(real_data):
     found = by_code(load_images(real_data / "chest-ct.csv"))
-    assert "153 exact duplicates" in found["exact_duplicates"].message
-    assert "215 of class 'normal' hold 66 distinct" in found["exact_duplicates"].message
-    assert "22 pictures" in found["duplicates_across_splits"].message
-    assert "1 picture," in found["duplicates_across_labels"].message
-    assert "'normal'" in found["window_shortcut"].message
+    assert "153 exact duplicates" in found["exact_duplicates"].text
+    assert "215 of class 'normal' hold 66 distinct" in found["exact_duplicates"].text
+    assert "22 pictures" in found["duplicates_across_splits"].text
+    assert "1 picture," in found["duplicates_across_labels"].text
+    assert "'normal'" in found["window_shortcut"].text
     assert "folder_names" in found

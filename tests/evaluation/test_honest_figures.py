@@ -83,9 +83,9 @@ def test_a_models_own_feature_is_no_outside_score():
     frame = cohort({"A": 0.5}).drop(columns="centre")
     data = read_features(frame)
     model = train(make_model(data), data, **QUICK)
-    with pytest.raises(ValueError, match=r"f0.*feature"):
+    with pytest.raises(ValueError, match=r"f0.*feature|feature.*f0"):
         validate(model, frame, against="f0")
-    with pytest.raises(ValueError, match=r"f0.*feature"):
+    with pytest.raises(ValueError, match=r"f0.*feature|feature.*f0"):
         evaluate(make_model(data), data, against="f0", **QUICK)
 
 

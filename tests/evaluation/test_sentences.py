@@ -100,4 +100,4 @@ def test_ids_of_lesions_do_not_pass_for_patients(column):
 )
 def test_ordinary_ids_raise_no_question(form):
     ids = [form.format(row=row, site=row // 30, rank=row % 30) for row in range(120)]
-    assert len(read_features(noise(120).drop(columns="patient").assign(case=ids))) == 120
+    assert len(read_features(noise(120).drop(columns=["patient", "age"]).assign(case=ids))) == 120

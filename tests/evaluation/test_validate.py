@@ -19,6 +19,7 @@ from featurekit.datasets import as_frame, make_phantoms, read_features
 from featurekit.evaluation import evaluate
 from featurekit.tables import read_csv
 from tests.fixtures.make_release import write_study
+from tests.told import codes, message
 
 pytestmark = pytest.mark.slow
 
@@ -101,12 +102,13 @@ def test_the_cohorts_are_compared_from_a_file_that_names_no_patient(model, new, 
     )
     assert shift.index[2] == "age" and shift.loc["age", "difference"] == pytest.approx(gap, 0.01)
     assert shift.loc["sex: f", "training_share"] == pytest.approx((old["sex"] == "f").mean())
-    assert "very counts" in str(validate(loaded, old))
+    assert "looks_trained_on" in codes(validate(loaded, old))
 
 
 def test_a_threshold_that_misses_its_sensitivity_is_told(model, new):
-    warnings = " ".join(validate(model, new.assign(volume=new["volume"] - 2.5)).warnings)
-    assert "sensitivity of 90%, and here gives clearly less" in warnings and "too low" in warnings
+    shifted = validate(model, new.assign(volume=new["volume"] - 2.5))
+    assert {"sensitivity_missed", "miscalibrated"} <= set(codes(shifted, "warning"))
+    assert "sensitivity_missed" not in codes(validate(model, new))
 
 
 def test_a_column_that_the_model_does_not_take_stops_nothing(model, new):
@@ -123,7 +125,7 @@ def test_only_the_test_rows_of_a_split_count(model, new):
 
 def test_labels_take_the_models_names_or_stop_the_run(model, new):
     other = new.assign(label=new["label"].replace({"malignant": "cancer"}))
-    with pytest.raises(ValueError, match=r"lacks: 'cancer'.*class_map="):
+    with pytest.raises(ValueError, match=r"'cancer'.*class_map="):
         validate(model, other)
     renamed = validate(model, other, class_map={"can*": "malignant"})
     assert renamed.headline["auc"] == validate(model, new).headline["auc"]
@@ -132,8 +134,8 @@ def test_labels_take_the_models_names_or_stop_the_run(model, new):
     one = trained(cohort(0, classes=("a", "b", "c")), positive="c")
     result = validate(one, frame)
     assert (result.lines()["label"] == "not c").tolist() == (frame["label"] != "c").tolist()
-    assert "Counted as not c: 'a', 'b'." in result.summary["notes"]
-    with pytest.raises(ValueError, match="model lacks"):
+    assert "'a', 'b'" in message(result, "merged_classes").text
+    with pytest.raises(ValueError, match=r"'A'.*class_map="):
         validate(one, frame.assign(label=frame["label"].str.upper()))
 
 
@@ -144,22 +146,23 @@ def test_three_classes_and_a_cohort_of_one(model, new, tmp_path):
     auc = metrics.roc_auc_score(frame["label"], stated, multi_class="ovr")
     assert result.headline["auc"] == pytest.approx(auc) and result.save(tmp_path)
     with pytest.raises(ValueError, match="one class against the rest"):
-        validate(three, frame, against="age")
+        validate(three, frame.assign(score=frame["age"]), against="score")
     alone = validate(model, new[new["label"] == "malignant"], site="hospital")
-    assert "Only one class" in str(alone) and "nan" not in str(alone).replace("malignant", "")
+    assert "one_class_tested" in codes(alone) and "nan" not in str(alone).replace("malignant", "")
     assert alone.save(tmp_path)
 
 
 def test_lung_rads_is_ordered_and_a_reversed_score_is_not_turned(model, new):
     rank = new["volume"].clip(-1, 2.9).add(1).mul(1.5).astype(int)
     rads = np.array(["1", "2S", "3", "4A", "4b", "4X"])[rank]
-    result = validate(model, new.assign(rads=rads, low=-rank), against=["rads", "low", "volume"])
+    scored = new.assign(rads=rads, low=-rank, risk=new["volume"])
+    result = validate(model, scored, against=["rads", "low", "risk"])
     ill = new["label"] == "malignant"
     aucs = [metrics.roc_auc_score(ill, score) for score in (rank, -rank, new["volume"])]
     assert [own["score"]["auc"] for own in result.against.values()] == pytest.approx(aucs)
-    assert "'low' is lower for malignant" in str(result)
-    with pytest.raises(ValueError, match="'sex' holds no numbers"):
-        validate(model, new, against="sex")
+    assert "'low'" in message(result, "score_reversed").text
+    with pytest.raises(ValueError, match="'ward' holds no numbers"):
+        validate(model, new.assign(ward=new["sex"]), against="ward")
 
 
 def test_evaluate_never_fits_an_outside_score_and_takes_a_table_to_test(new, tmp_path, monkeypatch):
@@ -204,7 +207,7 @@ def test_every_file_states_the_notice_and_keeps_names_as_text(model, new, tmp_pa
     assert run("validate", path, data, "--site", "hospital", "--against", odd, "--out", out) == 0
     assert noticed.notice_ in capsys.readouterr().out
     assert run("show", path) == 0 and noticed.notice_ in capsys.readouterr().out
-    for file in out.rglob("*.*"):
+    for file in out.rglob("[!.]*.*"):
         assert noticed.notice_ in (text := file.read_text("utf-8")), file
         assert "<script" not in text or file.suffix in (".csv", ".json")
     for name in ("roc", "sites"):
@@ -234,7 +237,9 @@ def test_a_released_model_is_validated_and_shown(name, tmp_path, monkeypatch):
     write_study()
     model, answers = load_model(FIXTURES / f"release-0.2.0/{name}.fk"), f"release-0.2.0/{name}.csv"
     data = (
-        ["lesions/points.csv", {}] if name == "lesions" else ["table.csv", {"join": "patients.csv"}]
+        ["lesions/points.csv", {}]
+        if name == "lesions"
+        else ["table.csv", {"join": "patients.csv", "positive": "ill"}]
     )
     result = validate(model, data[0], **data[1])
     assert (
@@ -246,7 +251,7 @@ def test_a_released_model_is_validated_and_shown(name, tmp_path, monkeypatch):
         name == "cohort",
     )
     assert result.save("out", images=False)
-    own = model.metadata_["cross_validated"][0]["per_class"][model.question_.positive]
+    own = model.metadata_["cross_validated"][0]["per_class"][result.question.positive]
     assert f"sensitivity: {own['sensitivity']:.3f}" in str(show(model))
 
 

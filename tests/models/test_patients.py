@@ -75,7 +75,8 @@ def table(classes, n=60):
 @pytest.mark.slow
 def test_no_lesion_of_a_table_is_averaged_away(classes, positive):
     data = read_features(table(classes))
-    model = train(make_model(data), data, positive=positive, **QUICK)
+    stated = {"positive": positive} if positive else {"classes": classes}
+    model = train(make_model(data), data, **stated, **QUICK)
     assert model.evaluation_.question.pooling == "highest"
     values = [0, 0, 0, 0, *(4 * np.arange(len(classes)))]
     new = pd.DataFrame({"patient": "p", "lesion": np.arange(len(values)) + 1, "f": values})
@@ -95,15 +96,14 @@ def test_a_mean_that_hides_a_malignant_row_is_flagged():
     data = read_features(table(["benign", "malignant"]).drop(columns="lesion"))
     model = train(make_model(data), data, **QUICK)
     new = pd.DataFrame({"patient": list("pppqqq"), "f": [0.1, 0, 4, 4, 4.1, 0]})
-    flags = predict(model, new).patients["flag"]
-    assert "the mean overrules" in flags[0] and flags[1] == ""
+    assert predict(model, new).patients["flag_codes"].tolist() == ["mean_hides_row", ""]
 
 
 @pytest.mark.slow
 def test_three_classes_are_scored_by_the_worst_lesion():
     frame = table(["benign", "indeterminate", "malignant"]).assign(patient=np.arange(120) % 59)
     data = read_features(frame.assign(lesion=np.arange(120)))
-    result = evaluate(make_model(data), data, **QUICK)
+    result = evaluate(make_model(data), data, classes=sorted(set(data.labels)), **QUICK)
     worst = result.lines().groupby("group")[["label", "predicted"]].max()  # In the alphabet too.
     expected = (worst["label"] == worst["predicted"]).mean()
     assert result.headline["per_group"]["accuracy"] == pytest.approx(expected)
@@ -113,8 +113,8 @@ def test_three_classes_are_scored_by_the_worst_lesion():
 def test_lesions_of_classes_without_an_order_flag_a_patient_where_they_differ():
     data = read_features(table(["adeno", "small cell", "squamous"]))
     new = pd.DataFrame({"patient": list("ppqq"), "lesion": [1, 2, 1, 2], "f": [0.1, 8, 4, 4]})
-    flags = predict(train(make_model(data), data, **QUICK), new).patients["flag"]
-    assert "lesions differ in class" in flags[0] and flags[1] == ""
+    flags = predict(train(make_model(data), data, classes="none", **QUICK), new).patients
+    assert flags["flag_codes"].tolist() == ["rows_differ", ""]
 
 
 @pytest.mark.parametrize("rows_each", [1, 3])
@@ -126,7 +126,7 @@ def test_a_patient_is_labelled_at_the_classifiers_own_threshold(rows_each):
     model = FixedThresholdClassifier(
         LogisticRegression(), threshold=-1.5, pos_label="ill", response_method="decision_function"
     )
-    result = evaluate(model, X, y, groups=groups, controls=False)
+    result = evaluate(model, X, y, groups=groups, classes=["well", "ill"], controls=False)
     patients = result.lines().groupby("group").agg({"label": "first", "score_ill": "mean"})
     expected = recall_score(patients["label"] == "well", patients["score_ill"] < -1.5)
     assert result.headline["per_group"]["specificity"] == pytest.approx(

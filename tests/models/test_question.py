@@ -6,7 +6,8 @@ from sklearn.metrics import roc_auc_score
 
 from featurekit import load_model, make_model, predict, save_model, train
 from featurekit.datasets import Dataset, make_phantoms
-from featurekit.evaluation import Question, evaluate
+from featurekit.evaluation import evaluate
+from tests.told import codes
 
 pytestmark = pytest.mark.slow
 
@@ -24,50 +25,11 @@ def renamed(data, healthy, ill):
 
 
 @pytest.mark.parametrize(
-    ("healthy", "ill"),
-    [
-        ("non_malignant", "malignant"),
-        ("no_cancer", "cancer"),
-        ("NonMalignant", "Malignant"),
-        ("non-cancerous", "adenocarcinoma"),
-        ("no recurrence", "recurrence"),
-        ("benign", "non_benign"),
-        ("normal", "not normal"),
-        ("Normal cases", "abnormal"),
-        ("1_benign", "0_malignant"),
-        ("negative", "positive"),
-        (0, 1),
-        (False, True),
-    ],
-)
-def test_plain_names_give_the_class_in_either_order(healthy, ill):
-    for classes in ([healthy, ill], [ill, healthy]):
-        assert Question.settle("lesion", classes) == Question("lesion", str(ill), "highest")
-
-
-@pytest.mark.parametrize(
-    "classes",
-    [
-        ["A", "B"],
-        [1, 2],
-        ["benign", "normal"],
-        ["no_cancer", "benign"],
-        ["non-small cell", "small cell"],
-        ["well differentiated", "poorly differentiated"],
-        ["nodular", "diffuse"],
-        ["benign", "malignant", "metastasis"],
-    ],
-)
-def test_other_names_give_none(classes):
-    assert Question.settle("lesion", classes).positive is None
-
-
-@pytest.mark.parametrize(
     ("healthy", "ill"), [("non_malignant", "malignant"), ("no_cancer", "cancer")]
 )
 def test_the_report_the_patients_and_the_file_take_the_disease(lesions, healthy, ill, tmp_path):
     data = renamed(lesions, healthy, ill)
-    model = train(make_model(data, backbones=["profile"]), data, **QUICK)
+    model = train(make_model(data, backbones=["profile"]), data, classes=[healthy, ill], **QUICK)
     page = model.evaluation_.to_html(images=False)
     assert f"For finding {ill}" in page and f"For finding {healthy}" not in page
     assert model.evaluation_.summary["question"]["positive"] == ill
@@ -90,8 +52,9 @@ def test_it_is_asked_for_where_an_answer_depends_on_it(lesions):
     data = renamed(lesions, "A", "B")
     model, one_each = make_model(data, backbones=["profile"]), data.subset(slice(None, None, 2))
     for function, given in ((evaluate, data), (train, data), (train, one_each)):
-        with pytest.raises(ValueError, match=r"'A' or 'B'.*positive="):
+        with pytest.raises(ValueError, match=r"'A', 'B'.*positive="):
             function(model, given, **QUICK)
     assert evaluate(model, data, positive="B", **QUICK).question.pooling == "highest"
-    page = evaluate(model, one_each, **QUICK).to_html(images=False)
-    assert "For finding" not in page and "name it with positive=" in page
+    unasked = evaluate(model, one_each, **QUICK)
+    assert "For finding" not in unasked.to_html(images=False)
+    assert "no_class_to_find" in codes(unasked)

@@ -42,8 +42,10 @@ def ball(tmp_path_factory):
     distance = np.linalg.norm(np.indices((61, 61, 61)) - 30, axis=0)
     arrays = {"scan": np.where(distance <= 6, 30, -850), "ball": distance <= 6}
     for name, array in (arrays | {"speck": distance == 0}).items():
-        write_volume(Volume.from_spacing(array.astype("i2"), (1, 1, 1)), folder / f"{name}.nii")
-    return pd.DataFrame({"path": [folder / "scan.nii"], "x_mm": 30, "y_mm": 30, "z_mm": 30}), folder
+        write_volume(
+            Volume.from_spacing(array.astype("i2"), (1, 1, 1), (1, 1, 1)), folder / f"{name}.nii"
+        )
+    return pd.DataFrame({"path": [folder / "scan.nii"], "x_mm": 31, "y_mm": 31, "z_mm": 31}), folder
 
 
 def flags(prediction):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from featurekit import make_model
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms, read_features
-from featurekit.evaluation import EntropySweep, Experiment, Explanation, evaluate
+from featurekit.evaluation import EntropySweep, Experiment, Explanation, KeptFeatures, evaluate
 from featurekit.evaluation._provenance import json_ready
 from featurekit.extractors import BACKBONES
 from featurekit.extractors._runtime.weights import WEIGHTS
@@ -236,7 +236,10 @@ def test_published_and_unmeasured_models_and_their_plot(tmp_path):
 def test_selection_figures_on_paper(evaluation):
     def fold(kept):
         blocks = {"a": ([4, 3, 2, 1], kept), "b": ([0.5, 0.1], [True, False])}
-        arrays = {name: tuple(map(np.array, block)) for name, block in blocks.items()}
+        arrays = {
+            name: KeptFeatures(np.array(scores), np.array(mask), np.arange(len(mask)))
+            for name, (scores, mask) in blocks.items()
+        }
         return replace(evaluation.folds[0], selection={"s": arrays})
 
     folds = [fold([True, True, False, False]), fold([True, False, True, False])]
@@ -269,7 +272,14 @@ def test_heat_map_files_never_collide_or_leave_their_folder(tmp_path):
 
 def test_two_classes_get_one_roc_curve_a_decision_curve_and_predictive_values():
     labels = np.array(["cancer", "control"])[y[50:] - 1]
-    result = evaluate(KernelSVM("linear"), X[50:, :2], labels, groups=GROUPS[50:], controls=False)
+    result = evaluate(
+        KernelSVM("linear"),
+        X[50:, :2],
+        labels,
+        groups=GROUPS[50:],
+        classes=["control", "cancer"],
+        controls=False,
+    )
     page = page_of(result)
     assert re.findall(r"(\w+), AUC", page.text) == ["cancer"] and "Decision curve" in page.text
     (hits, _), (alarms, cleared) = confusion_matrix(

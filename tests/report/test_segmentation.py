@@ -39,7 +39,7 @@ def test_every_slice_gets_its_own_files(data, tmp_path, method):
     paths = np.array(["a/1.png", "b/1.png", "b/1.jpg", "../" + "é" * 300 + ".png"])
     clashing = replace(data, images=images, paths=paths)
     assert write_segmentations(clashing, tmp_path, LungSegmenter(method=method), stages=True) == 1
-    counts = {folder.name: len(list(folder.iterdir())) for folder in tmp_path.iterdir()}
+    counts = {folder.name: len(list(folder.iterdir())) for folder in tmp_path.glob("*/")}
     assert counts == {"masks": 4, "regions": 4, "overlays": 4, "stages": 4}
     with Image.open(tmp_path / "masks" / "00001-1.png") as mask:
         assert np.mean((np.array(mask) > 0) == lung_mask(images[1])) > 0.97

@@ -296,7 +296,10 @@ def _read_one(source: Source, request: _Request) -> FeatureFile:
             contents = _read_foreign(text, cells, source, request)
         lines = faults(contents.roles.rows, spelling=not description) + contents.faults
         if lines:
-            raise ValueError(indented_list("it needs mending", lines))
+            advice = ""
+            if contents.faults and not contents.roles.sources:
+                advice = f"\nIf its header is in another row, give {option('header_row')}"
+            raise ValueError(indented_list("it needs mending", lines) + advice)
     except ValueError as error:
         raise ValueError(f"{title}: {error}") from None
 
