@@ -25,10 +25,10 @@ from featurekit.detection._froc import Froc, froc_of
 from featurekit.detection._marks import POINT, Marks, marks_of
 from featurekit.models import (
     MEASURES,
-    NO_BETTER_THAN_CHANCE,
     ModelInputs,
     flag_columns,
     may_be_no_nodule,
+    model_messages,
     predict,
 )
 from featurekit.persistence import load_model
@@ -55,7 +55,7 @@ class Detection:
         ``ok``, ``limited``, ``no lungs`` or ``failed``. Both other tables are indexed by its rows.
     froc : Froc or None
         With marks, how well they were found.
-    notices : list of str
+    messages : list of Message
         What the scores mean, and what they do not.
     examined : list
         Each scan's masks and pictures. ``examined[0].labels()`` is the first one's label image.
@@ -65,7 +65,7 @@ class Detection:
     lesser: pd.DataFrame
     scans: pd.DataFrame
     froc: Froc | None
-    notices: list[str]
+    messages: list[Message]
     examined: list[Examined]
 
     def save(self, folder: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
@@ -73,6 +73,11 @@ class Detection:
         return pkgutil.resolve_name("featurekit.report:write_detection")(
             self, folder, images=images
         )
+
+    @property
+    def notices(self) -> list[str]:
+        """The text of each message."""
+        return [message.text for message in self.messages]
 
     @property
     def summary(self) -> str:
@@ -147,17 +152,10 @@ def detect(
     table = pd.DataFrame([_account(*pair) for pair in zip(listed, examined, strict=True)])
     if not any(scan.series for scan in listed):
         found, table = found.drop(columns="series"), table.drop(columns="series")
-    notices = [getattr(model, "notice_", ""), NO_DIAGNOSIS]
-    if getattr(model, "beats_chance_", None) is False:
-        notices.insert(0, NO_BETTER_THAN_CHANCE)
-    scored = None
-    if marks is not None:
-        scored, doubts = _against_marks(listed, examined, truth)
-        notices = doubts + notices
+    scored, doubts = (None, []) if marks is None else _against_marks(listed, examined, truth)
+    messages = [*doubts, *model_messages(model), Message("no_diagnosis", "note", NO_DIAGNOSIS)]
     is_listed = (found["nodule_score"] >= LISTED).to_numpy(bool)
-    return Detection(
-        found[is_listed], found[~is_listed], table, scored, list(filter(None, notices)), examined
-    )
+    return Detection(found[is_listed], found[~is_listed], table, scored, messages, examined)
 
 
 def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetector]:
@@ -187,21 +185,24 @@ def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetect
 
 def _against_marks(
     listed: list[ListedScan], examined: list[Examined], truth: list[Marks]
-) -> tuple[Froc | None, list[str]]:
+) -> tuple[Froc | None, list[Message]]:
     """The FROC curve of the scans that could be read, and what to know before quoting it."""
     read = [at for at, each in enumerate(examined) if each.status != "failed"]
     counts, doubts = [len(own.nodules) for own in truth], []
     n_scored = sum(counts[at] for at in read)
     if len(read) < len(listed):
-        doubts.append(
+        text = (
             f"The FROC curve leaves out {counted(len(listed) - len(read), 'scan')} that failed, "
             f"with {counted(sum(counts) - n_scored, 'marked nodule')}."
         )
-    if empty := [at for at in read if examined[at].empty_marks]:
-        doubts.append(
+        doubts.append(Message("froc_leaves_out_scans", "warning", text))
+    empty = [at for at in read if examined[at].empty_marks]
+    if empty:
+        text = (
             f"Check the marks of {listing((listed[at].patient for at in empty), 5)}. In "
             f"{listed[empty[0]].patient}: {examined[empty[0]].empty_marks}"
         )
+        doubts.append(Message("marks_miss", "warning", text))
     if not n_scored:
         return None, doubts
     return froc_of([examined[at].candidates for at in read], [truth[at] for at in read]), doubts

@@ -83,7 +83,7 @@ def train(
 
     Returns
     -------
-    CalibratedModel
+    featurekit.models.CalibratedModel
 
     Examples
     --------

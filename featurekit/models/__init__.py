@@ -8,7 +8,7 @@ from featurekit.models._flags import MEASURES, flag_columns, may_be_no_nodule, o
 from featurekit.models._inputs import ModelInputs
 from featurekit.models._novelty import NoveltyCheck
 from featurekit.models._patients import Pooling
-from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, predict
+from featurekit.models._predict import NO_BETTER_THAN_CHANCE, Prediction, model_messages, predict
 from featurekit.models._ranges import RangeCheck
 from featurekit.models._sizes import SizedUnion
 
@@ -33,6 +33,7 @@ __all__ = [
     "make_backbone",
     "make_model",
     "may_be_no_nodule",
+    "model_messages",
     "overruled_diameters",
     "predict",
     "show",

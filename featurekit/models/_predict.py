@@ -350,8 +350,6 @@ def _messages(
     flags: Flags,
     adapted: Sequence[str],
 ) -> Iterator[Message]:
-    if getattr(model, "beats_chance_", None) is False:
-        yield Message("no_better_than_chance", "warning", NO_BETTER_THAN_CHANCE)
     flagged = [row for row, of_row in enumerate(flags) if of_row]
     if flagged:
         text = (
@@ -365,5 +363,12 @@ def _messages(
     if inputs.columns:
         yield from inputs.doubts(given.X)
     yield from given.messages
+    yield from model_messages(model)
+
+
+def model_messages(model: Any) -> Iterator[Message]:
+    """What goes with all of a model's answers: that it did not beat chance, and any notice."""
+    if getattr(model, "beats_chance_", None) is False:
+        yield Message("no_better_than_chance", "warning", NO_BETTER_THAN_CHANCE)
     if getattr(model, "notice_", ""):
         yield Message("notice", "warning", model.notice_)

@@ -42,8 +42,9 @@ def test_dcnn_leaves_out_a_baseline_without_weights(experiment, tmp_path, monkey
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_hybrid_with_its_ablations(experiment):
+def test_hybrid_with_its_ablations(experiment, capsys):
     summary = experiment("hybrid.py", "--ablations --test-size 0.3")
     models = ["hybrid", "hybrid/no_vessel_filter", "hybrid/no_augmentation"]
     assert [r["model"] for r in summary["results"]] == models
     assert len({r["log_loss"] for r in summary["results"]}) == 3
+    assert "cannot be listed" not in "".join(capsys.readouterr())

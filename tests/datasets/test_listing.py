@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from featurekit.datasets import list_scans, read_volume
+from tests.told import logged
 
 
 @pytest.mark.parametrize("number", [2, None])
@@ -30,4 +31,4 @@ def test_a_missing_slice_is_filled_and_noted(series, caplog):
 
     assert volume.spacing[0] == 2
     assert volume.array[:, 0, 0].tolist() == [0, 10, 20, 30, 40, 40, 60, 70]
-    assert "up to 4 mm apart" in caplog.text
+    assert "4 mm" in logged(caplog, "uneven_slices")[0]

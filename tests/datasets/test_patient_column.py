@@ -10,7 +10,7 @@ import pytest
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import load_images, read_features, write_features
 from featurekit.evaluation import audit, evaluate
-from tests.told import codes
+from tests.told import codes, message
 
 CASES = Path(__file__).parents[1] / "fixtures" / "study-cases"
 ROWS = np.arange(180)
@@ -140,7 +140,7 @@ def test_the_label_under_another_name_is_no_feature():
     result = evaluate(KernelSVM(), table)
     assert "malignant" not in table.blocks[0].columns
     assert result.headline["balanced_accuracy"] < 0.65
-    assert "not used as features: 'malignant'" in str(result)
+    assert "'malignant'" in message(result, "label_columns").text
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from featurekit.datasets import Lesion, Volume, read_mask, read_volume, write_volume
+from tests.told import logged
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -137,7 +138,7 @@ def test_uneven_planes_leave_no_stripes_and_pieces_stay_apart(tmp_path, heights,
 def test_sparse_outlines_give_one_mask_on_a_series_and_its_copy(tmp_path, copies, caplog):
     path = rtstruct(tmp_path / "rs.dcm", map(square, [2, 5, 8]))
     assert [read_mask(path, volume).sum() for volume in copies((1, 1, 1))[1]] == [900, 900]
-    assert "only some of the slices" in caplog.text
+    assert "outlines_filled_in" in logged(caplog)
 
 
 def test_an_island_off_its_plane_belongs_to_it(tmp_path):
@@ -226,7 +227,7 @@ def test_slicer_s_background_and_its_older_layers(tmp_path):
 
 def test_a_label_image_that_is_partly_outside(tmp_path, caplog):
     read_mask(label_image(tmp_path / "m.nrrd", np.ones((4, 5, 8), "u1"), (17, 2, 2)), blank())
-    assert "Only 75% of" in caplog.text
+    assert "75%" in logged(caplog, "mask_beyond_scan")[0]
 
 
 @pytest.mark.parametrize("away", [8, 20, 50])
@@ -270,7 +271,7 @@ def test_a_lone_frame_that_covers_several_slices_is_noted(tmp_path, copies, capl
     (folder, volumes), drawn = copies(), np.zeros(SHAPE, bool)
     drawn[5, 3:9, 4:8] = True
     read_mask(seg(tmp_path / "seg.dcm", folder, drawn, SpacingBetweenSlices=6), volumes[0])
-    assert "6 mm thick" in caplog.text
+    assert "6 mm" in logged(caplog, "thick_frames")[0]
 
 
 def test_a_fractional_segment_under_one_half_is_not_called_empty(tmp_path, copies):

@@ -20,6 +20,7 @@ from featurekit.datasets import (
     read_volume,
 )
 from featurekit.evaluation import evaluate
+from tests.told import codes
 
 CASES = Path(__file__).parents[1] / "fixtures" / "tool-cases"
 NODULE = (-63, -31, -105)
@@ -74,7 +75,7 @@ def test_outlines_on_every_other_slice_are_filled_in(name):
     truth = read_mask(CASES / "rt-every-other-slice/truth.nii.gz", patch.volume)
     np.testing.assert_array_equal(patch.mask.any(axis=(1, 2)), truth.any(axis=(1, 2)))
     assert patch.mask.sum() == pytest.approx(3142, rel=0.04)
-    assert "only some of the slices" in said(data)
+    assert "outlines_filled_in" in codes(data)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from featurekit import detect
 from featurekit.datasets import list_scans, read_marks
 from featurekit.detection import froc
+from tests.told import codes, message
 
 
 def table(rows, last):
@@ -98,8 +99,8 @@ def test_marks_that_cannot_be_right_are_refused(chests, folder, change, message,
 def test_marks_in_other_axes_are_noticed(chests, folder, found):
     marks = chests.marks.assign(x_mm=-chests.marks["x_mm"], y_mm=-chests.marks["y_mm"])
     wrong = detect(folder, marks=marks, memory=folder / ".cache")
-    assert "Check the marks of chest-000" in repr(wrong) and "(RAS)" in repr(wrong)
-    assert "Check the marks" not in repr(found)
+    assert all(word in message(wrong, "marks_miss").text for word in ("chest-000", "(RAS)"))
+    assert "marks_miss" not in codes(found)
 
 
 @pytest.mark.slow

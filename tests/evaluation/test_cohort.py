@@ -19,6 +19,7 @@ from featurekit.datasets import FeatureBlock, FeatureTable, as_frame, make_phant
 from featurekit.evaluation import EntropySweep, evaluate
 from featurekit.preprocessing import Augmenter
 from featurekit.selection import NormalScores, ShannonEntropySelector, shannon_gain
+from tests.told import codes, message
 
 pytestmark = pytest.mark.slow
 
@@ -104,9 +105,8 @@ def test_one_clinical_column_is_not_drowned_by_many_features():
         for on in (None, False)
     )
     assert equal.headline["auc"] > 0.85 and plain.headline["auc"] < 0.7
-    notes = " ".join(equal.summary["notes"])
-    assert "not clearly better than one block: alone/clinical" in notes
-    assert "Every feature of 't' was kept" in notes
+    assert "alone/clinical" in message(equal, "fusion_adds_little").text
+    assert "'t'" in message(equal, "block_kept_whole").text
 
 
 def test_features_are_listed_by_name(study):
@@ -119,7 +119,7 @@ def test_features_are_listed_by_name(study):
     f1 = table.blocks[0].values[:, [1]]
     scores = [shannon_gain(f1[split.train], Y[split.train]) for split in result.plan.splits]
     assert features.loc["f1", "entropy_score"] == pytest.approx(np.mean(scores))
-    assert not any("Nothing was selected" in note for note in result.summary["notes"])
+    assert "block_kept_whole" not in codes(result)
 
 
 def test_the_features_of_ones_own_pipeline_are_listed_too(tmp_path):
@@ -162,7 +162,7 @@ def test_a_site_that_predicts_the_label_is_caught_and_leaving_it_out_removes_the
     mixed, unseen = (
         evaluate(sweep(40), table, site="centre", split=s) for s in ("grouped", "site")
     )
-    assert any("site alone predicts the class" in warning for warning in mixed.warnings)
+    assert "site_predicts_class" in codes(mixed, "warning")
     assert mixed.headline["auc"] > 0.85 and unseen.headline["auc"] < 0.6
     assert unseen.lines().groupby("fold")["site"].nunique().tolist() == [1] * 12
 
@@ -176,8 +176,8 @@ def test_a_patient_of_two_sites_a_tiny_site_and_one_with_a_whole_class():
         assert not set(sites[split.train]) & set(sites[split.test])
     assert list(result.sites) == ["big", "other", "tiny"]
     assert result.summary["sites"]["tiny"]["auc"] is None
-    page = result.to_html()
-    assert "seen at several sites" in page and "other sites lack a class: rare" in page
+    assert message(result, "patients_at_several_sites").text in result.to_html()
+    assert "rare" in message(result, "sites_not_tested").text
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from featurekit.evaluation import (
     evaluate,
 )
 from featurekit.tables import read_csv
+from tests.told import codes, message
 
 GROUPS = np.arange(120) // 4
 Y = np.array(["a", "b", "=c"])[GROUPS % 3]
@@ -140,7 +141,7 @@ def test_a_slice_split_rewards_memory_and_says_so():
     )
     assert by_slice.headline["accuracy"] > 0.95 > 0.6 > grouped.headline["accuracy"]
     assert "optimistic" in str(by_slice)
-    assert "not clearly better than chance" in str(grouped)
+    assert "at_chance" in codes(grouped, "warning")
 
 
 @pytest.mark.parametrize("split", ["grouped", "slice"])
@@ -161,7 +162,7 @@ def test_a_holdout_loses_its_relatives_from_training():
     )
     assert set(Witness.overlaps) == {0}
     assert result.predictions.query("model == 'model'").index.tolist() == list(range(90, 120))
-    assert "2 training rows share a group" in str(result)
+    assert "split_overlaps" in codes(result) and result.plan.purged == 2
 
 
 def test_one_class_against_the_rest():
@@ -347,7 +348,7 @@ def test_a_test_table_is_matched_by_column_name_and_patient(tmp_path):
         train, test = (read_features(tmp_path / f"{name}.csv") for name in ("train", "test"))
         results.append(evaluate(KernelSVM(), train, test=test))
     assert results[0].predictions.equals(results[1].predictions)
-    assert "2 training rows share a group" in str(results[0])
+    assert "split_overlaps" in codes(results[0]) and results[0].plan.purged == 2
     with pytest.raises(ValueError, match=r"missing or repeated: \['z'\]"):
         evaluate(KernelSVM(), frame[list("xyz")], Y, test=(frame[list("xy")], Y))
 
@@ -368,7 +369,7 @@ def test_one_test_patient_a_class_proves_nothing():
     result = evaluate(KernelSVM(), table(), Y, groups=GROUPS, test_size=0.05)
     low, high = result.headline["intervals"]["balanced_accuracy"]
     assert low < 1 / 3 and high > 0.9
-    assert "only 1 group," in str(result)
+    assert "few_groups_tested" in codes(result, "warning")
 
 
 def test_results_of_format_1_still_open():
@@ -411,7 +412,7 @@ def test_a_role_is_not_read_from_a_name():
 def test_a_result_cannot_be_patched():
     result = evaluate(KernelSVM(), table(), Y)
     result.summary["warnings"].clear()
-    assert "No groups were given" in result.summary["warnings"][0]
+    assert result.summary["warnings"][0] == message(result, "no_groups").text
     with pytest.raises(FrozenInstanceError):
         result.models = []
 

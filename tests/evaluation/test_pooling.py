@@ -4,6 +4,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from featurekit.classifiers import KernelSVM
 from featurekit.evaluation import evaluate
+from tests.told import message
 
 pytestmark = pytest.mark.slow
 
@@ -32,5 +33,5 @@ def test_mixed_labels_without_a_positive_class_give_no_figure_by_patient():
     X, y = MIXED
     result = evaluate(KernelSVM(), X, np.where(y == "ill", "A", "B"), groups=GROUPS)
     assert {model["per_group"] for model in result.models} == {None}
-    page = result.to_html()
-    assert "no figures by patient" in page and "positive=" in page and "By patient" not in page
+    assert "classes=" in message(result, "no_figures_by_group").text
+    assert "By patient" not in result.to_html()

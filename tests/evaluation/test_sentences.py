@@ -7,6 +7,7 @@ import pytest
 from featurekit import make_model
 from featurekit.datasets import read_features
 from featurekit.evaluation import EntropySweep, evaluate
+from tests.told import codes, message
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +52,7 @@ def test_a_selection_that_dropped_nothing_is_not_described(k):
 )
 def test_a_column_of_groups_goes_by_its_last_noun(name, is_finer):
     result = run(noise().rename(columns={"patient": name}), group=name)
-    assert ("tells scans or lesions apart" in repr(result)) == is_finer
+    assert ("scans_as_patients" in codes(result)) == is_finer
 
 
 @pytest.mark.parametrize("share", [1, 0.4])
@@ -66,8 +67,10 @@ def test_a_column_that_is_filled_in_only_for_cancers_is_named(kind, share):
     result = run(
         frame.assign(stage=cells.where(is_filled & (frame["label"] == "malignant"))), clinical
     )
-    assert "'stage' is empty for 100% of 'benign' and" in repr(result)
-    assert "is empty for" not in repr(run(frame.assign(stage=cells.where(is_filled)), clinical))
+    assert "'stage'" in message(result, "missing_shortcut").text
+    assert "missing_shortcut" not in codes(
+        run(frame.assign(stage=cells.where(is_filled)), clinical)
+    )
 
 
 @pytest.mark.parametrize("code", [999, -9, -1, 9999, -99])

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 from featurekit import make_model, predict, train
 from featurekit.datasets import read_features
 from featurekit.evaluation import compare, evaluate, score_predictions
+from tests.told import codes, message
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +43,7 @@ def test_the_auc_within_sites_leads_and_is_that_over_pairs_from_one_site(split):
     first = result.summary["sentences"][0]
     assert first.startswith(f"Within sites, model reaches an AUC of {within['auc']:.3f}")
     assert f"With sites pooled, its AUC is {result.headline['auc']:.3f}" in first
-    said = " ".join(result.warnings)
-    assert "not clearly better than chance within sites" in said and "quote the AUC within" in said
+    assert {"at_chance", "site_predicts_class"} <= set(codes(result, "warning"))
     assert result.result("control/site")["within_site"]["auc"] == 0.5
     assert "number clear" not in result.to_html()
 
@@ -94,7 +94,7 @@ def test_sites_that_each_hold_one_class_are_said_to_prove_nothing():
     result = run(frame.assign(hospital=frame["label"].str[0]))
     assert result.headline["within_site"] is None
     assert result.summary["sentences"][0].startswith("With sites pooled")
-    assert "No tested site holds more than one class" in result.to_html()
+    assert message(result, "one_class_a_site").text in result.to_html()
     data = read_features(frame.assign(hospital=frame["label"].str[0]))
     assert not train(make_model(data), data, site="hospital", controls=False).beats_chance_
 

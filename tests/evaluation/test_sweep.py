@@ -41,6 +41,7 @@ from featurekit.evaluation import (
 from featurekit.evaluation._cross_validation import shuffle_between_groups
 from featurekit.preprocessing import Augmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
+from tests.told import codes
 
 pytestmark = pytest.mark.slow
 
@@ -155,7 +156,7 @@ def test_the_sweep_equals_its_own_pipeline(phantoms):
 def test_a_mark_outside_the_lungs_is_caught(mark):
     data = make_phantoms(30, 3, size=96, mark=mark)
     result = evaluate(sweep(Pixels(), lungs=True), data, control_backbone=Pixels())
-    assert any("from outside the lungs" in warning for warning in result.warnings) == mark
+    assert ("class_outside_lungs" in codes(result, "warning")) == mark
     assert "synthetic" in result.warnings[0]
 
 
@@ -188,7 +189,7 @@ def test_augment_first_leaks_as_the_paper_does_and_says_so(phantoms):
     assert (result.summary["n_images"], result.summary["n_tested"]) == (150, 105)
     assert result.headline["accuracy"] == 1
     assert result.result("holdout/shannon/quadratic")["accuracy"] == pytest.approx(1 / 3)
-    assert "leaky by design" in str(result)
+    assert "leaky_split" in codes(result, "warning")
 
 
 def test_groups_are_inferred_where_none_are_given_and_the_seed_decides(phantoms):
@@ -217,7 +218,7 @@ def test_a_test_set_without_ids_is_checked_for_overlap(phantoms):
         sweep(Pixels()), data.subset(rows[:70]), test=data.subset(rows[69:]), controls=False
     )
     assert result.summary["n_tested"] == 21
-    assert "The given split overlaps" in str(result)
+    assert "split_overlaps" in codes(result, "warning")
 
 
 def test_label_trained_features_keep_their_folds(phantoms):
@@ -247,7 +248,7 @@ def test_one_dicom_patient_in_two_loads_is_one_group(tmp_path, phantoms):
             file.save_as(tmp_path / folder / f"{len(list(tmp_path.rglob('*')))}.dcm")
     train, test = (load_images(tmp_path / name) for name in ("train", "test"))
     result = evaluate(sweep(Pixels()), train, test=test, controls=False)
-    assert "2 training rows share a group" in str(result)
+    assert "split_overlaps" in codes(result) and result.plan.purged == 2
     assert "secret" not in result.predictions.to_csv() + str(result.summary)
 
 

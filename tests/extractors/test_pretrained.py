@@ -20,6 +20,7 @@ from featurekit.extractors._readout import Output, Readout
 from featurekit.extractors._runtime import device as _device
 from featurekit.extractors._runtime import extraction as _extraction
 from featurekit.extractors._runtime import weights as _weights
+from tests.told import logged
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, 4, 4), np.uint8)
 
@@ -223,7 +224,7 @@ def test_running_out_of_memory_halves_the_batch_and_loses_no_row(error, caplog):
 
     inputs = [(image,) for image in IMAGES]
     np.testing.assert_array_equal(list(_extraction.run_batches(small_device, inputs, 5)), IMAGES)
-    assert "batches of 2" in caplog.text
+    assert "of 2" in logged(caplog, "out_of_memory")[-1]
     with pytest.raises(error):
         list(_extraction.run_batches(lambda x: small_device(x, room=0), inputs, 5))
 

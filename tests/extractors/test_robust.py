@@ -11,6 +11,7 @@ from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.extractors import RadiomicsExtractor, RobustFeatures, TextureExtractor
 from featurekit.extractors._perturbations import COPIES, grown, moved, perturbed, shrunk, thickened
+from tests.told import logged
 
 
 def ball(radius, hu, has_mask=True, depth=15):
@@ -40,7 +41,7 @@ def test_what_belongs_to_the_lesion_is_kept_and_noise_and_constants_are_not(lesi
 def test_the_best_is_kept_if_none_passes(lesions, caplog):
     robust = RobustFeatures(FunctionTransformer(core_noise_and_one), min_icc=1).fit(lesions)
     assert robust.support_.tolist() == [True, False, False]
-    assert "Only the best is kept" in caplog.text
+    assert logged(caplog) == ["no_robust_feature"]
 
 
 def test_a_move_takes_scan_and_mask_together():

@@ -19,7 +19,7 @@ from featurekit.datasets import (
 )
 from featurekit.evaluation import RangeCheck, evaluate
 from featurekit.report import explained_captions, write_explanations
-from tests.told import message
+from tests.told import codes, logged, message
 
 pytestmark = pytest.mark.slow
 
@@ -70,11 +70,11 @@ def test_a_model_of_volumes_refuses_single_slices(model):
 def test_a_point_in_plain_lung_is_told_and_flagged(model, tmp_path, caplog, location, cause):
     manifest = pd.DataFrame([{"path": save(tmp_path / "ct.nii", lung()), **location}])
     data = load_lesions(manifest, labelled=False)
-    assert "only plain lung or air at 1 of 1 points: row 1." in caplog.text
+    assert "row 1" in logged(caplog, "points_miss")[0]
     assert cause in caplog.text if cause else "would hit" not in caplog.text
     for each in (model, load_model(RELEASE / "lesions.fk")):
         found = predict(each, data)
-        assert "no lesion at this point" in found.rows["flag"][0] == found.patients["flag"][0]
+        assert found.rows["flag_codes"][0] == found.patients["flag_codes"][0] == "nothing_there"
 
 
 def test_a_lesion_in_memory_is_told_too(tmp_path, caplog):
@@ -134,9 +134,7 @@ def test_an_identity_affine_gives_no_scale(model, tmp_path):
     assert given.messages == []
     with pytest.raises(ValueError, match=r"affine is the identity.*pixel_mm"):
         load("deep.nii")
-    assert "affine is the identity" in " ".join(
-        predict(model, load("deep.nii", pixel_mm=1)).warnings
-    )
+    assert "assumed_for_lesions" in codes(predict(model, load("deep.nii", pixel_mm=1)))
 
 
 def cohort(n, seed):
@@ -156,8 +154,8 @@ def test_a_table_is_checked_by_column():
     assert flags[1] == f"age is -9; the lowest in training was {old['age'].min():g}"
     assert (flags[2:] == "").all()
     for factor in (1000, 1 / 1000, 20):
-        flags = predict(model, new.assign(volume=factor * new["volume"])).patients["flag"]
-        assert flags.str.startswith("volume may be in other units").all()
+        flags = predict(model, new.assign(volume=factor * new["volume"])).patients["flag_codes"]
+        assert flags.str.startswith("other_units").all()
     assert "volume is" in predict(model, new[:1].assign(volume=2e6)).rows["flag"][0]
 
 

@@ -172,6 +172,20 @@ def test_the_pinned_model_gives_what_it_gave():
         assert_allclose(features, pinned["features"], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("number", [3, 4])
+def test_a_model_keeps_the_laplacian_that_it_was_fitted_on(number, tmp_path):
+    path, data = PINNED.with_name(f"filtered-model-format-{number}.fk"), study()
+    save_model(load_model(path), tmp_path / "again.fk")
+    with np.load(path.with_suffix(".npz")) as pinned:
+        for model in map(load_model, (path, tmp_path / "again.fk")):
+            assert model.question_.order == ("benign", "malignant")
+            assert_allclose(
+                model.estimator_.decision_function(data.images), pinned["scores"], atol=1e-4
+            )
+            found = predict(model, data).rows["probability_malignant"]
+            assert_allclose(found, pinned["probabilities"], atol=1e-4)
+
+
 def test_the_command_takes_steps_and_the_whole_set(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_phantoms(6, 1, unit="lesion").save("study")

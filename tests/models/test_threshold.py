@@ -12,6 +12,7 @@ from featurekit import load_metadata, load_model, make_model, predict, save_mode
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import as_frame, read_features
 from featurekit.evaluation import CalibratedModel, EntropySweep, evaluate
+from tests.told import codes, logged
 
 pytestmark = pytest.mark.slow
 
@@ -100,8 +101,8 @@ def test_predict_says_when_the_model_did_not_beat_chance(tmp_path):
     for signal in (0, 2):
         data = draw(100, 0, (0.5, 0.5), signal)
         save_model(train(make_model(data), data, controls=False), tmp_path / "m.fk")
-        said = " ".join(predict(load_model(tmp_path / "m.fk"), data).warnings)
-        assert ("did not clearly beat chance" in said) == (signal == 0)
+        said = codes(predict(load_model(tmp_path / "m.fk"), data))
+        assert ("no_better_than_chance" in said) == (signal == 0)
     low, _ = load_metadata(RELEASE / "cohort.fk")["cross_validated"][0]["intervals"][
         "balanced_accuracy"
     ]
@@ -136,5 +137,5 @@ def test_train_leaves_out_every_row_of_a_test_patient(caplog):
     is_test = (patient < 40) & (np.arange(160) % 2 == 0)
     data = read_features(frame.assign(split=np.where(is_test, "test", "train")))
     model = train(make_model(data, classifier="medium_gaussian"), data, controls=False)
-    assert model.metadata_["n_images"] == 80 and "so are 40 that share" in caplog.text
+    assert model.metadata_["n_images"] == 80 and "40" in logged(caplog, "test_rows_left_out")[0]
     assert (predict(model, data).rows["predicted"] == data.labels)[is_test].mean() < 0.68

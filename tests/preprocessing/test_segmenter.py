@@ -12,6 +12,7 @@ from sklearn.base import clone
 from featurekit._core.images import ArraySlice, Images
 from featurekit.datasets import load_images, make_phantoms, read_image
 from featurekit.preprocessing import LungSegmenter, _segmenter, lung_mask
+from tests.told import logged
 
 
 @pytest.fixture(scope="module")
@@ -174,7 +175,7 @@ def test_a_cached_digest_needs_no_masks_and_still_tells_of_whole_slices(
     monkeypatch.delattr(_segmenter._Finder, "masks")
     caplog.clear()
     assert LungSegmenter(memory=tmp_path).transform([without_lungs()]).digests == cold
-    assert "No lungs were found in 1 of the slices" in caplog.text
+    assert "no_lungs" in logged(caplog)
 
 
 def test_results_survive_clone_and_pickle(data):

@@ -27,6 +27,7 @@ from featurekit.report._charts import reliability
 from featurekit.report._methods import _phrase
 from featurekit.report._tables import selection_rows, worst_mistakes
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
+from tests.told import logged
 
 pytestmark = pytest.mark.slow
 
@@ -151,7 +152,7 @@ def test_a_model_that_cannot_be_explained_keeps_its_report(evaluation, caplog):
     folds = [replace(evaluation.folds[0], model=object()), *evaluation.folds[1:]]
     sections = page_of(replace(evaluation, folds=folds)).sections
     assert "segmentations" in sections and "heat-maps" not in sections
-    assert "could not be explained" in caplog.text
+    assert "no_heat_maps" in logged(caplog)
 
 
 def test_the_methods_follow_the_settings(page):
