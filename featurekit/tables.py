@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from math import inf
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -101,7 +102,7 @@ def title_of(source: Source) -> str:
 
 def read_table(
     source: Source,
-    is_name: NameTest,
+    is_sought: NameTest,
     is_text: NameTest = lambda _: True,
     *,
     header_row: int | None = None,
@@ -114,8 +115,9 @@ def read_table(
     Parameters
     ----------
     source : Path or DataFrame
-        A DataFrame is read as if it had been saved, with any index that has a name or holds text.
-    is_name : callable
+        A DataFrame is read as if it had been saved, with any index that has a name, holds text or
+        repeats.
+    is_sought : callable
         Whether a column's name is one that the caller looks for. Such a column is never rewritten
         as numbers. Of a workbook, the sheet whose header has the most such names is read.
     is_text : callable
@@ -136,12 +138,12 @@ def read_table(
     elif source.suffix.lower() in (".xls", ".ods"):
         raise ValueError(f"{source} is in a format that cannot be read: save it as .xlsx or CSV")
     elif source.suffix.lower() in (".xlsx", ".xlsm"):
-        cells = _parse_workbook(source, is_name, header_row)
+        cells = _parse_workbook(source, is_sought, header_row)
     else:
-        cells = _parse_text(source, is_name, is_text, header_row, decimal)
+        cells = _parse_text(source, is_sought, is_text, header_row, decimal)
 
     title, header = title_of(source), cells.header
-    body = _with_numbers(cells, is_name, decimal, title)
+    body = _with_numbers(cells, is_sought, decimal, title)
     for place, dtype in enumerate(body.dtypes):
         must_be_text = place < len(header) and is_text(header[place])
         if is_numeric_dtype(dtype) and not must_be_text:
@@ -154,6 +156,8 @@ def read_table(
     body = _without_repeated_headers(_under_header(body, header, title), title)
     if body.empty:
         raise ValueError(f"{title} has no rows below its header")
+    if not header[0].strip() and body.iloc[:, 0][_is_filled(body.iloc[:, 0])].duplicated().any():
+        body.columns = ["Unnamed: 0", *header[1:]]  # It may be the patient, whom a user must name.
     return body
 
 
@@ -168,11 +172,11 @@ def _unescape(cell: str) -> str:
 
 
 def _with_numbers(
-    cells: _Cells, is_name: NameTest, decimal: str | None, title: str
+    cells: _Cells, is_sought: NameTest, decimal: str | None, title: str
 ) -> pd.DataFrame:
     """The body, with numbers in place of the columns whose decimal mark had to be settled."""
     written = cells.body if cells.as_written is None else cells.as_written
-    text = _unnamed_text(written, cells.header, is_name)
+    text = _text_not_sought(written, cells.header, is_sought)
     if text.empty:
         return cells.body
     places = text.columns
@@ -190,11 +194,11 @@ def _with_numbers(
     return pd.concat([cells.body.drop(columns=numbers.columns), numbers], axis=1).sort_index(axis=1)
 
 
-def _unnamed_text(body: pd.DataFrame, header: list[str], is_name: NameTest) -> pd.DataFrame:
+def _text_not_sought(body: pd.DataFrame, header: list[str], is_sought: NameTest) -> pd.DataFrame:
     """The columns that were not parsed as numbers, less those that the caller looks for."""
     dtypes = enumerate(body.dtypes.iloc[: len(header)])
     places = [place for place, dtype in dtypes if not is_numeric_dtype(dtype)]
-    return body[[place for place in places if not is_name(header[place])]]
+    return body[[place for place in places if not is_sought(header[place])]]
 
 
 def _under_header(body: pd.DataFrame, header: list[str], title: str) -> pd.DataFrame:
@@ -259,20 +263,20 @@ def _take_header(rows: Rows, stated: int | None, path: Path) -> tuple[int, list[
     return row, [_unescape(name) for name in rows[row]]
 
 
-def _fit_of_separator(rows: Rows, header_row: int | None) -> tuple[float, int]:
-    """How well rows that were cut at one separator make a table, and then how wide that is.
+def _fit_of_separator(rows: Rows, header_row: int | None) -> float:
+    """How well rows that were cut at one separator make a table.
 
     From the header down, each row counts for it if it has several cells and none beyond the header.
     Any other row counts against it.
     """
     header_row = _find_header(rows, header_row)
     if header_row is None or len(rows[header_row]) < 2:
-        return -float("inf"), 0
+        return -inf
     width, fit = len(rows[header_row]), 0
     for row, cells in rows.items():
         if row >= header_row and _count_filled(cells):
             fit += 1 if len(cells) > 1 and not _count_filled(cells[width:]) else -1
-    return fit, width
+    return fit
 
 
 def _split_lines(lines: list[str], header_row: int | None) -> tuple[str, Rows]:
@@ -283,15 +287,14 @@ def _split_lines(lines: list[str], header_row: int | None) -> tuple[str, Rows]:
     }
     fits = {separator: _fit_of_separator(rows, header_row) for separator, rows in readings.items()}
     best = max(fits, key=fits.__getitem__)
-    _, width = fits[best]
-    separator = best if width else ","  # A single column has none.
+    separator = best if fits[best] > -inf else ","  # A single column has none.
     return separator, readings[separator]
 
 
 def _parse_frame(frame: pd.DataFrame) -> _Cells:
     names = ["_".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame]
     frame, index = frame.set_axis(names, axis=1).copy(), frame.index
-    index_is_data = any(index.names) or not is_numeric_dtype(index)
+    index_is_data = any(index.names) or not is_numeric_dtype(index) or index.has_duplicates
     if index_is_data and not set(index.names) <= set(names):
         frame = frame.reset_index(allow_duplicates=True)
     if frame.empty:
@@ -301,14 +304,14 @@ def _parse_frame(frame: pd.DataFrame) -> _Cells:
 
 
 def _parse_text(
-    path: Path, is_name: NameTest, is_text: NameTest, header_row: int | None, decimal: str | None
+    path: Path, is_sought: NameTest, is_text: NameTest, header_row: int | None, decimal: str | None
 ) -> _Cells:
     with path.open(encoding="utf-8-sig", newline="") as file:
         with decoding(path, "UTF-8 text: save it as 'CSV UTF-8' or .xlsx"):
             lines = list(islice(file, _HEAD + (header_row or 0)))
             separator, rows = _split_lines(lines, header_row)
         row, header = _take_header(rows, header_row, path)
-        _check_not_spaced(header, is_name, path)
+        _check_not_spaced(header, is_sought, path)
         with (
             decoding(path, "a table in 'CSV UTF-8'"),
             warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
@@ -335,7 +338,7 @@ def _parse_text(
 
             body = parse(place for place, name in enumerate(header) if is_text(name))
             may_have_thousands = separator != "," and (
-                decimal == "," or _has_commas_in_numbers(_unnamed_text(body, header, is_name))
+                decimal == "," or _has_commas_in_numbers(_text_not_sought(body, header, is_sought))
             )
             as_written = parse(range(width)) if may_have_thousands else None
     return _Cells(header, body, separator, as_written)
@@ -345,16 +348,16 @@ def _has_commas_in_numbers(text: pd.DataFrame) -> bool:
     return any(as_texts(cells).str.contains(r"^\W*[\d.]*,\d").any() for _, cells in text.items())
 
 
-def _check_not_spaced(header: list[str], is_name: NameTest, path: Path) -> None:
+def _check_not_spaced(header: list[str], is_sought: NameTest, path: Path) -> None:
     """A space may as well lie inside a cell, so it is never taken for the separator."""
-    if len(header) == 1 and not is_name(header[0]) and any(map(is_name, header[0].split())):
+    if len(header) == 1 and not is_sought(header[0]) and any(map(is_sought, header[0].split())):
         raise ValueError(
             f"{path}: its columns seem to be separated by spaces. Separate them by commas, "
             "semicolons or tabs"
         )
 
 
-def _parse_workbook(path: Path, is_name: NameTest, header_row: int | None) -> _Cells:
+def _parse_workbook(path: Path, is_sought: NameTest, header_row: int | None) -> _Cells:
     with decoding(path, "an .xlsx workbook"):
         sheets = {name: rows for name, rows in _read_sheets(path).items() if rows}
     if not sheets:
@@ -362,7 +365,7 @@ def _parse_workbook(path: Path, is_name: NameTest, header_row: int | None) -> _C
 
     def count_names(sheet: str) -> int:
         row = _find_header(sheets[sheet], header_row)
-        return -1 if row is None else sum(map(is_name, set(sheets[sheet][row])))
+        return -1 if row is None else sum(map(is_sought, set(sheets[sheet][row])))
 
     chosen = max(sheets, key=count_names)
     others = [repr(sheet) for sheet in sheets if sheet != chosen]
@@ -418,7 +421,7 @@ def _filled_cells(cells: Iterable[Any]) -> dict[int, str]:
 def _fill_merged(rows: dict[int, dict[int, str]], columns: list[int], sheet: Any) -> None:
     """Give a cell that is merged over several rows to each of them.
 
-    A number also goes to each of its columns. Text does not: that is how titles are written.
+    A number beside other cells also goes to each of its columns. All else may be a title.
     openpyxl lists such cells only where it loads a sheet whole, however large it claims to be.
     """
     from openpyxl.utils import range_boundaries
@@ -427,8 +430,10 @@ def _fill_merged(rows: dict[int, dict[int, str]], columns: list[int], sheet: Any
         merged = set(_MERGED.findall(source.read()))
     numbers = list(rows)
     for column, first, end, last in (range_boundaries(cells.decode()) for cells in merged):
-        if text := rows.get(first, {}).get(column - 1):
-            stop = end if re.fullmatch(NUMBER, text) else column
+        text = rows.get(first, {}).get(column - 1)
+        if text:
+            is_value = re.fullmatch(NUMBER, text) and len(rows[first]) > 1
+            stop = end if is_value else column
             across = columns[bisect_left(columns, column - 1) : bisect_left(columns, stop)]
             for number in numbers[bisect_left(numbers, first) : bisect_right(numbers, last)]:
                 rows[number] |= dict.fromkeys(across, text)

@@ -82,7 +82,9 @@ def as_numbers(cells: pd.Series) -> pd.Series:
     fitting = [mark for mark in _NUMBERS if numbers.str.fullmatch(_NUMBERS[mark]).all()]
     # Thousands are separated only if a cell shows it, by two marks.
     is_mixed = numbers.str.contains(r"\.").any() and not numbers.str.contains(r"[.,]\d+[.,]").any()
-    if len(fitting) != 1 or is_mixed:
+    if not fitting:
+        raise _unclear_mark(cells.name, commas, can_be_stated=False)
+    if len(fitting) > 1 or is_mixed:
         raise _unclear_mark(cells.name, commas)
     return _parsed(text, fitting[0])
 
@@ -90,7 +92,8 @@ def as_numbers(cells: pd.Series) -> pd.Series:
 def as_measurements(cells: pd.Series) -> pd.Series:
     """A column as floats, in which an empty cell is NaN. Any other cell is refused."""
     numbers, text = as_numbers(cells).astype(float), stray_text(cells)
-    if wrong := [*text.unique(), *numbers[np.isinf(numbers)].astype(str).unique()]:
+    wrong = [*text.unique(), *numbers[np.isinf(numbers)].astype(str).unique()]
+    if wrong:
         raise ValueError(
             f"the column {cells.name!r} holds numbers, but also {listing(map(repr, wrong), 3)}: "
             "make each such cell a number, or leave it empty"
@@ -104,8 +107,15 @@ def as_categories(cells: pd.Series) -> pd.Series:
 
 
 def site_key(name: str) -> str:
-    """What two spellings of one site share: no case, spaces, punctuation or final ``.0``."""
-    return re.sub(r"\.0+$|\.(?!\d)|[^\w.]|_", "", name.casefold())
+    """What two spellings of one site share: no case, spaces, punctuation or final ``.0``.
+
+    A ``+`` counts, as does a break between two digits.
+
+    >>> [site_key(name) for name in ("St. Mary's", "Definition AS+", "1-11", "7.0")]
+    ['stmarys', 'definitionas+', '1.11', '7']
+    """
+    key = re.sub(r"[^\w+]|_", " ", re.sub(r"\.0+$", "", name.casefold()))
+    return re.sub(r"(?<=\d) +(?=\d)", ".", key).replace(" ", "")
 
 
 def as_variable(cells: pd.Series) -> pd.Series:
@@ -135,6 +145,8 @@ def as_typed(cells: pd.Series) -> pd.Series:
         numbers = as_numbers(cells)
     except ValueError:  # Whatever uses the column will say so.
         return cells
+    if numbers.nunique() < filled.nunique():  # The sites 1.1 and 1.10 would become one.
+        return cells
     return numbers.astype(int) if cells.str.fullmatch(r"-?\d+").all() else numbers
 
 
@@ -158,6 +170,7 @@ def read_decimals(table: pd.DataFrame, separator: str, decimal: str | None) -> p
 
     fits = {mark: all_match(pattern) for mark, pattern in _NUMBERS.items()}
     has_commas, has_points = ~all_match("[^,]*"), ~all_match("[^.]*")
+    # A column shows a mark if its numbers can be read under that one alone.
     shows_commas, shows_points = fits[","] & ~fits["."], fits["."] & ~fits[","]
     fits_both = fits["."] & fits[","]
     points_may_mark_thousands = separator != ","
@@ -167,9 +180,10 @@ def read_decimals(table: pd.DataFrame, separator: str, decimal: str | None) -> p
         if decimal == "," and not points_may_mark_thousands:
             is_chosen &= ~has_points
     else:
-        if points_may_mark_thousands and shows_commas.any():
-            for place in fits_both.index[fits_both & has_points]:
-                raise _unclear_mark(table.columns[place], cells[place].loc[_has_point])
+        has_unclear_points = fits_both & has_points
+        if points_may_mark_thousands and shows_commas.any() and has_unclear_points.any():
+            place = has_unclear_points.idxmax()
+            raise _unclear_mark(table.columns[place], cells[place].loc[_has_point])
         commas_are_decimal = separator == ";" and not shows_points.any()
         is_unmixed = shows_commas.any() | all_match(".*,.*")  # Unlike 1,200 beside 3.
         is_chosen = shows_commas | (fits_both & commas_are_decimal & is_unmixed)
@@ -193,11 +207,13 @@ def _folded(cells: pd.Series) -> pd.Series:
     return as_texts(cells).str.strip().str.casefold()
 
 
-def _unclear_mark(column: Any, cells: pd.Series) -> ValueError:
+def _unclear_mark(column: Any, cells: pd.Series, can_be_stated: bool = True) -> ValueError:
     row, cell = cells.index[0], cells.iloc[0]
     mark = "comma" if "," in cell else "point"
+    advice = f"State the decimal mark with {option('decimal')}, or save"
+    if not can_be_stated:
+        advice = "Its column fits neither. Save"
     return ValueError(
         f"column {column!r}, row {row}: the {mark} in {cell!r} could mark decimals or thousands. "
-        f"State the decimal mark with {option('decimal')}, or save the table with one mark "
-        "throughout and no thousands separator"
+        f"{advice} the table with one mark throughout and no thousands separator"
     )

@@ -88,7 +88,8 @@ class BaseLesion(Slice):
         """Its diameter's source: its ``mask``, the user's ``column`` or the ``image``."""
         if self.diameter_mm <= 0 or self.diameter_mm == np.inf:
             raise ValueError(
-                f"the {DIAMETER} of {self} is no positive number: leave an unknown size empty"
+                f"the {DIAMETER} of {self} is no positive number: give it without a unit, and "
+                "leave an unknown size empty"
             )
         if self.has_mask and not self.is_centred:
             return "mask"

@@ -202,13 +202,16 @@ def stated_order(
         order = [*(key for key in by_key if key != plain_name(positive)), positive]
     if order is None:
         return None
+    if isinstance(order, set | frozenset) or (isinstance(order, str) and order != NO_ORDER):
+        raise ValueError(f"{option('classes')} takes a list in their order, or {NO_ORDER!r}")
     keys = [plain_name(name) for name in as_list(order)]
     if keys == [NO_ORDER]:
         return ()
     if sorted(keys) != sorted(by_key):
         given = option("classes") if positive is None else option("positive")
+        known = listing(map(repr, by_key.values()))
         wanted = "list each class once" if positive is None else "name one of the classes"
-        raise ValueError(f"{given} must {wanted}. They are {listing(map(repr, by_key.values()))}")
+        raise ValueError(f"{given} must {wanted}. They are spelled {known}")
     return tuple(by_key[key] for key in keys)
 
 

@@ -1,7 +1,10 @@
 """``featurekit predict``."""
 
+from pathlib import Path
+
 import pandas as pd
 
+from featurekit._core.outputs import Outputs
 from featurekit.cli import _context, _terminal
 from featurekit.cli._commands import PredictOptions
 from featurekit.cli._output import say
@@ -23,13 +26,7 @@ def run(options: PredictOptions) -> None:
         **_context.reading(options),
     )
     written = found.save(options.out)
-    if found.explanations:
-        from featurekit.report import explained_captions, write_explanations
-
-        folder = options.out.with_name(f"{options.out.stem}-explained")
-        names, captions = found.rows["path"].tolist(), explained_captions(found)
-        write_explanations(found.images, found.explanations, names, folder, captions)
-        say(f"Wrote heat maps to {folder}")
+    _write_heat_maps(found, options.out.with_name(f"{options.out.stem}-explained"))
 
     rows = found.rows.drop(columns=["group", "volume_id", "note"], errors="ignore")
     _show(f"{found.question.unit.capitalize()}s", rows)
@@ -42,6 +39,22 @@ def run(options: PredictOptions) -> None:
     for message in found.messages:
         say(f"\n{message}")
     say(f"\nWrote {' and '.join(map(str, written))}. For research only: this is not a diagnosis.")
+
+
+def _write_heat_maps(found: Prediction, folder: Path) -> None:
+    """Those of an earlier run go, since they would pass for these rows'."""
+    outputs = Outputs(folder, "predict")
+    earlier = set(outputs.written_earlier())
+    if found.explanations:
+        from featurekit.report import explained_captions, write_explanations
+
+        names, captions = found.rows["path"].tolist(), explained_captions(found)
+        earlier -= set(
+            write_explanations(found.images, found.explanations, names, folder, captions)
+        )
+        say(f"Wrote heat maps to {folder}")
+    for path in earlier.difference(outputs.foreign(earlier)):
+        path.unlink()
 
 
 def _show(title: str, frame: pd.DataFrame) -> None:

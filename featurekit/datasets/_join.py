@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,29 +85,30 @@ def join_table(
     layout: Any = {"on": on, "header_row": header_row, "decimal": decimal}
     options = TableOptions(label=label, group=group, id=id, **layout)
     options.check_header_rows()
-    data = join(data, as_source(path), options, class_map or {}, labelled, ask)
+    data = join_one(data, as_source(path), options, class_map or {}, labelled=labelled, ask=ask)
     options.check_keys_were_used(data.schema.keys)
     return data
 
 
 @keeps_messages
-def join(
+def join_one(
     data: Data,
     source: Source,
     options: TableOptions,
     class_map: Mapping[str, str],
+    *,
     labelled: bool,
     ask: bool,
 ) -> Data:
     """`join_table`, for a reader that may have more tables to join."""
     title = title_of(source)
     table = _with_one_row_a_record(options.read_text(source), options).drop_duplicates()
-    _check_not_transposed(data, table, title)
+    _check_features_are_no_patients(data, table, title)
     header = set(map(name_key, table))
     named = {role: name for role, name in options.named.items() if name_key(name) in header}
     try:
         _check_locations(table, data)
-        theirs = _find_their_roles(table, data, named, options.label)
+        theirs = _find_their_roles(table, data, named, options)
         if "label" in theirs.rows:
             theirs.rows["label"] = map_classes(theirs.rows["label"].to_numpy(str), class_map)
         match = match_rows(
@@ -157,20 +159,26 @@ def _with_one_row_a_record(table: pd.DataFrame, options: TableOptions) -> pd.Dat
     if id_column is None:
         return table
 
-    records = table.mask(table == "").groupby(table[id_column].to_numpy())
-    varies = records.nunique().max() > 1
-    filled = records.transform("first").fillna("")
+    cells, owners = table.mask(table == ""), table[id_column].to_numpy()
     lesion_column = next(filter(names_lesions, table), None)
-    if lesion_column is not None:  # The repeats are lesions, and each keeps its own cells.
-        return filled.assign(**table.loc[:, varies])[table[lesion_column] != ""]
+    if lesion_column is not None:  # The repeats are lesions, which share only the other rows.
+        is_lesion = table[lesion_column] != ""
+        records = cells.mask(is_lesion, axis=0).groupby(owners)
+        shared = records.transform("first").loc[:, records.nunique().max() <= 1]
+        return cells.fillna(shared).fillna("")[is_lesion]
+
+    records = cells.groupby(owners)
+    varies = records.nunique().max() > 1
     if varies.any():
         names = listing(map(repr, varies.index[varies]))
         text = f"These columns differ between a REDCap record's rows, and were left out: {names}."
         note("redcap_columns_vary", text)
-    return filled.loc[:, ~varies]
+    return records.transform("first").fillna("").loc[:, ~varies]
 
 
-def _check_not_transposed(data: Dataset | FeatureTable, table: pd.DataFrame, title: str) -> None:
+def _check_features_are_no_patients(
+    data: Dataset | FeatureTable, table: pd.DataFrame, title: str
+) -> None:
     """Stop where the names of the features are the table's patients, as in ComBat's matrices."""
     if not isinstance(data, FeatureTable):
         return
@@ -199,12 +207,15 @@ def _check_locations(table: pd.DataFrame, data: Dataset | FeatureTable) -> None:
 
 
 def _find_their_roles(
-    table: pd.DataFrame, data: Dataset | FeatureTable, named: Mapping[str, str], label: str | None
+    table: pd.DataFrame,
+    data: Dataset | FeatureTable,
+    named: Mapping[str, str],
+    options: TableOptions,
 ) -> Roles:
     """The table's keys, its label, fold and split, and its other columns under their own names."""
     check_names_differ(table.columns)
     table = table.loc[:, table.columns != ""]
-    candidates = list(table)
+    candidates, label = list(table), options.label
     if label or data.labels is not None:
         # Once the label is settled, a column such as `outcome` is one more fact about the patient.
         settled = set(map(name_key, [*data.schema.columns.get("label", ["label"]), label or ""]))
@@ -219,7 +230,7 @@ def _find_their_roles(
         lines += faults(cells[cells != ""].to_frame())  # An empty cell costs only its own rows.
     if lines:
         raise ValueError(indented_list("it needs mending", lines))
-    roles.add_other_columns(table)
+    roles.add_other_columns(table, options.on)
     return roles
 
 
@@ -261,7 +272,7 @@ def _with_other_columns(rows: pd.DataFrame, partners: pd.DataFrame, theirs: Role
         if name not in rows:
             added[name] = cells
         elif name not in theirs.sources.get("group", ()) and not _agree(rows[name], cells):
-            new_name = f"{name}.1"
+            new_name = next(f"{name}.{n}" for n in count(1) if f"{name}.{n}" not in rows)
             text = f"The data have a column {name!r} already. The table's is {new_name!r}."
             note("column_renamed", text)
             added[new_name] = cells
@@ -308,17 +319,17 @@ def _note_unmatched(
     if lacks_target.all():
         raise ValueError(f"{title} gives no row of the data a label")
     if lacks_target.any():
-        count = int(lacks_target.sum())
-        rows = counted(count, data.unit)
+        n_left_out = int(lacks_target.sum())
+        rows = counted(n_left_out, data.unit)
         text = f"Left out, since the joined table gives them no label, fold or split: {rows}."
-        note("join_left_out", text, where(lacks_target), count)
+        note("join_left_out", text, where(lacks_target), n_left_out)
 
     is_unmatched = (match.partners < 0) & ~lacks_target
     if is_unmatched.any():
         rows = counted(int(is_unmatched.sum()), data.unit)
         note("join_unmatched", f"The joined table has no partner for {rows}.", where(is_unmatched))
 
-    is_spare = pd.Series(~np.isin(np.arange(len(table)), match.partners), table.index)
+    is_spare = pd.Series(match.is_spare, table.index)
     if is_spare.any():
         text = f"In the joined table, the data have no partner for {row_numbers(is_spare, 10)}."
         note("join_spare_rows", text, title)

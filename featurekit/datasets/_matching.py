@@ -1,7 +1,7 @@
 """Matching the rows of two tables by their keys, and never by their order.
 
 The keys follow from the columns' names, or from the user's ``on``. What the cells hold can stop a
-match, as when two keys contradict each other, but it never chooses another key.
+match, as when two keys contradict each other, but it never replaces a key.
 """
 
 import logging
@@ -40,10 +40,14 @@ class Table:
 
 @dataclass(frozen=True)
 class Match:
-    """The names of the ``keys``, and for each of our rows its place among theirs, or -1."""
+    """How the rows of two tables belong together."""
 
+    #: The names of the keys.
     keys: list[str]
+    #: For each of our rows, its place among theirs, or -1.
     partners: np.ndarray
+    #: For each of their rows, whether it is nobody's partner.
+    is_spare: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -74,13 +78,14 @@ def match_rows(ours: Table, theirs: Table, options: TableOptions) -> Match:
     complete = np.flatnonzero(_is_complete(keys))
     their_index = pd.MultiIndex.from_arrays([key.theirs for key in keys])[complete]
     places = their_index.get_indexer(pd.MultiIndex.from_arrays([key.ours for key in keys]))
-    partners = np.append(complete, -1)[places]
+    partners = np.append(complete, -1)[places]  # A miss is -1, and so picks the appended -1.
+    match = Match(names, partners, is_spare=~np.isin(np.arange(len(theirs.rows)), partners))
 
-    _check_unmatched(keys, partners, ours.schema.holds_names or theirs.schema.holds_names)
+    _check_unmatched(keys, match, ours.schema.holds_names or theirs.schema.holds_names)
     if (partners < 0).all():
         advice = f". To match by fewer keys, name them with {option('on')}" if keys[1:] else ""
         raise ValueError(f"no {' and '.join(names)} in it is spelled as one in the data is{advice}")
-    return Match(names, partners)
+    return match
 
 
 def _stated_keys(ours: Table, theirs: Table, options: TableOptions) -> list[_Key]:
@@ -123,14 +128,12 @@ def _usual_keys(ours: Table, theirs: Table, options: TableOptions) -> list[_Key]
         keys.insert(0, patient)
     _check_keys_are_clear(keys, ours, theirs, options)
 
-    # The slice through a lesion's centre depends on how it was located, which its digest shows.
-    are_lesions = "lesion" in ours.rows or "lesion" in theirs.rows
-    within_file = shared.get("digest") if are_lesions else None
-    within_file = within_file or shared.get("slice")
-    names_slices = "path" in shared and not are_lesions
-    if within_file is not None and (names_slices or _repeated(keys).any()):
-        keys.append(within_file)
-    return keys
+    if "lesion" not in ours.rows and "lesion" not in theirs.rows:
+        return [*keys, shared["slice"]] if "slice" in shared else keys
+    # The slice through a lesion's centre depends on how it was located, as does its digest. So
+    # they serve only to tell apart the lesions that nothing else does.
+    tie_break = shared.get("digest") or shared.get("slice")
+    return [*keys, tie_break] if tie_break and _repeated(keys).any() else keys
 
 
 def _check_keys_are_clear(
@@ -164,6 +167,8 @@ def _row_columns(table: Table) -> dict[str, pd.Series]:
             columns.setdefault("id", columns.pop("path"))
         elif _paths_are_made_up(table.rows):
             del columns["path"]
+    if "path" not in columns and not table.schema.name("slice"):
+        columns.pop("slice", None)
     return columns
 
 
@@ -280,11 +285,11 @@ def _check_lesions_are_told_apart(keys: list[_Key], ours: Table, theirs: Table) 
         )
 
 
-def _check_unmatched(keys: list[_Key], partners: np.ndarray, holds_names: bool) -> None:
+def _check_unmatched(keys: list[_Key], match: Match, holds_names: bool) -> None:
     """Refuse rows without a partner that seem meant for each other."""
-    is_spare = ~np.isin(np.arange(len(keys[0].theirs)), partners) & _is_complete(keys)
+    is_spare = match.is_spare & _is_complete(keys)
     for key in keys:
-        our_unmatched, their_spare = key.ours[partners < 0], key.theirs[is_spare]
+        our_unmatched, their_spare = key.ours[match.partners < 0], key.theirs[is_spare]
         only_ours = our_unmatched[~our_unmatched.isin(key.theirs)]
         only_theirs = their_spare[~their_spare.isin(key.ours)]
         alike = only_theirs[_unpadded(only_theirs).isin(_unpadded(only_ours))]

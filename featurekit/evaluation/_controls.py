@@ -59,7 +59,7 @@ def default_backbone(parts: list[Any], unit: str, memory: Memory) -> Any:
 
 def predict_controls(
     validator: CrossValidator,
-    data: Cases,
+    as_given: Cases,
     cases: Cases,
     plan: Plan,
     segmenter: LungSegmenter | None,
@@ -72,10 +72,10 @@ def predict_controls(
     have ``diameters``.
     """
     controls = list(_of_rows(cases, plan, validator.protocol, diameters))
-    if data.images is not None and data.unit == "lesion":
-        controls += _of_lesions(data.images, backbone, validator.memory)
-    elif data.images is not None:
-        controls += _of_slices(data, segmenter, backbone, validator)
+    if as_given.images is not None and as_given.unit == "lesion":
+        controls += _of_lesions(as_given.images, backbone, validator.memory)
+    elif as_given.images is not None:
+        controls += _of_slices(as_given, segmenter, backbone, validator)
     return [_predict(control, validator, cases, plan) for control in controls]
 
 
@@ -128,15 +128,15 @@ def _of_lesions(images: Images, backbone: Any, memory: Memory) -> Iterator[_Cont
 
 
 def _of_slices(
-    data: Cases, segmenter: LungSegmenter | None, backbone: Any, validator: CrossValidator
+    as_given: Cases, segmenter: LungSegmenter | None, backbone: Any, validator: CrossValidator
 ) -> Iterator[_Control]:
-    protocol, memory, images = validator.protocol, validator.memory, data.images
+    protocol, memory, images = validator.protocol, validator.memory, as_given.images
 
     def for_each_row(view: Any) -> Images:
         """Under the paper's protocol the rows include copies, which each view must have too."""
         if protocol.split != "augment-first":
             return view
-        return protocol.augmenter.fit_resample(view, data.labels)[0]
+        return protocol.augmenter.fit_resample(view, as_given.labels)[0]
 
     blanker = LungSegmenter("blank", size=segmenter.size if segmenter else None, memory=memory)
     segmented = segmenter.transform(images) if segmenter else images

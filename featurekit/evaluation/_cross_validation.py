@@ -128,7 +128,8 @@ class CrossValidator:
         roles = {model.name: model.role for model in models.models}
         if not self.protocol.nested:
             return roles
-        return {NESTED: "headline", **roles, models.headline.name: "candidate"}
+        roles[models.headline.name] = "candidate"
+        return {NESTED: "headline", **roles}
 
     def _with_copies(self, train: Cases) -> Cases:
         if self.protocol.fold_augmenter is None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from featurekit._cases.cases import Cases, as_labelled
 from featurekit._cases.cohort import count_empty_cells
@@ -30,7 +29,7 @@ from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._ranking import rank_features
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import score_predictions, with_row_facts
-from featurekit.evaluation._setup import Setup, set_up, with_named_columns
+from featurekit.evaluation._setup import Setup, segmenter_of, set_up, with_named_columns
 from featurekit.evaluation._sizes import measure_diameters
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
 from featurekit.models import ModelInputs
@@ -111,19 +110,19 @@ def evaluate(
     memory, inputs = memory or first_memory(estimator), ModelInputs.of(estimator)
     if isinstance(X, str | PathLike):
         X = inputs.read_one(X, site, beside=as_list(against))
-    data = as_labelled(X, y, groups)
+    as_given = as_labelled(X, y, groups)
     if test is not None:
-        data = _with_hold_out(data, test, protocol.get("split", "given"), unseen, memory)
+        as_given = _with_hold_out(as_given, test, protocol.get("split", "given"), unseen, memory)
         protocol["split"] = "given"
-    check_learnable(data, unseen)
-    data = with_named_columns(data, estimator, clinical, site)
+    check_learnable(as_given, unseen)
+    as_given = with_named_columns(as_given, estimator, clinical, site)
 
-    outside = outside_scores(data, against, inputs)
+    outside = outside_scores(as_given, against, inputs)
     if outside and protocol.get("split") == "augment-first":
         raise ValueError(f"{option('against')} has no scores for augmented copies")
     setup = set_up(
         estimator,
-        data,
+        as_given,
         Protocol(**protocol),
         positive=positive,
         classes=classes,
@@ -137,18 +136,18 @@ def evaluate(
 
 def run(setup: Setup, outside: Mapping[str, np.ndarray], experiment: Experiment) -> Evaluation:
     """Predict the test rows with every model and control, and score them and ``outside`` scores."""
-    data, cases, models, plan = setup.data, setup.cases, setup.models, setup.plan
+    as_given, cases, models, plan = setup.as_given, setup.cases, setup.models, setup.plan
     validator = setup.validator
     protocol, memory = validator.protocol, validator.memory
 
     # Look at the data.
     parts = list(walk(models.settings))
-    segmenter = next((clone(part) for part in parts if isinstance(part, LungSegmenter)), None)
-    diameters = measure_diameters(data, memory)
-    audited = _audit(data, cases, memory) if protocol.controls else None
+    segmenter = segmenter_of(parts)
+    diameters = measure_diameters(as_given, memory)
+    audited = _audit(as_given, cases, memory) if protocol.controls else None
     backbone = protocol.control_backbone
-    if protocol.controls and data.images is not None and backbone is None:
-        backbone = default_backbone(parts, data.unit, memory)
+    if protocol.controls and as_given.images is not None and backbone is None:
+        backbone = default_backbone(parts, as_given.unit, memory)
 
     # Extract, select and classify in each fold.
     logger.info("Fitting and testing: %s", plan.description)
@@ -161,7 +160,9 @@ def run(setup: Setup, outside: Mapping[str, np.ndarray], experiment: Experiment)
     tables += cross_calibrated(of_headline, cases.labels, ranked=protocol.sensitivity is None)
     if protocol.controls:
         logger.info("Running the controls")
-        tables += predict_controls(validator, data, cases, plan, segmenter, diameters.mm, backbone)
+        tables += predict_controls(
+            validator, as_given, cases, plan, segmenter, diameters.mm, backbone
+        )
 
     # Score.
     scores = score_predictions(
@@ -186,50 +187,50 @@ def run(setup: Setup, outside: Mapping[str, np.ndarray], experiment: Experiment)
         provenance=provenance(settings),
         segmenter=segmenter,
         features=rank_features([fold.features for fold in folds]),
-        imputed=count_empty_cells(data),
+        imputed=count_empty_cells(as_given),
         grid={
             selector: {kernel: scores.result(name) for kernel, name in names.items()}
             for selector, names in models.grid.items()
         },
         experiment=experiment,
-        no_lungs_found=_count_without_lungs(segmenter, data),
+        no_lungs_found=_count_without_lungs(segmenter, as_given),
         audit=audited,
         permutation_test=permutation_test,
     )
     return with_findings(evaluation)
 
 
-def _with_hold_out(data: Cases, test: Any, split: str, unseen: bool, memory: Memory) -> Cases:
+def _with_hold_out(as_given: Cases, test: Any, split: str, unseen: bool, memory: Memory) -> Cases:
     if split not in ("grouped", "given"):
         raise ValueError(f"a test set cannot be combined with {option('split', split)}")
     held_out = as_labelled(*test) if isinstance(test, tuple | list) else as_labelled(test)
     check_learnable(held_out, unseen)
-    return with_test_set(data, held_out, memory)
+    return with_test_set(as_given, held_out, memory)
 
 
-def _audit(data: Cases, grouped: Cases, memory: Memory) -> Audit:
+def _audit(as_given: Cases, cases: Cases, memory: Memory) -> Audit:
     """Images are audited under the groups that they came with, to show where those overlap."""
-    if data.images is None:
-        return audit_table(grouped)
-    audited = audit(data.dataset(), memory=memory)
-    return replace(audited, findings=column_findings(grouped) + audited.findings)
+    if as_given.images is None:
+        return audit_table(cases)
+    audited = audit(as_given.dataset(), memory=memory)
+    return replace(audited, findings=column_findings(cases) + audited.findings)
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
     """The record of the run, for people. Nothing is decided by it."""
-    data, protocol, choices = setup.data, setup.validator.protocol, setup.models.choices
+    as_given, protocol, choices = setup.as_given, setup.validator.protocol, setup.models.choices
     settings = {
         **vars(protocol),
         "positive": setup.question.named,
         **setup.models.settings,
         "resamples": N_RESAMPLES,
-        **data.settings,
-        **data.schema.to_settings(),
+        **as_given.settings,
+        **as_given.schema.to_settings(),
         "stored_blocks": {
-            b: len(names) for b, names in feature_names(data.blocks).items() if names
+            b: len(names) for b, names in feature_names(as_given.blocks).items() if names
         },
-        "clinical": data.clinical,
-        "site": data.site,
+        "clinical": as_given.clinical,
+        "site": as_given.site,
     }
     if isinstance(protocol.cv, list):
         settings["cv"] = "a list"
@@ -241,7 +242,7 @@ def _settings(setup: Setup) -> dict[str, Any]:
     return settings
 
 
-def _count_without_lungs(segmenter: LungSegmenter | None, data: Cases) -> int | None:
+def _count_without_lungs(segmenter: LungSegmenter | None, as_given: Cases) -> int | None:
     if segmenter is None or segmenter.roi == "none":
         return None
-    return int((~segmenter.found(data.images)).sum())
+    return int((~segmenter.found(as_given.images)).sum())

@@ -168,7 +168,7 @@ def run_fold(
 
         for same_selection in _grouped(same_extraction, lambda model: model.selection.name):
             selection = same_selection[0].selection
-            if selection.random_like is not None:
+            if selection.random_like is not None:  # It comes after the selection that it imitates.
                 selection = _at_random(selection, masks[selection.random_like], rng)
             selected = _select(extracted, selection, fold)
             masks[selection.name] = _masks(selected)
@@ -176,8 +176,8 @@ def run_fold(
                 _describe_selection(result, selection.name, selected)
 
             for same_blocks in _grouped(same_selection, lambda model: model.only_block):
-                is_kept = keep and any(model.role == "headline" for model in same_blocks)
-                fused = _fuse(selected, same_blocks[0].only_block, is_kept)
+                keeps_model = keep and any(model.role == "headline" for model in same_blocks)
+                fused = _fuse(selected, same_blocks[0].only_block, keeps_model)
                 classified = _classify(same_blocks, fused.master_vector, fold, memory)
 
                 for model in same_blocks:
@@ -197,14 +197,14 @@ def fit_model(models: ModelSet, model: Model, train: Cases) -> Any:
     fold = Fold(train)
     extracted = _extract(models.extractions[model.extraction], fold)
     selected = _select(extracted, model.selection, fold)
-    fused = _fuse(selected, model.only_block, is_kept=True)
+    fused = _fuse(selected, model.only_block, keeps_model=True)
     return _whole(models, model, fused, None, fold)
 
 
 def _extract(extraction: Extraction, fold: Fold) -> _Front:
     """Preprocess the rows, and take each block as far as its selector."""
     given = fold.take(extraction.input)
-    front = _Front(extraction, given, _fit_steps(extraction.preprocessing, given, fold), {})
+    front = _Front(extraction, given, _fit_both_sides(extraction.preprocessing, given, fold), {})
     blocks = {}
     for name, block in extraction.blocks.items():
         first, *others = extracting_steps(block)
@@ -213,8 +213,8 @@ def _extract(extraction: Extraction, fold: Fold) -> _Front:
             values = _rows_of(stored.values, fold)
             extracted = _FittedStep("extract", stored.extractor, front.preprocessed, values)
         else:
-            (extracted,) = _fit_steps([first], front.preprocessed, fold)
-        blocks[name] = [extracted, *_fit_steps(others, extracted.output, fold)]
+            (extracted,) = _fit_both_sides([first], front.preprocessed, fold)
+        blocks[name] = [extracted, *_fit_both_sides(others, extracted.output, fold)]
     return replace(front, blocks=blocks)
 
 
@@ -223,12 +223,12 @@ def _select(extracted: _Front, selection: Selection, fold: Fold) -> _Front:
     blocks = {}
     for name, steps in extracted.blocks.items():
         remaining = selection.steps(name, extracted.extraction.blocks[name])
-        blocks[name] = [*steps, *_fit_steps(remaining, steps[-1].output, fold)]
+        blocks[name] = [*steps, *_fit_both_sides(remaining, steps[-1].output, fold)]
     return replace(extracted, blocks=blocks)
 
 
-def _fuse(selected: _Front, only_block: str | None, is_kept: bool) -> _Front:
-    """Join the blocks into the master vector. A model that ``is_kept`` must serve new rows too."""
+def _fuse(selected: _Front, only_block: str | None, keeps_model: bool) -> _Front:
+    """Join the blocks into the master vector. ``keeps_model`` says that it will get new rows."""
     if not selected.blocks:
         return replace(selected, master_vector=selected.preprocessed)
     blocks = selected.blocks if only_block is None else {only_block: selected.blocks[only_block]}
@@ -240,7 +240,9 @@ def _fuse(selected: _Front, only_block: str | None, is_kept: bool) -> _Front:
 
     if isinstance(union, SizedUnion):
         lesions = selected.preprocessed
-        if is_kept or not all(union.are_measured(side).all() for side in lesions):
+        # Learning to predict sizes takes time, and serves only lesions that have none.
+        lacks_sizes = not all(union.are_measured(side).all() for side in lesions)
+        if lacks_sizes or keeps_model:
             train = union.fit_sizes(lesions.train, train).with_sizes(lesions.train, train)
             test = None if test is None else union.with_sizes(lesions.test, test)
     return replace(selected, blocks=blocks, union=union, master_vector=Features(train, test))
@@ -275,7 +277,7 @@ def _whole(models: ModelSet, model: Model, fused: _Front, fitted: Any, fold: Fol
     return models.with_segmenters(fused.with_classifier(fitted))
 
 
-def _fit_steps(steps: Steps, features: Features, fold: Fold) -> list[_FittedStep]:
+def _fit_both_sides(steps: Steps, features: Features, fold: Fold) -> list[_FittedStep]:
     """Fit transformers one after another, and pass both sides through them."""
     fitted_steps = []
     for name, step in steps:
@@ -287,6 +289,7 @@ def _fit_steps(steps: Steps, features: Features, fold: Fold) -> list[_FittedStep
 
 
 def _rows_of(values: np.ndarray | pd.DataFrame, fold: Fold) -> Features:
+    """A fold's rows keep their place in the whole evaluation as their index."""
     return fold.take(lambda cases: values.take(cases.rows.index, axis=0))
 
 

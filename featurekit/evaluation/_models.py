@@ -152,9 +152,8 @@ class Extraction:
             if name != CLINICAL and (train_networks or is_stateless(steps)):
                 fitted = fit(make_pipeline(*steps), self.input(train), train.labels, train.facts())
                 values = transform(fitted, self.input(cases), cases.facts())
-                if not isinstance(
-                    values, pd.DataFrame
-                ):  # The next step must learn a frame's names.
+                # A frame stays one, so that the next step learns its names.
+                if not isinstance(values, pd.DataFrame):
                     values = np.asarray(values)
                 stored[name] = StoredFeatures(fitted[-1], values)
         return replace(self, stored=stored)
@@ -222,7 +221,7 @@ class ModelSet:
         return replace(self, models=list(models), grid={})
 
     def without(self, role: Role) -> Self:
-        """Less the models that have this role."""
+        """Less the models that have this role. The grid goes with the candidates."""
         models = [model for model in self.models if model.role != role]
         return self.only(models) if role == "candidate" else replace(self, models=models)
 
@@ -256,7 +255,8 @@ class ModelSet:
         }
         union = extraction.union(blocks) if blocks else None
         estimator = extraction.pipeline(extraction.preprocessing, union, model.classifier)
-        return clone(self.with_segmenters(clone(estimator)))
+        whole = self.with_segmenters(clone(estimator))
+        return clone(whole)  # The segmenters were fitted.
 
     def with_segmenters(self, estimator: Any) -> Any:
         """Put back into an estimator the segmenters that were taken out."""

@@ -61,7 +61,7 @@ class Protocol:
     control_backbone: Any = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.cv, int):
+        if isinstance(self.cv, int) and self.n_folds == Protocol.n_folds:
             vars(self).update(cv=None, n_folds=self.cv)
         elif isinstance(self.cv, Iterable):
             vars(self).update(cv=list(self.cv))
@@ -69,11 +69,15 @@ class Protocol:
         check_count("repeats", self.repeats)
         if not 0 < self.specificity < 1:
             raise ValueError(f"specificity must lie between 0 and 1, not {self.specificity}")
-        others = self.split, self.n_folds, self.test_size, self.repeats
-        if self.cv is not None and others != ("grouped", 5, None, 1):
+        if self.cv is not None and (self.split != "grouped" or self.sets_folds):
             raise ValueError(
                 "cv sets the splits: leave out split, n_folds, test_size, repeats and test"
             )
+
+    @property
+    def sets_folds(self) -> bool:
+        """Whether the folds' number, size or repeats are other than by default."""
+        return (self.n_folds, self.test_size, self.repeats) != (Protocol.n_folds, None, 1)
 
     @property
     def fold_augmenter(self) -> Any:
@@ -170,7 +174,8 @@ def _own_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
     if protocol.repeats > 1 or protocol.test_size is not None:
         raise ValueError("the data's own folds or hold-out cannot be repeated or resized")
     if protocol.split == "given" and cases.splits is not None and "test" in cases.splits:
-        return splits_of_folds(cases.splits != "test")[:1], "the given hold-out"
+        is_test = cases.splits == "test"
+        return [(np.flatnonzero(~is_test), np.flatnonzero(is_test))], "the given hold-out"
     if cases.folds is None:
         raise ValueError(
             f"{option('split', 'given')} needs a test folder, a split column with 'test', or "
@@ -187,7 +192,7 @@ def _site_splits(cases: Cases, protocol: Protocol) -> tuple[list[Indices], str]:
         raise ValueError(
             f"{option('split', 'site')} needs the site's column: name it with {option('site')}"
         )
-    if (protocol.n_folds, protocol.repeats, protocol.test_size) != (5, 1, None):
+    if protocol.sets_folds:
         others = listing(map(option, ("n_folds", "repeats", "test_size")))
         raise ValueError(f"the sites are the folds: leave out {others}")
     unknown = int((sites == UNKNOWN_SITE).sum())

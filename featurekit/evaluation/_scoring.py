@@ -212,6 +212,9 @@ def _completed(
     if classes is None:
         classes = sorted(set(_as_text(predictions)[["label", "predicted"]].stack()))
     names = [str(name) for name in classes]
+    unknown = sorted(set(_as_text(predictions)[["label", "predicted"]].stack()) - set(names))
+    if unknown:
+        raise ValueError(f"{listing(map(repr, unknown))} is not among the classes {listing(names)}")
     kind = "score" if f"score_{names[0]}" in predictions else "probability"
     _check_filled(predictions, [f"{kind}_{name}" for name in names])
     if "role" not in predictions and "model" in predictions and predictions["model"].nunique() > 1:

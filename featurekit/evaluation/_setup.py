@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from featurekit._cases.cases import Cases, one_against_rest, with_groups
 from featurekit._cases.cohort import with_cohort
 from featurekit._cases.sites import check_ids_across_sites
 from featurekit._core.cache import Memory
+from featurekit._core.estimators import walk
 from featurekit._core.grouping import numbered
 from featurekit._core.messages import collecting
 from featurekit._core.question import Question, check_sensitivity, count_mixed, plain_name
@@ -23,6 +25,7 @@ from featurekit.evaluation._models import ModelSet
 from featurekit.evaluation._plan import Plan, Protocol, make_plan
 from featurekit.evaluation._sweep import as_models
 from featurekit.models import ModelInputs
+from featurekit.preprocessing import LungSegmenter
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +33,7 @@ class Setup:
     """An evaluation that is ready to run."""
 
     #: The rows as they were given, whose groups may be missing or overlap.
-    data: Cases
+    as_given: Cases
     #: The rows as the folds take them: in settled groups, and under the paper's protocol copied.
     cases: Cases
     question: Question
@@ -41,7 +44,7 @@ class Setup:
 
 def set_up(
     estimator: Any,
-    data: Cases,
+    as_given: Cases,
     protocol: Protocol,
     *,
     positive: Any,
@@ -55,16 +58,16 @@ def set_up(
     A model that ``judges_new_patients`` needs the order of its classes even if no patient here has
     several lesions.
     """
-    check_protocol(protocol, data)
-    labels_as_given = np.unique(data.labels)
+    check_protocol(protocol, as_given)
+    labels_as_given = np.unique(as_given.labels)
     if positive is not None:
-        data = one_against_rest(data, str(positive))
-    models = as_models(estimator, data, protocol)
+        as_given = one_against_rest(as_given, str(positive))
+    models = as_models(estimator, as_given, protocol)
     if not protocol.controls:
         models = models.without("control")
     check_models(models, protocol)
 
-    cases = settle_groups(data, memory)
+    cases = settle_groups(as_given, memory)
     question = _settle_question(cases, labels_as_given, positive, classes, judges_new_patients)
     check_sensitivity(protocol.sensitivity, question, np.unique(cases.labels))
 
@@ -81,7 +84,7 @@ def set_up(
     elif protocol.augmenter is None:  # Each fold has copies of its own.
         models = models.with_stored_features(cases, cases.subset(plan.trained))
     validator = CrossValidator(protocol, question.positive, memory, n_jobs)
-    return Setup(data, cases.telling(messages), question, models, plan, validator)
+    return Setup(as_given, cases.telling(messages), question, models, plan, validator)
 
 
 def with_named_columns(
@@ -110,6 +113,12 @@ def settle_groups(cases: Cases, memory: Memory) -> Cases:
     rows, groups = counted(len(cases), cases.unit), counted(len(set(cases.groups)), "group")
     logging.getLogger("featurekit").info("%s in %s (%s)", rows, groups, cases.group_source)
     return cases
+
+
+def segmenter_of(estimators: Any) -> LungSegmenter | None:
+    """An unfitted copy of the first one among them, for the controls and the report."""
+    segmenters = (part for part in walk(estimators) if isinstance(part, LungSegmenter))
+    return next(map(clone, segmenters), None)
 
 
 def _settle_question(

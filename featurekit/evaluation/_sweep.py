@@ -181,7 +181,9 @@ def _selections_by_size(
 ) -> dict[int | None, Selection]:
     """The selection under its own ``k``, and under any smaller one that is to be tried."""
     selection = _selection(name, selector, extraction)
-    first, *others = [*selection.selectors.values()] or [None]
+    if not selection.selectors:
+        return {None: selection}
+    first, *others = selection.selectors.values()
     if getattr(first, "rule", None) != "k" or any(other is not first for other in others):
         return {None: selection}
     selections = {first.k: selection}

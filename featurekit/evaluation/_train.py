@@ -101,7 +101,7 @@ def train(
     if data.splits is not None and "test" in data.splits:
         data = _without_test_patients(data, memory)
     if isinstance(data, FeatureTable):
-        as_frame(data)  # Label-trained features are refused now, not after the evaluation.
+        _check_is_one_matrix(data)
     given = as_labelled(data)
     check_learnable(given, unseen)
     given = with_named_columns(given, model, (), site)
@@ -128,7 +128,7 @@ def train(
 
     models, cases, validator = setup.models, setup.cases, setup.validator
     chosen, predictions, choice = models.headline, evaluation.lines(), None
-    if nested:  # Each fold's choice has scores on a scale of its own, so the last is run again.
+    if nested:  # Each fold's choice has scores on a scale of its own, so one is run for all.
         choice = validator.choose(models, cases)
         logger.info("On all rows, the inner folds choose %s", choice)
         chosen = models.choices[choice]
@@ -144,7 +144,7 @@ def train(
     )
     scores = scores_of(predictions, np.unique(cases.labels).tolist(), ranked=sensitivity is None)
     fitted = validator.fit(models, chosen, cases)
-    trained.calibrate(fitted, scores, cases.labels[predictions.index], setup.data)
+    trained.calibrate(fitted, scores, cases.labels[predictions.index], setup.as_given)
 
     tells_only_sites = cases.site is not None and evaluation.headline["within_site"] is None
     trained.beats_chance_ = evaluation.beats_chance() and not tells_only_sites
@@ -156,6 +156,11 @@ def train(
     if choice is not None:
         trained.metadata_["chosen"] = str(choice)
     return trained
+
+
+def _check_is_one_matrix(table: FeatureTable) -> None:
+    """Label-trained features have one for each fold. Say so now, not after the evaluation."""
+    as_frame(table)
 
 
 @keeps_messages

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from featurekit._cases.cases import Cases, as_labelled
 from featurekit._cases.cohort import with_cohort
 from featurekit._core.cache import Memory
-from featurekit._core.estimators import first_memory, walk
+from featurekit._core.estimators import first_memory
 from featurekit._core.lesions import DIAMETER
 from featurekit._core.messages import Message
 from featurekit._core.question import Question, count_mixed, plain_name, usual_order
@@ -27,11 +26,10 @@ from featurekit.evaluation._plan import Plan, Protocol, Split
 from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._result import Evaluation, Locked
 from featurekit.evaluation._scoring import score_predictions, with_row_facts
-from featurekit.evaluation._setup import settle_groups
+from featurekit.evaluation._setup import segmenter_of, settle_groups
 from featurekit.evaluation._sizes import measure_diameters, predict_by_ruler
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
 from featurekit.models import Card, ModelInputs, Prediction, predict, show
-from featurekit.preprocessing import LungSegmenter
 
 
 def validate(
@@ -130,7 +128,7 @@ def validate(
         folds=[FoldResult(model=None if inputs.columns else model, harmonised=harmonised)],
         settings=json_ready(settings),
         provenance=provenance(model),
-        segmenter=next((clone(p) for p in walk(model) if isinstance(p, LungSegmenter)), None),
+        segmenter=segmenter_of(model),
         locked=_beside_training(card, prediction, merged, cases, diameters.mm, columns),
     )
     return with_findings(evaluation)
@@ -210,7 +208,8 @@ def _as_predictions(model: Any, prediction: Prediction, classes: list[str]) -> p
     if probabilities.size:
         weighted = probabilities * getattr(model, "class_weights_", 1)
         answers[[f"score_{name}" for name in classes]] = weighted
-    return answers[sorted(answers, key=lambda name: not name.startswith("score_"))]
+    scores = answers.filter(regex="^score_")
+    return scores.join(answers.drop(columns=scores.columns))
 
 
 def _is_larger_worse(question: Question, classes: list[str]) -> bool:

@@ -134,6 +134,6 @@ def overruled_diameters(lesions: Sequence[BaseLesion], used: Iterable[float]) ->
     examples = listing((f"{lesions[row].diameter_mm:g}" for row in rows), 3)
     text = (
         f"For {counted(len(rows), 'lesion')}, the mask overrules another {DIAMETER} ({examples}). "
-        "To use your own diameter, clear that row's mask."
+        "To use your own diameter, clear that row's mask, and give it a point."
     )
     return [Message("diameter_overruled", "warning", text, rows)]

@@ -95,6 +95,8 @@ class Prediction:
     def files(path: str | os.PathLike[str]) -> list[Path]:
         """Where `save` may write the rows, the groups and the scans."""
         path = Path(path)
+        if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npz"):
+            raise ValueError(f"predictions are written as CSV: let {path} end in .csv")
         return [path, *(path.with_stem(f"{path.stem}-{name}") for name in ("groups", "scans"))]
 
     def save(self, path: str | os.PathLike[str]) -> list[Path]:

@@ -194,7 +194,7 @@ def test_a_dataframe_reads_as_its_file_and_is_left_alone(tmp_path):
     frame["count"], frame["flag"] = pd.array([3, None, 1], "Int64"), [True, False, True]
     frame.to_csv(tmp_path / "features.csv", index=False)
     before, expected = frame.copy(), read_features(tmp_path / "features.csv")
-    for given in (frame, frame.set_index("patient"), frame.set_axis([9, 4, 4])):
+    for given in (frame, frame.set_index("patient"), frame.set_axis([9, 4, 5])):
         found = read_features(given)
         pd.testing.assert_frame_equal(as_frame(found), as_frame(expected))
         pd.testing.assert_frame_equal(found.rows.drop(columns="y"), expected.rows.drop(columns="y"))

@@ -1,6 +1,7 @@
 """A table's structure never depends on what its cells say."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -89,3 +90,117 @@ def test_patients_under_any_other_name_stop_the_run(seed):
     with pytest.raises(ValueError, match=r"'nr'.*group="):
         read_features(frame)
     assert len(set(read_features(frame, group="nr").groups)) == len(set(owners))
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, name="t.csv"):
+        (tmp_path / name).write_text(text.replace(" / ", "\n"))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("stated", ["group", "on"])
+def test_ids_that_look_like_numbers_stay_text(save, stated):
+    features = save("code,x / 1.10,.7 / 1.2,.9 / 1.3,.5")
+    labels = save("code,label / 1.1,malignant / 1.2,benign / 1.3,malignant", "labels.csv")
+    table = read_features(features, join=labels, **{stated: "code"})
+    assert table.blocks[0].values.ravel().tolist() == [0.9, 0.5]
+
+
+def test_sites_that_look_like_one_number_stay_apart(save):
+    table = read_features(save("site,label,x / 1.1,a,.7 / 1.10,b,.9"), not_features="site")
+    assert table.rows["site"].nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "other_rows"),
+    [("lesion_no", "Z,1,b"), ("lesion_no", "Z,,b"), ("slice", "Z,1,b"), ("slice", "Z,1,b / Z,2,b")],
+)
+def test_an_unrelated_row_changes_no_key(save, key, other_rows):
+    features = save(f"patient,{key},x / A,1,.1 / A,2,.2 / B,1,.3")
+    labels = save(f"patient,{key},label / A,1,a / B,1,b / {other_rows}", "labels.csv")
+    assert read_features(features, join=labels).blocks[0].values.ravel().tolist() == [0.1, 0.3]
+
+
+def test_a_redcap_lesion_gets_its_records_cells_and_not_its_siblings(save):
+    features = save("patient,lesion,x / A,1,.1 / A,2,.2 / B,1,.3")
+    rows = "A,,,,61 / A,1,1,malignant, / A,2,2,, / B,,,,72 / B,1,1,benign,"
+    export = save(f"patient,redcap_repeat_instance,lesion,label,age / {rows}", "redcap.csv")
+    table = read_features(features, join=export)
+    assert (table.labels.tolist(), table.rows["age"].tolist()) == (
+        ["malignant", "benign"],
+        [61, 72],
+    )
+
+
+def test_a_patient_in_two_spellings_is_not_split_by_another_column(save):
+    rows = " / ".join(f"g{n},P{n},a,0.{n}" for n in range(6))
+    groups = read_features(save(f"group,patient,label,x / {rows} / g9,p0,a,.5")).groups
+    assert groups[0] == groups[-1] and len(set(groups)) == 6
+
+
+def test_files_that_disagree_on_a_site_are_refused(save):
+    first = save("patient,site,label,x / A,U,a,.1 / B,U,b,.2")
+    second = save("patient,site,z / A,V,.1 / B,U,.2", "u.csv")
+    with pytest.raises(ValueError, match="disagree on the site of A"):
+        read_features([first, second], not_features="site")
+
+
+def test_a_merged_title_may_be_a_number(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ([2024], ["patient", "label", "f"], ["p", "a", 1.5], ["q", "b", 2.5]):
+        book.active.append(row)
+    book.active.merge_cells("A1:C1")
+    book.save(tmp_path / "t.xlsx")
+    assert outcome(tmp_path / "t.xlsx") == (["a", "b"], ["p", "q"], {"f": [1.5, 2.5]})
+
+
+@pytest.mark.parametrize(("cell", "value"), [("2,5", 2.5), ("2", 2)])
+def test_commas_in_a_header_and_in_numbers_are_no_separator(save, cell, value):
+    found = outcome(save(f"patient;label;size (x,y,z), mm / A;a;1,5 / B;b;{cell}"))
+    assert found[2] == {"size (x,y,z), mm": [1.5, value]}
+
+
+def test_a_patient_called_y_is_no_label(save):
+    assert outcome(save("patient,grade,f / X,a,.5 / Y,b,.9"), label="grade")[1] == ["X", "Y"]
+
+
+@pytest.fixture
+def visits():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"label": np.arange(24) // 3 % 2, "f": rng.normal(size=24)})
+    return frame, 1001 + np.arange(24) // 3
+
+
+def test_patients_in_an_index_of_numbers_stop_the_run(visits, tmp_path):
+    frame = visits[0].set_axis(visits[1])
+    frame.to_csv(tmp_path / "t.csv")
+    for source, name in ((frame, "index"), (tmp_path / "t.csv", "Unnamed: 0")):
+        with pytest.raises(ValueError, match=f"'{name}'.*group="):
+            read_features(source)
+        assert len(set(read_features(source, group=name).groups)) == 8
+
+
+def test_an_excluded_column_still_keeps_patients_together(visits):
+    frame, ids = visits
+    assert len(set(read_features(frame.assign(MRN=ids), exclude="MRN").groups)) == 8
+    with pytest.raises(ValueError, match=r"'Fallnr'.*group="):
+        read_features(frame.assign(Fallnr=ids), exclude="Fallnr")
+    assert "months" not in read_features(frame.assign(MRN=ids, months=ids), exclude="months").rows
+
+
+@pytest.mark.parametrize("name", ["code", "Image", "general_info_PatientID"])
+def test_a_patients_id_within_another_column_stops_the_run(visits, name):
+    frame, ids = visits
+    cells = [f"LUNG-{each}_n{row % 3}" for row, each in enumerate(ids)]
+    with pytest.raises(ValueError, match=f"'{name}'"):
+        read_features(frame.assign(**{name: cells}))
+
+
+def test_a_joined_tables_id_can_be_named_as_the_patient(visits):
+    frame, ids = visits
+    sheet = pd.DataFrame({"id": np.unique(ids), "age": np.arange(8)})
+    table = read_features(frame.assign(patient=ids), join=sheet, group="id")
+    assert table.rows["age"].tolist() == (ids - 1001).tolist()

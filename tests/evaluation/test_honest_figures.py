@@ -97,3 +97,13 @@ def test_a_report_survives_a_step_that_leaves_each_fold_other_columns():
     data = read_features(frame.assign(patient=range(60), label=np.arange(60) % 2))
     sweep = EntropySweep(make_model(data, steps=["prune"], k=5), baselines=False)
     assert "Stability" in evaluate(sweep, data, controls=False).to_html()
+
+
+def test_another_scanner_is_no_other_spelling_and_two_spellings_are_one_new_site():
+    model = harmonised(cohort({"Definition AS": 0.5, "1-11": 0.5}), "combat-adapt")
+    for name in ("Definition AS+", "11-1"):
+        assert list(predict(model, cohort({name: 0.5})).adapted_sites) == [name]
+    found = predict(model, cohort({"New": 0.5}).assign(centre=["New", "new"] * 30))
+    expected = predict(model, cohort({"New": 0.5})).rows["probability_malignant"]
+    np.testing.assert_allclose(found.rows["probability_malignant"], expected)
+    assert found.rows["flag_codes"].str.contains("adapted_site").all()

@@ -43,7 +43,8 @@ def test_the_auc_within_sites_leads_and_is_that_over_pairs_from_one_site(split):
     first = result.summary["sentences"][0]
     assert first.startswith(f"Within sites, model reaches an AUC of {within['auc']:.3f}")
     assert f"With sites pooled, its AUC is {result.headline['auc']:.3f}" in first
-    assert {"at_chance", "site_predicts_class"} <= set(codes(result, "warning"))
+    assert "at_chance" in codes(result, "warning")
+    assert {"site_predicts_class", "pooling_flatters"} & set(codes(result, "warning"))
     assert result.result("control/site")["within_site"]["auc"] == 0.5
     assert "number clear" not in result.to_html()
 

@@ -252,7 +252,8 @@ def test_a_released_model_is_validated_and_shown(name, tmp_path, monkeypatch):
     )
     assert result.save("out", images=False)
     own = model.metadata_["cross_validated"][0]["per_class"][result.question.positive]
-    assert f"sensitivity: {own['sensitivity']:.3f}" in str(show(model))
+    knows_its_order = name == "lesions"
+    assert (f"sensitivity: {own['sensitivity']:.3f}" in str(show(model))) == knows_its_order
 
 
 @pytest.mark.parametrize("name", ["model-format-1", "model-format-2"])

@@ -83,6 +83,12 @@ def test_an_order_must_list_each_class_once(classes):
         evaluate(make_model(data), data, classes=classes, **QUICK)
 
 
+@pytest.mark.parametrize("classes", [{"a", "b"}, "a,b"])
+def test_an_order_is_a_list(classes):
+    with pytest.raises(ValueError, match="a list"):
+        Question.settle("lesion", ["a", "b"], order=classes)
+
+
 @pytest.mark.parametrize(
     ("name", "stated"),
     [

@@ -67,12 +67,17 @@ def _has_15_digits(number: str) -> bool:
     return len(number) > 15 and float(f"{int(number):.15g}") == float(number)
 
 
+def spelling_key(name: str) -> str:
+    """The same for names that differ only by case, spaces, or a final ``.`` or ``.0``."""
+    key = re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(r"(?<=.)\.0?$", "", key)
+
+
 def lookalikes(names: Iterable[str]) -> list[list[str]]:
-    """Sets of names that differ only by case, spaces, or a final ``.`` or ``.0``."""
+    """Sets of names that have one `spelling_key`."""
     spellings = defaultdict(list)
     for name in sorted(set(map(str, names))):
-        key = re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
-        spellings[re.sub(r"(?<=.)\.0?$", "", key)].append(name)
+        spellings[spelling_key(name)].append(name)
     return [names for names in spellings.values() if len(names) > 1]
 
 

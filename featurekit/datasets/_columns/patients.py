@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from featurekit._core.grouping import same_partition
 from featurekit._core.lesions import DIAMETER
@@ -22,6 +22,7 @@ from featurekit.datasets._columns.names import (
 INDEPENDENT = "none"
 _FEWEST_PATIENTS = 5  # Fewer cannot fill the usual five folds.
 _MOST_LISTED = 5
+_OUR_COLUMNS = {DIAMETER}.union(*COLUMNS.values())
 # An id with a number in it, and then a part: one that plainly is a lesion or a scan, or any.
 _WITH_LESION = r"^(.*\d)[\W_]*(?:n|nod|nodule|l|les|lesion|roi|tumou?r|scan|r)[\W_]*\d{1,2}$"
 _WITH_PART = r"^(.*\d)(?:[\W_]*[a-z]+[\W_]*\d{0,2}|[\W_]+\d{1,2})$"
@@ -40,17 +41,16 @@ def group_columns(candidates: list[pd.Series], roles: dict[str, pd.Series]) -> l
 
     groups = _called(candidates, "group(id)?s?")
     patients = [column for column in candidates if names_patients(column.name)]
-    has_patients = bool(patients)
-    patients = patients or _called(candidates, "case(id)?s?")
-    patients.sort(key=lambda column: "name" in name_key(column.name))
-    if groups and patients and _is_arm_of_study(groups[0], patients[0], roles.get("label")):
-        return patients
-    if groups or has_patients:
-        return groups + patients
+    cases = _called(candidates, "case(id)?s?")
+    owners = sorted(patients or cases, key=lambda column: "name" in name_key(column.name))
+    if groups and owners and _is_arm_of_study(groups[0], owners[0], roles.get("label")):
+        return owners
+    if groups or patients:
+        return groups + owners
 
     scans = [column for column in candidates if role_of(column.name) == "group"]
     scans.sort(key=lambda column: rank_of(column.name))
-    preferred = [*patients, *_called(candidates, "ids?"), *scans]
+    preferred = [*cases, *_called(candidates, "ids?"), *scans]
     # Lesions are often numbered afresh for each patient, so a file that repeats goes before them.
     if "path" in roles and _repeats(roles["path"]):
         return [_first_that_repeats(preferred), roles["path"]] if preferred else []
@@ -101,26 +101,33 @@ def check_for_patient_ids(
     has_patients = any(map(names_patients, columns.get("group", ())))
     for role in ("group", "id"):
         if role in rows and role in columns:
-            _check_ids_are_whole(rows[role].astype(str), columns[role][0], has_patients)
+            _check_ids_are_whole(
+                rows[role].astype(str), columns[role][0], only_lesions=has_patients
+            )
             break
     if has_patients:
         return
+    if "group" not in rows and "path" in columns:
+        _check_ids_are_whole(rows["path"].astype(str), columns["path"][0], only_lesions=True)
 
-    explained = {DIAMETER}.union(*COLUMNS.values())
+    explained = set(_OUR_COLUMNS)
     for role, names in columns.items():
         if role not in ("id", "lesion"):
             explained.update(names)
     groups = rows.get("group", rows.index)
-    suspects = (
-        f"{name!r} ({cells.nunique():,} values)"
-        for name, cells in others
-        if name not in explained and not is_setting(name) and _could_be_patients(cells, groups)
-    )
-    listed = list(islice(suspects, _MOST_LISTED))
-    if listed:
+    suspects: list[str] = []
+    for name, cells in others:
+        is_of_a_tool = is_setting(name) and "patient" not in name_key(name)
+        if is_of_a_tool or len(suspects) == _MOST_LISTED:
+            continue
+        if "group" not in rows and name not in _OUR_COLUMNS and not is_numeric_dtype(cells):
+            _check_ids_are_whole(cells.astype(str), name, only_lesions=True)
+        if name not in explained and _could_be_patients(cells, groups):
+            suspects.append(f"{name!r} ({cells.nunique():,} values)")
+    if suspects:
         raise ValueError(
             f"no column is called the patient, but in these {len(rows):,} rows "
-            f"{listing(listed)} could be. Name the patient's column with "
+            f"{listing(suspects)} could be. Name the patient's column with "
             f"{option('group', 'NAME')}, or state that every row is another patient's with "
             f"{option('group', INDEPENDENT)}"
         )
@@ -135,10 +142,13 @@ def _could_be_patients(cells: pd.Series, groups: pd.Series | pd.Index) -> bool:
     return values.nunique() >= _FEWEST_PATIENTS and bool(values.duplicated().any())
 
 
-def _check_ids_are_whole(ids: pd.Series, name: str, are_called_patients: bool) -> None:
-    """Stop for ids such as ``LUNG-007_n2``, which are a patient's and then a lesion's."""
+def _check_ids_are_whole(ids: pd.Series, name: str, only_lesions: bool) -> None:
+    """Stop for ids such as ``LUNG-007_n2``, which are a patient's and then a lesion's.
+
+    With ``only_lesions``, the last part must plainly be that of a lesion or a scan.
+    """
     ids = ids.drop_duplicates()
-    pattern = _WITH_LESION if are_called_patients else _WITH_PART
+    pattern = _WITH_LESION if only_lesions else _WITH_PART
     stems = ids.str.extract(pattern, re.IGNORECASE)[0].dropna()
     repeats = stems.duplicated()
     if not repeats.any() or len(stems) < len(ids) / 4:

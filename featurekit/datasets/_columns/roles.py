@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from featurekit._core.cells import as_typed
 from featurekit._core.grouping import joined, same_partition
 from featurekit._core.rows import COLUMNS
 from featurekit._core.text import listing, option
-from featurekit.datasets._columns.faults import lookalikes
+from featurekit.datasets._columns.faults import lookalikes, spelling_key
 from featurekit.datasets._columns.names import (
     SPLITS,
     name_key,
@@ -44,8 +45,8 @@ class Roles:
         self.sources.pop(role, None)
 
     def take_lesions(self, table: pd.DataFrame) -> None:
-        """Take the table's column of lesions, if it has one that is filled in."""
-        names = [name for name in table if names_lesions(name) and all(table[name])]
+        """Take the table's column of lesions, if it has one that is not empty."""
+        names = [name for name in table if names_lesions(name) and any(table[name])]
         if names and names[0] not in self.sources.get("label", ()):
             self.take("lesion", table[names[0]])
 
@@ -54,8 +55,12 @@ class Roles:
         for role in self.rows.filter(["label", "fold", "slice"]):
             self.rows[role] = without_decimal_zero(self.rows[role])
 
-    def add_other_columns(self, table: pd.DataFrame) -> None:
-        """Add the table's columns under their own names, as numbers where that loses nothing."""
+    def add_other_columns(self, table: pd.DataFrame, keys: Iterable[str]) -> None:
+        """Add the table's columns under their own names, as numbers where that loses nothing.
+
+        Ids stay text: the ``keys`` that the user named, and any column that has a role.
+        """
+        ids = set(map(name_key, chain(keys, *self.sources.values())))
         columns = dict(self.rows.items())
         for name, cells in table.items():
             is_there = name in self.rows and name in self.sources.get(name, ())
@@ -63,7 +68,8 @@ class Roles:
                 continue
             while name in columns or name in _RESERVED:
                 name += ".1"
-            columns[name] = cells if role_of(name) else as_typed(cells)
+            is_id = role_of(name) or name_key(name) in ids
+            columns[name] = cells if is_id else as_typed(cells)
         self.rows = pd.DataFrame(columns, index=self.rows.index)
 
 
@@ -102,9 +108,11 @@ def find_roles(table: pd.DataFrame, named: Mapping[str, str]) -> Roles:
         is_independent = named.get("group") == INDEPENDENT
         groups = [] if is_independent else group_columns(groups + candidates.get("id", []), columns)
     if groups:
-        is_sound = all(groups[0]) and not lookalikes(groups[0])
+        first, *others = groups
+        is_sound = all(first) and not lookalikes(first)
+        others = [cells.map(spelling_key) for cells in others]
         # `faults` must see a column that is not sound as it is.
-        roles.rows["group"] = joined(*groups) if is_sound else groups[0]
+        roles.rows["group"] = joined(first, *others) if is_sound else first
         roles.sources["group"] = [cells.name for cells in groups]
     if "split" in roles.rows:
         roles.rows["split"] = roles.rows["split"].map(lambda name: SPLITS.get(name_key(name), name))

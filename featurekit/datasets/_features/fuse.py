@@ -12,7 +12,7 @@ from featurekit._core.messages import Message, distinct, note
 from featurekit._core.schema import Schema
 from featurekit._core.text import listing
 from featurekit.datasets._columns.faults import row_numbers
-from featurekit.datasets._columns.names import without_decimal_zero
+from featurekit.datasets._columns.names import name_key, without_decimal_zero
 from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._matching import Table, match_rows
@@ -38,10 +38,11 @@ class FeatureFile(Table):
         return "group" in rows and rows["group"].is_unique and rows.filter(["path", "lesion"]).empty
 
 
-def fuse(files: list[FeatureFile], options: TableOptions) -> FeatureTable:
+def fuse(files: list[FeatureFile], options: TableOptions, must_agree: set[str]) -> FeatureTable:
     """One table, in the first file's order. All must have the same rows, and agree on them.
 
     A file with one row for each patient gives that row to each of the patient's in the others.
+    ``must_agree`` has the keys of the names of further columns that will be used, as the site is.
     """
     leader = _leader(files)
     files = [file if file is leader else _aligned(file, leader, options) for file in files]
@@ -55,8 +56,8 @@ def fuse(files: list[FeatureFile], options: TableOptions) -> FeatureTable:
     schema = _merged_schema(files)
     rows["path"] = _row_names(rows, schema)
     rows["slice"] = rows["slice"].replace("", "0").astype(int) if "slice" in rows else 0
-    for role in ("label", "fold", "split"):
-        _check_agreement(files, role, rows["path"].to_numpy())
+    for name in ["label", "fold", "split", *(n for n in rows if name_key(n) in must_agree)]:
+        _check_agreement(files, name, rows["path"].to_numpy())
 
     grouped = [file for file in files if "group" in file.rows]
     grouped.sort(key=lambda file: file.group_source == "inferred")
@@ -90,14 +91,13 @@ def _aligned(file: FeatureFile, leader: FeatureFile, options: TableOptions) -> F
     """``file`` with a row for each of ``leader``, in that order."""
     try:
         match = match_rows(leader, file, options)
-        is_spare = ~np.isin(np.arange(len(file.rows)), match.partners)
-        _check_same_rows(file, leader, match.partners, is_spare)
+        _check_same_rows(file, leader, match.partners, match.is_spare)
     except ValueError as error:
         raise ValueError(
             f"cannot match {file.name} to the data in {leader.name}: {error}"
         ) from None
-    if is_spare.any():
-        rows = row_numbers(pd.Series(is_spare, file.rows.index), 10)
+    if match.is_spare.any():
+        rows = row_numbers(pd.Series(match.is_spare, file.rows.index), 10)
         note("join_spare_rows", f"Of one feature file, no other file has {rows}.", file.name)
     return replace(
         file,
@@ -159,7 +159,7 @@ def _row_names(rows: pd.DataFrame, schema: Schema) -> pd.Series:
 
 
 def _check_agreement(files: list[FeatureFile], role: str, row_names: np.ndarray) -> None:
-    """The files that have a label, fold or split must give each row the same."""
+    """The files that have this column must give each row the same value."""
     files = [file for file in files if role in file.rows]
     for other in files[1:]:
         ours = without_decimal_zero(files[0].rows[role]).to_numpy()

@@ -15,15 +15,28 @@ from featurekit._core.messages import keeps_messages, note, warn
 from featurekit._core.schema import Schema
 from featurekit._core.text import as_list, counted, indented_list, listing, option
 from featurekit.datasets._columns.faults import faults, row_numbers
-from featurekit.datasets._columns.names import is_setting, name_key, role_of, tidy
+from featurekit.datasets._columns.names import (
+    is_setting,
+    name_key,
+    names_lesions,
+    names_patients,
+    role_of,
+    tidy,
+)
 from featurekit.datasets._columns.options import HeaderRow, TableOptions
 from featurekit.datasets._columns.patients import INDEPENDENT, check_for_patient_ids
-from featurekit.datasets._columns.roles import Roles, check_named, check_names_differ, find_roles
+from featurekit.datasets._columns.roles import (
+    Roles,
+    check_named,
+    check_names_differ,
+    find_roles,
+    has_column,
+)
 from featurekit.datasets._features.formats import Description, read_file, stored_messages
 from featurekit.datasets._features.fuse import FeatureFile, fuse
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable
 from featurekit.datasets._features.write import DESCRIPTION, TRAINED, column_prefix
-from featurekit.datasets._join import join as join_one
+from featurekit.datasets._join import join_one
 from featurekit.tables import Source, Tables, as_sources, title_of
 
 # Names of bookkeeping columns that have no role here, without case, spaces or punctuation.
@@ -52,6 +65,12 @@ class _Request(TableOptions):
     def is_name(self, column: str) -> bool:
         return super().is_name(column) or name_key(column) in {DESCRIPTION, *self.excluded}
 
+    def is_unread(self, column: str) -> bool:
+        """Whether it is excluded outright. One that could be the patient is kept until the end."""
+        if name_key(column) not in self.excluded or names_patients(column):
+            return False
+        return bool(role_of(column)) or names_lesions(column) or ":" in column
+
     def is_no_feature(self, column: str) -> bool:
         """Whether a column tells of its rows, and so is read as text."""
         key = name_key(column)
@@ -60,6 +79,8 @@ class _Request(TableOptions):
             return True
         if ":" in column.removeprefix("Unnamed:").rstrip(": "):  # As in every feature of ours.
             return False
+        if key in self.excluded:
+            return True
         is_bookkeeping = _BOOKKEEPING.fullmatch(key) or _ID.search(column.strip())
         return super().is_name(column) or is_setting(column) or bool(is_bookkeeping)
 
@@ -111,7 +132,7 @@ def read_features(
     decimal : {".", ","}, optional
         The decimal mark of numbers such as ``2,345``, which can be read in two ways.
     exclude : names of columns
-        To leave unread, such as the time of follow-up.
+        To leave out, such as the time of follow-up. The patients' column still groups the rows.
     not_features : names of columns
         To keep in ``rows`` alone, such as a site's number or the clinical columns.
     labelled : bool
@@ -153,23 +174,22 @@ def read_features(
     title = listing(map(title_of, [*paths, *join]))
     if not join:
         check_named(request.named, header, title)
-    table = fuse(files, request)
+    table = fuse(files, request, must_agree=request.kept_aside)
     if not request.kept_aside and not len(table.blocks[0].columns):
         raise ValueError(f"there is no column of numbers in {listing(map(title_of, paths))}")
     table = _without_empty_rows(table)
     for source in join:
-        table = join_one(table, source, request, {}, labelled, ask=False)
+        table = join_one(table, source, request, class_map={}, labelled=labelled, ask=False)
 
-    all_columns = dict.fromkeys([*header, *table.rows])
+    all_columns = dict.fromkeys([*header, *(name.removesuffix(".1") for name in table.rows)])
     check_named(request.named, all_columns, title)
     for name in exclude:
         check_named({"exclude": name}, all_columns, title)
     request.check_keys_were_used(table.schema.keys)
-    table = _as_requested(table, request, exclude, paths[0])
 
     are_all_ours = all(file.settings is not None for file in files)
     if not labelled or are_all_ours:
-        return table
+        return _as_requested(table, request, exclude, paths[0])
     if table.labels is None:  # A label under a name that we do not know would pass for a feature.
         raise ValueError(
             f"found no column of labels in {title}: name it with {option('label')}. "
@@ -178,7 +198,7 @@ def read_features(
         )
     if not group:
         _check_for_patient_ids(table, request, title)
-    return _without_label_columns(table)
+    return _without_label_columns(_as_requested(table, request, exclude, paths[0]))
 
 
 def _without_file_names(features: Iterable[str]) -> set[str]:
@@ -190,7 +210,7 @@ def _without_file_names(features: Iterable[str]) -> set[str]:
 def _as_requested(
     table: FeatureTable, request: _Request, exclude: list[str], first: Source
 ) -> FeatureTable:
-    """The table less what was excluded from joined tables, with a record of the user's options."""
+    """The table less what was excluded, with a record of the user's options."""
     excluded = [n for n in table.rows if name_key(n) in request.excluded and not role_of(n)]
     rows, group_source = table.rows.drop(columns=excluded), table.group_source
     if request.group == INDEPENDENT:
@@ -285,23 +305,22 @@ def _read_one(source: Source, request: _Request) -> FeatureFile:
     table, description = read_file(source, request, request.is_no_feature)
     header, title = list(table), title_of(source)
     if not description:
-        table = table.drop(columns=[name for name in header if name_key(name) in request.excluded])
+        table = table.drop(columns=[name for name in header if request.is_unread(name)])
     is_text = table.columns.map(request.is_no_feature).to_numpy(bool)
     text, cells = table.loc[:, is_text].astype(object).map(as_text), table.loc[:, ~is_text]
     try:
         if description:
             contents = _read_own(text, cells, description, request)
         else:
-            _check_not_transposed(table)
+            _check_not_transposed(table, request.label)
             contents = _read_foreign(text, cells, source, request)
         lines = faults(contents.roles.rows, spelling=not description) + contents.faults
         if lines:
-            advice = ""
-            if contents.faults and not contents.roles.sources:
-                advice = f"\nIf its header is in another row, give {option('header_row')}"
-            raise ValueError(indented_list("it needs mending", lines) + advice)
+            raise ValueError(indented_list("it needs mending", lines))
     except ValueError as error:
-        raise ValueError(f"{title}: {error}") from None
+        advice = f"\nIf its header is in another row, give {option('header_row')}"
+        is_known = isinstance(source, pd.DataFrame) or any(map(request.is_name, header))
+        raise ValueError(f"{title}: {error}{'' if is_known else advice}") from None
 
     roles = contents.roles
     file = FeatureFile(roles.rows, Schema(roles.sources), "table", title, header, contents.blocks)
@@ -314,7 +333,9 @@ def _as_described(file: FeatureFile, description: Description, request: _Request
     messages = stored_messages(description, settings)
     # The user's own columns are those that the data were read by, unless they now name others.
     named_now = {
-        role: names for role, names in file.schema.columns.items() if not names[0].startswith(role)
+        role: names
+        for role, names in file.schema.columns.items()
+        if not names[0].startswith(role)  # `write_features` calls each column after its role.
     }
     schema = Schema(
         settings.pop("columns", {}) | named_now,
@@ -389,7 +410,7 @@ def _read_own_block(
     return FeatureBlock(name, columns, values), lines
 
 
-def _check_not_transposed(table: pd.DataFrame) -> None:
+def _check_not_transposed(table: pd.DataFrame, label: str | None) -> None:
     """Stop where the first column, not the header, names the label or the features."""
     remedy = "Save it with one row for each patient or lesion, and one column for each feature"
     for name in table:
@@ -399,7 +420,8 @@ def _check_not_transposed(table: pd.DataFrame) -> None:
         return
     names = table.iloc[:, 0].map(as_text)
     is_column_name = names.str.match(_PYRADIOMICS)
-    if "label" not in map(role_of, table):
+    has_label = "label" in map(role_of, table) or (label and has_column(table, label, "label"))
+    if not has_label:
         is_column_name |= names.map(role_of).eq("label")
     if names.is_unique and is_column_name.any():
         raise ValueError(
@@ -422,7 +444,7 @@ def _read_foreign(
     if request.labelled and request.needed is None:
         _note_unused(text, not_features, roles, request, title_of(source))
     other_text = cells[not_features].map(as_text).map(tidy)
-    roles.add_other_columns(pd.concat([text, other_text], axis=1))
+    roles.add_other_columns(pd.concat([text, other_text], axis=1), request.on)
 
     cells, numbers = cells.drop(columns=not_features), numbers.drop(columns=not_features)
     name = "features" if isinstance(source, pd.DataFrame) else source.stem.replace(":", "_")
@@ -483,7 +505,8 @@ def _note_unused(
     text: pd.DataFrame, not_features: list[str], roles: Roles, request: _Request, title: str
 ) -> None:
     def is_unused(name: str, cells: pd.Series) -> bool:
-        if not any(cells) or is_setting(name) or name_key(name) in request.kept_aside:
+        is_stated = name_key(name) in request.kept_aside | request.excluded
+        if not any(cells) or is_setting(name) or is_stated:
             return False
         return not any(same_partition(cells, used) for _, used in roles.rows.items())
 

@@ -17,7 +17,7 @@ from featurekit.datasets._columns.patients import INDEPENDENT
 from featurekit.datasets._columns.roles import check_named
 from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._formats.header import CT
-from featurekit.datasets._join import join
+from featurekit.datasets._join import join_one
 from featurekit.datasets._scans.scan import Found, with_scales
 from featurekit.datasets._sources.fetch import IQ_OTH_NCCD, download_iq_oth_nccd, manifest_for
 from featurekit.datasets._sources.finder import Finder
@@ -93,7 +93,9 @@ class Collection:
     def _with_joined_tables(self, data: Dataset) -> Dataset:
         request = self.request
         for source in request.join:
-            data = join(data, source, request, request.class_map, request.labelled, request.ask)
+            data = join_one(
+                data, source, request, request.class_map, labelled=request.labelled, ask=request.ask
+            )
         title = listing([self.title, *map(title_of, request.join)])
         check_named(request.named, data.rows, title)
         if request.labelled and data.labels is None:

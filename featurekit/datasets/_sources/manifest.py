@@ -62,7 +62,7 @@ def read_manifest(manifest: Source, finder: Finder, request: Request) -> Roles:
 
     found = _find_images(files, series, roles, finder, request)
     roles.rows = roles.rows.assign(**files)
-    roles.add_other_columns(table)
+    roles.add_other_columns(table, request.on)
     roles.rows = roles.rows.assign(_file=found).explode("_file").dropna(subset="_file")
     return roles
 
@@ -90,6 +90,7 @@ def _find_images(
 
     gives_groups = roles.sources.get("group", [""])[0] == series.name
     if (gives_groups and request.group) or not _names_series(series, scans):
+        # The column holds the user's own ids, of which only a UID can choose a series.
         series = series.where(series.str.fullmatch(_UID), "")
     elif gives_groups and not series.str.fullmatch(_UID).all():
         roles.drop("group")  # Every patient has a series 2.
