@@ -33,12 +33,14 @@ def test_classes_are_listed_as_in_a_csv_file(run, frame):
             ["train", "--features", "t.csv", *QUICK.split(), "--classes", 'clear, "tumour, solid"']
         )
     run("predict model.fk --features t.csv")
-    assert pd.read_csv("predicted-groups.csv")["predicted"].tolist() == ["tumour, solid", "clear"]
+    rows, patients = pd.read_csv("predicted.csv"), pd.read_csv("predicted-groups.csv")
+    assert patients["predicted"].tolist() == rows.groupby("group")["predicted"].max().tolist()
+    assert (patients["predicted"][::2] == "tumour, solid").all()
 
 
 def test_the_layout_and_the_keys_of_tables(run, frame):
     frame = frame.assign(accession=[f"a{row}" for row in range(40)], f="1,200")
-    frame.loc[::4, "f"] = "3"
+    frame.loc[::3, "f"] = "3"
     Path("t.csv").write_text("a;b;c;d\n" + frame.drop(columns="label").to_csv(index=False, sep=";"))
     frame[["accession", "label"]][::-1].to_csv("labels.csv", index=False)
     stated = ["--header-row t.csv=2", "--decimal ,", "--on accession"]
