@@ -241,7 +241,8 @@ def _fuse(selected: _Front, only_block: str | None, keeps_model: bool) -> _Front
     if isinstance(union, SizedUnion):
         lesions = selected.preprocessed
         # Learning to predict sizes takes time, and serves only lesions that have none.
-        lacks_sizes = not all(union.are_measured(side).all() for side in lesions)
+        sides = [side for side in lesions if side is not None]
+        lacks_sizes = not all(union.are_measured(side).all() for side in sides)
         if lacks_sizes or keeps_model:
             train = union.fit_sizes(lesions.train, train).with_sizes(lesions.train, train)
             test = None if test is None else union.with_sizes(lesions.test, test)
