@@ -204,3 +204,19 @@ def test_a_joined_tables_id_can_be_named_as_the_patient(visits):
     sheet = pd.DataFrame({"id": np.unique(ids), "age": np.arange(8)})
     table = read_features(frame.assign(patient=ids), join=sheet, group="id")
     assert table.rows["age"].tolist() == (ids - 1001).tolist()
+
+
+@pytest.mark.parametrize("prefix", ["", "F-"])
+def test_ids_that_stand_only_in_a_patients_first_row_stop_the_run(visits, tmp_path, prefix):
+    frame, ids = visits
+    cells = [f"{prefix}{each}" if row % 3 == 0 else "" for row, each in enumerate(ids)]
+    frame.assign(Fallnr=cells).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(ValueError, match=r"'Fallnr'.*group="):
+        read_features(tmp_path / "t.csv")
+
+
+def test_an_empty_column_of_patients_stops_the_run(visits):
+    frame = visits[0].assign(patient="")
+    with pytest.raises(ValueError, match=r"'patient' is empty.*group='none'"):
+        read_features(frame)
+    assert len(read_features(frame, group="none")) == 24

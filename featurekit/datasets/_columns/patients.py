@@ -134,9 +134,13 @@ def check_for_patient_ids(
 
 
 def _could_be_patients(cells: pd.Series, groups: pd.Series | pd.Index) -> bool:
-    """Whether a column holds five or more texts or whole numbers, of which two groups share one."""
-    pairs = pd.DataFrame({"value": cells.to_numpy(), "group": groups.to_numpy()}).dropna()
-    values = pairs[pairs["value"] != ""].drop_duplicates()["value"]
+    """Whether a column holds five or more texts or whole numbers, of which two groups share one.
+
+    An empty cell stands for the one above it, as where an id is written only once.
+    """
+    filled = cells.mask(cells == "").ffill()
+    pairs = pd.DataFrame({"value": filled.to_numpy(), "group": groups.to_numpy()}).dropna()
+    values = pairs.drop_duplicates()["value"]
     if pd.api.types.is_float_dtype(values) and (values % 1).any():
         return False
     return values.nunique() >= _FEWEST_PATIENTS and bool(values.duplicated().any())

@@ -263,6 +263,12 @@ def _check_for_patient_ids(table: FeatureTable, request: _Request, title: str) -
                 yield block.columns[place], pd.Series(block.values[:, place])
 
     others = (column for column in columns() if name_key(column[0]) not in request.kept_aside)
+    empty = [name for name in table.rows if names_patients(name) and not any(table.rows[name])]
+    if empty and table.groups is None:
+        raise ValueError(
+            f"{title}: the column {empty[0]!r} is empty. Fill it in, or state that every row is "
+            f"another patient's with {option('group', INDEPENDENT)}"
+        )
     try:
         check_for_patient_ids(table.rows, table.schema.columns, others)
     except ValueError as error:
