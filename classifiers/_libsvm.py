@@ -1,15 +1,15 @@
-"""The CPU solver: libsvm on every core, fed from one Gram matrix."""
+"""The host's solver: libsvm on every core, fed from one Gram matrix."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
-import joblib
 import numpy as np
 from sklearn import config_context
 from sklearn.svm import SVC
 from sklearn.utils import gen_batches
 
+from featurekit._core.parallel import cores
 from featurekit._core.progress import progress
 from featurekit.classifiers._kernels import kernel_values
 from featurekit.classifiers._problems import Problem, Solution
@@ -22,7 +22,7 @@ _MOST_ROWS = 7_000
 
 
 def suits(budget: float, rows: np.ndarray, problems: Sequence[Problem]) -> bool:
-    """Whether this is the better solver on a CPU."""
+    """Whether this is the better solver, even beside a GPU, which must first compile the other."""
     largest = max(len(problem.members) for problem in problems)
     return largest <= _MOST_ROWS and _threads_within(budget, rows, problems) > 0
 
@@ -32,7 +32,7 @@ def _threads_within(budget: float, rows: np.ndarray, problems: Sequence[Problem]
     values = max(len(problem.members) for problem in problems) ** 2
     each = 8 * values + min(4 * values, _CACHE_MB * 2**20)
     spare = budget - len(rows) ** 2 * rows.itemsize
-    return int(np.clip(spare / each, 0, min(joblib.cpu_count(), len(problems))))
+    return int(np.clip(spare / each, 0, min(cores(), len(problems))))
 
 
 def solve(

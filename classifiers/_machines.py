@@ -1,8 +1,7 @@
 """Fit and apply one-against-one SVMs for several kernels at once."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from importlib.util import find_spec
+from functools import partial
 from itertools import combinations, product
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -13,11 +12,14 @@ from sklearn.utils import check_array, check_scalar, gen_batches
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from featurekit._core.devices import on_gpu
+from featurekit._core.parallel import in_parallel
 from featurekit.classifiers import _libsvm
 from featurekit.classifiers._kernels import kernel_sums
 from featurekit.classifiers._problems import Problem, Solution
 
 FLOATS = (np.float64, np.float32, np.float16)
+_MOST_ON_HOST = 10**8  # Kernel values that take NumPy about as long as a GPU takes to compile.
 
 
 class Machines(NamedTuple):
@@ -32,16 +34,6 @@ class Machines(NamedTuple):
     dual: np.ndarray  # (n_kernels, n_classes - 1, n_vectors) against each other class
     intercept: np.ndarray  # (n_kernels, n_pairs)
     n_iter: np.ndarray  # (n_kernels, n_pairs)
-
-
-@cache
-def on_gpu() -> bool:
-    """Whether JAX runs on a GPU. Without one of its device plugins, it is not even imported."""
-    if find_spec("jax_plugins") is None:
-        return False
-    import jax
-
-    return jax.default_backend() == "gpu"
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
@@ -149,7 +141,7 @@ def _weigh(y: np.ndarray, weights: np.ndarray, class_weight: Any) -> tuple[np.nd
 def _choose_solver(solver: str, *, suits_libsvm: bool) -> Callable[..., list[Solution]]:
     if solver not in ("auto", "libsvm", "smo"):
         raise ValueError(f"Unknown solver {solver!r}: use 'auto', 'libsvm' or 'smo'.")
-    if solver == "libsvm" or (solver == "auto" and suits_libsvm and not on_gpu()):
+    if solver == "libsvm" or (solver == "auto" and suits_libsvm):
         return _libsvm.solve
     batched = on_gpu()
     from featurekit.classifiers import _smo
@@ -186,20 +178,25 @@ def pair_margins(machines: Machines, X: np.ndarray) -> np.ndarray:
 
     Kernel values are computed a tile at a time, so memory does not grow with rows × vectors.
     """
-    sum_tile, height, width = kernel_sums, 512, 512
-    if on_gpu():
+    sum_tile, height, width, at_once = kernel_sums, 512, 512, None
+    if len(X) * len(machines.vectors) > _MOST_ON_HOST and on_gpu():
         from featurekit.classifiers import _smo
 
-        sum_tile, height, width = _smo.kernel_sums, 2048, 8192
+        sum_tile, height, width, at_once = _smo.kernel_sums, 2048, 8192, 1
     kernels, n_classes = machines.kernels, len(machines.classes)
-    sums = np.zeros((len(kernels), len(X), n_classes, n_classes - 1))
-    for batch in gen_batches(len(X), height):
+
+    def sum_rows(batch: slice) -> np.ndarray:
         rows = _scaled(X[batch], machines.mean, machines.scale, machines.vectors.dtype)
+        sums = np.zeros((len(kernels), len(rows), n_classes, n_classes - 1))
         for code, own in enumerate(_ranges(machines.counts)):
             for start in range(own.start, own.stop, width):
                 tile = slice(start, min(start + width, own.stop))
                 vectors, dual = machines.vectors[tile], machines.dual[..., tile]
-                sums[:, batch, code] += sum_tile(kernels, rows, vectors, dual)
+                sums[:, :, code] += sum_tile(kernels, rows, vectors, dual)
+        return sums
+
+    by_batch = in_parallel(sum_rows, gen_batches(len(X), height), at_most=at_once)
+    sums = np.concatenate(list(by_batch), axis=1)
     first, second = np.triu_indices(n_classes, 1)
     return sums[..., first, second - 1] + sums[..., second, first] + machines.intercept[:, None]
 

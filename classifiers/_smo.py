@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import joblib
 import numpy as np
 from jax import Array, lax
 from sklearn.exceptions import ConvergenceWarning
 
+from featurekit._core.devices import jit
+from featurekit._core.parallel import cores
 from featurekit.classifiers import _kernels
 from featurekit.classifiers._kernels import KERNELS, kernel_values, squared_norms
 from featurekit.classifiers._problems import Problem, Solution
@@ -124,7 +125,7 @@ def _on_demand(
     return lax.while_loop(lambda carry: carry[0].unfinished(tol, limit), step, start)[0]
 
 
-@partial(jax.jit, static_argnames="working_set")
+@partial(jit, static_argnames="working_set")
 def _solve_batch(
     table: Array, batch: Sequence[Array], tol: Array, limit: Array, working_set: int | None
 ) -> tuple[Array, ...]:
@@ -142,8 +143,8 @@ def _solve_batch(
     return jax.vmap(solve_one)(*batch)
 
 
-_gram = jax.jit(lambda rows: rows @ rows.T)
-_kernel_sums = jax.jit(_kernels.kernel_sums, static_argnums=0)
+_gram = jit(lambda rows: rows @ rows.T)
+_kernel_sums = jit(_kernels.kernel_sums, static_argnums=0)
 
 
 @contextmanager
@@ -207,7 +208,7 @@ def solve(
         table = jax.device_put(_padded(rows)).block_until_ready()  # NumPy's copy can then go.
         working_set, room = _plan(table, members.shape[1], budget)
         table = _gram(table) if working_set is None else table
-    width, n_threads = (room, 1) if batched else (1, min(room, joblib.cpu_count()))
+    width, n_threads = (room, 1) if batched else (1, min(room, cores()))
 
     def solve_from(start: int) -> tuple[np.ndarray, ...]:
         batch = [array[start : start + width] for array in (kernels, members, boxes)]

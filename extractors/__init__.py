@@ -1,16 +1,23 @@
 """Images to feature matrices: pretrained networks, networks trained in ``fit``, and texture."""
 
+from typing import Any
+
 from featurekit.extractors._base import Extractor
 from featurekit.extractors._dcnn import DCNNExtractor
 from featurekit.extractors._dinov2 import DINOv2Extractor
+from featurekit.extractors._function import FunctionExtractor
+from featurekit.extractors._hub.extractor import HubExtractor
 from featurekit.extractors._hybrid import HybridExtractor
 from featurekit.extractors._inception_v3 import InceptionV3Extractor
 from featurekit.extractors._keras import KerasExtractor
 from featurekit.extractors._lungcfex24 import LungCFEx24Extractor
+from featurekit.extractors._pretrained import PretrainedExtractor
 from featurekit.extractors._profile import ProfileExtractor
 from featurekit.extractors._radiomics import RadiomicsExtractor
+from featurekit.extractors._readout import Output, Readout
 from featurekit.extractors._resnet50 import ResNet50Extractor
 from featurekit.extractors._robust import RobustFeatures
+from featurekit.extractors._runtime.weights import WeightsRecord
 from featurekit.extractors._size import SizeExtractor
 from featurekit.extractors._texture import TextureExtractor
 from featurekit.extractors._trained import TrainedExtractor
@@ -38,17 +45,32 @@ __all__ = [
     "DCNNExtractor",
     "DINOv2Extractor",
     "Extractor",
+    "FunctionExtractor",
+    "HubExtractor",
     "HybridExtractor",
     "InceptionV3Extractor",
     "KerasExtractor",
     "LungCFEx24Extractor",
+    "Network",
+    "Output",
+    "PretrainedExtractor",
     "ProfileExtractor",
     "RadiomicsExtractor",
+    "Readout",
     "ResNet50Extractor",
     "RobustFeatures",
     "SizeExtractor",
     "TextureExtractor",
     "TrainedExtractor",
     "VGG16Extractor",
+    "WeightsRecord",
     "XceptionExtractor",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Network":  # It is a Flax module, and a run that trains nothing need not import JAX.
+        from featurekit.extractors._networks.layers import Network
+
+        return Network
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,10 +1,12 @@
 """What all extractors share: the scikit-learn interface and the per-image cache."""
 
 import copy
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
+import cloudpickle
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -23,12 +25,14 @@ from featurekit.extractors._runtime.extraction import (
     run_shards,
 )
 
+_NO_EFFECT_ON_FEATURES = ("memory", "batch_size", "n_jobs")
+
 
 class Extractor(TransformerMixin, BaseEstimator, ABC):
     """Turns each image into a vector of features.
 
-    A subclass gives ``name``, ``_n_features``, ``_settings`` and ``_compute``, and takes
-    ``memory``, ``batch_size`` and ``n_jobs``.
+    A subclass gives ``name``, ``_n_features`` and ``_compute``, and takes ``memory`` and
+    ``n_jobs``. Its class and every other parameter but ``batch_size`` are part of its cache key.
     """
 
     name: ClassVar[str]
@@ -45,9 +49,22 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
     def _n_features(self) -> int:
         """The number of columns."""
 
-    @abstractmethod
     def _settings(self) -> dict[str, Any]:
-        """Check the parameters, and return as JSON values all that can change ``_compute``."""
+        """Check the parameters, and return as JSON values what else can change ``_compute``.
+
+        A parameter that is named here enters the key as this value, such as a file by its digest.
+        """
+        return {}
+
+    def _key(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """All that tells this extractor's cache entries from another's."""
+        parameters = {
+            name: _as_json(value)
+            for name, value in self.get_params(deep=False).items()
+            if name not in settings and name not in _NO_EFFECT_ON_FEATURES
+        }
+        kind = f"{type(self).__module__}.{type(self).__qualname__}"
+        return {"class": kind, "version": self._version, "settings": parameters | settings}
 
     @abstractmethod
     def _compute(self, images: Images) -> Iterable[np.ndarray]:
@@ -64,8 +81,7 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the features of ``n`` images, (n, p) float32."""
-        images = datasets.as_images(X)
-        return gather(self.iter_features(images), len(images), self._n_features())
+        return self._matrix(datasets.as_images(X))
 
     def iter_features(self, X: Any) -> Iterator[tuple[int, np.ndarray]]:
         """Yield ``(row, features)`` once for each image, cached ones first, in bounded memory."""
@@ -76,8 +92,14 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
         """``<name>_0``, ``<name>_1`` and so on."""
         return np.array([f"{self.name}_{i}" for i in range(self._n_features())], dtype=object)
 
+    def _matrix(self, images: Images) -> np.ndarray:
+        return gather(self.iter_features(images), len(images))
+
+    def _cache(self) -> Cache:
+        return Cache.open(self.memory, self.name, **self._key(self._settings()))
+
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
-        cache = Cache.open(self.memory, self.name, version=self._version, **self._settings())
+        cache = self._cache()
 
         def compute(missing: Images) -> Iterable[np.ndarray]:
             vectors = run_shards(self._for_workers()._compute, missing, self.n_jobs)
@@ -149,12 +171,29 @@ class NetworkExtractor(Extractor):
 
     def _run(self, inputs: Iterable[Inputs]) -> Iterator[np.ndarray]:
         device.keep_programs(self.memory)
-        forward = load_once(f"{type(self)} {self._settings()}", self._load)
+        forward = load_once((type(self), repr(self._key(self._settings()))), self._load)
         return run_batches(forward, inputs, self._extraction_batch())
 
 
-def gather(vectors: Iterable[tuple[int, np.ndarray]], rows: int, columns: int) -> np.ndarray:
-    matrix = np.empty((rows, columns), np.float32)
+def _as_json(value: Any) -> Any:
+    """A parameter's value, or the hash of one that JSON cannot hold."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+
+
+def gather(vectors: Iterable[tuple[int, np.ndarray]], rows: int) -> np.ndarray:
+    """The matrix of these rows, which come in any order."""
+    matrix = np.empty((rows, 0), np.float32)
     for row, vector in vectors:
+        if not matrix.size:
+            matrix = np.empty((rows, len(vector)), np.float32)
+        if len(vector) != matrix.shape[1]:
+            raise ValueError(
+                f"one image has {matrix.shape[1]} features, and another {len(vector)}: if that "
+                "is since they differ in size, give the extractor a size"
+            )
         matrix[row] = vector
     return matrix

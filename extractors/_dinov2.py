@@ -59,7 +59,7 @@ class DINOv2Extractor(PretrainedExtractor):
         return choose_layer(self.layer, _LAYERS)
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"activations": self._readout().activations}
+        return super()._settings() | {"layer": None}  # Layers with one readout share entries.
 
     def _unused(self) -> tuple[str, ...]:
         from featurekit.extractors._networks.dinov2 import unused_weights

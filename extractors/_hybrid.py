@@ -84,6 +84,7 @@ class HybridExtractor(TrainedExtractor):
     """
 
     name = "hybrid"
+    _half_is_close = True
     _plateau_factor = 0.5
     _weight_decay = 1e-6
     _paper: ClassVar[dict[str, Any]] = {
@@ -143,10 +144,8 @@ class HybridExtractor(TrainedExtractor):
     def _architecture(self) -> dict[str, Any]:
         check_count("width", self.width)
         return super()._architecture() | {
-            "width": self.width,
-            "frozen": self.freeze_vgg,
             "copies": self._n_copies(),
-            "vgg": [VGG16Extractor._version, self.weights_digest()],
+            "weights": [VGG16Extractor._version, self.weights_digest()],
         }
 
     def _augmentation(self) -> Augmentation | None:

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
-from featurekit._core.pixels import resize
 from featurekit.extractors._base import NetworkExtractor
-from featurekit.extractors._runtime.extraction import Forward, Inputs
+from featurekit.extractors._runtime.extraction import Forward, Inputs, resized
 from featurekit.extractors._runtime.weights import file_digest
 
 if TYPE_CHECKING:
@@ -120,11 +119,12 @@ class KerasExtractor(NetworkExtractor):
 
     def _settings(self) -> dict[str, Any]:
         settings, network = super()._settings(), self._network()
-        return settings | {"weights": network.weights_digest, "program": network.program_digest}
+        # The program is the model's layers after its preprocessing.
+        program = dict.fromkeys(("model", "preprocess"), network.program_digest)
+        return settings | program | {"weights": network.weights_digest}
 
     def _inputs(self, images: Images) -> Iterator[Inputs]:
-        shape = self._network().shape[:2]
-        return ((resize(pixels, shape),) for pixels in images)
+        return resized(images, self._network().shape[:2])
 
     def _load(self) -> Forward:
         return self._network().compile()

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
-from featurekit._core.pixels import resize
 from featurekit.extractors._base import NetworkExtractor
 from featurekit.extractors._readout import Readout
 from featurekit.extractors._runtime.extraction import (
@@ -20,6 +19,7 @@ from featurekit.extractors._runtime.extraction import (
     Inputs,
     compile_module,
     mean_over_planes,
+    resized,
 )
 from featurekit.extractors._runtime.weights import (
     WEIGHTS,
@@ -41,7 +41,7 @@ Weights: TypeAlias = "str | os.PathLike[str] | Mapping[str, np.ndarray] | None"
 class PretrainedExtractor(NetworkExtractor):
     """A frozen network: an architecture, a checkpoint, and a readout of its activations.
 
-    A subclass gives ``name``, ``_network``, ``_readout`` and ``_unused``.
+    A subclass gives ``name``, ``_checkpoint``, ``_network`` and ``_readout``, and any ``_unused``.
     """
 
     weights: Weights = None
@@ -58,9 +58,9 @@ class PretrainedExtractor(NetworkExtractor):
     def _readout(self) -> Readout:
         """Which activations are the features, and how they are pooled."""
 
-    @abstractmethod
     def _unused(self) -> tuple[str, ...]:
         """How the names of the arrays that ``_network`` has no use for begin."""
+        return ()
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """The arrays that this extractor needs, which can be passed back as ``weights``."""
@@ -78,6 +78,7 @@ class PretrainedExtractor(NetworkExtractor):
         return file_digest(self.weights)
 
     def _checkpoint(self) -> WeightsRecord:
+        """The published weights, and the input that they expect."""
         return WEIGHTS[self.name]
 
     def _columns(self) -> slice:
@@ -88,15 +89,22 @@ class PretrainedExtractor(NetworkExtractor):
         return columns.stop - columns.start
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"weights": self.weights_digest()}
+        record = self._checkpoint()
+        return super()._settings() | {
+            "weights": self.weights_digest(),
+            "input": [record.input_size, record.mean, record.deviation],
+            "readout": asdict(self._readout()) | {"chosen": None},  # All outputs are cached.
+        }
 
-    def _inputs(self, images: Iterable[np.ndarray]) -> Iterator[Inputs]:
-        size = self._readout().size or self._checkpoint().input_size
-        return ((resize(pixels, size),) for pixels in images)
+    def _side(self) -> int:
+        return self._readout().size or self._checkpoint().input_size
+
+    def _inputs(self, images: Images) -> Iterator[Inputs]:
+        return resized(images, self._side())
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
         if self._readout().all_planes:
-            return mean_over_planes(lambda planes: self._run(self._inputs(planes)), images)
+            return mean_over_planes(self._run, images, self._side())
         return super()._compute(images)
 
     def _extraction_batch(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
 from featurekit._core.lesions import as_lesions
+from featurekit._core.parallel import in_a_process, in_parallel
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.extractors._base import Extractor
@@ -32,7 +33,7 @@ class ProfileExtractor(Extractor):
     memory : path, joblib.Memory or None
         Where to cache each lesion's features.
     n_jobs : int or None
-        Worker processes. Each uses one core.
+        Workers of joblib, as for ``VGG16Extractor``.
 
     Examples
     --------
@@ -52,13 +53,11 @@ class ProfileExtractor(Extractor):
     def _n_features(self) -> int:
         return len(_names())
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
         as_lesions(images, type(self).__name__)  # Refuse slices before any of them is read.
         return super()._vectors(images)
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        for lesion in as_lesions(images, type(self).__name__):
-            yield np.fromiter(profile_features(lesion.patch()).values(), np.float32)
+        lesions = as_lesions(images, type(self).__name__)
+        found = in_parallel(lambda each: in_a_process(profile_features, each.patch()), lesions)
+        return (np.fromiter(features.values(), np.float32) for features in found)

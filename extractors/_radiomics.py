@@ -10,11 +10,10 @@ from featurekit._core.cache import Memory
 from featurekit._core.checks import check_choice, check_count, check_range
 from featurekit._core.images import Images
 from featurekit._core.lesions import BaseLesion, as_lesions
+from featurekit._core.parallel import in_a_process, in_parallel
 from featurekit.extractors._base import Extractor
-from featurekit.extractors._measures.families import FAMILIES, names_of, radiomics, tags_of
-from featurekit.extractors._measures.filters import FILTERS, reach_mm
-from featurekit.extractors._measures.region import Region, voxel_sides
-from featurekit.extractors._measures.spatial import PEAK_MM
+from featurekit.extractors._measures.families import FAMILIES, names_of, of_patch, tags_of
+from featurekit.extractors._measures.filters import FILTERS
 
 
 @dataclass(eq=False, repr=False)
@@ -44,7 +43,7 @@ class RadiomicsExtractor(Extractor):
     memory : path, joblib.Memory or None
         Where to cache each lesion's features.
     n_jobs : int or None
-        Worker processes. Each uses one core.
+        Workers of joblib, as for ``VGG16Extractor``.
 
     Examples
     --------
@@ -105,10 +104,8 @@ class RadiomicsExtractor(Extractor):
             "voxel_mm": self.voxel_mm and float(self.voxel_mm),
             "bin_width": float(self.bin_width),
             "hu_range": [float(low), float(high)],
-            "tags": self._tags(),
+            "families": self._tags(),
             "filters": self._filters(),
-            "n_bins": self.n_bins,
-            "interpolation": self.interpolation,
         }
 
     def _masked(self, images: Images) -> list[BaseLesion]:
@@ -126,12 +123,7 @@ class RadiomicsExtractor(Extractor):
         return super()._vectors(images)
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        tags, filters, is_cubic = self._tags(), self._filters(), self.interpolation == "cubic"
         grey = self.hu_range, self.bin_width, self.n_bins
-        for lesion in self._masked(images):
-            patch = lesion.patch()
-            side = voxel_sides(patch, self.voxel_mm).max()
-            margin_mm = max((reach_mm(name, side) for name in filters), default=0)
-            margin_mm += PEAK_MM if "loc_peak_loc" in tags else 0
-            region = Region.of(patch, self.voxel_mm, *grey, margin_mm, is_cubic)
-            yield np.array(radiomics(region, tags, filters), np.float32)
+        settings = self._tags(), self._filters(), self.voxel_mm, grey, self.interpolation == "cubic"
+        lesions = self._masked(images)
+        return in_parallel(lambda each: in_a_process(of_patch, each.patch(), *settings), lesions)

@@ -3,10 +3,26 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+import numpy as np
+
+#: The deviation of the Gaussian as a share of the picture's width: 3 mm of a 45 mm crop.
+DEVIATION = 1 / 15
+
+
+def centre_weights(height: int, width: int) -> np.ndarray:
+    """Each position's share of the Gaussian under which a lesion's map is pooled."""
+    return np.outer(_gaussian(height), _gaussian(width)).astype(np.float32)
+
+
+def _gaussian(size: int) -> np.ndarray:
+    offsets = (np.arange(size) + 0.5) / size - 0.5
+    weights = np.exp(-0.5 * (offsets / DEVIATION) ** 2)
+    return weights / weights.sum()
+
 
 @dataclass(frozen=True)
 class Output:
-    """One activation, pooled to ``width`` features."""
+    """One activation, pooled to ``width`` features: over all of it, its quarters or its centre."""
 
     activation: str
     width: int
@@ -25,7 +41,7 @@ class Readout:
     outputs: tuple[Output, ...]
     #: The side of the input. None is the checkpoint's.
     size: int | None = None
-    #: How many of `views` to average over: 1, 2, 4 or 8.
+    #: How many turns and mirror images to average over: 1, 2, 4 or 8.
     n_views: int = 1
     #: Whether to average over a lesion's planes, or to read the first alone.
     all_planes: bool = False

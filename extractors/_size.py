@@ -9,6 +9,7 @@ import numpy as np
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
 from featurekit._core.lesions import SIZE_FEATURE, as_lesions
+from featurekit._core.parallel import in_parallel
 from featurekit.extractors._base import Extractor
 from featurekit.preprocessing import measure
 
@@ -24,7 +25,7 @@ class SizeExtractor(Extractor):
     memory : path, joblib.Memory or None
         Where to cache what was measured.
     n_jobs : int or None
-        Worker processes. Each uses one core.
+        Workers of joblib, as for ``VGG16Extractor``.
 
     Examples
     --------
@@ -44,9 +45,6 @@ class SizeExtractor(Extractor):
     def _n_features(self) -> int:
         return 1
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
-
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
         lesions = as_lesions(images, type(self).__name__)
         is_given = np.array([lesion.size_source == "column" for lesion in lesions], bool)
@@ -56,5 +54,5 @@ class SizeExtractor(Extractor):
         yield from ((int(rest[at]), vector) for at, vector in super()._vectors(images[rest]))
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        for lesion in as_lesions(images, type(self).__name__):
-            yield np.log([measure(lesion).diameter_mm], dtype=np.float32)
+        for measured in in_parallel(measure, as_lesions(images, type(self).__name__)):
+            yield np.log([measured.diameter_mm], dtype=np.float32)

@@ -1,14 +1,10 @@
 """Classical texture: co-occurrence statistics (Haralick et al., 1973) and Gabor responses."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import fft
-from skimage.feature import graycomatrix, graycoprops
-from skimage.filters import gabor_kernel
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images, Slice
@@ -16,59 +12,17 @@ from featurekit._core.masks import check_masks, have_masks
 from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
 from featurekit.extractors._base import Extractor
+from featurekit.extractors._measures.gabor import ANGLES, FREQUENCIES, gabor_features
+from featurekit.extractors._measures.haralick import DISTANCES, PROPERTIES, glcm_features
 from featurekit.preprocessing import find_lungs
 
-LEVELS = 32
-PROPERTIES = (
-    "contrast",
-    "dissimilarity",
-    "homogeneity",
-    "energy",
-    "correlation",
-    "mean",
-    "variance",
-    "entropy",
-)
-DISTANCES = (1, 2, 4)
-ANGLES = tuple(np.radians([0, 45, 90, 135]))
-FREQUENCIES = (0.05, 0.1, 0.2, 0.4)
 _SIDE = 256
-# That side and the widest kernel's radius, rounded up: no filter wraps around.
-_CANVAS = (300, 300)
 
 
-def glcm_features(pixels: np.ndarray) -> np.ndarray:
-    """Statistics of the pairs of pixels that are both non-zero: (property, distance, angle)."""
-    levels = (pixels // (256 // LEVELS) + 1) * (pixels > 0)
-    counts = graycomatrix(levels, DISTANCES, ANGLES, LEVELS + 1, symmetric=True)[1:, 1:]
-    return np.stack([graycoprops(counts, name) for name in PROPERTIES])
-
-
-def gabor_features(pixels: np.ndarray) -> np.ndarray:
-    """The magnitude's mean and deviation over the non-zero pixels: (2, frequency, angle).
-
-    The filters see their mean in place of the other pixels, so the outline is not an edge.
-    """
-    inside = pixels > 0
-    if not inside.any():
-        return np.zeros((2, len(FREQUENCIES), len(ANGLES)))
-    centred = np.where(inside, pixels - pixels[inside].mean(), 0).astype(np.float32)
-    spectrum = fft.fft2(centred, _CANVAS)
-    where = np.ravel_multi_index(np.nonzero(inside), _CANVAS)
-    responses = np.abs([fft.ifft2(spectrum * gabor).take(where) for gabor in _gabor_spectra()])
-    return np.reshape([responses.mean(1), responses.std(1)], (2, len(FREQUENCIES), len(ANGLES)))
-
-
-@functools.cache
-def _gabor_spectra() -> list[np.ndarray]:
-    spectra = []
-    for frequency in FREQUENCIES:
-        for angle in ANGLES:
-            kernel = gabor_kernel(frequency, angle)
-            canvas = np.zeros(_CANVAS, np.complex64)
-            canvas[np.ix_(*(np.arange(side) - side // 2 for side in kernel.shape))] = kernel
-            spectra.append(fft.fft2(canvas))
-    return spectra
+def _texture(item: Slice) -> np.ndarray:
+    pixels = item.load()
+    parts = glcm_features(pixels), gabor_features(pixels)
+    return np.concatenate(parts, axis=None, dtype=np.float32)
 
 
 def _whole(item: Slice) -> np.ndarray:
@@ -99,7 +53,7 @@ class TextureExtractor(Extractor):
     memory : path, joblib.Memory or None
         Where to cache each image's features.
     n_jobs : int or None
-        Worker processes. Each uses one core.
+        Workers of joblib, as for ``VGG16Extractor``.
 
     Examples
     --------
@@ -127,14 +81,11 @@ class TextureExtractor(Extractor):
     def _settings(self) -> dict[str, Any]:
         if self.region not in ("lungs", "all"):
             raise ValueError(f"region must be 'lungs' or 'all', not {self.region!r}")
-        return {}
+        return {"region": None}  # It has had its effect on the pixels that an entry is keyed on.
 
     def _vectors(self, images: Images) -> Iterator[tuple[int, np.ndarray]]:
         check_masks(self, images)
-        # Entries are keyed on the masked pixels, so a slice with another mask has another entry.
         return super()._vectors(images.map(_lungs_alone if self.region == "lungs" else _whole))
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        for pixels in images:
-            parts = glcm_features(pixels), gabor_features(pixels)
-            yield np.concatenate(parts, axis=None, dtype=np.float32)
+        return images.each(_texture)

@@ -20,11 +20,10 @@ from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
 from featurekit._core.messages import Message, log
-from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.extractors._base import NetworkExtractor, gather
 from featurekit.extractors._runtime import device
-from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module
+from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module, resized
 from featurekit.extractors._runtime.schedule import SHAPES, History, Schedule, hold_out_groups
 from featurekit.extractors._runtime.weights import arrays_digest, initial_arrays, load_module
 
@@ -140,7 +139,7 @@ class TrainedExtractor(NetworkExtractor):
         """The softmax of the network's own head, (n, classes), in the order of ``classes_``."""
         images, start = datasets.as_images(X), self._n_features()
         logits = ((row, vector[start:]) for row, vector in self._vectors(images))
-        return softmax(gather(logits, len(images), len(self.classes_)).astype(float), axis=1)
+        return softmax(gather(logits, len(images)).astype(float), axis=1)
 
     def _plan(self) -> Plan:
         from featurekit.extractors._runtime.training import Plan
@@ -185,12 +184,11 @@ class TrainedExtractor(NetworkExtractor):
         cache = Cache.open(
             self.memory,
             f"{self.name}-training",
-            version=self._version,
             plan=asdict(plan),
             images=images.digests if self.memory is not None and self.epochs else None,
             labels=labels,
             held_out=held_out,
-            **self._architecture(),
+            **self._key(self._architecture()),
         )
         if entry := cache.load("trained"):
             return unpack(entry)
@@ -207,8 +205,8 @@ class TrainedExtractor(NetworkExtractor):
         return arrays, history
 
     def _architecture(self) -> dict[str, Any]:
-        """All but the plan and the data that can change the network, as JSON values."""
-        return super()._settings() | {"side": self._side()}
+        """What can change the network, beside the parameters, the plan and the data."""
+        return super()._settings() | {"side": self._side(), "random_state": None}  # See the plan.
 
     def _initial_arrays(self, n_classes: int, seed: int) -> dict[str, np.ndarray]:
         return initial_arrays(lambda: self._network(n_classes), seed)
@@ -235,7 +233,7 @@ class TrainedExtractor(NetworkExtractor):
         return arrays or ()
 
     def _inputs(self, images: Images) -> Iterator[Inputs]:
-        return ((resize(pixels, self._side()),) for pixels in images)
+        return resized(images, self._side())
 
     def _settings(self) -> dict[str, Any]:
         check_is_fitted(self)

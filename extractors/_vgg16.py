@@ -68,10 +68,7 @@ class VGG16Extractor(PretrainedExtractor):
         return choose_layer(self.layer, _LAYERS)
 
     def _settings(self) -> dict[str, Any]:
-        activations = self._readout().activations
-        if self.layer == "lesion":
-            return super()._settings() | {"activations": activations}
-        return super()._settings() | {"dense": {"fc1": 1, "fc2": 2}.get(self.layer, 0)}
+        return super()._settings() | {"layer": None}  # Layers with one readout share entries.
 
     def _unused(self) -> tuple[str, ...]:
         from featurekit.extractors._networks.vgg16 import unused_weights

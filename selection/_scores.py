@@ -1,16 +1,16 @@
 """How much each column of a table tells about the class."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from numbers import Integral
 
-import joblib
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.utils import check_scalar, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
+
+from featurekit._core.parallel import in_parallel
 
 # A thread transposes a strip of this many values, then scores it in blocks that stay in cache.
 _STRIP, _BLOCK = 2**20, 2**16
@@ -72,8 +72,7 @@ def _score_columns(score: Callable[..., np.ndarray], X: ArrayLike, y: ArrayLike)
             [score(strip[i : i + step], codes, sizes) for i in range(0, len(strip), step)]
         )
 
-    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-        scores = np.concatenate(list(pool.map(score_strip, range(0, table.shape[1], width))))
+    scores = np.concatenate(list(in_parallel(score_strip, range(0, table.shape[1], width))))
     # Rounding error must not rank one of two equally good columns first.
     return np.maximum(scores.round(12), 0) + 0.0
 

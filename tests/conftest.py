@@ -4,6 +4,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from featurekit._core import helpers, spool
+
+# Pinned answers are those of float32 on a CPU. tests/test_gpu.py compares any GPU with them.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+@pytest.fixture(autouse=True)
+def nothing_prepared(monkeypatch):
+    """No test finds another's images, and a spy sees every call, as it would not in a helper."""
+    spool.forget()
+    monkeypatch.setattr(helpers, "_patience", lambda: float("inf"))
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from featurekit._core.patches import Patch
 from featurekit.extractors._measures.cooccurrence import cooccurrence_features
-from featurekit.extractors._measures.filters import FILTERS
+from featurekit.extractors._measures.filters import FILTERS, reach_mm
 from featurekit.extractors._measures.intensity import (
     histogram_features,
     intensity_features,
     volume_histogram_features,
 )
 from featurekit.extractors._measures.morphology import morphology_features
-from featurekit.extractors._measures.region import Region
-from featurekit.extractors._measures.spatial import autocorrelation_features, peak_features
+from featurekit.extractors._measures.region import Region, voxel_sides
+from featurekit.extractors._measures.spatial import PEAK_MM, autocorrelation_features, peak_features
 from featurekit.extractors._measures.tones import tone_features
 from featurekit.extractors._measures.zones import dependence_features, run_features, zone_features
 
@@ -92,3 +93,19 @@ def _measure_of() -> dict[str, Measure]:
 def _voxel() -> Region:
     mask = np.ones((1, 1, 1), bool)
     return Region(np.ones(mask.shape), mask, mask, np.eye(3), (0, 2), 1, None)
+
+
+def of_patch(
+    patch: Patch,
+    tags: list[str],
+    filters: list[str],
+    voxel_mm: float | None,
+    grey: tuple[tuple[float, float], float, int | None],
+    is_cubic: bool,
+) -> np.ndarray:
+    """The features under a patch's mask. ``grey`` is the range, and the bins' width and count."""
+    side = voxel_sides(patch, voxel_mm).max()
+    margin_mm = max((reach_mm(name, side) for name in filters), default=0)
+    margin_mm += PEAK_MM if "loc_peak_loc" in tags else 0
+    region = Region.of(patch, voxel_mm, *grey, margin_mm, is_cubic)
+    return np.array(radiomics(region, tags, filters), np.float32)

@@ -7,6 +7,7 @@ from scipy.spatial.distance import pdist
 
 from featurekit._core.diameter import Rays, lesion_radii, outline
 from featurekit._core.patches import FIELD_MM, Patch
+from featurekit._core.percentiles import percentiles
 
 # Millimetres in the usual field. In a wider one, they grow with it.
 _STEPS = np.linspace(0, 22, 89)
@@ -41,11 +42,12 @@ def profile_features(patch: Patch) -> dict[str, float]:
     edge = lesion_radii(rays)
     features |= _shape("edge", edge, rays)
     features["edge_diameter"] = pdist(outline(edge)).max()
-    return features | _percentiles("steepness", _steepness(rays, edge, _EDGE_MM * scale))
+    features |= _percentiles("steepness", _steepness(rays, edge, _EDGE_MM * scale))
+    return {name: float(value) for name, value in features.items()}
 
 
 def _percentiles(name: str, values: np.ndarray) -> dict[str, float]:
-    found = np.percentile(values, _PERCENTILES)
+    found = percentiles(values.ravel(), _PERCENTILES)
     return {f"{name}_p{q}": value for q, value in zip(_PERCENTILES, found, strict=True)}
 
 

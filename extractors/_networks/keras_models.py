@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from featurekit._core.devices import jit
 from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.extraction import Forward
 from featurekit.extractors._runtime.weights import arrays_digest
@@ -114,7 +115,7 @@ class KerasNetwork:
 
     def compile(self) -> Forward:
         # Copies, since Keras's training hands the model's own buffers back to the device.
-        return partial(jax.jit(self._apply), device.replicate(jax.tree.map(np.array, self._state)))
+        return partial(jit(self._apply), device.replicate(jax.tree.map(np.array, self._state)))
 
     def _apply(self, state: list[list[jax.Array]], pixels: jax.Array) -> jax.Array:
         x = pixels.astype(jnp.float32)

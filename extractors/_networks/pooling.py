@@ -2,10 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-#: The deviation of the Gaussian as a share of the picture's width: 3 mm of a 45 mm crop.
-DEVIATION = 1 / 15
+from featurekit.extractors._readout import centre_weights
 
 
 def mean_pool(maps: jax.Array) -> jax.Array:
@@ -22,16 +20,10 @@ def grid_pool(maps: jax.Array) -> jax.Array:
 
 def centre_pool(maps: jax.Array) -> jax.Array:
     """The mean under a Gaussian at the centre."""
-    weights = np.outer(*map(_gaussian, maps.shape[1:3])).astype(np.float32)
+    weights = centre_weights(*maps.shape[1:3])
     return jnp.einsum("hw,nhwc->nc", weights, maps.astype(jnp.float32))
 
 
 def _halves(size: int) -> tuple[slice, slice]:
     """Both halves take the middle row of an odd size, as PyTorch's adaptive pooling does."""
     return slice(-(-size // 2)), slice(size // 2, None)
-
-
-def _gaussian(size: int) -> np.ndarray:
-    offsets = (np.arange(size) + 0.5) / size - 0.5
-    weights = np.exp(-0.5 * (offsets / DEVIATION) ** 2)
-    return weights / weights.sum()

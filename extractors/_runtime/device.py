@@ -1,30 +1,18 @@
-"""Getting batches onto whichever devices JAX has, and through them.
-
-JAX takes a second to import, and a run that finds its features in the cache has no use for it.
-"""
+"""Getting batches onto whichever devices JAX has, and through them."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from importlib.util import find_spec
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from featurekit._core.cache import Memory, cache_root
+from featurekit._core.devices import on_cpu as on_cpu
 
 T = TypeVar("T")
 
 _our_folders: set[str | None] = {None}
-
-
-def on_cpu() -> bool:
-    if not any(map(find_spec, ("jax_plugins", "libtpu"))):  # JAX has no other device without one.
-        return True
-    import jax
-
-    return jax.default_backend() == "cpu"
 
 
 def keep_programs(memory: Memory) -> None:
@@ -95,14 +83,34 @@ def _sharding(*axes: str) -> Any:
     return NamedSharding(Mesh(np.array(jax.local_devices()), ("rows",)), PartitionSpec(*axes))
 
 
-def prefetch(items: Iterable[T]) -> Iterator[T]:
-    """Produce the next item in a thread while the caller works on this one."""
-    source, end = iter(items), object()
-    with ThreadPoolExecutor(1) as thread:
-        pending: Any = thread.submit(next, source, end)
-        while (item := pending.result()) is not end:
-            pending = thread.submit(next, source, end)
-            yield item
+def has_room_for(n_bytes: int) -> bool:
+    """Whether each device can spare this much, and keep most of its memory for the network."""
+    import jax
+
+    for each in jax.local_devices():
+        use = each.memory_stats() or {}  # A CPU has none: its memory is the host's.
+        if n_bytes > (use.get("bytes_limit", 0) - use.get("bytes_in_use", 0)) / 4:
+            return False
+    return True
+
+
+def one_ahead(started: Iterable[T]) -> Iterator[T]:
+    """Yield each piece of work once the next has been started, so that a device always has some."""
+    waiting: list[T] = []
+    for work in started:
+        yield from waiting
+        waiting = [work]
+    yield from waiting
+
+
+@contextmanager
+def unless_out_of_memory() -> Iterator[None]:
+    """Leave the block without an error if the device runs out of memory in it."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
 
 
 def is_out_of_memory(error: Exception) -> bool:

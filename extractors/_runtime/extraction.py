@@ -6,14 +6,17 @@ import functools
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import joblib
 import numpy as np
 
-from featurekit._core.images import Images
+from featurekit._core.devices import jit
+from featurekit._core.images import Images, Slice
 from featurekit._core.messages import Message, log
+from featurekit._core.parallel import prefetch
+from featurekit._core.pixels import resize
 from featurekit.extractors._runtime import device
 
 if TYPE_CHECKING:
@@ -22,13 +25,14 @@ if TYPE_CHECKING:
 
 Inputs = tuple[np.ndarray, ...]
 Forward = Callable[..., Any]
+Loaded = TypeVar("Loaded")
 
 _MAX_LOADED = 4
-_loaded: dict[str, Forward] = {}
+_loaded: dict[Hashable, Any] = {}
 _loading = threading.Lock()
 
 
-def load_once(key: str, load: Callable[[], Forward]) -> Forward:
+def load_once(key: Hashable, load: Callable[[], Loaded]) -> Loaded:
     """Keep the networks last used on the device, so that folds and shards share one copy."""
     with _loading:
         _loaded[key] = _loaded.pop(key) if key in _loaded else load()
@@ -58,41 +62,78 @@ def _compiled() -> Forward:
             outputs = nnx.merge(graph, state)(*inputs)
         return jax.numpy.hstack(jax.tree.leaves(outputs), dtype=np.float32)
 
-    return jax.jit(apply, static_argnums=0)
+    return jit(apply, static_argnums=0)
 
 
 def run_batches(
     forward: Forward, inputs: Iterable[Inputs], batch_size: int
 ) -> Iterator[np.ndarray]:
-    """Yield ``forward``'s output for each image's inputs, in order.
+    """Yield the output of ``forward``, a program of JAX, for each image's inputs, in order.
 
-    The next batch is read while this one runs. If the device runs out of memory, the batch is
-    halved for the rest of the run.
+    Three batches are under way at once: one is being prepared and sent, one waits on the device,
+    and one runs. If the device runs out of memory, the batch is halved for the rest of the run.
     """
-    rows = device.round_up(batch_size)
-    for batch in device.prefetch(_batches(iter(inputs), rows)):
-        while len(batch[0]):
-            part = tuple(array[:rows] for array in batch)
-            try:
-                output = np.asarray(forward(*device.shard(part, rows)), np.float32)
-            except Exception as error:
-                if not device.is_out_of_memory(error) or rows == device.round_up(1):
-                    raise
-                rows = device.round_up(rows // 2)
-                text = f"The device ran out of memory; going on with batches of {rows}."
-                log(Message("out_of_memory", "note", text))
-            else:
-                yield from output[: len(part[0])]
-                batch = tuple(array[rows:] for array in batch)
+    rows = full_rows = device.round_up(batch_size)
+
+    def send(batch: Inputs) -> tuple[Inputs, Inputs | None]:
+        with device.unless_out_of_memory():
+            if rows == full_rows:
+                return batch, device.shard(batch, full_rows)
+        return batch, None
+
+    def start(batch: Inputs, sent: Inputs | None) -> tuple[Inputs, Any]:
+        with device.unless_out_of_memory():
+            if sent is not None:
+                return batch, forward(*sent)
+        return batch, None
+
+    def finish(batch: Inputs, output: Any) -> np.ndarray:
+        with device.unless_out_of_memory():
+            if output is not None:
+                return np.asarray(output, np.float32)[: len(batch[0])]
+        return in_parts(batch)
+
+    def in_parts(batch: Inputs) -> np.ndarray:
+        """Run a batch for which there was no room, one part after another."""
+        nonlocal rows
+        try:
+            starts = range(0, len(batch[0]), rows)
+            parts = (tuple(array[at : at + rows] for array in batch) for at in starts)
+            outputs = [np.asarray(forward(*device.shard(part, rows))) for part in parts]
+        except Exception as error:
+            if not device.is_out_of_memory(error) or rows == device.round_up(1):
+                raise
+            rows = device.round_up(rows // 2)
+            note_smaller_batches(rows)
+            return in_parts(batch)
+        return np.concatenate(outputs, dtype=np.float32)[: len(batch[0])]
+
+    sent_batches = prefetch(map(send, batches(inputs, full_rows)))
+    for batch, output in device.one_ahead(itertools.starmap(start, sent_batches)):
+        yield from finish(batch, output)
 
 
-def _batches(inputs: Iterator[Inputs], rows: int) -> Iterator[Inputs]:
-    while batch := list(itertools.islice(inputs, rows)):
-        yield tuple(map(np.stack, zip(*batch, strict=True)))
+def note_smaller_batches(rows: int) -> None:
+    text = f"The device ran out of memory; going on with batches of {rows}."
+    log(Message("out_of_memory", "note", text))
+
+
+def batches(inputs: Iterable[Inputs], rows: int) -> Iterator[Inputs]:
+    """Stack the inputs of up to ``rows`` images at a time. Another shape starts another batch."""
+    for _, alike in itertools.groupby(inputs, lambda parts: parts[0].shape):
+        while batch := list(itertools.islice(alike, rows)):
+            yield tuple(map(np.stack, zip(*batch, strict=True)))
+
+
+def resized(images: Images, size: int | tuple[int, ...]) -> Iterator[Inputs]:
+    """Each image at a network's size, as its only input."""
+    return images.each(lambda item: (resize(item.load(), size),))
 
 
 def mean_over_planes(
-    run: Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]], images: Images
+    run: Callable[[Iterable[Inputs]], Iterator[np.ndarray]],
+    images: Images,
+    size: int | tuple[int, ...],
 ) -> Iterator[np.ndarray]:
     """Yield the mean of ``run``'s vectors for each image's planes, of which it may have any number.
 
@@ -100,15 +141,18 @@ def mean_over_planes(
     """
     counts: deque[int] = deque()
 
-    def pictures() -> Iterator[np.ndarray]:
-        for item in images.slices:
-            planes = item.planes()
+    def planes_of(item: Slice) -> list[Inputs]:
+        return [(resize(plane, size),) for plane in item.planes()]
+
+    def inputs() -> Iterator[Inputs]:
+        for planes in images.each(planes_of):
             counts.append(len(planes))
             yield from planes
 
-    vectors = run(pictures())
+    vectors = run(inputs())
     for first in vectors:
-        yield np.mean([first, *itertools.islice(vectors, counts.popleft() - 1)], axis=0)
+        others = list(itertools.islice(vectors, counts.popleft() - 1))
+        yield np.mean([first, *others], axis=0) if others else first
 
 
 def run_shards(

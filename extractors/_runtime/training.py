@@ -1,11 +1,11 @@
-"""The training loop: Adam on a class-weighted loss, with a checkpoint after each epoch."""
+"""The training loop: Adam on a class-weighted loss, with a checkpoint about once a minute."""
 
 import functools
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any
 
 import jax
@@ -16,6 +16,8 @@ from flax import nnx
 from scipy.special import log_softmax
 
 from featurekit._core.cache import Cache
+from featurekit._core.devices import jit
+from featurekit._core.parallel import prefetch
 from featurekit._core.progress import announce, progress
 from featurekit.extractors._networks.layers import Network
 from featurekit.extractors._runtime import device
@@ -26,9 +28,13 @@ from featurekit.extractors._runtime.weights import module_arrays
 
 logger = logging.getLogger("featurekit")
 
+#: From each example's variant and row to the inputs of a batch, on the device.
+Take = Callable[[np.ndarray, np.ndarray], Inputs]
+
 _ADAM = optax.scale_by_adam()
 # The most that one call of the compiled program trains on. It cannot be interrupted.
 _BATCHES_A_ROUND, _PIXELS_A_ROUND = 16, 2**23
+_CHECKPOINT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -73,23 +79,25 @@ def train(
         logger.info("Resuming %s after epoch %d.", name, len(history["loss"]))
     state = device.replicate(jax.tree.unflatten(layout, leaves))
 
-    schedule, numbers = plan.schedule, itertools.count(1)
+    schedule = plan.schedule
     steps = -(-int(np.count_nonzero(~examples.held_out)) // plan.batch_size)
     total = (schedule.epochs - len(history["loss"])) * steps
     length = _round_length(network, (plan.batch_size, *examples.inputs[0].shape[2:]))
+    take, pace, saved_at = _taker(examples.inputs), _Pace(name, total), monotonic()
+
+    def start(batches: list[tuple], count: int) -> tuple[jax.Array, int]:
+        nonlocal state
+        state, scores = _steps(graph, plan.augmentation, plan.weight_decay, state, batches, count)
+        return scores, count
+
     with progress(None, f"training {name}", total=total, unit="batch") as bar:
         while not schedule.is_finished(history):
             epoch = len(history["loss"])
             scores: list[np.ndarray] = []
-            rounds = _rounds(_batches(examples, plan, history, steps), length)
-            for batches, count in device.prefetch(rounds):
-                start = perf_counter()
-                state, found = _steps(
-                    graph, plan.augmentation, plan.weight_decay, state, batches, count
-                )
+            rounds = prefetch(_rounds(_batches(examples, take, plan, history, steps), length))
+            for found, count in device.one_ahead(itertools.starmap(start, rounds)):
                 scores.extend(np.asarray(found)[:count])
-                if next(numbers) == 3:  # The first rounds compile and warm up.
-                    announce(f"Training {name}", (perf_counter() - start) / count * total)
+                pace.note(count)
                 bar.update(count)
             network = nnx.merge(graph, *state[:2])
             arrays = module_arrays(network)
@@ -105,9 +113,33 @@ def train(
                 history.setdefault(key, []).append(float(value))
             if schedule.best_epoch(history) == epoch:
                 best = arrays
-            numbered = {f"state/{i}": np.array(x) for i, x in enumerate(jax.tree.leaves(state))}
-            cache.save("checkpoint", pack(best, history) | numbered)
+            if monotonic() - saved_at >= _CHECKPOINT_SECONDS:
+                numbered = {f"state/{i}": x for i, x in enumerate(jax.tree.leaves(state))}
+                cache.replace("checkpoint", pack(best, history) | numbered)
+                saved_at = monotonic()
     return best, history
+
+
+@dataclass
+class _Pace:
+    """Says early on how long ``total`` batches will take."""
+
+    name: str
+    total: int
+    n_rounds: int = 0
+    n_timed: int = 0
+    start: float = 0
+
+    def note(self, count: int) -> None:
+        """A round of ``count`` batches has ended. The first two compile and warm up."""
+        self.n_rounds += 1
+        if self.n_rounds == 2:
+            self.start = perf_counter()
+        elif self.n_rounds in (3, 4):
+            self.n_timed += count
+        if self.n_rounds == 4:
+            seconds_each = (perf_counter() - self.start) / self.n_timed
+            announce(f"Training {self.name}", seconds_each * self.total)
 
 
 def pack(arrays: dict[str, np.ndarray], history: History) -> dict[str, Any]:
@@ -136,7 +168,27 @@ def _class_weights(labels: np.ndarray) -> np.ndarray:
     return (len(labels) / np.count_nonzero(counts) / counts[labels]).astype(np.float32)
 
 
-def _batches(examples: Examples, plan: Plan, history: History, steps: int) -> Iterator[tuple]:
+def _taker(inputs: Inputs) -> Take:
+    """The inputs stay on the device if they fit there, so that a step sends only their numbers."""
+    if device.has_room_for(sum(array.nbytes for array in inputs)):
+        return functools.partial(_take_on_device, device.replicate(inputs))
+    return lambda variants, rows: device.shard(_take(inputs, variants, rows), len(rows))
+
+
+def _take(inputs: Inputs, variants: np.ndarray, rows: np.ndarray) -> Inputs:
+    return tuple(array[variants, rows] for array in inputs)
+
+
+def _take_on_device(inputs: Inputs, variants: np.ndarray, rows: np.ndarray) -> Inputs:
+    return _compiled_take(inputs, *device.shard((variants, rows), len(rows)))
+
+
+_compiled_take = jit(_take)
+
+
+def _batches(
+    examples: Examples, take: Take, plan: Plan, history: History, steps: int
+) -> Iterator[tuple]:
     """The next epoch's arguments to ``_step``. They depend on nothing but the seed and history."""
     rng = np.random.default_rng([plan.seed, len(history["loss"])])
     rows = np.flatnonzero(~examples.held_out)
@@ -145,10 +197,11 @@ def _batches(examples: Examples, plan: Plan, history: History, steps: int) -> It
     order = np.resize(rng.permutation(len(rows)), (steps, plan.batch_size))
     for step, picks in enumerate(order):
         variants = rng.integers(len(examples.inputs[0]), size=len(picks))
-        inputs = tuple(array[variants, rows[picks]] for array in examples.inputs)
-        batch = inputs, examples.labels[rows[picks]].astype(np.int32), weights[picks]
+        inputs = take(variants, rows[picks])
+        targets = examples.labels[rows[picks]].astype(np.int32), weights[picks]
         rate = np.float32(plan.schedule.rate(history, (step + 0.5) / steps))
-        yield *device.shard(batch, len(picks)), rate, rng.integers(2**32, dtype=np.uint32)
+        seed = rng.integers(2**32, dtype=np.uint32)
+        yield inputs, *device.shard(targets, len(picks)), rate, seed
 
 
 def _round_length(network: Network, shape: tuple[int, ...]) -> int:
@@ -167,7 +220,7 @@ def _rounds(batches: Iterator[tuple], length: int) -> Iterator[tuple[list[tuple]
         yield some + some[:1] * (length - len(some)), len(some)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+@functools.partial(jit, static_argnums=(0, 1, 2), donate_argnums=3)
 def _steps(
     graph: nnx.GraphDef,
     augmentation: Augmentation | None,

@@ -26,7 +26,18 @@ M = TypeVar("M", bound="nnx.Module")
 
 @dataclass(frozen=True)
 class WeightsRecord:
-    """A checkpoint: one published ``model.safetensors``, and the input that it expects."""
+    """A checkpoint: one published ``model.safetensors``, and the input that it expects.
+
+    Attributes
+    ----------
+    repository, revision : str
+        Where it is on Hugging Face.
+    sha256, licence : str
+    input_size : int
+        The side of the pictures that it was trained on.
+    mean, deviation : three floats
+        What each channel is normalised by, on a scale of 0 to 1. By default, ImageNet's.
+    """
 
     repository: str
     revision: str
@@ -82,7 +93,10 @@ def fetch(record: WeightsRecord, memory: Memory) -> Path:
     The cache remembers a file that passed, until it is written to or replaced.
     """
     folder = os.environ.get("FEATUREKIT_WEIGHTS")
-    path = Path(folder).expanduser() / record.file_name if folder else _download(record)
+    if folder:
+        path = Path(folder).expanduser() / record.file_name
+    else:
+        path = download(record.repository, "model.safetensors", record.revision, _how(record))
     if not path.is_file():
         raise FileNotFoundError(f"FEATUREKIT_WEIGHTS is set, but {path} is missing. {_how(record)}")
 
@@ -98,18 +112,18 @@ def fetch(record: WeightsRecord, memory: Memory) -> Path:
     return path
 
 
-def _download(record: WeightsRecord) -> Path:
+def download(repository: str, name: str, revision: str | None, advice: str) -> Path:
+    """A file from Hugging Face. An OSError that ends with ``advice`` if it cannot be had."""
     import huggingface_hub
 
-    file = record.repository, "model.safetensors"
     # The hub's download goes online even for a file that it has.
-    kept = huggingface_hub.try_to_load_from_cache(*file, revision=record.revision)
+    kept = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
     if isinstance(kept, str):
         return Path(kept)
     try:
-        return Path(huggingface_hub.hf_hub_download(*file, revision=record.revision))
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # The hub's HTTP client has its own family of errors.
-        message = f"Could not download {record.repository} ({_first_cause(error)}). {_how(record)}"
+        message = f"Could not download {repository}/{name} ({_first_cause(error)}). {advice}"
         raise OSError(message) from error
 
 

@@ -1,8 +1,9 @@
 """The on-disk cache behind every ``memory=`` parameter.
 
-An entry is one file, written atomically, so runs can share a cache and a killed one resumes. It
-holds a checksum and then arrays of numbers as safetensors, which open far sooner than an ``.npz``.
-A damaged entry counts as missing. What cannot be written is not kept, and the run goes on.
+An entry is one file: a checksum, and then arrays of numbers as safetensors, which open far sooner
+than an ``.npz``. It is written in place, with no lock and no rename. One that is half written, by
+a killed run or by one that is still at it, fails its checksum and counts as missing. So runs can
+share a cache, on any file system. What cannot be written is not kept, and the run goes on.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ import numpy as np
 import platformdirs
 import safetensors.numpy
 
-from featurekit._core.files import atomic_path, remove_abandoned
+from featurekit._core.files import atomic_path
 from featurekit._core.images import Images
 from featurekit._core.messages import Message, log
 from featurekit._core.text import json_value
@@ -69,7 +70,6 @@ class Cache:
         folder = root / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:24]}"
         with _if_writable(root):
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            remove_abandoned(folder)
             return cls(folder)
         return cls(None)
 
@@ -78,7 +78,7 @@ class Cache:
         if self.folder is None:
             return None
         try:
-            entry = (self.folder / f"{key}{_SUFFIX}").read_bytes()
+            entry = self._path(key).read_bytes()
         except OSError:
             return None
         checksum, content = entry[:4], entry[4:]
@@ -91,18 +91,25 @@ class Cache:
         """Store ``arrays``, which hold numbers, under ``key``."""
         if self.folder is None:
             return
-        # The format keeps no order, so the names are numbered.
-        content = safetensors.numpy.save(
-            {f"{i:06} {name}": np.asarray(arrays[name], order="C") for i, name in enumerate(arrays)}
-        )
-        with _if_writable(self.folder.parent), atomic_path(self.folder / f"{key}{_SUFFIX}") as path:
-            path.write_bytes(_crc(content) + content)
+        path, entry = self._path(key), _encoded(arrays)
+        with _if_writable(self.folder.parent):
+            try:
+                path.write_bytes(entry)
+            except FileNotFoundError:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(entry)
+
+    def replace(self, key: str, arrays: Mapping[str, Any]) -> None:
+        """As `save`, but a kill leaves the earlier entry whole, as a checkpoint needs."""
+        if self.folder is not None:
+            with _if_writable(self.folder.parent), atomic_path(self._path(key)) as partial:
+                partial.write_bytes(_encoded(arrays))
 
     def discard(self, key: str) -> None:
         """Remove the entry, if there is one."""
         if self.folder is not None:
             with _if_writable(self.folder.parent):
-                (self.folder / f"{key}{_SUFFIX}").unlink(missing_ok=True)
+                self._path(key).unlink(missing_ok=True)
 
     def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """Return the array under ``key``, computing and storing it if need be.
@@ -139,6 +146,18 @@ class Cache:
             for (digest, rows), value in zip(missing.items(), values, strict=True):
                 self.save(digest, {"value": value})
                 yield from ((row, value) for row in rows)
+
+    def _path(self, key: str) -> Path:
+        assert self.folder is not None
+        return self.folder / f"{key}{_SUFFIX}"
+
+
+def _encoded(arrays: Mapping[str, Any]) -> bytes:
+    # The format keeps no order, so the names are numbered.
+    content = safetensors.numpy.save(
+        {f"{i:06} {name}": np.asarray(arrays[name], order="C") for i, name in enumerate(arrays)}
+    )
+    return _crc(content) + content
 
 
 def _crc(content: bytes) -> bytes:

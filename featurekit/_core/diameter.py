@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 
 from featurekit._core.directions import on_circle
 from featurekit._core.patches import FIELD_MM, Patch
+from featurekit._core.percentiles import median, percentiles
 from featurekit._core.volumes import Volume
 
 # A multiple of four, so that turns by a right angle and mirror images only reorder the rays.
@@ -63,24 +64,26 @@ def outline(radii: np.ndarray) -> np.ndarray:
 
 def lesion_radii(rays: Rays) -> np.ndarray:
     """The distance to the lesion's edge on each ray, leaving out vessels and the chest wall."""
-    lung = min(np.median(rays.within(_NEAR_MM).min(axis=1)), _LUNG)
+    lung = min(median(rays.within(_NEAR_MM).min(axis=1)), _LUNG)
     rays = fill_cavity(rays)
-    core = min(np.median(rays.within(_CORE_MM)), _SOFT_TISSUE)
+    core = min(median(rays.within(_CORE_MM)), _SOFT_TISSUE)
     radii = rays.first_below(lung + _EDGE * max(core - lung, _FAINTEST))
     ended = radii[np.isfinite(radii)]
     if not ended.size:
         return np.full_like(radii, rays.distances[-1])
     # In a wide field, rays also end in the air beyond the chest wall.
-    ended = ended[ended <= max(_NEAR_MM, 3 * np.percentile(ended, 20))]
-    inside = radii <= 2 * np.median(ended)
-    radii = np.where(inside, radii, np.median(radii[inside]))
+    ended = ended[ended <= max(_NEAR_MM, 3 * percentiles(ended, (20,)).item())]
+    inside = radii <= 2 * median(ended)
+    radii = np.where(inside, radii, median(radii[inside]))
     return ndimage.grey_opening(radii, _VESSEL_RAYS, mode="wrap")
 
 
 def fill_cavity(rays: Rays) -> Rays:
     """Where the centre is air with solid tissue all round it, make that air solid."""
+    if median(rays.within(_CORE_MM)) > _AIR:
+        return rays
     solid = rays.values > _SOLID
-    if np.median(rays.within(_CORE_MM)) > _AIR or solid.any(axis=1).mean() < 0.9:
+    if solid.any(axis=1).mean() < 0.9:
         return rays
     cavity = ~np.logical_or.accumulate(solid, axis=1) & solid.any(axis=1, keepdims=True)
     return Rays(rays.distances, np.where(cavity, 0, rays.values))

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import joblib
 import numpy as np
 
+from featurekit._core.parallel import in_parallel
+from featurekit._core.spool import keep, recall
+
 Operation = Callable[["Slice"], np.ndarray]
+Result = TypeVar("Result")
 
 
 class KnowsDigests(ABC):
@@ -105,9 +110,12 @@ class ArraySlice(Slice):
     def load(self) -> np.ndarray:
         return self._pixels.copy()
 
+    def stamp(self) -> Hashable:
+        return zlib.crc32(np.ascontiguousarray(self._pixels).data)  # The array is the user's.
+
 
 class DerivedSlice(Slice):
-    """The result of ``operation(source)``, computed anew each time it is loaded."""
+    """The result of ``operation(source)``, which is kept until the source changes."""
 
     def __init__(self, source: Slice, operation: Operation, mask: Slice | None = None) -> None:
         super().__init__(mask)
@@ -115,12 +123,17 @@ class DerivedSlice(Slice):
         self.operation = operation
 
     def load(self) -> np.ndarray:
-        return self.operation(self.source.pinned())  # It may have a cache of its own.
+        stamp, known = self.stamp(), self._digest
+        pixels = recall(known[1]) if known and known[0] == stamp else None
+        if pixels is None:
+            pixels = self.operation(self.source.pinned())  # It may have a cache of its own.
+            self._digest = stamp, keep_pixels(pixels)
+        return pixels
 
     def _find_digest(self) -> str:
         if isinstance(self.operation, KnowsDigests):
             return self.operation.digest(self.source.pinned())
-        return super()._find_digest()
+        return keep_pixels(self.operation(self.source.pinned()))
 
     @property
     def has_text(self) -> bool:
@@ -141,6 +154,9 @@ class _PinnedSlice(DerivedSlice):
         self._pin = ""
 
     def load(self) -> np.ndarray:
+        pixels = recall(self._pin)
+        if pixels is not None:
+            return pixels
         pixels = self.operation(self.source)
         digest = digest_of(pixels)
         if self._pin not in ("", digest):
@@ -159,6 +175,13 @@ def digest_of(pixels: np.ndarray) -> str:
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()[:32]
+
+
+def keep_pixels(pixels: np.ndarray) -> str:
+    """Keep prepared pixels for whoever asks for them by their digest, and return that."""
+    digest = digest_of(pixels)
+    keep(digest, pixels)
+    return digest
 
 
 class Images:
@@ -195,7 +218,7 @@ class Images:
         return Images(self.slices[row] for row in np.arange(len(self))[key])
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (item.load() for item in self.slices)
+        return self.each(lambda item: item.load())
 
     def __repr__(self) -> str:
         return f"<Images: {len(self)} slices>"
@@ -203,7 +226,11 @@ class Images:
     @property
     def digests(self) -> list[str]:
         """One hash of the pixels for each image."""
-        return [item.digest for item in self.slices]
+        return list(self.each(lambda item: item.digest))
+
+    def each(self, function: Callable[[Slice], Result]) -> Iterator[Result]:
+        """Yield ``function`` of each slice, in order. All cores work on them, a little ahead."""
+        return in_parallel(function, self.slices)
 
     def pinned(self) -> Images:
         """These images, each `Slice.pinned`."""

@@ -15,6 +15,7 @@ import numpy as np
 from featurekit._core.images import ArraySlice, Images, Operation, Slice
 from featurekit._core.patches import FIELD_MM, Patch
 from featurekit._core.presence import presence_at
+from featurekit._core.spool import prepared
 from featurekit._core.text import option
 
 # For each plane, the directions of its rows and columns: towards the head, back and left.
@@ -41,11 +42,8 @@ class Crop:
         """One uint8 picture for each plane."""
         field_mm = patch.field_mm * self.size_mm / FIELD_MM
         steps = (np.arange(self.pixels) - (self.pixels - 1) / 2) * field_mm / self.pixels
-        grid = np.stack(np.meshgrid(steps, steps, indexing="ij"), axis=-1)
         centre, width = self.window
-        levels = [
-            (patch.sample(grid @ PLANES[name]) - centre) / width + 0.5 for name in self.planes
-        ]
+        levels = [(patch.plane(steps, PLANES[name]) - centre) / width + 0.5 for name in self.planes]
         return [np.round(255 * np.clip(each, 0, 1)).astype(np.uint8) for each in levels]
 
 
@@ -102,7 +100,7 @@ class BaseLesion(Slice):
         return self._pictures(replace(self.crop, planes=self.crop.planes[:1]))[0]
 
     def _pictures(self, crop: Crop) -> list[np.ndarray]:
-        pictures = crop.pictures(self.patch())
+        pictures = prepared((self.patch_digest, crop), lambda: crop.pictures(self.patch()))
         for operation, _ in self._operations:
             pictures = [operation(ArraySlice(picture)) for picture in pictures]
         return pictures

@@ -22,9 +22,8 @@ def have_masks(images: Images) -> bool:
 
 def have_empty_masks(images: Images) -> np.ndarray:
     """For each slice, whether it has a mask that marks nothing."""
-    return np.array(
-        [item.mask is not None and not item.mask.load().any() for item in images.slices]
-    )
+    are_empty = images.each(lambda item: item.mask is not None and not item.mask.load().any())
+    return np.array(list(are_empty))
 
 
 def check_masks(step: Any, images: Images) -> None:

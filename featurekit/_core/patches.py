@@ -109,7 +109,25 @@ class Patch:
         file is, and files are often cut to the size of their lesion.
         """
         where = np.moveaxis(self.indices(offsets), -1, 0)
-        return ndimage.map_coordinates(self.volume.array, where, np.float32, 1, "nearest")
+        array = self.volume.array
+        if self.is_flat:  # Four neighbours give the same as eight.
+            array, where = array[0], where[1:]
+        return ndimage.map_coordinates(array, where, np.float32, 1, "nearest")
+
+    def plane(self, steps: np.ndarray, directions: np.typing.ArrayLike) -> np.ndarray:
+        """`sample` on a square, whose rows and columns lie at ``steps`` mm along two directions."""
+        down, across = np.asarray(directions, float)
+        at_rows, at_columns = (self.indices(steps[:, None] * way) for way in (down, across))
+        moves_down, moves_across = (np.ptp(at, axis=0) > 1e-9 for at in (at_rows, at_columns))
+        if moves_down.sum() != 1 or moves_across.sum() != 1:  # The scan is oblique.
+            return self.sample(steps[:, None, None] * down + steps[:, None] * across)
+        # Along the scan's own axes, one axis after another is five times as fast.
+        first, second = moves_down.argmax(), moves_across.argmax()
+        normal = 3 - first - second
+        values = self.volume.array.transpose(normal, first, second)
+        values = _interpolated(values, self.centre[[normal]])[0]
+        values = _interpolated(values, at_rows[:, first])
+        return _interpolated(values.T, at_columns[:, second]).T.astype(np.float32, "C")
 
     def digest(self) -> str:
         """A hash of all that features can depend on."""
@@ -118,6 +136,15 @@ class Patch:
         for part in (np.round(geometry, 4) + 0.0, self.volume.array.astype(np.float32), self.mask):
             digest.update(b"" if part is None else part.tobytes())
         return digest.hexdigest()[:32]
+
+
+def _interpolated(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Linearly, along the first axis, with its ends repeated."""
+    places = places.clip(0, len(values) - 1)
+    before = places.astype(int)
+    after = np.minimum(before + 1, len(values) - 1)
+    shares = np.expand_dims(places - before, tuple(range(1, values.ndim)))
+    return values[before] * (1 - shares) + values[after] * shares
 
 
 def largest_piece(mask: np.ndarray) -> np.ndarray:

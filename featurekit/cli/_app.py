@@ -106,7 +106,7 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
         spelling = SPELLING.set(as_flag)
         try:
             pkgutil.resolve_name(f"featurekit.cli.{target}")(options(**values), *extra)
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, ImportError) as error:
             typer.echo(printable(f"Error: {error}"), err=True)
             raise typer.Exit(1) from error
         except KeyboardInterrupt:

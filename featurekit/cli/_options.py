@@ -147,7 +147,7 @@ class ModelOptions(InputOptions):
             EVERYDAY,
             "The blocks of features, with commas: lungcfex24, vgg16, hybrid, dcnn, resnet50, "
             "inception_v3, xception, dinov2, texture, and for lesions profile, size, radiomics, "
-            "ibsi. "
+            "ibsi; or any model of timm or transformers, as timm/resnet18.a1_in1k. "
             "Slices default to lungcfex24,vgg16. Lesions default to vgg16,dinov2,profile,size, "
             "and radiomics if all have masks.",
         ),

@@ -8,7 +8,7 @@ from featurekit.cli._commands import EvaluateOptions
 from featurekit.cli._context import memory, names
 from featurekit.cli._options import ModelOptions, SelectionOptions
 from featurekit.evaluation import EntropySweep, Evaluation
-from featurekit.models import make_backbone, make_model
+from featurekit.models import is_hub_name, make_backbone, make_model
 from featurekit.preprocessing import Augmenter
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 
@@ -44,8 +44,8 @@ def backbone(name: str, options: ModelOptions, **settings: Any) -> Any:
 
 def model_arguments(options: ModelOptions) -> dict[str, Any]:
     """The options, as the arguments of `make_model`."""
-    backbones = names(options.backbones and options.backbones.lower()) or None
-    arguments = {"backbones": backbones, "roi": options.roi, **_training(options)}
+    backbones = [name if is_hub_name(name) else name.lower() for name in names(options.backbones)]
+    arguments = {"backbones": backbones or None, "roi": options.roi, **_training(options)}
     if isinstance(options, SelectionOptions):
         arguments |= {"classifier": options.kernel, "clinical": names(options.clinical)}
         arguments |= {"equal_blocks": options.equal_blocks, "normal_scores": options.normal_scores}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
+from featurekit._core.parallel import in_parallel
 from featurekit.detection._chest import Chest, halved
 
 #: A ball answers most strongly at the scale that is its radius divided by this.
@@ -51,8 +51,9 @@ def blurred(array: np.ndarray, sigma: float) -> np.ndarray:
     kernel = cv2.getGaussianKernel(2 * round(3 * sigma) + 1, sigma, cv2.CV_32F)
     columns = array.reshape(len(array), -1)
     result = cv2.sepFilter2D(columns, -1, np.ones((1, 1), np.float32), kernel).reshape(array.shape)
-    for plane in result:
-        plane[:] = cv2.sepFilter2D(plane, -1, kernel, kernel)
+    planes = in_parallel(lambda plane: cv2.sepFilter2D(plane, -1, kernel, kernel), result)
+    for at, plane in enumerate(planes):
+        result[at] = plane
     return result
 
 
@@ -64,10 +65,7 @@ def _blobs(filled: np.ndarray, step: int, scales: tuple[float, ...]) -> Iterator
         smooth = blurred(filled, sigma)
         response = blurred(smooth, 1.25 * sigma)
         np.subtract(smooth, response, out=response)
-        inner = response[1:-1, 1:-1, 1:-1]
-        peaks = np.argwhere(inner > _FAINTEST_HU) + 1
-        for offset in np.argwhere(ndimage.generate_binary_structure(3, 3)) - 1:
-            peaks = peaks[response[*peaks.T] >= response[*(peaks + offset).T]]
+        peaks = _peaks(response)
 
         def near(
             offset: np.ndarray, peaks: np.ndarray = peaks, of: np.ndarray = smooth
@@ -83,6 +81,17 @@ def _blobs(filled: np.ndarray, step: int, scales: tuple[float, ...]) -> Iterator
         bends = np.maximum(2 * response[*peaks.T][:, None] - before - after, 1e-3)
         centres = (peaks + (after - before) / (2 * bends)) * step + (step - 1) / 2
         yield Blobs(centres, np.full(len(peaks), RADIUS_PER_SCALE * scale), curvatures)
+
+
+def _peaks(response: np.ndarray) -> np.ndarray:
+    """The indices (n, 3) of the inner voxels that are strong, and no weaker than any neighbour."""
+
+    def of_plane(at: int) -> np.ndarray:
+        highest = cv2.dilate(response[at - 1 : at + 2].max(axis=0), np.ones((3, 3), np.uint8))
+        is_peak = (response[at] >= highest) & (response[at] > _FAINTEST_HU)
+        return np.insert(np.argwhere(is_peak[1:-1, 1:-1]) + 1, 0, at, axis=1)
+
+    return np.vstack([np.empty((0, 3), int), *in_parallel(of_plane, range(1, len(response) - 1))])
 
 
 def _roundest(found: list[Blobs], most: int) -> Blobs:

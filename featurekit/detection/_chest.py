@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from featurekit._core.parallel import in_parallel
 from featurekit._core.volumes import Volume
 
 THICKEST_MM = 5.0
@@ -177,7 +178,7 @@ def _closed(mask: np.ndarray, radius: float) -> np.ndarray:
 
 
 def _signed_distance(mask: np.ndarray) -> np.ndarray:
-    inside, outside = (ndimage.distance_transform_edt(side) for side in (mask, ~mask))
+    inside, outside = in_parallel(ndimage.distance_transform_edt, (mask, ~mask))
     return np.where(mask, inside - 0.5, 0.5 - outside).astype(np.float32)
 
 

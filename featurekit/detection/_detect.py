@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import set_memory
 from featurekit._core.lesions import ArrayLesion
 from featurekit._core.messages import Message, log
-from featurekit._core.progress import progress
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import ListedScan, list_scans
 from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._examine import Examined, examine
 from featurekit.detection._froc import Froc, froc_of
 from featurekit.detection._marks import POINT, Marks, marks_of
+from featurekit.detection._scans import each_scan
 from featurekit.models import (
     MEASURES,
     ModelInputs,
@@ -123,7 +122,7 @@ def detect(
     memory : path or joblib.Memory, optional
         The cache for each scan's candidates, and for features.
     n_jobs : int, optional
-        Scans to work on at once, through joblib.
+        Scans to work on at once, through joblib. By default, one for every four cores.
     **layout
         For tables, the ``header_row`` and ``decimal`` of `read_features`.
 
@@ -139,11 +138,9 @@ def detect(
         raise ValueError(f"{option('ignore')} has no effect without {option('marks')}")
     listed = list_scans(scans, **layout)
     truth = [Marks()] * len(listed) if marks is None else marks_of(listed, marks, ignore, **layout)
-    results = Parallel(n_jobs, return_as="generator")(
-        delayed(examine)(scan, detector, own) for scan, own in zip(listed, truth, strict=True)
-    )
+    work = [(scan, detector, own) for scan, own in zip(listed, truth, strict=True)]
     examined, frames = list[Examined](), []
-    for at, result in enumerate(progress(results, "Scans", total=len(listed), unit="scan")):
+    for at, result in enumerate(each_scan(examine, work, n_jobs)):
         if result.note:
             log(Message("scan_status", "warning", result.note), listed[at].path)
         frames.append(_scored(result, listed[at], model).rename(index=lambda _, at=at: at))

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from sklearn.base import BaseEstimator
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count, check_range
 from featurekit._core.messages import warn
 from featurekit._core.patches import Patch
-from featurekit._core.progress import progress
 from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
@@ -33,6 +31,7 @@ from featurekit.detection._learning import (
 )
 from featurekit.detection._marks import POINT, Marks, marks_of
 from featurekit.detection._pasting import dealt
+from featurekit.detection._scans import each_scan
 from featurekit.persistence import load_model
 
 LISTED = 0.5  # The least ``nodule_score`` of a finding that is listed.
@@ -55,7 +54,7 @@ class NoduleDetector(BaseEstimator):
     memory : path, joblib.Memory or None
         Where to cache each scan's candidates.
     n_jobs : int or None
-        Scans to work on at once.
+        Scans to work on at once. By default, one for every four cores.
     random_state : int
 
     Attributes
@@ -100,11 +99,8 @@ class NoduleDetector(BaseEstimator):
         check_count("copies", self.copies)
         scans = list_scans(X)
         shares = dealt(nodules, len(scans))
-        work = enumerate(zip(scans, marks_of(scans, y, ignore), shares, strict=True))
-        found = Parallel(self.n_jobs, return_as="generator")(
-            delayed(self._lessons)(*own, at) for at, own in work
-        )
-        return list(progress(found, "Scans", total=len(scans), unit="scan"))
+        work = zip(scans, marks_of(scans, y, ignore), shares, range(len(scans)), strict=True)
+        return list(each_scan(self._lessons, list(work), self.n_jobs))
 
     def fit_lessons(self, scans: list[list[Lesson]]) -> Self:
         """The second half of ``fit``, so that a cross-validation finds candidates only once."""
@@ -140,7 +136,7 @@ class NoduleDetector(BaseEstimator):
         """Each scan's candidates, best first, with their points and ``nodule_score``."""
         check_is_fitted(self)
         scans = list_scans(X)
-        frames = Parallel(self.n_jobs)(delayed(self._predict)(scan) for scan in scans)
+        frames = each_scan(self._predict, [(scan,) for scan in scans], self.n_jobs)
         return pd.concat(frames, ignore_index=True)
 
     def candidates(self, scan: Volume, chest: Chest) -> dict[str, Candidates]:

@@ -181,6 +181,9 @@ def _random_splits(cases: Cases, plan: Plan, protocol: Protocol) -> list[Split]:
 
 def thumbnails(images: Images, memory: Memory) -> np.ndarray:
     """Each whole slice at 16×16, as a row of 256 values."""
-    cache = Cache.open(memory, "thumbnail", version=2)
-    rows = dict(cache.per_image(images, lambda new: (resize(image, 16).ravel() for image in new)))
+
+    def shrink(missing: Images) -> Iterator[np.ndarray]:
+        return missing.each(lambda item: resize(item.load(), 16).ravel())
+
+    rows = dict(Cache.open(memory, "thumbnail", version=2).per_image(images, shrink))
     return np.array([rows[row] for row in range(len(images))], np.float32)

@@ -2,7 +2,7 @@
 
 from featurekit.models._calibration import CalibratedModel
 from featurekit.models._card import Card, figure_titles, main_figures, show
-from featurekit.models._default import CLINICAL, assemble, make_backbone, make_model
+from featurekit.models._default import CLINICAL, assemble, is_hub_name, make_backbone, make_model
 from featurekit.models._explain import Explanation, explain
 from featurekit.models._flags import MEASURES, flag_columns, may_be_no_nodule, overruled_diameters
 from featurekit.models._inputs import ModelInputs
@@ -29,6 +29,7 @@ __all__ = [
     "explain",
     "figure_titles",
     "flag_columns",
+    "is_hub_name",
     "main_figures",
     "make_backbone",
     "make_model",

@@ -1,12 +1,15 @@
 """The default model. Whatever depends on the kind of data is settled here, and nowhere else."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 
@@ -68,11 +71,11 @@ def make_model(
     Parameters
     ----------
     data : Dataset, FeatureTable, images, "slice" or "lesion"
-    backbones : list of names or transformers, or a dict of transformers
+    backbones : list or dict of names and transformers
         Each gives a block of features. By default LungCFEx24 and VGG16 for slices; for lesions
         VGG16, DINOv2, the profile, the size and, if all have masks, radiomics. Radiomics that is
-        named, as is ``"ibsi"`` for its whole set, outlines the lesions that have none. A table has
-        its own blocks.
+        named, as is ``"ibsi"`` for its whole set, outlines the lesions that have none. A name with
+        a slash is the model of a `HubExtractor`. A table has its own blocks.
     classifier : estimator, or the name of a kernel
         By default a class-weighted SVM: quadratic for slices and their features, and else linear.
     k, selector
@@ -84,7 +87,8 @@ def make_model(
         `CorrelationPruner`, ``"combat"`` a `ComBat`, and ``"combat-adapt"`` one that adapts to new
         sites. ``"robust"`` wraps each extractor in `RobustFeatures`, and so always comes first.
     memory : path or joblib.Memory, optional
-        The cache for masks, features and trained networks.
+        The cache for masks, features and trained networks. Those of featurekit's extractors among
+        the ``backbones`` that have no cache of their own use it too.
     equal_blocks : bool, optional
         Give each block the same total variance. It is off only for slices without ``clinical``,
         and under the paper's recipe.
@@ -199,11 +203,18 @@ def make_backbone(
     **settings: Any,
 ) -> Any:
     """The extractor called ``name``, as `make_model` sets it up, with any other ``settings``."""
-    from featurekit.extractors import BACKBONES
+    from featurekit.extractors import BACKBONES, HubExtractor
 
+    if is_hub_name(name):
+        settings.setdefault("layers", "lesion" if unit == "lesion" else None)
+        return HubExtractor(name, **settings)
     known = [*BACKBONES, *_VARIANTS]
     if name not in known:
-        raise ValueError(f"there is no backbone {name!r}; choose from {', '.join(known)}")
+        raise ValueError(
+            f"there is no backbone {name!r}; choose from {', '.join(known)}. For a model of timm "
+            "or transformers, give its repository or its folder, such as timm/resnet18.a1_in1k "
+            "or ./my-model"
+        )
     name, of_variant = _VARIANTS.get(name, (name, {}))
     settings = of_variant | settings
     kind: Any = BACKBONES[name]
@@ -215,6 +226,11 @@ def make_backbone(
     if epochs is not None:
         settings["epochs"] = epochs
     return kind.paper(**settings) if recipe == "paper" else kind(**settings)
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether a backbone's name is that of a repository or a folder: it has a slash."""
+    return "/" in name or os.sep in name
 
 
 def _check_options(
@@ -287,23 +303,45 @@ def _preprocessing(cases: Cases, blocks: Any, roi: str, recipe: str, memory: Mem
 
 def _backbones(cases: Cases, backbones: Iterable[Any] | None, **settings: Any) -> dict[str, Any]:
     if isinstance(backbones, Mapping):
-        return dict(backbones)
+        return {name: _extractor(each, cases, settings) for name, each in backbones.items()}
     if backbones is None and cases.unit == "lesion":
         backbones = ["vgg16", "dinov2", "profile", "size"]
         if _have_masks(cases):
             backbones.append("radiomics")
     elif backbones is None:
         backbones = ["lungcfex24", "vgg16"]
+    elif hasattr(backbones, "fit") or isinstance(backbones, PathLike):
+        backbones = [backbones]
     blocks = {}
     for backbone in as_list(backbones):
-        if isinstance(backbone, str):
-            name, extractor = backbone, make_backbone(backbone, cases.unit, **settings)
-        else:
-            name, extractor = getattr(backbone, "name", type(backbone).__name__.lower()), backbone
+        extractor = _extractor(backbone, cases, settings)
+        name = getattr(extractor, "name", type(extractor).__name__.lower())
+        if isinstance(backbone, str) and backbone in _VARIANTS:
+            name = backbone
         if name in blocks:
             raise ValueError(f"two backbones are called {name!r}: name them apart, in a dict")
         blocks[name] = extractor
     return blocks
+
+
+def _extractor(backbone: Any, cases: Cases, settings: dict[str, Any]) -> Any:
+    """The extractor of a name or a folder, or a copy of the user's own that shares the cache."""
+    from featurekit.extractors import Extractor
+
+    if isinstance(backbone, PathLike):
+        backbone = str(Path(backbone).expanduser().absolute())
+    if isinstance(backbone, str):
+        return make_backbone(backbone, cases.unit, **settings)
+    if not hasattr(backbone, "fit"):
+        raise ValueError(
+            f"a backbone is a name or a transformer, not {backbone!r}: wrap a function in "
+            "FunctionExtractor"
+        )
+    extractor = clone(backbone)
+    for part in walk(extractor, lambda part: not isinstance(part, FrozenEstimator)):
+        if isinstance(part, Extractor) and part.memory is None:
+            part.memory = settings["memory"]
+    return extractor
 
 
 def _stored_blocks(cases: Cases, normal_scores: bool | None) -> dict[str, Pipeline]:

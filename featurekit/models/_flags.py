@@ -9,6 +9,7 @@ import pandas as pd
 from featurekit._core.cells import as_texts
 from featurekit._core.lesions import DIAMETER, BaseLesion
 from featurekit._core.messages import Message
+from featurekit._core.parallel import in_parallel
 from featurekit._core.presence import NOTHING_THERE
 from featurekit._core.progress import progress
 from featurekit._core.text import counted, listing
@@ -61,10 +62,10 @@ def lesion_measures(lesions: Sequence[BaseLesion], takes_size: bool) -> pd.DataF
     If the model ``takes_size`` from the user's column, that is the diameter shown.
     """
     rows = []
-    for lesion in progress(lesions, "Measuring lesions"):
+    found = in_parallel(lambda lesion: None if lesion.shows_nothing else measure(lesion), lesions)
+    for lesion, measured in zip(progress(lesions, "Measuring lesions"), found, strict=True):
         row = dict.fromkeys(MEASURES, np.nan) | {"diameter_from": ""}
-        if not lesion.shows_nothing:
-            measured = measure(lesion)
+        if measured is not None:
             row = {name: getattr(measured, name) for name in MEASURES}
             row["diameter_from"] = "mask" if lesion.has_mask else "outline"
         if takes_size and lesion.size_source == "column":

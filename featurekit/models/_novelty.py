@@ -12,6 +12,7 @@ from featurekit._core.diameter import estimate_diameter
 from featurekit._core.images import Images
 from featurekit._core.lesions import BaseLesion, as_lesions, unit_of
 from featurekit._core.messages import Message
+from featurekit._core.parallel import in_parallel
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit.datasets import as_images
@@ -153,11 +154,12 @@ class NoveltyCheck(BaseEstimator):
 def _measure(images: Images, by_outline: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """Whether each slice has lungs (n,), and its traits (n, traits)."""
     if unit_of(images) == "lesion":
-        lesions = progress(as_lesions(images, "NoveltyCheck"), "Checking lesions")
-        traits = np.array([_lesion_traits(lesion, by_outline) for lesion in lesions])
+        lesions = as_lesions(images, "NoveltyCheck")
+        found = in_parallel(lambda lesion: _lesion_traits(lesion, by_outline), lesions)
+        traits = np.array(list(progress(found, "Checking lesions", total=len(lesions))))
         return np.ones(len(images), bool), traits
-    measured = [_slice_traits(pixels) for pixels in progress(images, "Checking slices")]
-    has_lungs, values = zip(*measured, strict=True)
+    measured = images.each(lambda item: _slice_traits(item.load()))
+    has_lungs, values = zip(*progress(measured, "Checking slices", total=len(images)), strict=True)
     return np.array(has_lungs), np.array(values)
 
 

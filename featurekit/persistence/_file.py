@@ -5,17 +5,18 @@ in ``_trusted``, and so runs no code from the file. skops is imported on use, si
 of scikit-learn.
 """
 
-import copy
+import functools
 import io
 import json
 import os
+import sys
 import warnings
 import zipfile
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.utils.validation import check_is_fitted
@@ -34,7 +35,7 @@ from featurekit._core.files import atomic_path, decoding
 from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import json_value, listing
 from featurekit.models import CalibratedModel
-from featurekit.persistence import _libraries
+from featurekit.persistence import _backbones, _libraries
 from featurekit.persistence._migrations import to_format_3, to_format_4
 from featurekit.persistence._trees import check_trees
 from featurekit.persistence._trusted import TRUSTED
@@ -54,7 +55,8 @@ def save_model(
 
     The saved copy has no ``memory`` and no paths of weights. Published weights are referred to by
     name and digest, unless ``embed_weights`` copies them in for offline use; other weights are
-    always copied in. A network's ``precision="auto"`` is saved as what it means on this machine.
+    always copied in. Of a `FunctionExtractor`'s function, only its name and version are saved.
+    A network's ``precision="auto"`` is saved as what it means on this machine.
     ``metadata``, JSON values, is saved for :func:`load_metadata`, beside that of `train`.
 
     >>> from tempfile import TemporaryDirectory
@@ -64,25 +66,22 @@ def save_model(
     ...     load_model(f"{folder}/model.fk").predict([[8]]).tolist()
     ['high']
     """
-    import skops.io
-
     if not isinstance(model, BaseEstimator):
         raise ValueError(f"model is a {type(model).__name__}: call save_model(estimator, path).")
     check_is_fitted(model)
     try:
-        portable = copy.deepcopy(model)
+        portable = _backbones.copy_sharing_functions(model)
         _make_portable(portable)
-        _settle_precision(portable)
         _libraries.flatten_splines(portable)
         header = {
             "format": FORMAT,
             "version": __version__,
             "libraries": _libraries.installed_versions(),
-            "weights": _settle_weights(portable, embed_weights),
+            "weights": _backbones.settle(portable, embed_weights),
             "metadata": vars(portable).pop("metadata_", {}) | dict(metadata or {}),
         }
         text = json.dumps(header, indent=1, default=json_value)
-        data = skops.io.dumps(portable)
+        data = _skops().dumps(portable)
         # A large model that compressed well would be refused for how far it expands.
         compression = zipfile.ZIP_DEFLATED if len(data) < MARKUP else zipfile.ZIP_STORED
         data = _with_public_modules(data, compression)
@@ -91,7 +90,8 @@ def save_model(
     if unknown := _untrusted(data):
         raise ValueError(
             f"Cannot save a model that holds {unknown}, which load_model would refuse. Use "
-            "only featurekit's and scikit-learn's estimators, without functions of your own."
+            "only featurekit's and scikit-learn's estimators, and wrap a function of your "
+            "own in FunctionExtractor."
         )
     with atomic_path(path) as partial:
         partial.write_bytes(data)
@@ -99,13 +99,20 @@ def save_model(
             archive.writestr(_HEADER, text)
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
+def load_model(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None) -> Any:
     """Return the estimator that :func:`save_model` saved. No code from the file is run.
 
-    ``"lidc"`` names the model of nodules that ships with featurekit.
-    """
-    import skops.io
+    Parameters
+    ----------
+    path : path
+        ``"lidc"`` names the model of nodules that ships with featurekit.
+    functions : dict, optional
+        The function of each `FunctionExtractor` in the model, by its name.
 
+    Returns
+    -------
+    estimator
+    """
     header = _read_header(path := _located(path))
     advice = _libraries.version_advice(header["libraries"])
     try:
@@ -114,7 +121,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
             data = _with_public_modules(data)
         unknown = _untrusted(data)
         with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
-            model = None if unknown else skops.io.loads(data, trusted=list(TRUSTED))
+            model = None if unknown else _skops().loads(data, trusted=list(TRUSTED))
         _libraries.renew(model)
     except Exception as error:  # Damage surfaces as a dozen errors from zlib, JSON and NumPy.
         raise ValueError(
@@ -129,12 +136,13 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     with decoding(path, "as featurekit wrote it"):
         check_trees(model)
     _make_portable(model)  # a file must not choose where this machine reads and writes
-    for part in _with_weights(model):
-        if part.weights is None and [part.name, part.weights_digest()] not in header["weights"]:
-            raise ValueError(
-                f"{path} needs other {part.name} weights than those of featurekit {__version__}: "
-                f"load it in featurekit {header['version']} and save it with embed_weights=True."
-            )
+    lacking = _backbones.lacking_weights(model, header["weights"])
+    if lacking:
+        raise ValueError(
+            f"{path} needs other {lacking[0]} weights than those of featurekit {__version__}: "
+            f"load it in featurekit {header['version']} and save it with embed_weights=True."
+        )
+    _backbones.attach_functions(model, functions or {}, path)
     if doubtful := _libraries.not_renewed(model):
         saved = {name: v for name, v in header["libraries"].items() if name == "scikit-learn"}
         if advice := _libraries.version_advice(saved):
@@ -153,6 +161,22 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return the ``metadata`` that :func:`save_model` stored, without loading the model."""
     return _read_header(_located(path))["metadata"]
+
+
+@functools.cache
+def _skops() -> Any:
+    """On import, skops looks through all of scikit-learn, and so through its adapters for others.
+
+    Those would import PyTorch and the rest, which takes seconds. They hold no estimator.
+    """
+    adapters = (f"sklearn.externals.array_api_compat.{name}" for name in ("torch", "cupy", "dask"))
+    hidden = [name for name in adapters if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        return import_module("skops.io")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _located(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
@@ -208,9 +232,7 @@ def _check_arrays(archive: zipfile.ZipFile, most: int) -> None:
 
 
 def _untrusted(data: bytes) -> list[str]:
-    import skops.io
-
-    return sorted(set(skops.io.get_untrusted_types(data=data)) - TRUSTED)
+    return sorted(set(_skops().get_untrusted_types(data=data)) - TRUSTED)
 
 
 def _public_module(name: str) -> str:
@@ -247,55 +269,4 @@ def _make_portable(model: Any) -> None:
             part.memory = None
         # Requests made with set_fit_request refer back to their owner, which skops cannot follow.
         vars(part).pop("_metadata_request", None)
-    for part in _with_weights(model):
-        # A Keras model or file can hold code.
-        source = getattr(part, "model", "")
-        if not isinstance(source, str) or source.endswith(".keras"):
-            raise ValueError(
-                "A model file cannot hold a Keras model of your own: give KerasExtractor a name in "
-                "keras.applications, or save only the steps that follow it."
-            )
-
-
-def _settle_precision(model: Any) -> None:
-    """Later steps were fitted on features of one precision, and must get the same anywhere."""
-    for part in walk(model):
-        if hasattr(part, "settle_precision"):
-            part.settle_precision()
-
-
-def _with_weights(model: Any) -> list[Any]:
-    parts = walk(model)
-    return [part for part in parts if hasattr(part, "weights_digest") and "weights" in vars(part)]
-
-
-def _published_digest(part: Any) -> str:
-    published = copy.copy(part)
-    published.weights = None
-    return published.weights_digest()
-
-
-def _storable(array: np.ndarray) -> np.ndarray:
-    """NumPy's files have no bfloat16, and float32 holds each of its values exactly."""
-    return array.astype(np.float32) if array.dtype.kind == "V" else array
-
-
-def _settle_weights(model: Any, embed: bool) -> list[list[str]]:
-    """Turn each ``weights`` into arrays or None. Return the name and digest of those left out."""
-    left_out = []
-    shared: dict[tuple[str, str], np.ndarray] = {}
-    for part in _with_weights(model):
-        digest = part.weights_digest()
-        if not embed and digest == _published_digest(part):
-            part.weights = None
-            left_out.append([part.name, digest])
-        elif hasattr(part, "get_weights"):
-            # A model can hold many copies of one extractor. skops writes a shared array once.
-            arrays = ((name, _storable(a)) for name, a in part.get_weights().items())
-            part.weights = {name: shared.setdefault((digest, name), a) for name, a in arrays}
-        else:
-            raise ValueError(
-                f"A model file cannot hold the weights of {type(part).__name__}: use its published "
-                "weights, without embed_weights."
-            )
-    return left_out
+    _backbones.check_holds_no_code(model)

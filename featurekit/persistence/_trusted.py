@@ -9,9 +9,10 @@ _NAMES = {
     "featurekit.detection": "NoduleDetector",
     "featurekit.evaluation": """CalibratedModel NoveltyCheck Question RangeCheck
         SizedUnion StratifiedGroupSplit""",
-    "featurekit.extractors": """DCNNExtractor DINOv2Extractor HybridExtractor InceptionV3Extractor
-        KerasExtractor LungCFEx24Extractor ProfileExtractor RadiomicsExtractor ResNet50Extractor
-        RobustFeatures SizeExtractor TextureExtractor VGG16Extractor XceptionExtractor""",
+    "featurekit.extractors": """DCNNExtractor DINOv2Extractor FunctionExtractor HubExtractor
+        HybridExtractor InceptionV3Extractor KerasExtractor LungCFEx24Extractor ProfileExtractor
+        RadiomicsExtractor ResNet50Extractor RobustFeatures SizeExtractor TextureExtractor
+        VGG16Extractor XceptionExtractor""",
     "featurekit.preprocessing": """Augmenter Denoiser Enhancer LesionCropper LungSegmenter
         NoduleExtractor StretchedCopies""",
     "featurekit.selection": """BlockScaler ClinicalEncoder ColumnPicker FuzzyEntropySelector

@@ -1,14 +1,16 @@
 """A lesion's size and density, from its mask or else from its outline."""
 
-from collections import OrderedDict
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.lesions import BaseLesion, DerivedLesion
+from featurekit._core.parallel import in_a_process
 from featurekit._core.patches import Patch
+from featurekit._core.spool import spooled
 from featurekit.preprocessing._outliner import shipped_outliner
 
 NO_NODULE = (
@@ -18,7 +20,6 @@ NO_NODULE = (
 # A point that is nearer to its outline's middle is as good as that. Where it is further, the
 # outline has more likely run into a vessel or the wall.
 _SHIFTS_MM = (1.2, 5)
-_REMEMBERED = 50_000
 
 
 class Measures(NamedTuple):
@@ -36,34 +37,41 @@ class Measures(NamedTuple):
     is_doubtful: bool = False
 
 
-# Each block of a model asks for a lesion's centre in turn.
-_MEASURED: OrderedDict[str, Measures] = OrderedDict()
+class _Outlined(NamedTuple):
+    measures: Measures
+    #: The places of the mask's or the outline's voxels in the flattened patch.
+    voxels: np.ndarray
 
 
 def measure(lesion: BaseLesion) -> Measures:
     """Measure a lesion under its mask, or under the outline that its point is given."""
-    lesion = lesion.source if isinstance(lesion, CentredLesion) else lesion
-    if (found := _MEASURED.get(lesion.patch_digest)) is None:
-        patch = lesion.patch()
-        outline = shipped_outliner()(patch) if patch.mask is None else None
-        found = _measure(patch, patch.mask if outline is None else outline.mask)
-        found = found._replace(is_doubtful=outline is not None and outline.is_doubtful)
-        _MEASURED[lesion.patch_digest] = found
-        if len(_MEASURED) > _REMEMBERED:
-            _MEASURED.popitem(last=False)
-    return found
+    return _outlined(lesion.source if isinstance(lesion, CentredLesion) else lesion).measures
 
 
-def _measure(patch: Patch, mask: np.ndarray | None) -> Measures:
-    assert mask is not None
+def _outlined(lesion: BaseLesion) -> _Outlined:
+    """It is done once, though each block of a model asks for it."""
+
+    def find() -> list[tuple[str, _Outlined]]:
+        return [("outline", in_a_process(_outline, lesion.patch()))]
+
+    return spooled(lesion.patch_digest, "outline", find)
+
+
+def _outline(patch: Patch) -> _Outlined:
+    mask, is_doubtful = patch.mask, False
+    if mask is None:
+        outline = shipped_outliner()(patch)
+        mask, is_doubtful = outline.mask, outline.is_doubtful
     about, voxel = Patch.around(patch.volume, mask=mask), np.linalg.det(patch.volume.affine[:3, :3])
-    return Measures(
+    measures = Measures(
         estimate_diameter(about),
         np.nan if patch.is_flat else float(mask.sum() * abs(voxel)),
         float(patch.volume.array[mask].mean(dtype=float)),
         about.centre + about.start,
         about.field_mm,
+        is_doubtful,
     )
+    return _Outlined(measures, np.flatnonzero(mask))
 
 
 class CentredLesion(DerivedLesion):
@@ -73,16 +81,18 @@ class CentredLesion(DerivedLesion):
     """
 
     def __init__(self, source: BaseLesion, is_outlined: bool) -> None:
-        super().__init__(source, _with_outline, "outlined" if is_outlined else "centred")
+        centre = partial(_centred, source, is_outlined)
+        super().__init__(source, centre, "outlined" if is_outlined else "centred")
         self.is_centred, self.has_mask = True, is_outlined
 
-    def patch(self) -> Patch:
-        found, patch = measure(self), super().patch() if self.has_mask else self.source.patch()
-        shift = np.linalg.norm((found.centre - patch.centre) * patch.volume.spacing)
-        if self.has_mask or (_SHIFTS_MM[0] < shift < _SHIFTS_MM[1] and not found.is_doubtful):
-            return replace(patch, centre=found.centre, field_mm=found.field_mm)
-        return patch
 
-
-def _with_outline(patch: Patch) -> Patch:
-    return replace(patch, mask=shipped_outliner()(patch).mask)
+def _centred(lesion: BaseLesion, is_outlined: bool, patch: Patch) -> Patch:
+    found, voxels = _outlined(lesion)
+    if is_outlined:
+        mask = np.zeros(patch.volume.array.shape, bool)
+        mask.flat[voxels] = True
+        patch = replace(patch, mask=mask)
+    shift = np.linalg.norm((found.centre - patch.centre) * patch.volume.spacing)
+    if is_outlined or (_SHIFTS_MM[0] < shift < _SHIFTS_MM[1] and not found.is_doubtful):
+        return replace(patch, centre=found.centre, field_mm=found.field_mm)
+    return patch

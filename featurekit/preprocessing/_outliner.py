@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 import safetensors.numpy
-from scipy import ndimage
 from scipy.special import expit
 
 from featurekit._core.patches import Patch, largest_piece
@@ -50,9 +50,7 @@ class Outline:
             inside &= voxels.hu > fan.lung + 0.12 * (fan.core - fan.lung)
         inside.flat[voxels.distances.argmin()] |= not inside.any()
         mask = np.zeros(fan.patch.volume.array.shape, bool)
-        mask[voxels.box] = largest_piece(
-            np.array([ndimage.binary_fill_holes(plane) for plane in inside])
-        )
+        mask[voxels.box] = largest_piece(_without_holes(inside))
         return mask
 
 
@@ -82,7 +80,8 @@ class Outliner:
             weights, bias = (
                 self.weights[f"{network}.{layer}.{part}"] for part in ("weights", "bias")
             )
-            values = (np.maximum(values, 0) if layer else values) @ weights + bias
+            values = (np.maximum(values, 0, out=values) if layer else values) @ weights
+            values += bias
         return expit(values).reshape(shape)
 
 
@@ -90,6 +89,14 @@ class Outliner:
 def shipped_outliner() -> Outliner:
     """Saved models depend on its answers, so these weights never change."""
     return Outliner(safetensors.numpy.load_file(SHIPPED / "outliner.safetensors"))
+
+
+def _without_holes(mask: np.ndarray) -> np.ndarray:
+    """Fill what each plane encloses: all that a flood from beyond its edge does not reach."""
+    framed = np.pad(mask, [(0, 0), (1, 1), (1, 1)]).astype(np.uint8, "C")
+    for plane in framed:
+        cv2.floodFill(plane, None, (0, 0), (2,))
+    return framed[:, 1:-1, 1:-1] != 2
 
 
 def _has_usual_voxels(patch: Patch) -> bool:

@@ -11,6 +11,7 @@ from scipy import ndimage
 from featurekit._core.diameter import Rays, fill_cavity
 from featurekit._core.directions import on_circle, on_sphere
 from featurekit._core.patches import Patch
+from featurekit._core.percentiles import median, percentiles
 
 STEPS = 28
 _SURVEY_MM = np.cumsum(np.r_[0, np.full(14, 0.6), 0.6 * 1.11 ** np.arange(1, 25)])  # To 76 mm.
@@ -30,10 +31,15 @@ def _neighbours(is_flat: bool) -> tuple[np.ndarray, np.ndarray]:
     return (nearest[:, :5], nearest[:, :13]) if is_flat else (nearest[:, :7], nearest[:, :25])
 
 
+@functools.cache
+def _nearby(is_flat: bool) -> np.ndarray:
+    steps = np.arange(-4.0, 5)
+    return np.stack(np.meshgrid([0] if is_flat else steps, steps, steps, indexing="ij"), -1)
+
+
 def into_lesion(patch: Patch, origin: np.ndarray) -> np.ndarray:
     """An offset in millimetres, moved into a small lesion that it only just missed."""
-    steps = np.arange(-4.0, 5)
-    grid = np.stack(np.meshgrid([0] if patch.is_flat else steps, steps, steps, indexing="ij"), -1)
+    grid = _nearby(patch.is_flat)
     values = ndimage.gaussian_filter(
         np.maximum(patch.sample(origin + grid), -1400), 0.7, mode="nearest"
     )
@@ -60,13 +66,13 @@ class Fan:
     @classmethod
     def cast(cls, patch: Patch, origin: np.ndarray) -> Self:
         survey = _rays(patch, origin, _SURVEY_MM)
-        lung = min(float(np.percentile(survey.within(40).min(axis=1), 30)), -700)
+        lung = min(percentiles(survey.within(40).min(axis=1), (30,)).item(), -700)
         survey = fill_cavity(survey)
-        core = min(float(np.median(survey.within(1.3))), 100)
+        core = min(median(survey.within(1.3)), 100)
         reaches = survey.first_below(lung + max(core - lung, 80) / 2)
         # Rays that run into the chest wall never end, and may be most of them.
         ended = np.sort(reaches[np.isfinite(reaches)])[: int(0.7 * len(reaches))]
-        scale = float(np.clip(np.median(ended) if ended.size else np.inf, 1.5, 40))
+        scale = min(max(median(ended), 1.5), 40.0) if ended.size else 40.0
         return cls(patch, origin, survey, lung, core, scale)
 
     @property
@@ -97,36 +103,43 @@ class Fan:
 
     def sample_features(self) -> np.ndarray:
         """For each point on each ray, (ray, step, feature): its density, and how far rays reach."""
+        upward = np.abs(directions(self.patch.is_flat)[:, :1])
+        features = (*self._densities(), *self._reach_ratios(), upward, *self._overall())
+        stacked = np.empty((len(features), *self.rays.values.shape), np.float32)
+        for place, feature in enumerate(features):
+            stacked[place] = feature
+        return np.ascontiguousarray(stacked.transpose(1, 2, 0))
+
+    def _densities(self) -> list[np.ndarray]:
+        """Each point's own, and those along its ray, beside it and opposite to it."""
         values, (close, wide) = self.rays.values, _neighbours(self.patch.is_flat)
-        half, reach = len(values) // 2, self.reaches[1]
-        connected, padded = (
-            np.minimum.accumulate(values, axis=1),
-            np.pad(values, [(0, 0), (2, 2)], "edge"),
-        )
+        shifted = [values.take(np.arange(STEPS) + by, 1, mode="clip") for by in (-2, -1, 1, 2)]
+        connected = np.minimum.accumulate(values, axis=1)
         lowest_beyond = np.minimum.accumulate(values[:, ::-1], axis=1)[:, ::-1]
-        local = [values, padded[:, :-4], padded[:, 1:-3], padded[:, 3:-1], padded[:, 4:], connected]
-        local += [lowest_beyond, values[close].mean(axis=1), values[close].min(axis=1)]
-        local += [
+        beside = values[close]
+        return [
+            values,
+            *shifted,
+            connected,
+            lowest_beyond,
+            beside.mean(axis=1),
+            beside.min(axis=1),
             connected[wide].mean(axis=1),
             connected.mean(axis=0),
-            np.roll(connected, half, axis=0),
+            _opposite(connected),
         ]
-        reaches = [
-            *self.reaches,
-            np.roll(reach, half),
-            self.scale,
-            *np.percentile(reach, (10, 50, 75)),
-        ]
-        reaches += [
-            *np.percentile(reach[close], (0, 50), axis=1),
-            *np.percentile(reach[wide], (10, 50), axis=1),
-        ]
-        ratios = [
-            np.clip(np.log(self.distances / np.reshape(r, (-1, 1))), -1.5, 1.5) for r in reaches
-        ]
-        upward = np.abs(directions(self.patch.is_flat)[:, :1])
-        parts = np.broadcast_arrays(*local, *ratios, upward, *self._overall())
-        return np.stack(parts, axis=-1, dtype=np.float32)
+
+    def _reach_ratios(self) -> list[np.ndarray]:
+        """Each point's distance against how far its own ray reaches, and how far others do."""
+        reach, (close, wide) = self.reaches[1], _neighbours(self.patch.is_flat)
+        of_each_ray = [*self.reaches, _opposite(reach)]
+        of_all_rays = [self.scale, *percentiles(reach, (10, 50, 75))]
+        of_neighbours = [*percentiles(reach[close], (0, 50)), *percentiles(reach[wide], (10, 50))]
+        ratios = []
+        for reaches in (of_each_ray, of_all_rays, of_neighbours):
+            columns = np.reshape(reaches, (len(reaches), -1, 1))
+            ratios += list(np.log(self.distances / columns).clip(-1.5, 1.5))
+        return ratios
 
     def shape_features(self) -> np.ndarray:
         """For the whole fan: what tells a lesion from the heart or a large vessel."""
@@ -136,7 +149,7 @@ class Fan:
         is_lung = self.survey.within(far)[:, 4::3] < self.lung + 0.35 * (40 - self.lung)
         return np.r_[
             self._overall(),
-            np.log(np.percentile(self.reaches / self.scale, _SHARES, axis=1)).ravel(),
+            np.log(percentiles(self.reaches / self.scale, _SHARES)).ravel(),
             3 * np.linalg.eigvalsh(moments).ravel(),
             3 * np.linalg.norm(connected.T @ rays, axis=1) / len(rays),
             is_lung.mean(axis=0),
@@ -144,6 +157,13 @@ class Fan:
         ].astype(np.float32)
 
 
+def _opposite(values: np.ndarray) -> np.ndarray:
+    """For each ray, the values of the one that points the other way."""
+    half = len(values) // 2
+    return np.concatenate([values[half:], values[:half]])
+
+
 def _rays(patch: Patch, origin: np.ndarray, distances: np.ndarray) -> Rays:
     values = patch.sample(origin + directions(patch.is_flat)[:, None] * distances[:, None])
-    return Rays(distances, np.clip(np.nan_to_num(values, nan=-1000), -1400, 400).astype(float))
+    values[np.isnan(values)] = -1000
+    return Rays(distances, values.clip(-1400, 400).astype(float))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import threading
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -12,11 +13,12 @@ import numpy as np
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_choice, check_count, check_range
-from featurekit._core.images import Images, KnowsDigests, Slice, digest_of
+from featurekit._core.images import Images, KnowsDigests, Slice, keep_pixels
 from featurekit._core.lesions import unit_of
 from featurekit._core.messages import Message, log
 from featurekit._core.pixels import bounds, resize
 from featurekit._core.progress import progress
+from featurekit._core.spool import prepared
 from featurekit._core.text import option
 from featurekit.datasets import as_images
 from featurekit.preprocessing._base import ImageTransformer
@@ -26,6 +28,7 @@ from featurekit.preprocessing._nine_step import nine_step_mask, nine_steps
 _VERSION = 2
 _LUNGS, _REGION, _CHEST = range(3)
 _kept_whole: set[str] = set()
+_noting = threading.Lock()
 
 
 @dataclass(eq=False, repr=False)
@@ -78,8 +81,9 @@ class LungSegmenter(ImageTransformer):
 
     def found(self, X: Any) -> np.ndarray:
         """For each slice, whether it has a region."""
-        finder, slices = self._finder(), as_images(X).pinned().slices
-        return np.array([finder.has_region(item) for item in progress(slices, "Finding lungs")])
+        finder, images = self._finder(), as_images(X).pinned()
+        are_found = images.each(finder.has_region)
+        return np.array(list(progress(are_found, "Finding lungs", total=len(images))))
 
     def stages(self, image: Any) -> dict[str, np.ndarray]:
         """The steps of the method on one slice, in order, as uint8 pictures by name."""
@@ -167,11 +171,17 @@ class _Finder:
         return self.masks(item)[which] * 255
 
     def _packed(self, item: Slice, pixels: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        key = _key(item) if self.cache.folder else ""
-        if (entry := self.cache.load(key)) is None:
-            pixels = item.load() if pixels is None else pixels
-            masks = self._compute(pixels, item.region(pixels.shape))
-            entry = {"bits": np.packbits(masks, axis=-1), "width": np.array(masks.shape[-1])}
+        def find() -> dict[str, np.ndarray]:
+            shown = item.load() if pixels is None else pixels
+            masks = self._compute(shown, item.region(shown.shape))
+            return {"bits": np.packbits(masks, axis=-1), "width": np.array(masks.shape[-1])}
+
+        key = _key(item)
+        if self.cache.folder is None:
+            return prepared(("masks", key, self.nine_step), find)
+        entry = self.cache.load(key)
+        if entry is None:
+            entry = find()
             self.cache.save(key, entry)
         return entry
 
@@ -211,7 +221,7 @@ class _View(KnowsDigests):
         key = _key(item) if self.digests.folder else ""
         if (entry := self.digests.load(key)) is None:
             pixels, lacks_region = self._shown(item)
-            digest = np.frombuffer(digest_of(pixels).encode(), np.uint8)
+            digest = np.frombuffer(keep_pixels(pixels).encode(), np.uint8)
             entry = {"digest": digest, "lacks_region": np.array(lacks_region)}
             self.digests.save(key, entry)
         if entry["lacks_region"]:
@@ -250,11 +260,14 @@ def _key(item: Slice) -> str:
 
 def _note_kept_whole(digest: str) -> None:
     """Log the 1st, 10th, 100th and so on distinct slice that is kept whole in this process."""
-    if digest not in _kept_whole:
+    with _noting:
+        if digest in _kept_whole:
+            return
         _kept_whole.add(digest)
-        if str(len(_kept_whole)).rstrip("0") == "1":
-            text = (
-                f"No lungs were found in {len(_kept_whole)} of the slices so far; such slices are "
-                "kept whole. LungSegmenter.found tells which they are."
-            )
-            log(Message("no_lungs", "note", text))
+        count = len(_kept_whole)
+    if str(count).rstrip("0") == "1":
+        text = (
+            f"No lungs were found in {count} of the slices so far; such slices are kept whole. "
+            "LungSegmenter.found tells which they are."
+        )
+        log(Message("no_lungs", "note", text))

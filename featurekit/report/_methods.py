@@ -329,6 +329,10 @@ def _phrase(part: Any) -> str:
                 f"{kind.removesuffix('Extractor')} (weights “{weights}”; {_AT_LESIONS[kind]}, "
                 "pooled under a Gaussian at the lesion's centre)"
             )
+        case {"class": "HubExtractor"}:
+            return _steps.hub_phrase(part)
+        case {"class": "FunctionExtractor", "name": name, "version": version}:
+            return f"our own function “{name}” (version {version})"
         case {"class": "SizeExtractor"}:
             return "the logarithm of the diameter"
         case {"class": "ProfileExtractor"}:

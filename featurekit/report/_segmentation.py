@@ -10,6 +10,7 @@ from PIL import Image
 
 from featurekit._core.files import atomic_path
 from featurekit._core.outputs import Outputs
+from featurekit._core.parallel import in_parallel
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
 from featurekit._core.volumes import even_step
@@ -52,22 +53,25 @@ def write_segmentations(
     """
     paths = [_picture_paths(data, row, Path(out), stages) for row in range(len(data))]
     all_lungs, regions = segmenter.lungs(data.images), segmenter.regions(data.images)
-    missed = 0
+
+    def write(row: int) -> bool:
+        """Write one slice's pictures, and say whether it has no lungs."""
+        item, lungs, region = data.images.slices[row], all_lungs[row], regions[row]
+        pictures = {"masks": lungs, "regions": region}
+        if "overlays" in paths[row]:
+            pictures["overlays"] = overlay(item.load(), lungs)
+            if not np.array_equal(lungs, region):
+                _outline(pictures["overlays"], region > 0, _ORANGE)
+        if "stages" in paths[row]:
+            pictures["stages"] = _sheet(segmenter.stages(item))
+        for folder, path in paths[row].items():
+            with atomic_path(path) as partial:
+                Image.fromarray(pictures[folder]).save(partial, compress_level=3)
+        return not region.any()
+
     with Outputs(Path(out), "segment").replacing(p for own in paths for p in own.values()):
-        for row in progress(range(len(data)), "Writing segmentations"):
-            item, lungs, region = data.images.slices[row], all_lungs[row], regions[row]
-            missed += not region.any()
-            pictures = {"masks": lungs, "regions": region}
-            if "overlays" in paths[row]:
-                pictures["overlays"] = overlay(item.load(), lungs)
-                if not np.array_equal(lungs, region):
-                    _outline(pictures["overlays"], region > 0, _ORANGE)
-            if "stages" in paths[row]:
-                pictures["stages"] = _sheet(segmenter.stages(item))
-            for folder, path in paths[row].items():
-                with atomic_path(path) as partial:
-                    Image.fromarray(pictures[folder]).save(partial, compress_level=3)
-    return missed
+        written = in_parallel(write, range(len(data)))
+        return sum(progress(written, "Writing segmentations", total=len(data)))
 
 
 def _picture_paths(data: Dataset, row: int, out: Path, stages: bool) -> dict[str, Path]:

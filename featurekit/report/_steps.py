@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from featurekit._core.text import as_list
+
 _FILTERS = {
     "log": "Laplacians of Gaussian at 1.5 and 2.5 mm",
     "sampled_log": "Laplacians of Gaussian at 1.5 and 2.5 mm, by plain samples of the kernel",
@@ -52,3 +54,23 @@ def combat_phrase(part: dict[str, Any]) -> str:
 
 def _names(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
+
+
+def hub_phrase(part: dict[str, Any]) -> str:
+    """A model of timm or transformers, and what was read of it."""
+    layers, pooling = part["layers"], part["pooling"]
+    at_centre = "pooled under a Gaussian at the lesion's centre, over two mirror images"
+    if layers is None:
+        details = ["its pooled output"]
+    elif layers == "lesion":
+        pooled = "averaged" if pooling == "mean" else at_centre
+        details = [f"the stages a quarter and half of the way through, {pooled}"]
+    else:
+        ways = {"mean": "averaged", "centre": at_centre}
+        pooled = ways.get(pooling, f"averaged over a slice or, for a lesion, {at_centre}")
+        details = [f"layers {', '.join(f'“{name}”' for name in as_list(layers))}, {pooled}"]
+    if part["size"]:
+        details.append(f"input {part['size']}×{part['size']} pixels")
+    if part["revision"]:
+        details.append(f"revision {part['revision']}")
+    return f"the frozen model “{part['model']}” ({'; '.join(details)})"

@@ -12,10 +12,11 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from featurekit import load_model
+from featurekit._core import spool
 from featurekit._core.lesions import ArrayLesion
 from featurekit._core.patches import Patch
 from featurekit.datasets import Volume, lesion_locators, load_images, load_lesions, make_phantoms
-from featurekit.datasets._formats import nifti, spool
+from featurekit.datasets._formats import nifti
 from featurekit.preprocessing import Denoiser, LesionCropper
 from tests.told import message
 

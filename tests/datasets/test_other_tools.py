@@ -11,6 +11,7 @@ import pytest
 from scipy import ndimage
 from sklearn.naive_bayes import GaussianNB
 
+from featurekit._core import spool
 from featurekit._core.cells import as_variable
 from featurekit.datasets import (
     Lesion,
@@ -23,7 +24,6 @@ from featurekit.datasets import (
     read_volume,
     write_volume,
 )
-from featurekit.datasets._formats import spool
 from featurekit.datasets._formats.scale import guess_scale
 from featurekit.evaluation import evaluate
 from tests.told import codes, message

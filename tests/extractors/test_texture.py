@@ -1,17 +1,13 @@
 import numpy as np
 import pytest
+from skimage.feature import graycomatrix, graycoprops
 from skimage.filters import gabor
 
 from featurekit._core.images import ArraySlice
 from featurekit.datasets import make_phantoms
 from featurekit.extractors import TextureExtractor
-from featurekit.extractors._texture import (
-    ANGLES,
-    FREQUENCIES,
-    PROPERTIES,
-    gabor_features,
-    glcm_features,
-)
+from featurekit.extractors._measures.gabor import ANGLES, FREQUENCIES, gabor_features
+from featurekit.extractors._measures.haralick import DISTANCES, PROPERTIES, glcm_features
 from featurekit.preprocessing import LungSegmenter, lung_mask
 
 
@@ -30,7 +26,17 @@ def test_cooccurrence_of_stripes_ignores_the_black_around_them():
     assert found["entropy"][0, 0] == pytest.approx(np.log(2))
 
 
-@pytest.mark.parametrize(("frequency", "angle"), [(0, 0), (2, 1), (3, 2)])
+@pytest.mark.parametrize("seed", range(12))
+def test_cooccurrence_is_that_of_scikit_image(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, [6, 60][seed % 2], 2)
+    pixels = rng.integers(0, [2, 9, 256][seed % 3], shape, dtype=np.uint8)
+    counts = graycomatrix((pixels // 8 + 1) * (pixels > 0), DISTANCES, ANGLES, 33, symmetric=True)
+    expected = [graycoprops(counts[1:, 1:], name) for name in PROPERTIES]
+    np.testing.assert_allclose(glcm_features(pixels), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(("frequency", "angle"), [(0, 0), (0, 3), (1, 3), (2, 1), (3, 2)])
 def test_gabor_responses_are_those_of_scikit_image(frequency, angle):
     pixels = np.random.default_rng(0).integers(1, 256, (256, 20), dtype=np.uint8)
     pixels[100:150, :9] = 0

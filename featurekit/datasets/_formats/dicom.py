@@ -9,11 +9,11 @@ import numpy as np
 from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 
+from featurekit._core.quiet import quietly
 from featurekit.datasets._formats.dicom_header import read_header, rescale_of
 from featurekit.datasets._formats.dicom_tags import open_dicom
 from featurekit.datasets._formats.grey import as_labels, luminance
 from featurekit.datasets._formats.header import Kind, NotASlice
-from featurekit.datasets._formats.read import quietly
 from featurekit.datasets._formats.scale import HOUNSFIELD, Scale, guess_scale
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -23,7 +23,7 @@ class Dicom:
     """A DICOM file, whose pixel data stay on disk until they are asked for."""
 
     def __init__(self, path: Path) -> None:
-        with quietly():
+        with quietly():  # pydicom warns of every departure from the standard.
             self._data = data = open_dicom(path)
             if not any(tag in data for tag in _PIXEL_TAGS):
                 kind = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")

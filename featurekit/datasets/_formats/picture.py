@@ -1,7 +1,6 @@
 """PNG, JPEG, TIFF and other ordinary pictures."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from featurekit._core.quiet import quietly
 from featurekit.datasets._formats.grey import as_labels, luminance
 from featurekit.datasets._formats.header import Header, Kind, check_size
 from featurekit.datasets._formats.scale import Scale, guess_scale, restore_sign
@@ -40,10 +40,7 @@ class Picture:
             )
 
     def _size(self) -> tuple[int, int, int]:
-        with (
-            self._path.open("rb") as file,
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        ):
+        with self._path.open("rb") as file, quietly(Image.DecompressionBombWarning):
             try:
                 image = Image.open(file)
             except Image.DecompressionBombError:

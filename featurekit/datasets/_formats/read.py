@@ -3,9 +3,8 @@
 import hashlib
 import os
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from featurekit._core.expansion import TooLarge
 from featurekit._core.messages import note
+from featurekit._core.spool import keep, recall
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.header import ImageFile, NotASlice
 from featurekit.datasets._formats.picture import SIGNATURE, Picture
@@ -70,9 +70,30 @@ def read_single(path: Path, window: Window, scale: Scale | None = None) -> tuple
                 f"it is a volume of {len(file.header.numbers)} slices, not one image: "
                 "use load_images or read_volume"
             )
-        values, own = next(file.values([0]))
+        values, own = next(read_values(path, [0], file))
         scale = own.among(scale)
         return scale.grey(values, window), scale
+
+
+def sample_values(path: Path) -> tuple[np.ndarray, Scale]:
+    """The first slice of a small file, to judge its set by. All are kept for `read_values`."""
+    stamp, content, file = stamp_of(path), content_digest(path), open_image(path)
+    slices = dict(zip(file.header.numbers, file.values(file.header.numbers), strict=True))
+    if content and stamp_of(path) == stamp:
+        keep((path.absolute(), stamp), (content, slices))
+    return slices[0]
+
+
+def read_values(
+    path: Path, numbers: Sequence[int], opened: ImageFile | None = None
+) -> Iterator[tuple[np.ndarray, Scale]]:
+    """These slices of a file, each with its own scale."""
+    sampled = recall((path.absolute(), stamp_of(path)))
+    if sampled is not None:
+        content, slices = sampled
+        if content == content_digest(path):
+            return (slices[number] for number in numbers)
+    return (opened or open_image(path)).values(numbers)
 
 
 def is_dicom(path: Path) -> bool:
@@ -160,8 +181,3 @@ def reading(path: Path) -> Iterator[None]:
         detail = str(error).strip().partition("\n")[0]
         reason = detail if plain else f"it is cut off or damaged ({detail})"
         raise Unreadable(path, reason) from error
-
-
-def quietly() -> AbstractContextManager:
-    """pydicom warns of every departure from the standard, quoting the header as it does."""
-    return warnings.catch_warnings(action="ignore", category=UserWarning)

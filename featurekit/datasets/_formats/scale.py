@@ -110,11 +110,17 @@ def restore_sign(values: np.ndarray) -> np.ndarray:
     return values
 
 
+def _counts(values: np.ndarray, edges: list[float]) -> np.ndarray:
+    """As ``np.histogram``, which would sort the values first."""
+    below = [np.count_nonzero(values < edge) for edge in edges[:-1]]
+    return np.diff([*below, np.count_nonzero(values <= edges[-1])])
+
+
 def _likeness_to_ct(hu: np.ndarray) -> float:
     """The smaller of the shares of air and of soft tissue, or 0 if much else is there."""
     inner = hu[(hu > hu.min()) & (hu < hu.max())]
-    padding, below_air, _, dense = np.histogram(inner, [-np.inf, PADDING, -1100, 900, np.inf])[0]
-    air, tissue = np.histogram(hu, [-1100, -400, 400])[0]
+    padding, below_air, _, dense = _counts(inner, [-np.inf, PADDING, -1100, 900, np.inf])
+    air, tissue = _counts(hu, [-1100, -400, 400])
     # Resampling spreads padding over many values, but leaves a gap between it and air.
     if below_air < air / 5 and air + tissue > hu.size / 3:
         padding = 0
@@ -123,13 +129,13 @@ def _likeness_to_ct(hu: np.ndarray) -> float:
 
 def _is_tissue_and_bone(values: np.ndarray) -> bool:
     """Less 1024, they would pass for air and tissue. But fat is negative, and bone has no peak."""
-    fat, _, light_bone, _, peak = np.histogram(values, [-200, -30, 424, 824, 874, 1174])[0]
+    fat, _, light_bone, _, peak = _counts(values, [-200, -30, 424, 824, 874, 1174])
     return bool(fat > values.size * _LIKE_CT and light_bone > peak)
 
 
 def _is_like_mr(values: np.ndarray) -> bool:
     """Much background near 0, no lung, and tissue without the narrow peaks of fat and muscle."""
-    lung, _, below, peaks, above = np.histogram(values, [100, 300, 624, 874, 1134, 1424])[0]
+    lung, _, below, peaks, above = _counts(values, [100, 300, 624, 874, 1134, 1424])
     return bool(
         (values < 60).mean() > 0.4 and lung < 0.01 * values.size and peaks < 1.5 * (below + above)
     )

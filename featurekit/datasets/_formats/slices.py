@@ -9,10 +9,17 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.images import ArraySlice, Images, Slice
+from featurekit._core.spool import keep, recall, spooled
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window
-from featurekit.datasets._formats.read import open_image, read_single, reading, stamp_of
+from featurekit.datasets._formats.read import (
+    content_digest,
+    open_image,
+    read_single,
+    read_values,
+    reading,
+    stamp_of,
+)
 from featurekit.datasets._formats.scale import Scale
-from featurekit.datasets._formats.spool import spooled
 
 
 class FileSlice(Slice):
@@ -35,7 +42,16 @@ class FileSlice(Slice):
         return pixels
 
     def _read(self) -> tuple[np.ndarray, Scale]:
-        return read_single(self.path, self.window, self.scale)
+        """What was decoded is kept under the file's own bytes, so it cannot go stale."""
+        stamp = self.stamp()
+        content = content_digest(self.path)
+        key = content, self.path.suffix, self.window, self.scale
+        shown = recall(key)
+        if shown is None:
+            shown = read_single(self.path, self.window, self.scale)
+            if content and self.stamp() == stamp:
+                keep(key, shown)
+        return shown
 
     @property
     def has_text(self) -> bool:
@@ -66,7 +82,7 @@ class VolumeSlice(FileSlice):
 
     def _decode(self) -> Iterator[tuple[int, tuple[np.ndarray, Scale]]]:
         with reading(self.path):
-            slices = open_image(self.path).values(self.wanted)
+            slices = read_values(self.path, self.wanted)
             for number, (values, own) in zip(self.wanted, slices, strict=True):
                 scale = own.among(self.scale)
                 yield number, (scale.grey(values, self.window), scale)

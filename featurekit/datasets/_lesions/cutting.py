@@ -16,7 +16,7 @@ from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.locations import Location
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.grey import Window
-from featurekit.datasets._formats.read import Unreadable, open_image, reading, reason_for
+from featurekit.datasets._formats.read import Unreadable, read_values, reading, reason_for
 from featurekit.datasets._lesions.locate import (
     around_mask,
     centre_of_crop,
@@ -100,7 +100,7 @@ class OpenScan:
 
     def _picture(self) -> Volume:
         with reading(self.scan.path):
-            values, own = next(open_image(self.scan.path).values([0]))
+            values, own = next(read_values(self.scan.path, [0], self.scan.files[0].opened))
         scale = own.among(self.scan.files[0].scale)
         if scale.offset is None:
             centre, width = self.window

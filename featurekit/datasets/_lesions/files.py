@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from featurekit import __version__
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.lesions import BaseLesion
 from featurekit._core.messages import Message, collecting
+from featurekit._core.parallel import in_a_process
 from featurekit._core.patches import Patch
 from featurekit._core.presence import presence_at
-from featurekit._core.text import option
+from featurekit._core.spool import spooled
+from featurekit._core.text import SPELLING, option
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import content_digest, open_image, reading
 from featurekit.datasets._formats.scale import Scale
-from featurekit.datasets._formats.spool import spooled
 from featurekit.datasets._lesions.cutting import OpenScan, Target, cut_from, open_scan
 from featurekit.datasets._scans.scan import Found, Scan
 
@@ -83,7 +85,9 @@ class Source:
         entry = self.cache.load(key) if key else None
         if entry:
             return list(_from_json(entry["cuts"]))
-        outcomes = self._cut()
+        outcomes, patches = in_a_process(Source._cut, self, SPELLING.get())
+        for digest, patch in patches.items():
+            spooled(self.paths[0], digest, {digest: patch}.items)
         cuts = [cut for cut in outcomes if isinstance(cut, Cut)]
         # A reason for a refusal may quote a header, and a file can change while it is read.
         if key and len(cuts) == len(outcomes) and key == self._key():
@@ -96,13 +100,16 @@ class Source:
         if key:
             self.cache.discard(key)
 
-    def patches(self) -> Iterator[tuple[str, Patch]]:
+    def patches(self) -> dict[str, Patch]:
+        """Each target's patch, by its digest."""
         with collecting(quiet=True):  # All was said when the lesions were loaded.
             parts = self._open()
+        patches = {}
         for target in self.targets:
             with suppress(ValueError):  # A row that was left out when it was loaded.
                 _, patch, _ = cut_from(parts, target)
-                yield patch.digest(), patch
+                patches[patch.digest()] = patch
+        return patches
 
     def _key(self) -> str:
         """A hash of these fields, with a file's name and bytes for its path. It may be empty."""
@@ -125,10 +132,13 @@ class Source:
             files.append(Found(path, file.header, opened=file, scale=self.scale))
         return open_scan(Scan(files), self.window, self.pixel_mm)
 
-    def _cut(self) -> list[Cut | str]:
+    def _cut(self, spelling: Any) -> tuple[list[Cut | str], dict[str, Patch]]:
+        """The `cuts`, and each patch by its digest. ``spelling`` is that of options in messages."""
+        SPELLING.set(spelling)  # A helper process does not know it.
         with collecting(quiet=True) as of_scan:
             parts = self._open()
         cuts: list[Cut | str] = []
+        patches = {}
         for target in self.targets:
             try:
                 opened, patch, messages = cut_from(parts, target)
@@ -136,7 +146,7 @@ class Source:
                 cuts.append(str(error))
                 continue
             digest, shows_nothing = patch.digest(), presence_at(patch) == "nothing"
-            spooled(Patch, digest, {digest: patch}.items)
+            patches[digest] = patch
             cut = Cut(
                 patch_digest=digest,
                 has_mask=patch.mask is not None,
@@ -152,7 +162,7 @@ class Source:
                 is_point_overruled=opened.is_point_overruled(target, patch),
             )
             cuts.append(cut)
-        return cuts
+        return cuts, patches
 
 
 def _covers(patch: Patch, other: Cut | str) -> bool:
@@ -173,12 +183,15 @@ class FileLesion(BaseLesion):
 
     def patch(self) -> Patch:
         try:
-            return spooled(Patch, self.patch_digest, self._source.patches)
+            return spooled(self.path, self.patch_digest, self._cut_again)
         except KeyError:
             self._source.forget()  # Another version of a decoder may give other pixels.
             raise ValueError(
                 f"{self} changed while it was in use: run again once it is at rest"
             ) from None
+
+    def _cut_again(self) -> Iterable[tuple[str, Patch]]:
+        return in_a_process(Source.patches, self._source).items()
 
     @property
     def has_text(self) -> bool:

@@ -14,6 +14,7 @@ from featurekit._core.cache import Cache, Memory
 from featurekit._core.files import WriteError
 from featurekit._core.images import Images
 from featurekit._core.messages import Message, collecting, keeps_messages, note, tell_by_row, warn
+from featurekit._core.parallel import attempts
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
 from featurekit.datasets._columns.locations import Location, has_points_or_boxes
@@ -25,7 +26,7 @@ from featurekit.datasets._formats.read import Unreadable, reason_for
 from featurekit.datasets._lesions.cutting import Target
 from featurekit.datasets._lesions.files import Cut, FileLesion, Source, open_cuts
 from featurekit.datasets._lesions.misreadings import describe_misses
-from featurekit.datasets._scans.scan import Scan
+from featurekit.datasets._scans.scan import Scan, decodable_at_once
 from featurekit.datasets._sources.collection import Collection, collect
 from featurekit.datasets._sources.request import Request
 from featurekit.tables import Given, as_source, is_table
@@ -55,6 +56,10 @@ class _ListedScan:
     paths: tuple[Path, ...]
     pixel_mm: tuple[float, ...]
     entries: list[_Entry]
+
+    def source(self, window: Window, cache: Cache) -> Source:
+        targets = tuple(_target(entry.row) for entry in self.entries)
+        return Source(self.paths, window, self.pixel_mm, targets, self.scan.files[0].scale, cache)
 
 
 @dataclass(frozen=True)
@@ -141,12 +146,14 @@ def lesion_locators(source: Given, **layout: Any) -> set[str]:
 
 def _cut_all(collection: Collection, window: Window, cache: Cache) -> Iterator[_Loaded]:
     """Each lesion that can be used. A scan is decoded once for all of its lesions."""
-    for listed in progress(_by_scan(collection), "Reading scans"):
+    scans = _by_scan(collection)
+    sources = [listed.source(window, cache) for listed in scans]
+    at_once = decodable_at_once(listed.scan.files for listed in scans)
+    outcomes = attempts(Source.cuts, sources, at_most=at_once)
+    for listed, source in zip(progress(scans, "Reading scans"), sources, strict=True):
         scan, entries = listed.scan, listed.entries
-        targets = tuple(_target(entry.row) for entry in entries)
-        source = Source(listed.paths, window, listed.pixel_mm, targets, scan.files[0].scale, cache)
         try:
-            cuts = source.cuts()
+            cuts = next(outcomes).result()
         except WriteError:  # The fault is not the scan's.
             raise
         except (Unreadable, OSError) as error:

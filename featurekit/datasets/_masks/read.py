@@ -12,10 +12,11 @@ import numpy as np
 
 from featurekit._core.images import Slice
 from featurekit._core.messages import Message, collecting
+from featurekit._core.quiet import quietly
+from featurekit._core.spool import spooled
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn
-from featurekit.datasets._formats.read import is_dicom, open_image, quietly, reading, stamp_of
-from featurekit.datasets._formats.spool import spooled
+from featurekit.datasets._formats.read import is_dicom, open_image, reading, stamp_of
 from featurekit.datasets._masks.labels import LabelImage
 from featurekit.datasets._masks.structures import MaskFile
 

@@ -1,7 +1,7 @@
 """The files of one scan, and the volume that they make."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from featurekit._core.messages import note
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
 from featurekit.datasets._formats.header import CT, Header, ImageFile, Kind, check_size
-from featurekit.datasets._formats.read import Unreadable, open_image, reading
+from featurekit.datasets._formats.read import Unreadable, read_values, reading, sample_values
 from featurekit.datasets._formats.scale import (
     FEWEST_IN_A_SET,
     PADDING,
@@ -29,6 +29,7 @@ from featurekit.datasets._sources.pseudonyms import pseudonym
 AIR = -1024
 _SAMPLE = 40  # Files, by which a set is judged.
 _LARGEST_CROP = 2**21  # Voxels.
+_VOXELS_AT_ONCE = 2**28  # To decode them takes about 2 GB.
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Scan:
         sample = []
         for file in files[:: max(1, len(files) // 8)]:
             with suppress(Unreadable), reading(file.path):
-                sample.append(next(open_image(file.path).values([0]))[0])
+                sample.append(sample_values(file.path)[0])
         scale = guess_scale(np.stack(sample), is_scan=True) if sample else Scale()
         return None if scale.offset is None else scale
 
@@ -140,8 +141,7 @@ class Scan:
         offsets = set()
         for file in self.files:
             with reading(file.path):
-                opened = file.opened or open_image(file.path)
-                for values, of_slice in opened.values(file.header.numbers):
+                for values, of_slice in read_values(file.path, file.header.numbers, file.opened):
                     scale = of_slice.among(self.scale or file.scale)
                     if scale.offset is None:
                         raise ValueError(
@@ -178,7 +178,7 @@ def with_scales(files: Sequence[Found]) -> list[Found]:
         sample = []
         for path in paths[:: len(paths) // _SAMPLE + 1]:
             with suppress(Unreadable, OSError), reading(path):
-                sample.append(next(open_image(path).values([0]))[1])
+                sample.append(sample_values(path)[1])
         scale = scale_of_set(sample)
         if scale:
             scales |= dict.fromkeys(paths, scale)
@@ -188,6 +188,14 @@ def with_scales(files: Sequence[Found]) -> list[Found]:
                 f"{scale.levels[1]:,} were taken for grey levels.",
             )
     return [replace(f, scale=scales[f.path]) if f.path in scales else f for f in files]
+
+
+def decodable_at_once(scans: Iterable[Sequence[Found]]) -> int:
+    """How many of these scans, each given by its files, may be decoded side by side."""
+    sizes = (
+        sum(prod(file.header.grid.shape) for file in files if file.header.grid) for files in scans
+    )
+    return _VOXELS_AT_ONCE // max([1, *sizes])
 
 
 def scans_among(files: Sequence[Found]) -> list[Scan]:

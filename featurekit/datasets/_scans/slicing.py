@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.messages import Message, tell_by_row
+from featurekit._core.parallel import attempts
 from featurekit._core.progress import progress
 from featurekit._core.rows import COLUMNS
 from featurekit.datasets._formats.grey import Window
@@ -16,7 +17,7 @@ from featurekit.datasets._formats.read import Unreadable, is_picture, reason_for
 from featurekit.datasets._formats.scale import Scale
 from featurekit.datasets._formats.slices import FileSlice, VolumeSlice
 from featurekit.datasets._masks.read import Mask, MaskSlice
-from featurekit.datasets._scans.scan import Found, Scan, scans_among
+from featurekit.datasets._scans.scan import Found, Scan, decodable_at_once, scans_among
 from featurekit.datasets._sources.finder import Finder
 
 Row = dict[str, Any]
@@ -31,12 +32,19 @@ def cut_into_slices(
     masks, ordered = _masks(records, sources), _in_order(records, sources, every, finder)
     in_folders = [row["_file"] for row in records if row["_file"].in_folder]
     scales = {scan.files[0].scan_key: scan.scale for scan in scans_among(in_folders)}
+
+    def decode(row: Row) -> tuple[range, list[FileSlice]]:
+        file = row["_file"]
+        places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
+        return places, _slices(file, places, window, scales.get(file.scan_key) or file.scale)
+
+    at_once = decodable_at_once([row["_file"]] for row in records)
+    outcomes = attempts(decode, [row for row, _ in ordered], at_most=at_once)
     rows, images = [], []
     for row, gap in progress(ordered, "Checking images", unit="file"):
         file = row["_file"]
         try:
-            places = _places(file, int(row["slice"]) if row.get("slice") else None, every)
-            slices = _slices(file, places, window, scales.get(file.scan_key) or file.scale)
+            places, slices = next(outcomes).result()
             if "mask" in row:
                 masks[_mask_key(row)].attach(slices, file, places)
         except (Unreadable, OSError) as error:

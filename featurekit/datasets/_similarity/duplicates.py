@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from featurekit._core.cache import Cache, Memory
-from featurekit._core.images import Images
+from featurekit._core.images import Images, Slice
 from featurekit._core.pixels import disk, resize
 from featurekit._core.progress import progress
 from featurekit.datasets._formats.slices import as_images
@@ -71,11 +71,12 @@ class Fingerprints:
 
     @classmethod
     def of(cls, images: Images, memory: Memory) -> Fingerprints:
-        digests = [item.digest for item in progress(images.slices, "Reading slices")]
+        found = images.each(lambda item: item.digest)
+        digests = list(progress(found, "Reading slices", total=len(images)))
         _, first, index = np.unique(digests, return_index=True, return_inverse=True)
         records = np.empty(len(first), _RECORD)
         cache = Cache.open(memory, "fingerprints", version=3)
-        entries = cache.per_image(images[first], lambda missing: map(_record, missing))
+        entries = cache.per_image(images[first], lambda missing: missing.each(_record))
         for row, record in progress(entries, "Fingerprinting", total=len(first)):
             records[row] = record.view(_RECORD)[0]
         blank = _are_blank(records["content"])
@@ -112,8 +113,9 @@ def unit(picture: np.ndarray) -> np.ndarray:
     return picture.ravel() / length if length > 0.01 else np.zeros(picture.size, np.float32)
 
 
-def _record(pixels: np.ndarray) -> np.ndarray:
+def _record(item: Slice) -> np.ndarray:
     """One `_RECORD`, as bytes for the cache."""
+    pixels = item.load()
     small = resize(resize(pixels, 256), 128)
     record = np.array([(small, pixels.shape, pixels.mean(), _content_of(small))], _RECORD)
     return record.view(np.uint8)

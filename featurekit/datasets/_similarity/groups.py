@@ -48,7 +48,8 @@ def infer_groups(images: Any, *, memory: Memory = None) -> np.ndarray:
     [4, 4, 4]
     """
     images = as_images(images).pinned()
-    rows = [(item.digest, _path(item)) for item in progress(images.slices, "Reading slices")]
+    found = images.each(lambda item: (item.digest, _path(item)))
+    rows = list(progress(found, "Reading slices", total=len(images)))
     order = sorted(range(len(rows)), key=rows.__getitem__)
     key = hashlib.sha256(repr(sorted(rows)).encode()).hexdigest()
     cache = Cache.open(memory, "groups", version=3)

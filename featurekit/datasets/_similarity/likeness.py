@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 
+from featurekit._core.parallel import in_parallel
 from featurekit._core.pixels import body_hull, disk, otsu, resize
 from featurekit._core.progress import progress
 from featurekit.datasets._similarity.duplicates import BLOCK, Fingerprints, unit
@@ -40,8 +41,9 @@ class Cues:
         records, shown = prints.records, np.flatnonzero(~prints.blank)
         cues = [np.zeros((len(records), side * side), np.float32) for side in (32, 64, 64, 64)]
         extent = np.zeros(len(records))
+        described = in_parallel(lambda row: _describe(records["pixels"][row]), shown)
         for row in progress(shown, "Describing slices"):
-            vectors, extent[row] = _describe(records["pixels"][row])
+            vectors, extent[row] = next(described)
             for cue, vector in zip(cues, vectors, strict=True):
                 cue[row] = vector
         outline, detail, aligned, table = cues

@@ -1,0 +1,60 @@
+"""Whole runs in which the networks return at once: all the work that a GPU would wait for.
+
+    python -m benchmarks.host DATA [lesions slices paper] [--against CLONE] [--real]
+
+DATA holds lidc-2d.csv and iq-oth-nccd.csv. Each run is a new process with an empty cache.
+--against also times another checkout, run by run. --real leaves the networks as they are.
+Needs Linux.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks.commands import Cost, python
+
+ROOT = Path(__file__).absolute().parents[1]
+INSTANT = Path(__file__).absolute().with_name("_instant_networks.py")
+#: Each run's program in a checkout, and its arguments.
+RUNS = {
+    "lesions": "featurekit/__main__.py evaluate --data {data}/lidc-2d.csv --unit lesion",
+    "slices": "experiments/entropy_svm.py --data {data}/iq-oth-nccd.csv",
+    "paper": "featurekit/__main__.py evaluate --data {data}/iq-oth-nccd.csv --recipe paper "
+    "--split augment-first --no-controls --no-images",
+}
+
+
+def run(name: str, checkout: Path, data: Path, real: bool) -> Cost:
+    program, *arguments = (word.format(data=data) for word in RUNS[name].split())
+    os.environ["PYTHONPATH"] = str(checkout)
+    before = () if real else (INSTANT,)
+    with tempfile.TemporaryDirectory() as work:
+        folders = "--cache", f"{work}/cache", "--out", f"{work}/out"
+        return python("-P", *before, checkout / program, *arguments, *folders)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("data", type=lambda text: Path(text).absolute())
+    parser.add_argument("runs", nargs="*", default=list(RUNS))
+    parser.add_argument("--against", type=lambda text: Path(text).absolute())
+    parser.add_argument("--real", action="store_true")
+    options = parser.parse_args()
+    unknown = set(options.runs) - set(RUNS)
+    if unknown:
+        parser.error(f"{', '.join(unknown)} is not one of {', '.join(RUNS)}")
+
+    for name in options.runs:
+        ours = run(name, ROOT, options.data, options.real)
+        line = f"| {name} | {ours} |"
+        if options.against:
+            other = run(name, options.against, options.data, options.real)
+            line += f" {other} | {other.seconds / ours.seconds:.2f}× |"
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

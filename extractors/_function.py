@@ -1,0 +1,162 @@
+"""Any function of a batch of images as a cached extractor."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from featurekit._core.cache import Memory
+from featurekit._core.checks import check_count
+from featurekit._core.images import Images
+from featurekit._core.parallel import prefetch
+from featurekit.datasets import as_images
+from featurekit.extractors._base import Extractor
+from featurekit.extractors._runtime.extraction import batches, resized
+
+_SAME_FUNCTION = 0.05  # The most by which another device or precision may move the features.
+
+
+@dataclass(eq=False, repr=False)
+class FunctionExtractor(Extractor):
+    """Features from a function of your own, which gets its images in batches and each only once.
+
+    Parameters
+    ----------
+    function : callable
+        From a batch of grey images, (n, h, w) uint8, to their features, (n, p). An image's features
+        must not depend on the others in its batch. A lesion is given as its axial crop.
+    name : str
+        What the features are called: letters, digits, ``_``, ``-`` and ``.``.
+    version : str or int
+        The cache and a saved model know the function only by its ``name`` and this. Change it
+        whenever the function or its weights change.
+    size : int or None
+        Resize each image to ``size`` × ``size``. With None, each batch has images of one size.
+    batch_size : int
+        The most images in a batch.
+    memory, n_jobs
+        As for ``VGG16Extractor``.
+
+    Attributes
+    ----------
+    n_features_out_ : int
+    image_shape_ : tuple
+        That of the first image, as the function gets it.
+
+    Examples
+    --------
+    >>> def brightness(images):
+    ...     return images.mean(axis=(1, 2))[:, None]
+    >>> extractor = FunctionExtractor(brightness, name="brightness", version=1)
+    >>> extractor.transform(np.full((2, 8, 8), 7, np.uint8)).tolist()
+    [[7.0], [7.0]]
+    """
+
+    _version = 1
+
+    function: Callable[[np.ndarray], Any]
+    _: KW_ONLY
+    name: str  # type: ignore[misc]
+    version: str | int
+    size: int | None = None
+    batch_size: int = 32
+    memory: Memory = None
+    n_jobs: int | None = None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count the first image's features. Nothing is learnt."""
+        self.fit_transform(as_images(X)[:1])
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Return the features of ``n`` images, (n, p) float32, and note how many they are."""
+        images = as_images(X)
+        features = self._matrix(images)
+        self.n_features_out_ = features.shape[1]
+        self.image_shape_ = images[0].shape if self.size is None else (self.size, self.size)
+        return features
+
+    def detach_function(self) -> None:
+        """Drop the function, as `save_model` does. If fitted, keep a sample of its work."""
+        if hasattr(self, "image_shape_"):
+            rows, columns = np.indices(self.image_shape_)
+            chequered_ramp = 3 * rows + columns + 90 * (rows // 9 + columns // 7)
+            self.sample_ = np.array(chequered_ramp % 256, np.uint8)
+            self.sample_features_ = self._apply(self.sample_[None])[0]
+        self.set_params(function=None)
+
+    def attach_function(self, function: Any) -> None:
+        """Give a detached extractor its function again, as `load_model` does.
+
+        It may come in a `FunctionExtractor`. One that fails to repeat the sample is refused.
+        """
+        if isinstance(function, FunctionExtractor):
+            if str(function.version) != str(self.version):
+                raise ValueError(
+                    f"the model needs version {self.version!r} of {self.name!r}, and this is "
+                    f"version {function.version!r}"
+                )
+            function = function.function
+        self.function = function
+        self._settings()
+        if not hasattr(self, "sample_"):
+            return
+        saved, found = (
+            np.nan_to_num(each, posinf=0, neginf=0).astype(float)
+            for each in (self.sample_features_, self._apply(self.sample_[None])[0])
+        )
+        limit = _SAME_FUNCTION * np.linalg.norm(saved)
+        if saved.shape != found.shape or np.linalg.norm(found - saved) > limit:
+            raise ValueError(
+                f"this function is not version {self.version!r} of {self.name!r}, which the model "
+                "was fitted with: it gives other features for a test picture"
+            )
+
+    def _settings(self) -> dict[str, Any]:
+        if not callable(self.function):
+            raise ValueError(f"function must be callable, not {self.function!r}")
+        if not isinstance(self.name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", self.name):
+            raise ValueError(f"name must be a word such as 'my_net', not {self.name!r}")
+        if not isinstance(self.version, str | int | float):
+            raise ValueError(f"version must be a text or a number, not {self.version!r}")
+        check_count("batch_size", self.batch_size)
+        if self.size is not None:
+            check_count("size", self.size)
+        return {"function": None, "version": str(self.version)}
+
+    def _n_features(self) -> int:
+        if not hasattr(self, "n_features_out_"):
+            raise NotFittedError(f"{self.name} has features to name only after fit")
+        return self.n_features_out_
+
+    def _columns(self) -> slice:
+        return slice(None)
+
+    def _compute(self, images: Images) -> Iterator[np.ndarray]:
+        inputs = resized(images, self.size) if self.size else ((pixels,) for pixels in images)
+        for (pixels,) in prefetch(batches(inputs, self.batch_size)):
+            yield from self._apply(pixels)
+
+    def _apply(self, pixels: np.ndarray) -> np.ndarray:
+        output = self.function(pixels.copy())
+        if hasattr(output, "detach"):  # A tensor of PyTorch, which may be on a GPU.
+            output = output.detach().float().cpu().numpy()
+        features = np.array(output, np.float32)
+        if features.ndim != 2 or len(features) != len(pixels) or not features.size:
+            raise ValueError(
+                f"{self.name} gave an array of shape {features.shape} for {len(pixels)} images: "
+                "it must give a matrix with a row for each image"
+            )
+        return features
+
+    def __sklearn_clone__(self) -> Self:
+        """Clones share the function, which may be a large network."""
+        parameters = self.get_params(deep=False)
+        other = type(self)(**parameters)
+        if hasattr(self, "_sklearn_output_config"):
+            other._sklearn_output_config = copy.copy(self._sklearn_output_config)
+        return other

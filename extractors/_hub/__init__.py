@@ -1,0 +1,1 @@
+"""Any image model of timm or transformers: its files, its network, and its features."""
