@@ -14,7 +14,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 def nothing_prepared(monkeypatch):
     """No test finds another's images, and a spy sees every call, as it would not in a helper."""
     spool.forget()
-    monkeypatch.setattr(helpers, "_patience", lambda: float("inf"))
+    monkeypatch.setattr(helpers, "_SECONDS_ALONE", float("inf"))
 
 
 @pytest.fixture(scope="session")

@@ -133,6 +133,7 @@ def assert_same(a, b):
 def test_the_list_is_complete():
     public = [getattr(m, name) for m in (extractors, preprocessing) for name in m.__all__]
     classes = {c for c in public if inspect.isclass(c) and issubclass(c, BaseEstimator)}
+    classes -= {extractors.FunctionExtractor, extractors.HubExtractor}  # They have their own files.
     assert {c for c in classes if not inspect.isabstract(c)} <= set(
         map(type, [*ESTIMATORS, *FOR_LESIONS, RobustFeatures(None), StretchedCopies()])
     )

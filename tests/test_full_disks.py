@@ -114,7 +114,7 @@ def test_a_command_finds_a_full_disk_before_its_work(tmp_path, full_disk):
 def test_a_rerun_removes_partial_files_once_their_run_is_killed(kind, tmp_path):
     def rerun():
         if kind == "cache":
-            Cache.open(tmp_path, "test").save("entry", {"value": 1})
+            Cache.open(tmp_path, "test").replace("entry", {"value": 1})
         else:
             check_out_file(SimpleNamespace(out=folder / "other.npz"), "predict")
             write_table(folder / "entry.npz")

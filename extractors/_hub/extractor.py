@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -105,17 +105,20 @@ class HubExtractor(Extractor):
             )
         return digest
 
-    def pinned(self, embed: bool = False) -> Self:
-        """A copy that gives the same features on any machine, at any later time.
+    def public_source(self) -> dict[str, Any]:
+        """The ``model``, ``revision`` and ``digest`` that say what this is on any machine."""
+        revision = self._files().commit or self.revision
+        return {"model": self._public_name(), "revision": revision, "digest": self.weights_digest()}
 
-        It names its repository's commit. With ``embed``, or for a folder, it holds the files.
+    def pin(self, embed: bool = False) -> None:
+        """Set the `public_source`, as `save_model` does, and copy in the files of a folder.
+
+        With ``embed``, those of a repository are copied in too.
         """
-        files, other = self._files(), copy.copy(self)
-        other.model, other.digest = self._public_name(), self.weights_digest()
-        other.revision = files.commit or self.revision
+        files = self._files()
+        self.set_params(**self.public_source())
         if self.files is None and (embed or files.commit is None):
-            other.files = {name: np.frombuffer(files.content(name), "u1") for name in files.files}
-        return other
+            self.files = {name: np.frombuffer(files.content(name), "u1") for name in files.files}
 
     def _public_name(self) -> str:
         """It tells nothing of this machine's folders."""

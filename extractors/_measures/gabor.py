@@ -35,8 +35,7 @@ def gabor_features(pixels: np.ndarray) -> np.ndarray:
     inside, count = pixels > 0, np.count_nonzero(pixels)
     filters = _Filters(np.where(inside, pixels - pixels[inside].mean(), 0))
     for row, frequency in enumerate(FREQUENCIES):
-        for column, (real, imaginary) in enumerate(filters.responses(frequency)):
-            magnitude = cv2.magnitude(real, imaginary)
+        for column, magnitude in enumerate(filters.magnitudes(frequency)):
             mean = cv2.norm(magnitude, cv2.NORM_L1, pixels) / count
             mean_square = cv2.norm(magnitude, cv2.NORM_L2SQR, pixels) / count
             features[:, row, column] = mean, math.sqrt(max(mean_square - mean**2, 0))
@@ -47,7 +46,7 @@ class _Filters:
     """Filters one picture, with zeros beyond its edge. Its sides are multiples of `_STRIP`."""
 
     def __init__(self, picture: np.ndarray) -> None:
-        self._shape = height, width = picture.shape
+        height, width = picture.shape
         longest = _STRIP + 2 * _MARGIN
         padded = np.pad(picture.astype(np.float32), [(0, 0), (_MARGIN, _MARGIN)])
         self._columns = sliding_window_view(padded, (height, longest))[0, ::_STRIP]
@@ -55,24 +54,39 @@ class _Filters:
         between = np.zeros((height + 2 * _MARGIN, width), np.float32)
         self._written = between[_MARGIN:-_MARGIN].reshape(height, -1, _STRIP).swapaxes(0, 1)
         self._rows = sliding_window_view(between, (longest, width))[::_STRIP, 0]
+        # Fresh memory for each result would cost a third as much as to compute it.
+        self._maps = np.empty((6, height, width), np.float32)
 
-    def responses(self, frequency: float) -> Iterator[list[np.ndarray]]:
-        """The real and the imaginary part at each of the `ANGLES`."""
+    def magnitudes(self, frequency: float) -> Iterator[np.ndarray]:
+        """That of the response at each of the `ANGLES`. Each is overwritten by the next."""
         cosine, sine, bell = _bands(frequency, ANGLES[0])
         waves = _bands(frequency, ANGLES[1])[:2]
-        # Both diagonals come from four products, as the cosine and sine of a sum or a difference.
-        (cos_cos, cos_sin), (sin_cos, sin_sin) = (self._filtered(wave, *waves) for wave in waves)
-        yield self._filtered(cosine, bell) + self._filtered(sine, bell)
-        yield [cos_cos - sin_sin, cos_sin + sin_cos]
-        yield self._filtered(bell, cosine, sine)
-        yield [cos_cos + sin_sin, cos_sin - sin_cos]
+        real, imaginary, cos_cos, cos_sin, sin_cos, sin_sin = self._maps
 
-    def _filtered(self, across: np.ndarray, *down: np.ndarray) -> list[np.ndarray]:
-        """Under one filter along the rows, and then each of some of its length down the columns."""
+        self._filter(cosine, [bell], [real])
+        self._filter(sine, [bell], [imaginary])
+        yield cv2.magnitude(real, imaginary, real)
+        # Both diagonals come from four products, as the cosine and sine of a sum or a difference.
+        self._filter(waves[0], waves, [cos_cos, cos_sin])
+        self._filter(waves[1], waves, [sin_cos, sin_sin])
+        np.subtract(cos_cos, sin_sin, out=real)
+        np.add(cos_sin, sin_cos, out=imaginary)
+        yield cv2.magnitude(real, imaginary, real)
+        self._filter(bell, [cosine, sine], [real, imaginary])
+        yield cv2.magnitude(real, imaginary, real)
+        np.add(cos_cos, sin_sin, out=real)
+        np.subtract(cos_sin, sin_cos, out=imaginary)
+        yield cv2.magnitude(real, imaginary, real)
+
+    def _filter(self, across: np.ndarray, down: list[np.ndarray], out: list[np.ndarray]) -> None:
+        """Apply one filter along the rows, and then each of some as long down the columns."""
         unused = (self._rows.shape[1] - len(across)) // 2
         reached = slice(unused, unused + len(across))
         np.matmul(self._columns[..., reached], across, out=self._written)
-        return [(band.T @ self._rows[:, reached]).reshape(self._shape) for band in down]
+        for band, result in zip(down, out, strict=True):
+            np.matmul(
+                band.T, self._rows[:, reached], out=result.reshape(len(self._rows), _STRIP, -1)
+            )
 
 
 @functools.cache

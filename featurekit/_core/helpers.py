@@ -1,89 +1,134 @@
-"""Helper processes, for calls that hold Python's interpreter lock. See `in_a_process`."""
+"""Helper processes, for calls that hold Python's interpreter lock. See `in_a_process`.
+
+A thread talks to its helper through a pipe of their own. An executor would pass each call through
+two more threads, which takes half as long as to outline a lesion.
+"""
 
 import functools
 import importlib
 import importlib.util
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from joblib.externals import loky
+from joblib.externals.loky.backend import get_context
 
 Result = TypeVar("Result")
 
-# A job shorter than the first would not repay starting the processes, nor one shorter than the
-# second sending work to those that are running.
-_SECONDS_ALONE, _SECONDS_BESIDE_OTHERS = 0.7, 0.05
+_SECONDS_ALONE = 0.5  # A shorter job would not repay starting processes.
 _IDLE_SECONDS = 10  # After which a process ends, and frees its memory.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Their ``__init__`` imports scikit-learn, which a helper has no use for, and which would triple its
 # start and double its memory. So what a helper runs must import their modules, not their names.
 _BARE_PACKAGES = ("featurekit.preprocessing", "featurekit.extractors")
 
 
 class Helpers:
-    """Shares one job's calls between this process and, once it has lasted, ``count`` others."""
+    """Shares one job's calls between this process and up to ``count`` others."""
 
     def __init__(self, count: int) -> None:
         self._count = count
         self._turn = threading.Lock()  # Two threads would only fight for the interpreter.
         self._seconds_alone = 0.0
-        self._starts: list[Future] = []
+        self._may_start = multiprocessing.parent_process() is None  # Or the work is shared already.
 
     def call(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-        """Run it here if no other thread is doing so, and else in a process that is ready."""
-        is_ready = bool(self._starts) and all(start.done() for start in self._starts)
-        if not self._turn.acquire(blocking=not is_ready):
-            try:
-                return self._pool.submit(function, *arguments).result()
-            except loky.BrokenProcessPool:  # One was killed, perhaps for want of memory.
-                _pool.cache_clear()
-                self._turn.acquire()
+        """Run it here if no other thread is doing so, and else in a helper that is free."""
+        if not self._turn.acquire(blocking=False):
+            with suppress(_NoAnswer):
+                return _pool(os.getpid()).call(function, arguments)
+            self._turn.acquire()
         try:
             start = time.perf_counter()
             result = function(*arguments)
             self._seconds_alone += time.perf_counter() - start
-            if not self._starts and self._seconds_alone > _patience():
-                self._start(function.__module__)
+            if self._may_start and self._seconds_alone > _SECONDS_ALONE:
+                self._may_start = False
+                with suppress(OSError):  # The system allows no more processes.
+                    _pool(os.getpid()).grow(self._count, function.__module__)
             return result
         finally:
             self._turn.release()
 
-    def _start(self, module: str) -> None:
-        if multiprocessing.parent_process() is not None:  # The work is shared out already.
-            return
+
+class _NoAnswer(Exception):
+    """No helper is free, or it has ended, or the call raised an error, as it will again here."""
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._processes: list[Any] = []
+        self._starting: list[Connection] = []
+        self._free: list[Connection] = []
+
+    def grow(self, count: int, module: str) -> None:
+        """Helpers start afresh, since JAX hangs after a fork, and do not run the user's script."""
+        context = get_context("loky")
+        self._processes = [process for process in self._processes if process.is_alive()]
+        while len(self._processes) < count:
+            ours, theirs = context.Pipe()
+            process = context.Process(
+                target=_serve, args=(theirs, module), daemon=True, env=_ONE_THREAD
+            )
+            with theirs:
+                process.start()
+            self._processes.append(process)
+            with self._lock:
+                self._starting.append(ours)
+
+    def call(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+        pipe = self._take()
         try:
-            self._pool = _pool(os.getpid(), self._count)
-            self._starts = [self._pool.submit(_import, module) for _ in range(self._count)]
-        except (loky.BrokenProcessPool, OSError):
-            _pool.cache_clear()
-            self._seconds_alone = 0
+            pipe.send((function, arguments))
+            answers = pipe.recv()
+        except (EOFError, OSError):
+            pipe.close()
+            raise _NoAnswer from None
+        with self._lock:
+            self._free.append(pipe)
+        if not answers:
+            raise _NoAnswer
+        return answers[0]
+
+    def _take(self) -> Connection:
+        with self._lock:
+            for pipe in [pipe for pipe in self._starting if pipe.poll()]:
+                self._starting.remove(pipe)
+                with suppress(EOFError, OSError):
+                    pipe.recv()
+                    self._free.append(pipe)
+            if not self._free:
+                raise _NoAnswer
+            return self._free.pop()
 
 
 @functools.cache
-def _pool(process: int, count: int) -> loky.ProcessPoolExecutor:
-    """They are started afresh, since JAX hangs after a fork. joblib's own pool is left alone."""
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return loky.ProcessPoolExecutor(
-        count, timeout=_IDLE_SECONDS, initializer=_leave_packages_bare, env=one_thread
-    )
+def _pool(process: int) -> _Pool:
+    """One for each process, since a forked child would share the pipes."""
+    return _Pool()
 
 
-def _patience() -> float:
-    are_running = _pool.cache_info().currsize and multiprocessing.active_children()
-    return _SECONDS_BESIDE_OTHERS if are_running else _SECONDS_ALONE
-
-
-def _leave_packages_bare() -> None:
+def _serve(pipe: Connection, module: str) -> None:
+    """A helper's life. It answers each call with a list of the result, or with an empty one."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # It ends with its parent.
     for name in _BARE_PACKAGES:
         spec = importlib.util.find_spec(name)
         assert spec is not None
         sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
-
-
-def _import(module: str) -> None:
     importlib.import_module(module)
+    with suppress(EOFError, OSError):
+        pipe.send("ready")
+        while pipe.poll(_IDLE_SECONDS):
+            answers = []
+            function, arguments = pipe.recv()
+            with suppress(Exception):
+                answers.append(function(*arguments))
+            pipe.send(answers)

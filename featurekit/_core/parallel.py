@@ -15,7 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import joblib
@@ -119,13 +119,13 @@ class _Job:
     def __init__(self, function: Callable[[Any], Any], n_threads: int, cores_each: int) -> None:
         self.function, self.cores_each = function, cores_each
         self.chunk_size = 1
-        self.helpers = Helpers(n_threads - 1)
+        self.helpers, self.blas = Helpers(n_threads - 1), _blas(os.getpid())
 
     def run(self, chunk: list[Any]) -> list[Any]:
         _cores_of_task.set(self.cores_each)
         _current_job.set(self)
         start = time.perf_counter()
-        with _BLAS.on_one_thread():
+        with self.blas.on_one_thread():
             results = list(map(self.function, chunk))
         seconds_each = max(time.perf_counter() - start, 1e-6) / len(chunk)
         suitable = max(1, int(_CHUNK_SECONDS / seconds_each))
@@ -134,21 +134,23 @@ class _Job:
 
 
 class _Blas:
-    """BLAS has one count of threads for the whole process: 1 while any chunk is running."""
+    """OpenBLAS has one count of threads for the whole process: 1 while any chunk is running.
+
+    threadpoolctl lets only the thread that set a limit lift it, so a keeper does both.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._n_running = 0
-
-    @functools.cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
+        self._libraries = ThreadpoolController().select(user_api="blas")
+        self._keeper = ThreadPoolExecutor(1, "featurekit-blas")
+        self._limits = ExitStack()
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:
         with self._lock:
             if not self._n_running:
-                self._limit = self._libraries.limit(limits=1)
+                self._keeper.submit(self._limit).result()
             self._n_running += 1
         try:
             yield
@@ -156,7 +158,13 @@ class _Blas:
             with self._lock:
                 self._n_running -= 1
                 if not self._n_running:
-                    self._limit.restore_original_limits()
+                    self._keeper.submit(self._limits.close).result()
+
+    def _limit(self) -> None:
+        self._limits.enter_context(self._libraries.limit(limits=1))
 
 
-_BLAS = _Blas()
+@functools.cache
+def _blas(process: int) -> _Blas:
+    """One for each process, since a forked child has no keeper."""
+    return _Blas()

@@ -71,9 +71,7 @@ def _with_functions(model: Any) -> list[Any]:
 
 
 def _of_hub(model: Any) -> list[Any]:
-    return [
-        part for part in walk(model) if hasattr(part, "weights_digest") and "files" in vars(part)
-    ]
+    return [part for part in walk(model) if hasattr(part, "public_source")]
 
 
 def _with_weights(model: Any) -> list[Any]:
@@ -91,7 +89,7 @@ def _is_pinned(part: Any) -> bool:
 def _pin_hub_models(model: Any, embed: bool) -> None:
     files_of: dict[str, Any] = {}
     for part in _of_hub(model):
-        vars(part).update(vars(part.pinned(embed)))
+        part.pin(embed)
         if part.files is not None:  # skops writes a shared array once.
             part.files = files_of.setdefault(part.digest, part.files)
 

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import ssl
-import threading
 
 import huggingface_hub
 import jax
@@ -13,6 +12,7 @@ import pytest
 from flax import nnx
 from safetensors.numpy import save_file
 
+from featurekit._core import devices
 from featurekit._core.images import ArraySlice, Images
 from featurekit.extractors import DCNNExtractor
 from featurekit.extractors._pretrained import PretrainedExtractor
@@ -195,23 +195,44 @@ def test_features_stream_before_all_images_are_read():
             reads.append(self)
             return super().load()
 
-    stream = SmallExtractor(batch_size=2).iter_features(Images(map(Counted, [IMAGES[0]] * 100)))
+    stream = SmallExtractor(batch_size=2).iter_features(Images(map(Counted, [IMAGES[0]] * 50_000)))
     assert next(stream)[0] == 0
-    assert len(reads) <= 4
+    assert len(reads) < 25_000  # The threads work a few chunks ahead.
 
 
-def test_the_next_item_is_made_while_the_caller_works():
-    made = threading.Event()
+def test_a_batch_is_started_before_the_last_one_is_read():
+    events = []
 
-    def items():
-        yield 1
-        made.set()
-        yield 2
+    class Pending:
+        def __init__(self, pixels):
+            self.pixels = pixels
+            events.append("start")
 
-    stream = _device.prefetch(items())
-    assert next(stream) == 1
-    assert made.wait(30)
-    assert list(stream) == [2]
+        def __array__(self, *_, **__):
+            events.append("read")
+            return np.asarray(self.pixels, np.float32)
+
+    outputs = _extraction.run_batches(Pending, [(image,) for image in IMAGES], 3)
+    np.testing.assert_array_equal(list(outputs), IMAGES)
+    assert events == ["start", "start", "read", "start", "read", "read"]
+
+
+def test_a_program_gets_our_options_on_a_gpu_unless_the_user_has_set_them(monkeypatch):
+    def options(is_gpu, flags):
+        monkeypatch.setattr(devices, "on_gpu", lambda: is_gpu)
+        monkeypatch.setenv("XLA_FLAGS", flags)
+        assert devices.jit(lambda x: x @ x)(np.ones((2, 2))).sum() == 8  # XLA knows them.
+        assert os.environ["XLA_FLAGS"] == flags
+        return seen[-1]
+
+    seen, jit = [], jax.jit
+    jax.devices()
+    monkeypatch.setattr(
+        jax, "jit", lambda f, **k: seen.append(k["compiler_options"]) or jit(f, **k)
+    )
+    assert options(True, "") == {"xla_gpu_enable_triton_gemm": False}
+    assert not options(True, "--xla_gpu_enable_triton_gemm=true")
+    assert not options(False, "")
 
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])

@@ -174,12 +174,30 @@ def test_an_interrupted_run_resumes_to_the_same_network(data, tmp_path, steps, m
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(_training, "_steps", interrupt)
+        patch.setattr(_training, "_CHECKPOINT_SECONDS", 0)
         tiny(epochs=4, memory=tmp_path).fit(*arguments)
     steps.clear()
     resumed = tiny(epochs=4, memory=tmp_path).fit(*arguments)
     assert len(steps) == 6
     assert_same_network(resumed, tiny(epochs=4).fit(*arguments))
     assert not list(tmp_path.rglob("checkpoint*"))
+
+
+def test_checkpoints_go_by_the_clock(data, tmp_path, monkeypatch):
+    clock, written = iter(range(0, 10**6, 25)), []
+    monkeypatch.setattr(_training, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(_training.Cache, "replace", lambda _, key, entry: written.append(entry))
+    tiny(epochs=7, memory=tmp_path).fit(data.images, data.labels)
+    assert [len(entry["history/loss"]) for entry in written] == [3, 6]
+
+
+def test_examples_that_stay_on_the_device_train_the_same_network(data, monkeypatch):
+    sent, shard = [], _training.device.shard
+    expected = tiny().fit(data.images, data.labels)
+    monkeypatch.setattr(_training.device, "has_room_for", lambda n_bytes: True)
+    monkeypatch.setattr(_training.device, "shard", lambda x, n: sent.extend(x) or shard(x, n))
+    assert_same_network(tiny().fit(data.images, data.labels), expected)
+    assert {array.ndim for array in sent} == {1}
 
 
 def test_training_in_rounds_equals_training_step_by_step(data, steps, monkeypatch):
@@ -216,7 +234,7 @@ def test_a_long_run_is_announced(data, monkeypatch, caplog):
     monkeypatch.setattr(_training, "perf_counter", lambda: next(clock))
     with caplog.at_level(logging.INFO, "featurekit"):
         tiny().fit(data.images, data.labels)
-    assert "up to about 4 min" in caplog.text  # 8 steps of 30 s
+    assert "up to about 2 min" in caplog.text  # 8 steps, of which 2 take 30 s
 
 
 @pytest.mark.parametrize("error", [jax.errors.JaxRuntimeError, ValueError])
@@ -243,7 +261,7 @@ def test_bfloat16_trains_float32_weights_whose_features_suit_either_precision(da
 
 
 def test_two_devices_train_and_extract_as_one_does(data, tmp_path):
-    extractor = tiny(learning_rate=1e-5)
+    extractor = tiny(learning_rate=1e-5, precision="float32")
     (tmp_path / "job").write_bytes(pickle.dumps((extractor, data)))
     script = """if True:
         import pickle, numpy
