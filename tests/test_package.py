@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 from shutil import copytree, ignore_patterns
 
@@ -51,6 +52,8 @@ def test_manual_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for language, block in PAGES[page]:
+        if "HubExtractor" in block and not find_spec("timm"):
+            continue  # .ci/hub runs it.
         if language == "python":
             exec(compile(block, page, "exec"), names)
             continue

@@ -211,13 +211,16 @@ def test_only_a_long_job_starts_helpers(monkeypatch):
 def decoded(monkeypatch):
     """How often each file's pixels were decoded."""
     counts = Counter()
-    for kind, method in ((picture.Picture, "_pixels"), (nifti.Nifti, "_stored")):
 
-        def spy(self, decode=getattr(kind, method)):
+    def counting(decode):
+        def spy(self):
             counts[self._path.absolute()] += 1
             return decode(self)
 
-        monkeypatch.setattr(kind, method, spy)
+        return spy
+
+    monkeypatch.setattr(picture.Picture, "_pixels", counting(picture.Picture._pixels))
+    monkeypatch.setattr(nifti.Nifti, "_stored", counting(nifti.Nifti._stored))
     return counts
 
 

@@ -52,10 +52,19 @@ def blobs(kind="overlapping", n_classes=3, n_train=240):
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    """Take the branches that a GPU takes, on whichever device JAX has."""
+    """Take the branches that a GPU takes for large problems, on whichever device JAX has."""
     monkeypatch.setattr(_machines, "on_gpu", lambda: True)
+    monkeypatch.setattr(_machines, "_MOST_ON_HOST", 0)
+    monkeypatch.setattr(_machines._libsvm, "_MOST_ROWS", 0)
     monkeypatch.setattr(_machines._libsvm, "solve", None)
     monkeypatch.setattr(_machines, "kernel_sums", None)
+
+
+def test_a_small_svm_stays_on_the_host_without_asking_for_a_device(monkeypatch):
+    X, y, test = blobs()
+    expected = reference("quadratic").fit(X, y).predict(test)
+    monkeypatch.setattr(_machines, "on_gpu", None)
+    assert np.mean(KernelSVM("quadratic").fit(X, y).predict(test) == expected) > 0.99
 
 
 # One check wants repeated and weighted rows to agree within 1e-7, so the solver must get that far.

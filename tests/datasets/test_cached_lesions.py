@@ -100,9 +100,9 @@ def test_nor_is_a_rewritten_mask_or_another_location(load, tmp_path):
 
 
 def test_a_scan_that_changes_as_it_is_read_leaves_no_entry(load, tmp_path, monkeypatch):
-    def changed_first(source):
+    def changed_first(*arguments):
         overwrite(tmp_path / "ct.nii", HU + np.int16(7))
-        return cut(source)
+        return cut(*arguments)
 
     cut = files.Source._cut
     monkeypatch.setattr(files.Source, "_cut", changed_first)

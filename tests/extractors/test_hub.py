@@ -33,7 +33,8 @@ LESIONS = make_phantoms(2, 1, unit="lesion").images
 
 
 @pytest.fixture(autouse=True)
-def no_network_is_loaded(monkeypatch):
+def fresh_and_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
     monkeypatch.setattr(extraction, "_loaded", {})
 
 

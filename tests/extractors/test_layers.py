@@ -23,7 +23,8 @@ def value_and_slopes(function, *inputs):
         value, backward = jax.vjp(function, *inputs)
         return value, *backward(normal(*value.shape, seed=1))
 
-    return jax.jit(both)(*inputs)
+    with jax.default_matmul_precision("highest"):  # A GPU would round to TF32.
+        return jax.jit(both)(*inputs)
 
 
 def assert_same_with_slopes(ours, plain, *inputs):

@@ -112,10 +112,10 @@ def test_planes_keep_to_their_lesion_across_batches(batch_size):
     lesions = [lesion(array) for array in (arrays[0], arrays[1][:1], arrays[2], arrays[3][:1])]
 
     def run(planes):
-        return run_batches(lambda pixels: pixels[:, 50], ((p,) for p in planes), batch_size)
+        return run_batches(lambda pixels: pixels[:, 50], planes, batch_size)
 
     expected = [np.mean(item.planes(), axis=0)[50] for item in lesions]
-    assert_close(list(mean_over_planes(run, Images(lesions))), expected)
+    assert_close(list(mean_over_planes(run, Images(lesions), 112)), expected)
 
 
 @pytest.mark.parametrize(
