@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,16 +42,32 @@ class Cost(NamedTuple):
 
 
 def python(*arguments: Any) -> Cost:
-    """What a new process costs. Its output is shown only if it fails."""
+    """What a new process and its helpers cost. Its output is shown only if it fails."""
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
+        with ThreadPoolExecutor(1) as thread:
+            ending, together = thread.submit(os.wait4, process.pid, 0), 0
+            while not wait([ending], timeout=0.1).done:
+                together = max(together, resident_bytes(process.pid))
         seconds = time.perf_counter() - start
+        _, status, usage = ending.result()
         if status:
             output.seek(0)
             raise SystemExit(output.read())
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+    peak = max(together, usage.ru_maxrss * 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, peak / 1e9)
+
+
+def resident_bytes(process: int | str) -> int:
+    """The memory of a process and of its children."""
+    try:
+        pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
+        lists = Path(f"/proc/{process}/task").glob("*/children")
+        children = [child for path in lists for child in path.read_text().split()]
+    except OSError:  # It, or one of its threads, has just ended.
+        return 0
+    return pages * os.sysconf("SC_PAGE_SIZE") + sum(map(resident_bytes, children))
 
 
 def median(costs: Any) -> Cost:

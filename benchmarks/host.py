@@ -12,6 +12,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.commands import Cost, python
 
 ROOT = Path(__file__).absolute().parents[1]
@@ -25,13 +27,24 @@ RUNS = {
 }
 
 
-def run(name: str, checkout: Path, data: Path, real: bool) -> Cost:
+def run(name: str, checkout: Path, data: Path, real: bool) -> tuple[Cost, pd.DataFrame]:
+    """What the run costs, and its predictions."""
     program, *arguments = (word.format(data=data) for word in RUNS[name].split())
     os.environ["PYTHONPATH"] = str(checkout)
     before = () if real else (INSTANT,)
     with tempfile.TemporaryDirectory() as work:
         folders = "--cache", f"{work}/cache", "--out", f"{work}/out"
-        return python("-P", *before, checkout / program, *arguments, *folders)
+        cost = python("-P", *before, checkout / program, *arguments, *folders)
+        return cost, pd.read_csv(f"{work}/out/predictions.csv")
+
+
+def changes(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
+    """How many labels differ, and the models whose scores do."""
+    n_labels = (ours["predicted"] != theirs["predicted"]).sum()
+    gaps = (ours.filter(like="score_") - theirs.filter(like="score_")).abs().max(axis=1)
+    by_model = gaps.groupby(ours["model"]).max()
+    moved = [f"{model} by {gap:.0e}" for model, gap in by_model[by_model > 1e-9].items()]
+    return f"{n_labels} of {len(ours):,} labels differ; scores: {', '.join(moved) or 'the same'}"
 
 
 def main() -> None:
@@ -48,11 +61,13 @@ def main() -> None:
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(RUNS)}")
 
     for name in options.runs:
-        ours = run(name, ROOT, options.data, options.real)
+        ours, predictions = run(name, ROOT, options.data, options.real)
         line = f"| {name} | {ours} |"
         if options.against:
-            other = run(name, options.against, options.data, options.real)
-            line += f" {other} | {other.seconds / ours.seconds:.2f}× |"
+            other, theirs = run(name, options.against, options.data, options.real)
+            line += (
+                f" {other} | {other.seconds / ours.seconds:.2f}× | {changes(predictions, theirs)} |"
+            )
         print(line, flush=True)
 
 

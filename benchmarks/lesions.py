@@ -1,8 +1,8 @@
 """The lesion figures of docs/lesions.md: AUCs on LIDC-IDRI.
 
-python benchmarks/lesions.py DATA [default altered selection volumes] [--cache FOLDER]
+python benchmarks/lesions.py DATA [default altered selection volumes hub] [--cache FOLDER]
 
-DATA holds lidc-2d.csv and lidc-3d.csv.
+DATA holds lidc-2d.csv and lidc-3d.csv. "hub" needs the extra [torch], and is for docs/backbones.md.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 from featurekit import make_model
 from featurekit._core.cache import default_location
+from featurekit._core.estimators import first_memory
 from featurekit._core.lesions import DerivedLesion, as_lesions
 from featurekit._core.patches import Patch
 from featurekit.datasets import Dataset, Images, load_lesions
@@ -26,6 +27,11 @@ from featurekit.preprocessing import StretchedCopies
 from featurekit.selection import ShannonEntropySelector
 
 SEEDS = (0, 1, 2)
+HUB_MODELS = (
+    "timm/resnet18.a1_in1k",
+    "timm/convnext_tiny.fb_in22k",
+    "timm/vit_small_patch16_224.augreg_in21k_ft_in1k",
+)
 
 
 def aucs(model: Any, data: Dataset, **options: Any) -> pd.Series:
@@ -61,6 +67,19 @@ def selection(data: Dataset, model: Any) -> pd.Series:
         found = aucs(linear(model, k, baselines=False), data)
         figures[f"Shannon, {k} a block"] = found["shannon/linear"]
         figures[f"random, {k} a block"] = found["control/random_features"]
+    return pd.Series(figures)
+
+
+def hub(data: Dataset, model: Any) -> pd.Series:
+    """Each backbone alone, as its name in ``backbones`` sets it up."""
+    memory, figures = first_memory(model), {}
+    for name in HUB_MODELS:
+        alone = make_model(data, backbones=[name], memory=memory)
+        figures[name] = aucs(alone, data, controls=False)["model"]
+        fused = make_model(data, backbones=[name, "profile", "size"], memory=memory)
+        figures[f"{name}, profile, size"] = aucs(fused, data, controls=False)["model"]
+    plain = make_model(data, backbones=["profile", "size"], memory=memory)
+    figures["profile, size"] = aucs(plain, data, controls=False)["model"]
     return pd.Series(figures)
 
 
@@ -103,6 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
+    parts["hub"] = hub
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
     for name in options.parts:

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
@@ -53,6 +54,7 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
         """Check the parameters, and return as JSON values what else can change ``_compute``.
 
         A parameter that is named here enters the key as this value, such as a file by its digest.
+        As None, it is left out.
         """
         return {}
 
@@ -181,7 +183,14 @@ def _as_json(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple):
         return list(map(_as_json, value))
-    return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+    if isinstance(value, dict):
+        return {"items": _as_json(list(value.items()))}
+    if isinstance(value, set | frozenset):
+        return {"members": sorted(map(_as_json, value), key=repr)}
+    try:
+        return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+    except Exception:  # It cannot be compared, so it never finds an earlier entry.
+        return uuid.uuid4().hex
 
 
 def gather(vectors: Iterable[tuple[int, np.ndarray]], rows: int) -> np.ndarray:

@@ -83,10 +83,8 @@ class FunctionExtractor(Extractor):
     def detach_function(self) -> None:
         """Drop the function, as `save_model` does. If fitted, keep a sample of its work."""
         if hasattr(self, "image_shape_"):
-            rows, columns = np.indices(self.image_shape_)
-            chequered_ramp = 3 * rows + columns + 90 * (rows // 9 + columns // 7)
-            self.sample_ = np.array(chequered_ramp % 256, np.uint8)
-            self.sample_features_ = self._apply(self.sample_[None])[0]
+            self.samples_ = _test_pictures(self.image_shape_)
+            self.sample_features_ = self._of_samples()
         self.set_params(function=None)
 
     def attach_function(self, function: Any) -> None:
@@ -103,18 +101,15 @@ class FunctionExtractor(Extractor):
             function = function.function
         self.function = function
         self._settings()
-        if not hasattr(self, "sample_"):
-            return
-        saved, found = (
-            np.nan_to_num(each, posinf=0, neginf=0).astype(float)
-            for each in (self.sample_features_, self._apply(self.sample_[None])[0])
-        )
-        limit = _SAME_FUNCTION * np.linalg.norm(saved)
-        if saved.shape != found.shape or np.linalg.norm(found - saved) > limit:
+        if hasattr(self, "samples_") and not _agree(self.sample_features_, self._of_samples()):
             raise ValueError(
                 f"this function is not version {self.version!r} of {self.name!r}, which the model "
-                "was fitted with: it gives other features for a test picture"
+                "was fitted with: it gives other features for the test pictures"
             )
+
+    def _of_samples(self) -> np.ndarray:
+        features = np.vstack([self._apply(picture[None]) for picture in self.samples_])
+        return np.nan_to_num(features, posinf=0, neginf=0).astype(float)
 
     def _settings(self) -> dict[str, Any]:
         if not callable(self.function):
@@ -145,7 +140,11 @@ class FunctionExtractor(Extractor):
         output = self.function(pixels.copy())
         if hasattr(output, "detach"):  # A tensor of PyTorch, which may be on a GPU.
             output = output.detach().float().cpu().numpy()
-        features = np.array(output, np.float32)
+        try:
+            features = np.array(output, np.float32)
+        except (TypeError, ValueError):
+            kind = type(output).__name__
+            raise ValueError(f"{self.name} gave a {kind} that is no matrix of numbers") from None
         if features.ndim != 2 or len(features) != len(pixels) or not features.size:
             raise ValueError(
                 f"{self.name} gave an array of shape {features.shape} for {len(pixels)} images: "
@@ -160,3 +159,20 @@ class FunctionExtractor(Extractor):
         if hasattr(self, "_sklearn_output_config"):
             other._sklearn_output_config = copy.copy(self._sklearn_output_config)
         return other
+
+
+def _test_pictures(shape: tuple[int, ...]) -> np.ndarray:
+    """Three that differ in their grey levels, shapes and texture, and have no symmetry."""
+    down, across = np.indices(shape) / np.reshape(shape, (2, 1, 1))
+    dark_with_disc = 0.1 + 0.1 * down + 0.7 * (np.hypot(down - 0.45, across - 0.55) < 0.15)
+    bright_stripes = 0.7 + 0.3 * across * np.sin(40 * down + 20 * across)
+    speckle = np.random.default_rng(0).random(shape) ** 3
+    return (255 * np.array([dark_with_disc, bright_stripes, speckle])).astype(np.uint8)
+
+
+def _agree(saved: np.ndarray, found: np.ndarray) -> bool:
+    """In their values, and in how they change from picture to picture."""
+    if saved.shape != found.shape:
+        return False
+    pairs = (saved, found), (np.diff(saved, axis=0), np.diff(found, axis=0))
+    return all(np.linalg.norm(b - a) <= _SAME_FUNCTION * np.linalg.norm(a) for a, b in pairs)

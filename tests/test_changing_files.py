@@ -10,7 +10,7 @@ import nibabel
 import numpy as np
 import pytest
 
-from featurekit._core.images import DerivedSlice, Images
+from featurekit._core.images import Images, Slice
 from featurekit.datasets import Fingerprints, as_images, infer_groups, load_images, make_phantoms
 from featurekit.evaluation._controls import thumbnails
 from featurekit.extractors import LungCFEx24Extractor, TextureExtractor
@@ -28,11 +28,12 @@ def overwrite(path, pixels):
     os.utime(path, (1, 1))
 
 
-class Unsteady(DerivedSlice):
+class Unsteady(Slice):
     """A file that holds another picture from its ``start``-th reading on."""
 
     def __init__(self, path, start):
-        super().__init__(as_images([path]).slices[0], None)
+        super().__init__()
+        self.source = as_images([path]).slices[0]
         self.readings, self.start = 0, start
 
     def load(self):
@@ -40,6 +41,12 @@ class Unsteady(DerivedSlice):
         if self.readings == self.start:
             overwrite(self.source.path, OTHER)
         return self.source.load()
+
+    def stamp(self):
+        return self.source.stamp()
+
+    def __str__(self):
+        return str(self.source)
 
 
 @pytest.fixture
@@ -87,7 +94,7 @@ def test_a_value_is_stored_only_under_the_pixels_that_made_it(name, paths, tmp_p
 
 
 def test_groups_too(paths, tmp_path):
-    class Replaced(DerivedSlice):
+    class Replaced(Unsteady):
         def load(self):
             pixels = self.source.load()
             overwrite(self.source.path, OTHER)
@@ -95,7 +102,7 @@ def test_groups_too(paths, tmp_path):
             return pixels
 
     with suppress(ValueError):
-        infer_groups([Replaced(as_images(paths).slices[0], None), *paths[1:]], memory=tmp_path)
+        infer_groups([Replaced(paths[0], None), *paths[1:]], memory=tmp_path)
     assert_cache_is_sound(lambda X, memory: infer_groups(X, memory=memory), paths, tmp_path)
 
 

@@ -69,7 +69,9 @@ def test_the_threads_stay_a_little_ahead_and_end_with_the_caller():
         next(results)
     results.close()
     assert len(started) <= 1000 + 10 * parallel._LARGEST_CHUNK
-    assert not [each for each in threading.enumerate() if each.name.startswith("featurekit_")]
+    for thread in (each for each in threading.enumerate() if each.name.startswith("featurekit")):
+        thread.join(30)
+        assert not thread.is_alive()
 
 
 def test_the_first_error_in_order_is_raised_unless_each_is_an_attempt():
@@ -78,8 +80,10 @@ def test_the_first_error_in_order_is_raised_unless_each_is_an_attempt():
         if number in (1, 2):
             raise ValueError(number)
 
+    before = []
     with pytest.raises(ValueError, match="1"):
-        list(in_parallel(failing, range(5)))
+        before.extend(in_parallel(failing, range(-200, 5)))
+    assert len(before) == 201
     assert [bool(each.exception()) for each in attempts(failing, range(4))] == [0, 1, 1, 0]
 
 
@@ -107,18 +111,55 @@ def test_messages_from_threads_are_kept():
 def test_blas_has_one_thread_in_a_task_and_its_own_number_afterwards():
     script = """if True:
         import joblib, numpy, threadpoolctl, time
-        from featurekit._core.parallel import in_parallel, prefetch
+        from featurekit._core.parallel import in_parallel
 
         def threads(seconds=0):
             time.sleep(seconds)
             return {each["num_threads"] for each in threadpoolctl.threadpool_info()}
 
         joblib.cpu_count, before = lambda: 4, threads()
-        assert list(prefetch(in_parallel(threads, [0.01, 0.1] * 6))) == [{1}] * 12
+        assert next(in_parallel(threads, [0.5, 0])) == {1}
+        for _ in in_parallel(threads, [0.01, 0.03] * 9):
+            with threadpoolctl.threadpool_limits(1):  # As scikit-learn's KMeans does.
+                time.sleep(0.02)
         assert threads() == before
     """
     two = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "2")
     subprocess.run([sys.executable, "-c", script], env=os.environ | two, check=True)
+
+
+@pytest.mark.slow
+def test_work_goes_on_in_a_thread_that_outlives_the_script():
+    script = """if True:
+        import joblib, threading, time
+        from featurekit._core.parallel import in_parallel, prefetch
+
+        def late():
+            time.sleep(0.2)
+            print(sum(prefetch(in_parallel(abs, range(5)))))
+
+        joblib.cpu_count = lambda: 4
+        threading.Thread(target=late).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"10"
+
+
+def test_closing_waits_for_no_task():
+    """The garbage collector may close it in a thread whose lock a task is waiting for."""
+    running, closed, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def task(is_slow):
+        if is_slow:
+            running.set()
+            closed.wait(30)
+            ended.set()
+
+    results = in_parallel(task, [False, True])
+    next(results)
+    running.wait(30)
+    results.close()
+    assert not ended.is_set()
+    closed.set()
 
 
 @pytest.mark.slow
@@ -148,6 +189,18 @@ def test_one_thread_is_silenced_and_no_other():
     assert [str(each.message) for each in caught] == ["the user's own"]
 
 
+def test_no_filter_of_the_user_brings_out_what_pydicom_quotes():
+    from featurekit.datasets._formats.dicom_tags import pydicom
+
+    with warnings.catch_warnings(record=True) as caught:
+        with quietly():
+            warnings.simplefilter("always")
+            pydicom.uid.UID("DOE^JANE")
+        assert not caught
+        pydicom.uid.UID("THEIR^OWN")
+    assert len(caught) == 1
+
+
 @pytest.fixture
 def ready_helpers(monkeypatch):
     """Two running helpers, and a list of the functions that they have answered for."""
@@ -160,7 +213,7 @@ def ready_helpers(monkeypatch):
         answered.append(function.__name__)
         return result
 
-    monkeypatch.setattr(helpers, "_pool", lambda _: pool)
+    monkeypatch.setattr(helpers._POOL, "get", lambda: pool)
     monkeypatch.setattr(helpers._Pool, "call", spy)
     yield pool, answered
     for process in pool._processes:
@@ -172,7 +225,7 @@ def test_helpers_read_and_measure_as_this_process_does(ready_helpers, tmp_path, 
     make_phantoms(12, 1, unit="lesion").save(tmp_path)
 
     def features():
-        spool._of_volumes.cache_clear()
+        spool.forget()
         data = load_lesions(tmp_path / "points.csv")
         crops = LesionCropper(outline=True).transform(data.images)
         extractors = SizeExtractor(), ProfileExtractor(), RadiomicsExtractor(families="all")
@@ -276,6 +329,17 @@ def test_a_changed_file_or_array_is_never_served_stale(tmp_path):
         os.utime(path, (level, level))
         for images in (sources, denoised, denoised.pinned()):
             assert [pixels.max() for pixels in images] == [level] * 2
+
+
+def test_voxels_beside_their_header_are_never_served_stale(tmp_path):
+    import SimpleITK
+
+    SimpleITK.WriteImage(SimpleITK.Image(8, 8, 1, SimpleITK.sitkUInt8), tmp_path / "a.mhd")
+    denoised = Denoiser().transform([tmp_path / "a.mhd"])
+    for level in (1, 2):
+        (tmp_path / "a.raw").write_bytes(bytes([level]) * 64)
+        os.utime(tmp_path / "a.raw", (level, level))
+        assert denoised[0].max() == level
 
 
 def test_the_caller_may_change_what_it_was_given():

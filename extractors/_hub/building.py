@@ -45,6 +45,13 @@ class Backbone:
     scale: np.ndarray
     offset: np.ndarray
 
+    @property
+    def patch_side(self) -> int:
+        """That of the squares into which its first convolution cuts a picture, or else 1."""
+        convolutions = (part for part in self.module.modules() if isinstance(part, torch.nn.Conv2d))
+        first = next(convolutions, None)
+        return first.stride[0] if first and first.kernel_size == first.stride else 1
+
 
 def build(files: ModelFiles, side: int | None) -> Backbone:
     """The model, for pictures of this side or else of its own size."""
@@ -53,7 +60,10 @@ def build(files: ModelFiles, side: int | None) -> Backbone:
         tensors |= safetensors.torch.load(files.content(name))
     builder = _of_timm if files.library == "timm" else _of_transformers
     with torch.random.fork_rng(devices=[]):  # To initialise a module draws the user's numbers.
-        return builder(files, tensors, side)
+        backbone = builder(files, tensors, side)
+    if side is not None and side % backbone.patch_side:  # It would not see the picture's edge.
+        raise ValueError(f"size must be a multiple of its patches' {backbone.patch_side} pixels")
+    return backbone
 
 
 def _of_timm(files: ModelFiles, tensors: dict[str, torch.Tensor], side: int | None) -> Backbone:
@@ -78,10 +88,11 @@ def _of_timm(files: ModelFiles, tensors: dict[str, torch.Tensor], side: int | No
     data = timm.data.resolve_model_data_config(module)
     mean, deviation = np.array(data["mean"]), np.array(data["std"])
     stages = [stage["module"] for stage in getattr(module, "feature_info", [])]
+    names = {name for name, _ in module.named_modules()}
     return Backbone(
         module,
         pooled=module,
-        stages=stages or _stages(module),
+        stages=stages if stages and set(stages) <= names else _stages(module),
         size=(side, side) if side else tuple(data["input_size"][1:]),
         scale=1 / (255 * deviation),
         offset=-mean / deviation,

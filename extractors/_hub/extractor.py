@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -105,18 +106,25 @@ class HubExtractor(Extractor):
             )
         return digest
 
-    def public_source(self) -> dict[str, Any]:
+    def _public_source(self) -> dict[str, Any]:
         """The ``model``, ``revision`` and ``digest`` that say what this is on any machine."""
         revision = self._files().commit or self.revision
         return {"model": self._public_name(), "revision": revision, "digest": self.weights_digest()}
 
+    def for_the_record(self) -> dict[str, Any]:
+        """What results keep in place of its parameters: its source, and what was read."""
+        if self.pooling == "auto" and self.layers not in (None, "lesion"):  # The data decide.
+            return self._public_source()
+        facts = self._facts()
+        return self._public_source() | {"modules": facts["layers"], "input": facts["size"]}
+
     def pin(self, embed: bool = False) -> None:
-        """Set the `public_source`, as `save_model` does, and copy in the files of a folder.
+        """Set ``revision`` and ``digest``, as `save_model` does, and copy in a folder's files.
 
         With ``embed``, those of a repository are copied in too.
         """
         files = self._files()
-        self.set_params(**self.public_source())
+        self.set_params(**self._public_source())
         if self.files is None and (embed or files.commit is None):
             self.files = {name: np.frombuffer(files.content(name), "u1") for name in files.files}
 
@@ -155,8 +163,17 @@ class HubExtractor(Extractor):
         }
 
     def _n_features(self) -> int:
-        """It is cached too, so that a run that finds its features need not import PyTorch."""
-        return int(self._cache().get("width", lambda: np.array(self._network().n_features)))
+        return self._facts()["n_features"]
+
+    def _facts(self) -> dict[str, Any]:
+        """They are cached too, so that a run that finds its features need not import PyTorch."""
+
+        def find() -> np.ndarray:
+            network = self._network()
+            facts = {name: getattr(network, name) for name in ("n_features", "layers", "size")}
+            return np.frombuffer(json.dumps(facts).encode(), np.uint8)
+
+        return json.loads(self._cache().get("facts", find).tobytes())
 
     def _columns(self) -> slice:
         return slice(None)
@@ -184,7 +201,7 @@ class HubExtractor(Extractor):
 
     def _load(self, is_centred: bool) -> HubNetwork:
         from featurekit.extractors._hub.building import build
-        from featurekit.extractors._hub.network import HubNetwork, UnknownLayer
+        from featurekit.extractors._hub.network import BadLayer, HubNetwork
 
         files = self._files()
         layers = self.layers if self.layers in (None, "lesion") else as_list(self.layers)
@@ -192,7 +209,7 @@ class HubExtractor(Extractor):
         for side in sides:
             try:
                 return HubNetwork(build(files, side), layers, is_centred, self.precision)
-            except UnknownLayer as error:
+            except BadLayer as error:
                 raise ValueError(f"{files.title}: {error}") from None
             except Exception as error:  # The libraries refuse a model or a size in many ways.
                 cause = error

@@ -37,6 +37,8 @@ class ModelFiles:
         folder, title = Path(model).expanduser(), os.fspath(model)
         if revision is None and folder.is_dir():
             return cls(title, _needed(lambda name: _in_folder(folder, name)))
+        if folder.is_dir() and not _REPOSITORY.fullmatch(title):
+            raise ValueError(f"{title} is a folder, which has no revision")
         if not _REPOSITORY.fullmatch(title):
             raise ValueError(
                 f"{title!r} is neither a folder nor a repository such as 'timm/resnet18.a1_in1k'"

@@ -16,8 +16,8 @@ from featurekit.extractors._readout import centre_weights
 from featurekit.extractors._runtime.extraction import note_smaller_batches
 
 
-class UnknownLayer(ValueError):
-    """The model has no module of this name."""
+class BadLayer(ValueError):
+    """The model has no module of this name, or its output cannot be pooled."""
 
 
 class _AllRead(Exception):
@@ -31,6 +31,7 @@ class HubNetwork:
     ----------
     size : (int, int)
         That of the pictures that it takes.
+    layers : list of str
     n_features, batch_size : int
     """
 
@@ -44,8 +45,8 @@ class HubNetwork:
         self._device = torch.accelerator.current_accelerator(True) or torch.device("cpu")
         self._backbone, self.is_centred = backbone, is_centred
         self._is_half = precision == "bfloat16"
-        self._layers = _middle(backbone.stages) if layers == "lesion" else list(layers or ())
-        _check_layers(self._layers, backbone)
+        self.layers = _middle(backbone.stages) if layers == "lesion" else list(layers or ())
+        _check_layers(self.layers, backbone)
         backbone.module.eval().requires_grad_(False).to(self._device)
         self._scale, self._offset = (
             self._on_device(values[:, None, None]) for values in (backbone.scale, backbone.offset)
@@ -54,11 +55,11 @@ class HubNetwork:
         self._most_rows = math.inf
         self.size, self.batch_size = backbone.size, 8 if self._device.type == "cpu" else 128
 
-        noise = np.random.default_rng(0).integers(256, size=(1, *self.size), dtype=np.uint8)
-        first, second = self(noise), self(noise)
-        if np.linalg.norm(first - second) > 1e-3 * np.linalg.norm(first):
+        noise = np.random.default_rng(0).integers(256, size=(2, *self.size), dtype=np.uint8)
+        in_company, alone = self(noise)[0], self(noise[:1])[0]
+        if np.linalg.norm(in_company - alone) > 0.05 * np.linalg.norm(alone):
             raise ValueError("it gives other features each time, as a masked autoencoder does")
-        self.n_features = first.shape[1]
+        self.n_features = len(alone)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """(n, h, w) uint8 to (n, features) float32. A batch that is too large is halved."""
@@ -76,7 +77,7 @@ class HubNetwork:
     def _run(self, pixels: np.ndarray) -> np.ndarray:
         with (
             self._lock,
-            torch.inference_mode(),
+            torch.no_grad(),  # What a library caches in inference mode would break its training.
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
             torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_half),
         ):
@@ -84,7 +85,7 @@ class HubNetwork:
             inputs = grey * self._scale + self._offset
             if self.is_centred:
                 inputs = torch.cat([inputs, inputs.flip(3)])
-            features = self._read_layers(inputs) if self._layers else self._backbone.pooled(inputs)
+            features = self._read_layers(inputs) if self.layers else self._backbone.pooled(inputs)
             by_view = features.float().unflatten(0, (-1, len(pixels)))
             return by_view.mean(0).cpu().numpy()
 
@@ -94,43 +95,61 @@ class HubNetwork:
         def read(name: str, module: torch.nn.Module, arguments: Any, output: Any) -> None:
             if name not in pooled:
                 values = output if isinstance(output, torch.Tensor) else output[0]
-                pooled[name] = self._pool(values.float())
-            if len(pooled) == len(set(self._layers)):
+                if len(values) != len(inputs) or values.ndim not in (2, 3, 4):
+                    raise BadLayer(
+                        f"{name!r} gives no vector, tokens or map for each picture, as inside a "
+                        "block that works on windows: read the whole block"
+                    )
+                pooled[name] = self._pool(name, values.float())
+            if len(pooled) == len(set(self.layers)):
                 raise _AllRead
 
         with ExitStack() as hooks, suppress(_AllRead):
-            for name in self._layers:
+            for name in self.layers:
                 layer = self._backbone.module.get_submodule(name)
                 hooks.enter_context(layer.register_forward_hook(partial(read, name)))
             self._backbone.pooled(inputs)
-        unused = [name for name in self._layers if name not in pooled]
+        unused = [name for name in self.layers if name not in pooled]
         if unused:
-            raise UnknownLayer(f"the model never calls {unused[0]!r}. {_stages_of(self._backbone)}")
-        return torch.hstack([pooled[name] for name in self._layers])
+            raise BadLayer(f"the model never calls {unused[0]!r}. {_stages_of(self._backbone)}")
+        return torch.hstack([pooled[name] for name in self.layers])
 
-    def _pool(self, values: torch.Tensor) -> torch.Tensor:
+    def _pool(self, name: str, values: torch.Tensor) -> torch.Tensor:
         """A vector stays as it is. A map, or the tokens of the patches, are averaged."""
         if values.ndim == 2:
             return values.clone()  # The next layer may work in place.
-        maps = self._as_maps(values)
+        maps = self._patches(values) if values.ndim == 3 else self._channels_last(name, values)
         if not self.is_centred:
             return maps.mean((1, 2))
         weights = self._on_device(centre_weights(*maps.shape[1:3]))
         return (maps * weights[..., None]).sum((1, 2))
 
-    def _as_maps(self, values: torch.Tensor) -> torch.Tensor:
-        """As (n, h, w, channels). Any class and register tokens come first, and are left out."""
-        ratio = self.size[0] / self.size[1]
-        if values.ndim == 3:
-            width = int(math.sqrt(values.shape[1] / ratio) + 1e-6)
+    def _patches(self, tokens: torch.Tensor) -> torch.Tensor:
+        """As a map, (n, h, w, channels). Class and register tokens come first, and are left out."""
+        if self.is_centred and type(self._backbone.module).__name__.startswith("Hiera"):
+            raise BadLayer("its tokens are not in the order of their places: use pooling='mean'")
+        height, width = (side // self._backbone.patch_side for side in self.size)
+        if not 0 <= tokens.shape[1] - height * width < height * width:  # A coarser stage.
+            ratio = self.size[0] / self.size[1]
+            width = int(math.sqrt(tokens.shape[1] / ratio) + 1e-6)
             height = round(width * ratio)
-            return values[:, -height * width :].unflatten(1, (height, width))
-        # The two axes in space have the proportions of the picture.
-        _, first, second, third = values.shape
+        return tokens[:, -height * width :].unflatten(1, (height, width))
+
+    def _channels_last(self, name: str, maps: torch.Tensor) -> torch.Tensor:
+        """The two axes in space are those that have the proportions of the picture."""
+        ratio, (_, first, second, third) = self.size[0] / self.size[1], maps.shape
         if_last, if_first = abs(first / second - ratio), abs(second / third - ratio)
-        says_last = getattr(self._backbone.module, "output_fmt", "") == "NHWC"
-        has_channels_last = says_last if if_last == if_first else if_last < if_first
-        return values if has_channels_last else values.movedim(1, -1)
+        if if_last != if_first:
+            return maps if if_last < if_first else maps.movedim(1, -1)
+        module = self._backbone.module
+        kinds = {type(part).__name__ for part in module.get_submodule(name).modules()}
+        if name in self._backbone.stages and getattr(module, "output_fmt", "") == "NHWC":
+            return maps
+        if name in self._backbone.stages or ("Conv2d" in kinds and "Linear" not in kinds):
+            return maps.movedim(1, -1)
+        raise BadLayer(
+            f"{name!r} has as many channels as rows, so its axes are unclear: give another size"
+        )
 
     def _on_device(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self._device)
@@ -139,7 +158,7 @@ class HubNetwork:
 def _middle(stages: list[str]) -> list[str]:
     """Those a quarter and half of the way through: of VGG16 and DINOv2, the ones that we read."""
     if not stages:
-        raise UnknownLayer("the model has no list of stages: name its layers")
+        raise BadLayer("the model has no list of stages: name its layers")
     ends = dict.fromkeys(math.ceil(len(stages) / parts) for parts in (4, 2))
     return [stages[end - 1] for end in ends]
 
@@ -148,7 +167,7 @@ def _check_layers(layers: list[str], backbone: Backbone) -> None:
     known = dict(backbone.module.named_modules(remove_duplicate=False))
     for name in layers:
         if name not in known:
-            raise UnknownLayer(f"the model has no layer {name!r}. {_stages_of(backbone)}")
+            raise BadLayer(f"the model has no layer {name!r}. {_stages_of(backbone)}")
 
 
 def _stages_of(backbone: Backbone) -> str:

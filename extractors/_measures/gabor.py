@@ -65,18 +65,18 @@ class _Filters:
 
         self._filter(cosine, [bell], [real])
         self._filter(sine, [bell], [imaginary])
-        yield cv2.magnitude(real, imaginary, real)
+        yield _magnitude(real, imaginary)
         # Both diagonals come from four products, as the cosine and sine of a sum or a difference.
         self._filter(waves[0], waves, [cos_cos, cos_sin])
         self._filter(waves[1], waves, [sin_cos, sin_sin])
         np.subtract(cos_cos, sin_sin, out=real)
         np.add(cos_sin, sin_cos, out=imaginary)
-        yield cv2.magnitude(real, imaginary, real)
+        yield _magnitude(real, imaginary)
         self._filter(bell, [cosine, sine], [real, imaginary])
-        yield cv2.magnitude(real, imaginary, real)
+        yield _magnitude(real, imaginary)
         np.add(cos_cos, sin_sin, out=real)
         np.subtract(cos_sin, sin_cos, out=imaginary)
-        yield cv2.magnitude(real, imaginary, real)
+        yield _magnitude(real, imaginary)
 
     def _filter(self, across: np.ndarray, down: list[np.ndarray], out: list[np.ndarray]) -> None:
         """Apply one filter along the rows, and then each of some as long down the columns."""
@@ -87,6 +87,13 @@ class _Filters:
             np.matmul(
                 band.T, self._rows[:, reached], out=result.reshape(len(self._rows), _STRIP, -1)
             )
+
+
+def _magnitude(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    """It overwrites both. OpenCV's is quicker, but rounds by where its arrays lie in memory."""
+    np.square(real, out=real)
+    real += np.square(imaginary, out=imaginary)
+    return np.sqrt(real, out=real)
 
 
 @functools.cache

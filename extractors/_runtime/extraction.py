@@ -75,6 +75,7 @@ def run_batches(
     """
     rows = full_rows = device.round_up(batch_size)
 
+    # Where one of these steps finds no room it gives None, and the batch is run in parts.
     def send(batch: Inputs) -> tuple[Inputs, Inputs | None]:
         with device.unless_out_of_memory():
             if rows == full_rows:

@@ -1,7 +1,7 @@
 """The on-disk cache behind every ``memory=`` parameter.
 
 An entry is one file: a checksum, and then arrays of numbers as safetensors, which open far sooner
-than an ``.npz``. It is written in place, with no lock and no rename. One that is half written, by
+than an ``.npz``. A vector is written in place, with no lock or rename. One that is half written, by
 a killed run or by one that is still at it, fails its checksum and counts as missing. So runs can
 share a cache, on any file system. What cannot be written is not kept, and the run goes on.
 """
@@ -24,7 +24,7 @@ import numpy as np
 import platformdirs
 import safetensors.numpy
 
-from featurekit._core.files import atomic_path
+from featurekit._core.files import atomic_path, remove_abandoned
 from featurekit._core.images import Images
 from featurekit._core.messages import Message, log
 from featurekit._core.text import json_value
@@ -102,6 +102,7 @@ class Cache:
     def replace(self, key: str, arrays: Mapping[str, Any]) -> None:
         """As `save`, but a kill leaves the earlier entry whole, as a checkpoint needs."""
         if self.folder is not None:
+            remove_abandoned(self.folder)
             with _if_writable(self.folder.parent), atomic_path(self._path(key)) as partial:
                 partial.write_bytes(_encoded(arrays))
 

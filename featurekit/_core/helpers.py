@@ -4,11 +4,9 @@ A thread talks to its helper through a pipe of their own. An executor would pass
 two more threads, which takes half as long as to outline a lesion.
 """
 
-import functools
 import importlib
 import importlib.util
 import multiprocessing
-import os
 import signal
 import sys
 import threading
@@ -19,6 +17,8 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from joblib.externals.loky.backend import get_context
+
+from featurekit._core.singletons import OnePerProcess
 
 Result = TypeVar("Result")
 
@@ -41,21 +41,18 @@ class Helpers:
 
     def call(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         """Run it here if no other thread is doing so, and else in a helper that is free."""
-        if not self._turn.acquire(blocking=False):
+        if self._turn.locked():
             with suppress(_NoAnswer):
-                return _pool(os.getpid()).call(function, arguments)
-            self._turn.acquire()
-        try:
+                return _POOL.get().call(function, arguments)
+        with self._turn:
             start = time.perf_counter()
             result = function(*arguments)
             self._seconds_alone += time.perf_counter() - start
             if self._may_start and self._seconds_alone > _SECONDS_ALONE:
                 self._may_start = False
                 with suppress(OSError):  # The system allows no more processes.
-                    _pool(os.getpid()).grow(self._count, function.__module__)
-            return result
-        finally:
-            self._turn.release()
+                    _POOL.get().grow(self._count, function.__module__)
+        return result
 
 
 class _NoAnswer(Exception):
@@ -110,10 +107,7 @@ class _Pool:
             return self._free.pop()
 
 
-@functools.cache
-def _pool(process: int) -> _Pool:
-    """One for each process, since a forked child would share the pipes."""
-    return _Pool()
+_POOL = OnePerProcess(_Pool)
 
 
 def _serve(pipe: Connection, module: str) -> None:

@@ -154,7 +154,7 @@ class _PinnedSlice(DerivedSlice):
         self._pin = ""
 
     def load(self) -> np.ndarray:
-        pixels = recall(self._pin)
+        pixels = recall(self._pin) if self._pin else None
         if pixels is not None:
             return pixels
         pixels = self.operation(self.source)

@@ -15,8 +15,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
@@ -52,7 +52,8 @@ def in_parallel(
     """Yield ``function(item)`` for each item, in order, as ``map`` would.
 
     The threads work only a few chunks ahead of the caller, so memory is bounded. Large items may
-    be limited to ``at_most`` at once. Each then has its share of the cores for calls of its own.
+    be limited to ``at_most`` at once, or to one if that is 0. Each then has its share of the cores
+    for calls of its own.
     """
     available = cores()
     n_threads = available if at_most is None else min(available, at_most)
@@ -64,33 +65,24 @@ def in_parallel(
         return
 
     job = _Job(function, n_threads, available // n_threads)
-    pool = ThreadPoolExecutor(n_threads, "featurekit")
-    pending: deque[Future[list[Result]]] = deque()
-    try:
-        while chunk := list(itertools.islice(remaining, job.chunk_size)):
-            pending.append(pool.submit(contextvars.copy_context().run, job.run, chunk))
-            if len(pending) > 2 * n_threads:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    pending: deque[Future[_Done]] = deque()
+    with _threads(n_threads) as start:
+        try:
+            while chunk := list(itertools.islice(remaining, job.chunk_size)):
+                pending.append(start(contextvars.copy_context().run, job.run, chunk))
+                if len(pending) > 2 * n_threads:
+                    yield from _results(pending.popleft())
+            while pending:
+                yield from _results(pending.popleft())
+        finally:
+            job.is_over = True
 
 
 def attempts(
     function: Callable[[Item], Result], items: Iterable[Item], *, at_most: int | None = None
 ) -> Iterator[Future[Result]]:
     """As `in_parallel`, but an error ends nothing: that item's ``result()`` raises it."""
-
-    def attempt(item: Item) -> Future[Result]:
-        outcome: Future[Result] = Future()
-        try:
-            outcome.set_result(function(item))
-        except Exception as error:
-            outcome.set_exception(error)
-        return outcome
-
-    return in_parallel(attempt, items, at_most=at_most)
+    return in_parallel(functools.partial(_attempt, function), items, at_most=at_most)
 
 
 def in_a_process(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -106,11 +98,18 @@ def prefetch(items: Iterable[Item]) -> Iterator[Item]:
     """Produce the next item in a thread while the caller works on this one."""
     source, end = iter(items), object()
     advance: Any = functools.partial(contextvars.copy_context().run, lambda: next(source, end))
-    with ThreadPoolExecutor(1, "featurekit") as thread:
-        pending = thread.submit(advance)
+    with _threads(1) as start:
+        pending = start(advance)
         while (item := pending.result()) is not end:
-            pending = thread.submit(advance)
+            pending = start(advance)
             yield item
+
+
+class _Done(NamedTuple):
+    """A chunk's results, as far as any item that raised an error."""
+
+    results: list[Any]
+    error: Exception | None = None
 
 
 class _Job:
@@ -118,53 +117,67 @@ class _Job:
 
     def __init__(self, function: Callable[[Any], Any], n_threads: int, cores_each: int) -> None:
         self.function, self.cores_each = function, cores_each
+        self.helpers = Helpers(n_threads - 1)
         self.chunk_size = 1
-        self.helpers, self.blas = Helpers(n_threads - 1), _blas(os.getpid())
+        self.is_over = False
 
-    def run(self, chunk: list[Any]) -> list[Any]:
+    def run(self, chunk: list[Any]) -> _Done:
         _cores_of_task.set(self.cores_each)
         _current_job.set(self)
-        start = time.perf_counter()
-        with self.blas.on_one_thread():
-            results = list(map(self.function, chunk))
+        start, results = time.perf_counter(), []
+        try:
+            for item in itertools.takewhile(lambda _: not self.is_over, chunk):
+                results.append(self.function(item))
+        except Exception as error:
+            return _Done(results, error)
         seconds_each = max(time.perf_counter() - start, 1e-6) / len(chunk)
         suitable = max(1, int(_CHUNK_SECONDS / seconds_each))
         self.chunk_size = min(suitable, 2 * len(chunk), _LARGEST_CHUNK)
-        return results
+        return _Done(results)
 
 
-class _Blas:
-    """OpenBLAS has one count of threads for the whole process: 1 while any chunk is running.
+def _results(chunk: Future[_Done]) -> Iterator[Any]:
+    """While the main thread waits, BLAS has one thread, since each core has a task already.
 
-    threadpoolctl lets only the thread that set a limit lift it, so a keeper does both.
+    That number is the whole process's. To change it while the user's code runs would upset theirs.
     """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_running = 0
-        self._libraries = ThreadpoolController().select(user_api="blas")
-        self._keeper = ThreadPoolExecutor(1, "featurekit-blas")
-        self._limits = ExitStack()
-
-    @contextmanager
-    def on_one_thread(self) -> Iterator[None]:
-        with self._lock:
-            if not self._n_running:
-                self._keeper.submit(self._limit).result()
-            self._n_running += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._n_running -= 1
-                if not self._n_running:
-                    self._keeper.submit(self._limits.close).result()
-
-    def _limit(self) -> None:
-        self._limits.enter_context(self._libraries.limit(limits=1))
+    is_main = threading.current_thread() is threading.main_thread()
+    with _blas().limit(limits=1) if is_main and not chunk.done() else nullcontext():
+        results, error = chunk.result()
+    yield from results
+    if error is not None:
+        raise error
 
 
 @functools.cache
-def _blas(process: int) -> _Blas:
-    """One for each process, since a forked child has no keeper."""
-    return _Blas()
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Callable[..., Future]]:
+    """A function that starts a call on one of these threads. It is for use in a generator."""
+    pool, waits = ThreadPoolExecutor(count, "featurekit"), True
+
+    def start(function: Callable[..., Any], *arguments: Any) -> Future:
+        try:
+            return pool.submit(function, *arguments)
+        except RuntimeError:  # The main script has ended, and Python starts no more work.
+            return _attempt(function, *arguments)
+
+    try:
+        yield start
+    except GeneratorExit:  # The garbage collector may close it while it holds any lock at all.
+        waits = False
+        raise
+    finally:
+        pool.shutdown(waits, cancel_futures=True)
+
+
+def _attempt(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    outcome: Future[Result] = Future()
+    try:
+        outcome.set_result(function(*arguments))
+    except Exception as error:
+        outcome.set_exception(error)
+    return outcome

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import Any
 
 _silenced = ContextVar[tuple[type[Warning], ...]]("silenced", default=())
 _lock = threading.Lock()
@@ -21,6 +23,19 @@ class _WhateverIsSilenced(type):
 
 class _Silenced(Warning, metaclass=_WhateverIsSilenced):
     """As a filter's category, it matches no warning that is raised outside `quietly`."""
+
+
+def silence_at_source(module: Any) -> None:
+    """Have `quietly` stop this module's warnings before any filter sees them.
+
+    The user's code may put a filter of its own first while another thread is decoding.
+    """
+
+    def warn(message: str, category: type[Warning] | None = None, stacklevel: int = 1) -> None:
+        if not issubclass(category or UserWarning, _Silenced):
+            warnings.warn(message, category, stacklevel + 1)
+
+    module.warnings = SimpleNamespace(**vars(warnings) | {"warn": warn})
 
 
 @contextmanager

@@ -13,16 +13,16 @@ import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 from featurekit._core.files import writing
+from featurekit._core.singletons import OnePerProcess
 
 Value = TypeVar("Value")
 
 # Prepared images take no more than this, nor more than a quarter of the free space.
 _MOST_BYTES, _MOST_VALUES = 4 * 2**30, 250_000
-_DISUSE_SECONDS = 60  # A full spool that has not been of use for this long makes way for new work.
+_DISUSE_SECONDS = 300  # A full spool that has been of no use for this long makes way for new work.
 
 
 class _Spool:
@@ -57,6 +57,7 @@ class _Spool:
                 unwritten = unwritten[self._file.write(unwritten) :]
             self._places[key] = offset, len(content)
             self._room -= len(content)
+        self.last_used = time.monotonic()
 
     @property
     def is_full(self) -> bool:
@@ -68,15 +69,7 @@ class _Spool:
             return self._key_locks.setdefault(key, threading.RLock())
 
 
-# Each process has its own, since a forked child would share the file's position.
-@cache
-def _of_volumes(process: int) -> _Spool:
-    return _Spool()
-
-
-@cache
-def _of_prepared(process: int) -> _Spool:
-    return _Spool()
+_VOLUMES, _PREPARED = OnePerProcess(_Spool), OnePerProcess(_Spool)
 
 
 def spooled(
@@ -87,13 +80,20 @@ def spooled(
     These are kept without a limit. A compressed volume can only be decoded from its start, and
     training asks for its slices in random order.
     """
-    spool = _of_volumes(os.getpid())
+    spool = _VOLUMES.get()
     if (whole, part) not in spool:
         with spool.making(whole):
             if (whole, part) not in spool:
                 for key, value in decode():
                     spool[whole, key] = value
     return spool[whole, part]
+
+
+def add_part(whole: Hashable, part: Hashable, value: Any) -> None:
+    """Give `spooled` a part that was decoded elsewhere."""
+    spool = _VOLUMES.get()
+    if (whole, part) not in spool:
+        spool[whole, part] = value
 
 
 def prepared(key: Hashable, prepare: Callable[[], Value]) -> Value:
@@ -108,7 +108,7 @@ def prepared(key: Hashable, prepare: Callable[[], Value]) -> Value:
 def recall(key: Hashable) -> Any:
     """What was kept under ``key``, or None."""
     try:
-        return _of_prepared(os.getpid())[key]
+        return _PREPARED.get()[key]
     except (KeyError, OSError):
         return None
 
@@ -120,7 +120,7 @@ def keep(key: Hashable, value: Any) -> None:
     out just before it is needed again.
     """
     with suppress(OSError):
-        spool = _of_prepared(os.getpid())
+        spool = _PREPARED.get()
         if spool.is_full and time.monotonic() - spool.last_used > _DISUSE_SECONDS:
             forget()
         elif not spool.is_full and key not in spool:
@@ -129,4 +129,4 @@ def keep(key: Hashable, value: Any) -> None:
 
 def forget() -> None:
     """Drop all that `keep` has kept."""
-    _of_prepared.cache_clear()
+    _PREPARED.drop()

@@ -44,8 +44,8 @@ def json_ready(value: Any) -> Any:
     """``value`` as strict JSON: estimators become their class and parameters, NaN becomes null."""
     if hasattr(value, "get_params") and not isinstance(value, type):
         params = value.get_params(deep=False)
-        if hasattr(value, "public_source"):  # A hub's model, as any machine would name it.
-            params |= value.public_source()
+        if hasattr(value, "for_the_record"):  # A hub's model, as any machine would name it.
+            params |= value.for_the_record()
         kept = {
             name: _shortened(item)
             for name, item in params.items()

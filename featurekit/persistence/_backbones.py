@@ -53,6 +53,8 @@ def lacking_weights(model: Any, left_out: list[list[str]]) -> list[str]:
 
 def attach_functions(model: Any, functions: Mapping[str, Any], path: object) -> None:
     """Give each `FunctionExtractor` of a loaded model the caller's function of its name."""
+    if not isinstance(functions, Mapping):
+        raise ValueError("functions must be a dict, from each extractor's name to its function")
     parts = _with_functions(model)
     missing = {part.name: part.version for part in parts if part.name not in functions}
     if missing:
@@ -71,7 +73,7 @@ def _with_functions(model: Any) -> list[Any]:
 
 
 def _of_hub(model: Any) -> list[Any]:
-    return [part for part in walk(model) if hasattr(part, "public_source")]
+    return [part for part in walk(model) if hasattr(part, "for_the_record")]
 
 
 def _with_weights(model: Any) -> list[Any]:

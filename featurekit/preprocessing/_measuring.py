@@ -10,7 +10,7 @@ from featurekit._core.diameter import estimate_diameter
 from featurekit._core.lesions import BaseLesion, DerivedLesion
 from featurekit._core.parallel import in_a_process
 from featurekit._core.patches import Patch
-from featurekit._core.spool import spooled
+from featurekit._core.spool import prepared
 from featurekit.preprocessing._outliner import shipped_outliner
 
 NO_NODULE = (
@@ -50,11 +50,8 @@ def measure(lesion: BaseLesion) -> Measures:
 
 def _outlined(lesion: BaseLesion) -> _Outlined:
     """It is done once, though each block of a model asks for it."""
-
-    def find() -> list[tuple[str, _Outlined]]:
-        return [("outline", in_a_process(_outline, lesion.patch()))]
-
-    return spooled(lesion.patch_digest, "outline", find)
+    key = "outline", lesion.patch_digest
+    return prepared(key, lambda: in_a_process(_outline, lesion.patch()))
 
 
 def _outline(patch: Patch) -> _Outlined:

@@ -58,19 +58,19 @@ def _names(value: Any) -> list[str]:
 
 def hub_phrase(part: dict[str, Any]) -> str:
     """A model of timm or transformers, and what was read of it."""
-    layers, pooling = part["layers"], part["pooling"]
+    layers = part.get("modules", part["layers"])
+    named = "layers " + ", ".join(f"“{name}”" for name in as_list(layers or ()))
     at_centre = "pooled under a Gaussian at the lesion's centre, over two mirror images"
-    if layers is None:
-        details = ["its pooled output"]
-    elif layers == "lesion":
-        pooled = "averaged" if pooling == "mean" else at_centre
-        details = [f"the stages a quarter and half of the way through, {pooled}"]
+    if not layers:
+        details = ["its pooled output, of the axial picture"]
+    elif part["pooling"] == "mean":
+        details = [f"{named}, averaged over the axial picture"]
+    elif part["pooling"] == "centre" or part["layers"] == "lesion":
+        details = [f"{named}, {at_centre}"]
     else:
-        ways = {"mean": "averaged", "centre": at_centre}
-        pooled = ways.get(pooling, f"averaged over a slice or, for a lesion, {at_centre}")
-        details = [f"layers {', '.join(f'“{name}”' for name in as_list(layers))}, {pooled}"]
-    if part["size"]:
-        details.append(f"input {part['size']}×{part['size']} pixels")
+        details = [f"{named}; a slice's were averaged, and a lesion's {at_centre}"]
+    if "input" in part or part["size"]:
+        details.append("input {}×{} pixels".format(*part.get("input", [part["size"]] * 2)))
     if part["revision"]:
         details.append(f"revision {part['revision']}")
     return f"the frozen model “{part['model']}” ({'; '.join(details)})"

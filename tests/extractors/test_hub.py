@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from featurekit import load_model, make_model, predict, save_model, train
+from featurekit import evaluate, load_model, make_model, predict, save_model, train
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import explain
@@ -152,6 +152,34 @@ def test_a_model_that_masks_at_random_is_refused(tmp_path):
         HubExtractor(tmp_path).transform(SLICES)
 
 
+def test_a_layer_that_cannot_be_pooled_is_refused(tmp_path):
+    small = {"img_size": 64, "embed_dim": 16, "depths": [1, 1], "num_heads": [1, 1]}
+    save_timm(tmp_path / "swin", "swin_tiny_patch4_window7_224", window_size=4, **small)
+    save_timm(tmp_path / "hiera", "hiera_tiny_224", embed_dim=8, stages=[1, 1, 1, 1])
+    for folder, layer, message in [
+        ("swin", "layers.0.blocks.0.attn", "windows"),
+        ("swin", "patch_embed.norm", "as many channels as rows"),
+        ("hiera", "lesion", "order of their places"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            HubExtractor(tmp_path / folder, layer).transform(SLICES)
+
+
+def test_a_crop_that_patches_do_not_tile_is_given_at_the_size_of_the_model(tmp_path):
+    save_vit(tmp_path, settings={"patch_size": 32})
+    assert HubExtractor(tmp_path, "lesion").for_the_record()["input"] == [32, 32]
+
+
+@torch.inference_mode()
+def test_registers_are_no_patches(tmp_path):
+    settings = {"patch_size": 8, "num_register_tokens": 8}
+    peer = save_vit(tmp_path, transformers.Dinov2WithRegistersModel, settings)
+    pixels = SLICES[:, 96:128, 96:128]
+    states = peer(normalised(pixels, [0.5] * 3, [0.5] * 3), output_hidden_states=True).hidden_states
+    found = HubExtractor(tmp_path, "encoder.layer.1").transform(pixels)
+    assert_allclose(found, states[2][:, 9:].mean(1), atol=1e-5)
+
+
 def test_pickled_weights_are_not_read(tmp_path):
     module = save_timm(tmp_path)
     (tmp_path / "model.safetensors").unlink()
@@ -258,6 +286,8 @@ def test_a_folder_is_fused_trained_explained_and_saved_whole(tmp_path):
     assert [name for name, _ in unfitted[-2].transformer_list] == ["local_My_ViT", "profile"]
     model = train(unfitted, data, n_folds=2, controls=False)
     expected = predict(model, data).rows
+    page = evaluate(unfitted, data, n_folds=2, controls=False).to_html()
+    assert "local/My ViT" in page and "input 112×112" in page and "private" not in page
     assert explain(model, data.images[:1])[0].heat.any()
 
     save_model(model, path := tmp_path / "model.fk")

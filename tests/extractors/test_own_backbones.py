@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
@@ -99,6 +100,7 @@ def test_features_are_named_and_the_extractor_is_an_ordinary_estimator():
         (own(lambda images: images), r"shape \(1, 4, 4\)"),
         (own(lambda images: np.ones((3, 2))), "a row for each image"),
         (own(lambda images: images[:, 0]), "one image has 4 features, and another 8"),
+        (own(lambda images: {"features": 1}), "own gave a dict"),
         (own(name="../elsewhere"), "name must be"),
         (own(version=None), "version must be"),
         (own(None), "callable"),
@@ -136,7 +138,9 @@ def test_a_trained_model_is_saved_without_its_function_and_given_it_again(tmp_pa
     wrong = {
         r"'own' \(version 1\).*functions=": None,
         "needs version 1": {"own": own(version=2)},
-        "other features": {"own": lambda images: quarters(255 - images // 2)},
+        "other features": {"own": lambda images: quarters(255 - images)},
+        "test pictures": {"own": lambda images: quarters(images[:, ::-1])},
+        "must be a dict": quarters,
     }
     for message, functions in wrong.items():
         with pytest.raises(ValueError, match=message):
@@ -199,6 +203,7 @@ def test_each_parameter_of_a_frozen_subclass_is_in_its_key(cached, tmp_path):
     assert feature(PowersExtractor, "first") == pytest.approx(0.2)
     assert feature(PowersExtractor, "second") == pytest.approx(0.04)
     assert feature(PowersExtractor, "first", lambda: 3) == pytest.approx(0.6)
+    assert feature(PowersExtractor, "first", threading.Lock().locked) == 0  # It cannot be pickled.
     assert feature(SecondPowerExtractor, "first") == pytest.approx(0.04)
 
 

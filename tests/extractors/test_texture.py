@@ -47,6 +47,11 @@ def test_gabor_responses_are_those_of_scikit_image(frequency, angle):
     np.testing.assert_allclose(gabor_features(pixels)[:, frequency, angle], expected, rtol=1e-4)
 
 
+def test_a_picture_gives_the_very_same_features_each_time(slices):
+    features = TextureExtractor().transform([slices[0]] * 12)
+    assert len(np.unique(features, axis=0)) == 1
+
+
 def test_whole_and_segmented_slices_give_the_same_lungs(slices):
     segmented = LungSegmenter(roi="mask").transform(slices)
     np.testing.assert_allclose(

@@ -184,11 +184,16 @@ def test_an_interrupted_run_resumes_to_the_same_network(data, tmp_path, steps, m
 
 
 def test_checkpoints_go_by_the_clock(data, tmp_path, monkeypatch):
+    def epochs(entry):
+        return len(entry["history/loss"])
+
     clock, written = iter(range(0, 10**6, 25)), []
     monkeypatch.setattr(_training, "monotonic", lambda: next(clock))
-    monkeypatch.setattr(_training.Cache, "replace", lambda _, key, entry: written.append(entry))
+    monkeypatch.setattr(
+        _training.Cache, "replace", lambda _, key, entry: written.append(epochs(entry))
+    )
     tiny(epochs=7, memory=tmp_path).fit(data.images, data.labels)
-    assert [len(entry["history/loss"]) for entry in written] == [3, 6]
+    assert written == [3, 6]
 
 
 def test_examples_that_stay_on_the_device_train_the_same_network(data, monkeypatch):

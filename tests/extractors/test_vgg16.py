@@ -30,7 +30,7 @@ def error(features, expected):
 def test_pooled_layers_equal_timm_and_share_one_cache_entry(timm, tmp_path, monkeypatch):
     grid = VGG16Extractor(precision="float32", memory=tmp_path)
     assert error(grid.transform(timm["images"]), timm["grid"]) < 1e-4
-    monkeypatch.delattr(_weights, "_download")
+    monkeypatch.delattr(_weights, "download")
     monkeypatch.setattr(_extraction, "_loaded", {})
     gap = grid.set_params(layer="gap").fit_transform(timm["images"])
     assert error(gap, timm["gap"]) < 1e-4

@@ -12,7 +12,10 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
 
 from featurekit._core.expansion import check_expansion, limit
+from featurekit._core.quiet import silence_at_source
 from featurekit.datasets._formats.header import hashed
+
+silence_at_source(pydicom.misc)  # All of its warnings about a header come from there.
 
 # Where an enhanced file keeps, for each frame or for all, what an ordinary one has at the top.
 _FUNCTIONAL_GROUPS = {

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -129,10 +129,16 @@ def open_image(path: Path) -> ImageFile:
     raise ValueError(reason) if _IMAGE_NAME.search(name) else NotASlice(reason)
 
 
-def stamp_of(path: Path) -> tuple[int, ...]:
+def stamp_of(path: Path) -> Hashable:
     """Changes whenever the file may have."""
-    status = path.stat()
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size  # A copy can keep the mtime.
+    files = [path]
+    if path.suffix.lower() in (".mhd", ".nhdr"):  # Its voxels lie in the file that it names.
+        named = filter(None, map(_DATA_FILE.match, _start_of(path, 2**16).splitlines()))
+        beside = (path.parent / os.fsdecode(match[1].strip()) for match in named)
+        files += filter(os.path.isfile, beside)
+    statuses = [file.stat() for file in files]
+    # A copy can keep the mtime.
+    return tuple((each.st_mtime_ns, each.st_ctime_ns, each.st_size) for each in statuses)
 
 
 def content_digest(path: Path) -> str:
@@ -162,9 +168,9 @@ def _holds_its_voxels(file: BinaryIO, name: str) -> bool:
     return False
 
 
-def _start_of(path: Path) -> bytes:
+def _start_of(path: Path, size: int = 132) -> bytes:
     with path.open("rb") as stream:
-        return stream.read(132)
+        return stream.read(size)
 
 
 @contextmanager

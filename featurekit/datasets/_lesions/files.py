@@ -17,7 +17,7 @@ from featurekit._core.messages import Message, collecting
 from featurekit._core.parallel import in_a_process
 from featurekit._core.patches import Patch
 from featurekit._core.presence import presence_at
-from featurekit._core.spool import spooled
+from featurekit._core.spool import add_part, spooled
 from featurekit._core.text import SPELLING, option
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import content_digest, open_image, reading
@@ -87,7 +87,7 @@ class Source:
             return list(_from_json(entry["cuts"]))
         outcomes, patches = in_a_process(Source._cut, self, SPELLING.get())
         for digest, patch in patches.items():
-            spooled(self.paths[0], digest, {digest: patch}.items)
+            add_part(self.paths[0], digest, patch)
         cuts = [cut for cut in outcomes if isinstance(cut, Cut)]
         # A reason for a refusal may quote a header, and a file can change while it is read.
         if key and len(cuts) == len(outcomes) and key == self._key():
