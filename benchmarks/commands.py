@@ -59,15 +59,16 @@ def python(*arguments: Any) -> Cost:
     return Cost(seconds, usage.ru_utime + usage.ru_stime, peak / 1e9)
 
 
-def resident_bytes(process: int | str) -> int:
-    """The memory of a process and of its children."""
+def resident_bytes(process: int | str, kind: str = "VmRSS") -> int:
+    """The memory of a process, and that of its children but for the libraries that they share."""
     try:
-        pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
+        status = Path(f"/proc/{process}/status").read_text()
         lists = Path(f"/proc/{process}/task").glob("*/children")
         children = [child for path in lists for child in path.read_text().split()]
     except OSError:  # It, or one of its threads, has just ended.
         return 0
-    return pages * os.sysconf("SC_PAGE_SIZE") + sum(map(resident_bytes, children))
+    own = sum(int(line.split()[1]) for line in status.splitlines() if line.startswith(kind))
+    return 1024 * own + sum(resident_bytes(child, "RssAnon") for child in children)
 
 
 def median(costs: Any) -> Cost:

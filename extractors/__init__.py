@@ -51,7 +51,6 @@ __all__ = [
     "InceptionV3Extractor",
     "KerasExtractor",
     "LungCFEx24Extractor",
-    "Network",
     "Output",
     "PretrainedExtractor",
     "ProfileExtractor",
@@ -69,7 +68,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Network":  # It is a Flax module, and a run that trains nothing need not import JAX.
+    if name == "Network":  # Not in __all__, since it imports JAX, which most runs do without.
         from featurekit.extractors._networks.layers import Network
 
         return Network

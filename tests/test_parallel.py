@@ -257,7 +257,7 @@ def test_only_a_long_job_starts_helpers(monkeypatch):
     for seconds in (60, 0):
         monkeypatch.setattr(helpers, "_SECONDS_ALONE", seconds)
         assert set(in_parallel(lambda _: in_a_process(os.getpid), range(8))) == {os.getpid()}
-    assert grown == [(3, os.getpid.__module__)]
+    assert grown == [(4, os.getpid.__module__)]
 
 
 @pytest.fixture

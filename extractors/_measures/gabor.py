@@ -18,7 +18,7 @@ from featurekit._core.pixels import bounds
 
 FREQUENCIES = (0.05, 0.1, 0.2, 0.4)
 ANGLES = tuple(np.radians([0, 45, 90, 135]))
-_STRIP = 16
+_STRIP = 8  # Products of this size are too small for BLAS to share between threads.
 _MARGIN = 34  # How far the filter of the lowest frequency reaches.
 
 

@@ -24,14 +24,19 @@ Result = TypeVar("Result")
 
 _SECONDS_ALONE = 0.5  # A shorter job would not repay starting processes.
 _IDLE_SECONDS = 10  # After which a process ends, and frees its memory.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Their ``__init__`` imports scikit-learn, which a helper has no use for, and which would triple its
-# start and double its memory. So what a helper runs must import their modules, not their names.
-_BARE_PACKAGES = ("featurekit.preprocessing", "featurekit.extractors")
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "MALLOC_TOP_PAD_": str(2**24),  # Or glibc returns each slice's memory, and has to ask again.
+}
+# Their ``__init__`` imports much that a helper has no use for, which would triple its start and
+# double its memory. So what a helper runs must import their modules, not their names.
+_BARE_PACKAGES = [
+    f"featurekit.{name}" for name in ("cli", "datasets", "extractors", "preprocessing")
+]
 
 
 class Helpers:
-    """Shares one job's calls between this process and up to ``count`` others."""
+    """Passes one job's calls to up to ``count`` processes, which it starts if the job is long."""
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -40,10 +45,9 @@ class Helpers:
         self._may_start = multiprocessing.parent_process() is None  # Or the work is shared already.
 
     def call(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-        """Run it here if no other thread is doing so, and else in a helper that is free."""
-        if self._turn.locked():
-            with suppress(_NoAnswer):
-                return _POOL.get().call(function, arguments)
+        """Run it in a helper that is free, or else here."""
+        with suppress(_NoAnswer):
+            return _POOL.get().call(function, arguments)
         with self._turn:
             start = time.perf_counter()
             result = function(*arguments)
@@ -73,7 +77,7 @@ class _Pool:
         while len(self._processes) < count:
             ours, theirs = context.Pipe()
             process = context.Process(
-                target=_serve, args=(theirs, module), daemon=True, env=_ONE_THREAD
+                target=_serve, args=(theirs, module), daemon=True, env=_ENVIRONMENT
             )
             with theirs:
                 process.start()

@@ -117,7 +117,7 @@ class _Job:
 
     def __init__(self, function: Callable[[Any], Any], n_threads: int, cores_each: int) -> None:
         self.function, self.cores_each = function, cores_each
-        self.helpers = Helpers(n_threads - 1)
+        self.helpers = Helpers(n_threads)
         self.chunk_size = 1
         self.is_over = False
 

@@ -108,10 +108,12 @@ class Patch:
         Beyond the scan its edge is repeated: a border of air would show the model how large the
         file is, and files are often cut to the size of their lesion.
         """
-        where = np.moveaxis(self.indices(offsets), -1, 0)
-        array = self.volume.array
+        array, spacing = self.volume.array, self.volume.spacing
         if self.is_flat:  # Four neighbours give the same as eight.
-            array, where = array[0], where[1:]
+            array = array[0]
+            where = np.array([self.centre[at] + offsets[..., at] / spacing[at] for at in (1, 2)])
+        else:
+            where = np.moveaxis(self.indices(offsets), -1, 0)
         return ndimage.map_coordinates(array, where, np.float32, 1, "nearest")
 
     def plane(self, steps: np.ndarray, directions: np.typing.ArrayLike) -> np.ndarray:

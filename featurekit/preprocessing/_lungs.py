@@ -68,16 +68,17 @@ def _enclosed_air(tissue: np.ndarray, body: np.ndarray) -> np.ndarray:
     # Seal the thin cuts through the chest wall that a drawn line or a tight crop leaves.
     sealed = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, disk(width / 100))
     air = 1 - np.where(depth < 0.1 * deepest, sealed, tissue)
-    _, pieces, stats, centres = cv2.connectedComponentsWithStats(air, connectivity=4)
+    _, pieces = cv2.connectedComponents(air, connectivity=4)
+    areas = np.bincount(pieces[air > 0])
     closing = disk(width / 70)
-    for piece in 1 + np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= 0.002 * body_area):
+    for piece in np.flatnonzero(areas >= 0.002 * body_area):
         pocket = pieces == piece
         depths = depth[pocket]
         if np.mean(depths == 0) > 0.1 or depths.mean() < 0.17 * deepest:
             continue
-        central = abs(centres[piece, 0] - left - width / 2) < 0.09 * width
-        if central and depths.size < 0.03 * body_area:  # The trachea, bronchi or oesophagus.
-            continue
+        is_small = depths.size < 0.03 * body_area
+        if is_small and abs(np.nonzero(pocket)[1].mean() - left - width / 2) < 0.09 * width:
+            continue  # The trachea, bronchi or oesophagus.
         closed = cv2.morphologyEx(pocket.astype(np.uint8), cv2.MORPH_CLOSE, closing)
         outlines, _ = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.drawContours(lungs, outlines, -1, (1,), cv2.FILLED)

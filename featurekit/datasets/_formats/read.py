@@ -14,7 +14,7 @@ from featurekit._core.expansion import TooLarge
 from featurekit._core.messages import note
 from featurekit._core.spool import keep, recall
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
-from featurekit.datasets._formats.header import ImageFile, NotASlice
+from featurekit.datasets._formats.header import Header, ImageFile, NotASlice
 from featurekit.datasets._formats.picture import SIGNATURE, Picture
 from featurekit.datasets._formats.scale import Scale
 
@@ -127,6 +127,11 @@ def open_image(path: Path) -> ImageFile:
         raise NotASlice("it is an archive: unzip it first")
     reason = f"it is not a {FORMATS} file" if start else "it is empty"
     raise ValueError(reason) if _IMAGE_NAME.search(name) else NotASlice(reason)
+
+
+def read_header(path: Path) -> Header:
+    """The header alone, which a helper process can send back."""
+    return open_image(path).header
 
 
 def stamp_of(path: Path) -> Hashable:

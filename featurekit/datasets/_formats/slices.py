@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.images import ArraySlice, Images, Slice
+from featurekit._core.parallel import in_a_process
 from featurekit._core.spool import keep, recall, spooled
 from featurekit.datasets._formats.grey import LUNG_WINDOW, Window
 from featurekit.datasets._formats.read import (
     content_digest,
+    is_dicom,
     open_image,
     read_single,
     read_values,
@@ -48,7 +51,8 @@ class FileSlice(Slice):
         key = content, self.path.suffix, self.window, self.scale
         shown = recall(key)
         if shown is None:
-            shown = read_single(self.path, self.window, self.scale)
+            read = partial(in_a_process, read_single) if is_dicom(self.path) else read_single
+            shown = read(self.path, self.window, self.scale)
             if content and self.stamp() == stamp:
                 keep(key, shown)
         return shown

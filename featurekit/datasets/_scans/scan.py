@@ -13,6 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from featurekit._core.messages import note
+from featurekit._core.parallel import cores
 from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.geometry import Grid, Turn, normal_to
 from featurekit.datasets._formats.header import CT, Header, ImageFile, Kind, check_size
@@ -191,11 +192,15 @@ def with_scales(files: Sequence[Found]) -> list[Found]:
 
 
 def decodable_at_once(scans: Iterable[Sequence[Found]]) -> int:
-    """How many of these scans, each given by its files, may be decoded side by side."""
+    """How many of these scans, each given by its files, may be decoded side by side.
+
+    A whole chest takes hundreds of megabytes, so a machine gets one for every two cores.
+    """
     sizes = (
         sum(prod(file.header.grid.shape) for file in files if file.header.grid) for files in scans
     )
-    return _VOXELS_AT_ONCE // max([1, *sizes])
+    largest = max([1, *sizes])
+    return cores() if largest <= _LARGEST_CROP else min(cores() // 2, _VOXELS_AT_ONCE // largest)
 
 
 def scans_among(files: Sequence[Found]) -> list[Scan]:

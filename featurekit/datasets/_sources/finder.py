@@ -4,15 +4,17 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from featurekit._core.messages import Message, log, note
+from featurekit._core.parallel import attempts, in_a_process
 from featurekit._core.progress import progress
 from featurekit._core.text import counted, indented_list, listing
 from featurekit.datasets._formats.header import NotASlice
@@ -22,6 +24,7 @@ from featurekit.datasets._formats.read import (
     FORMATS,
     Unreadable,
     open_image,
+    read_header,
     reading,
     reason_for,
 )
@@ -44,14 +47,19 @@ class Finder:
     def files(self, path: Path) -> list[Found]:
         """The file that the user named, or the images in their folder."""
         if path not in self._found:  # A manifest may name it in many rows.
-            files = self.folder(path) if path.is_dir() else self._file(path)
+            opening = partial(self._open, path, in_folder=False)
+            files = self.folder(path) if path.is_dir() else self._file(path, opening)
             self._found[path] = list(compress(files, self.originals(files, [None] * len(files))))
         return self._found[path]
 
     def folder(self, root: Path) -> list[Found]:
         """Every image below ``root``, in an order that does not depend on the file system."""
-        paths = progress(list(self._walk(root, ())), "Finding images", unit="file")
-        files = [file for path in paths for file in self._file(path, in_folder=True)]
+        paths, files = list(self._walk(root, ())), []
+        outcomes = attempts(partial(self._open, in_folder=True), paths)
+        for path, outcome in zip(
+            progress(paths, "Finding images", unit="file"), outcomes, strict=True
+        ):
+            files += self._file(path, outcome.result, in_folder=True)
         reasons = extras(files)
         self.passed.update(reasons.values())
         return [file for file in files if file.path not in reasons]
@@ -90,13 +98,18 @@ class Finder:
     def _reasons(self) -> str:
         return listing(f"{reason}: {count}" for reason, count in self.passed.most_common())
 
-    def _file(self, path: Path, *, in_folder: bool = False) -> list[Found]:
-        """The file, or nothing if it is no image."""
+    def _open(self, path: Path, in_folder: bool) -> Found:
+        with reading(path):
+            opened = open_image(path) if self.keeps_files else None
+            header = opened.header if opened else in_a_process(read_header, path)
+            if _printable(path) != str(path):
+                raise ValueError("its path is not valid UTF-8: rename it")
+        return Found(path, header, in_folder, opened)
+
+    def _file(self, path: Path, found: Callable[[], Found], in_folder: bool = False) -> list[Found]:
+        """The file that is ``found``, or nothing if it is no image."""
         try:
-            with reading(path):
-                file = open_image(path)
-                if _printable(path) != str(path):
-                    raise ValueError("its path is not valid UTF-8: rename it")
+            return [found()]
         except (Unreadable, OSError) as error:
             if not (in_folder and isinstance(error.__cause__, NotASlice)):
                 self.reject(path, error)
@@ -105,7 +118,6 @@ class Finder:
             elif not path.name.lower().endswith(BARE_VOXELS):
                 self.passed[path.suffix.lower() or "no extension"] += 1
             return []
-        return [Found(path, file.header, in_folder, file if self.keeps_files else None)]
 
     def _walk(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         above = (*above, folder.resolve())
