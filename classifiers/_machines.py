@@ -13,7 +13,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from featurekit._core.devices import on_gpu
-from featurekit._core.parallel import in_parallel
 from featurekit.classifiers import _libsvm
 from featurekit.classifiers._kernels import kernel_sums
 from featurekit.classifiers._problems import Problem, Solution
@@ -178,25 +177,20 @@ def pair_margins(machines: Machines, X: np.ndarray) -> np.ndarray:
 
     Kernel values are computed a tile at a time, so memory does not grow with rows × vectors.
     """
-    sum_tile, height, width, at_once = kernel_sums, 512, 512, None
+    sum_tile, height, width = kernel_sums, 512, 512
     if len(X) * len(machines.vectors) > _MOST_ON_HOST and on_gpu():
         from featurekit.classifiers import _smo
 
-        sum_tile, height, width, at_once = _smo.kernel_sums, 2048, 8192, 1
+        sum_tile, height, width = _smo.kernel_sums, 2048, 8192
     kernels, n_classes = machines.kernels, len(machines.classes)
-
-    def sum_rows(batch: slice) -> np.ndarray:
+    sums = np.zeros((len(kernels), len(X), n_classes, n_classes - 1))
+    for batch in gen_batches(len(X), height):
         rows = _scaled(X[batch], machines.mean, machines.scale, machines.vectors.dtype)
-        sums = np.zeros((len(kernels), len(rows), n_classes, n_classes - 1))
         for code, own in enumerate(_ranges(machines.counts)):
             for start in range(own.start, own.stop, width):
                 tile = slice(start, min(start + width, own.stop))
                 vectors, dual = machines.vectors[tile], machines.dual[..., tile]
-                sums[:, :, code] += sum_tile(kernels, rows, vectors, dual)
-        return sums
-
-    by_batch = in_parallel(sum_rows, gen_batches(len(X), height), at_most=at_once)
-    sums = np.concatenate(list(by_batch), axis=1)
+                sums[:, batch, code] += sum_tile(kernels, rows, vectors, dual)
     first, second = np.triu_indices(n_classes, 1)
     return sums[..., first, second - 1] + sums[..., second, first] + machines.intercept[:, None]
 

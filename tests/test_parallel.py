@@ -256,8 +256,9 @@ def test_only_a_long_job_starts_helpers(monkeypatch):
     monkeypatch.setattr(helpers._Pool, "grow", lambda _, *arguments: grown.append(arguments))
     for seconds in (60, 0):
         monkeypatch.setattr(helpers, "_SECONDS_ALONE", seconds)
+        assert not grown
         assert set(in_parallel(lambda _: in_a_process(os.getpid), range(8))) == {os.getpid()}
-    assert grown == [(4, os.getpid.__module__)]
+    assert set(grown) == {(4, os.getpid.__module__)}
 
 
 @pytest.fixture

@@ -22,11 +22,11 @@ from featurekit._core.singletons import OnePerProcess
 
 Result = TypeVar("Result")
 
-_SECONDS_ALONE = 0.5  # A shorter job would not repay starting processes.
+_SECONDS_ALONE = 0.5  # Less work than this would not repay starting processes.
 _IDLE_SECONDS = 10  # After which a process ends, and frees its memory.
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    "MALLOC_TOP_PAD_": str(2**24),  # Or glibc returns each slice's memory, and has to ask again.
+    "MALLOC_TOP_PAD_": str(2**23),  # Or glibc returns each slice's memory, and has to ask again.
 }
 # Their ``__init__`` imports much that a helper has no use for, which would triple its start and
 # double its memory. So what a helper runs must import their modules, not their names.
@@ -35,28 +35,12 @@ _BARE_PACKAGES = [
 ]
 
 
-class Helpers:
-    """Passes one job's calls to up to ``count`` processes, which it starts if the job is long."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._turn = threading.Lock()  # Two threads would only fight for the interpreter.
-        self._seconds_alone = 0.0
-        self._may_start = multiprocessing.parent_process() is None  # Or the work is shared already.
-
-    def call(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-        """Run it in a helper that is free, or else here."""
-        with suppress(_NoAnswer):
-            return _POOL.get().call(function, arguments)
-        with self._turn:
-            start = time.perf_counter()
-            result = function(*arguments)
-            self._seconds_alone += time.perf_counter() - start
-            if self._may_start and self._seconds_alone > _SECONDS_ALONE:
-                self._may_start = False
-                with suppress(OSError):  # The system allows no more processes.
-                    _POOL.get().grow(self._count, function.__module__)
-        return result
+def call(function: Callable[..., Result], arguments: tuple[Any, ...], count: int) -> Result:
+    """Run it in a helper that is free, or else here. Lasting work starts ``count`` helpers."""
+    pool = _POOL.get()
+    with suppress(_NoAnswer):
+        return pool.call(function, arguments)
+    return pool.call_here(function, arguments, count)
 
 
 class _NoAnswer(Exception):
@@ -69,6 +53,25 @@ class _Pool:
         self._processes: list[Any] = []
         self._starting: list[Connection] = []
         self._free: list[Connection] = []
+        self._turn = threading.RLock()  # Two threads would only fight for the interpreter.
+        self._seconds_alone = self._last_call = 0.0
+
+    def call_here(
+        self, function: Callable[..., Result], arguments: tuple[Any, ...], count: int
+    ) -> Result:
+        with self._turn:
+            start = time.perf_counter()
+            if start - self._last_call > _IDLE_SECONDS:
+                self._seconds_alone = 0
+            result = function(*arguments)
+            self._last_call = time.perf_counter()
+            self._seconds_alone += self._last_call - start
+            is_worker = multiprocessing.parent_process() is not None  # Its work is shared already.
+            if self._seconds_alone > _SECONDS_ALONE and not is_worker:
+                self._seconds_alone = 0
+                with suppress(OSError):  # The system allows no more processes.
+                    self.grow(count, function.__module__)
+        return result
 
     def grow(self, count: int, module: str) -> None:
         """Helpers start afresh, since JAX hangs after a fork, and do not run the user's script."""

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from featurekit._core.helpers import Helpers
+from featurekit._core import helpers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 _CHUNK_SECONDS, _LARGEST_CHUNK = 0.01, 32
 
 _cores_of_task = contextvars.ContextVar[int | None]("cores_of_task", default=None)
-_current_job = contextvars.ContextVar["_Job | None"]("current_job", default=None)
+_threads_of_job = contextvars.ContextVar("threads_of_job", default=0)
 
 
 def cores() -> int:
@@ -86,12 +86,12 @@ def attempts(
 
 
 def in_a_process(function: Callable[..., Result], *arguments: Any) -> Result:
-    """``function(*arguments)``, in a helper process if a long `in_parallel` is the caller.
+    """``function(*arguments)``, in a helper process if `in_parallel` has much of it to do.
 
     It must be a module's function that depends on its arguments alone, and tells no message.
     """
-    job = _current_job.get()
-    return function(*arguments) if job is None else job.helpers.call(function, arguments)
+    n_threads = _threads_of_job.get()
+    return helpers.call(function, arguments, n_threads) if n_threads else function(*arguments)
 
 
 def prefetch(items: Iterable[Item]) -> Iterator[Item]:
@@ -116,14 +116,13 @@ class _Job:
     """What the threads of one `in_parallel` share."""
 
     def __init__(self, function: Callable[[Any], Any], n_threads: int, cores_each: int) -> None:
-        self.function, self.cores_each = function, cores_each
-        self.helpers = Helpers(n_threads)
+        self.function, self.n_threads, self.cores_each = function, n_threads, cores_each
         self.chunk_size = 1
         self.is_over = False
 
     def run(self, chunk: list[Any]) -> _Done:
         _cores_of_task.set(self.cores_each)
-        _current_job.set(self)
+        _threads_of_job.set(self.n_threads)
         start, results = time.perf_counter(), []
         try:
             for item in itertools.takewhile(lambda _: not self.is_over, chunk):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from featurekit._core.cells import NUMBER, as_numbers
 from featurekit._core.text import listing
 from featurekit.datasets._columns.faults import row_numbers
 from featurekit.datasets._columns.names import name_key
+from featurekit.datasets._lesions.location import Location
 
 # For each field of a location, its columns: each under our name, and then any others.
 _COLUMNS = {
@@ -38,23 +38,6 @@ HOW = (
     "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
     "col, row for a point and x_min, y_min, x_max, y_max for a box"
 )
-
-
-@dataclass(frozen=True)
-class Location:
-    """A ``point`` (x, y, z) in mm; a ``pixel`` (row, column); a ``box`` of two such corners.
-
-    Each may be empty. ``pixel_mm`` holds the size of a picture's pixels, if it was given.
-    """
-
-    point: tuple[float, ...] = ()
-    pixel: tuple[float, ...] = ()
-    box: tuple[float, ...] = ()
-    pixel_mm: tuple[float, ...] = ()
-
-    @property
-    def is_given(self) -> bool:
-        return bool(self.point or self.pixel or self.box)
 
 
 def known_columns(header: Iterable[str]) -> list[str]:

@@ -13,7 +13,6 @@ from featurekit._core.messages import Message, collecting, tell
 from featurekit._core.patches import Patch
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
-from featurekit.datasets._columns.locations import Location
 from featurekit.datasets._formats.geometry import Grid
 from featurekit.datasets._formats.grey import Window
 from featurekit.datasets._formats.read import Unreadable, read_values, reading, reason_for
@@ -23,6 +22,7 @@ from featurekit.datasets._lesions.locate import (
     index_of,
     lies_outside_mask,
 )
+from featurekit.datasets._lesions.location import Location
 from featurekit.datasets._lesions.misreadings import hits, other_locations
 from featurekit.datasets._masks.read import Mask, label_values
 from featurekit.datasets._scans.scan import Scan, as_hounsfield, note_offset

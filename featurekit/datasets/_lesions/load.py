@@ -17,7 +17,7 @@ from featurekit._core.messages import Message, collecting, keeps_messages, note,
 from featurekit._core.parallel import attempts
 from featurekit._core.progress import progress
 from featurekit._core.text import counted
-from featurekit.datasets._columns.locations import Location, has_points_or_boxes
+from featurekit.datasets._columns.locations import has_points_or_boxes
 from featurekit.datasets._columns.names import name_key, role_of
 from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._dataset import Dataset
@@ -25,6 +25,7 @@ from featurekit.datasets._formats.grey import LUNG_WINDOW, Window, check_window
 from featurekit.datasets._formats.read import Unreadable, reason_for
 from featurekit.datasets._lesions.cutting import Target
 from featurekit.datasets._lesions.files import Cut, FileLesion, Source, open_cuts
+from featurekit.datasets._lesions.location import Location
 from featurekit.datasets._lesions.misreadings import describe_misses
 from featurekit.datasets._scans.scan import Scan, decodable_at_once
 from featurekit.datasets._sources.collection import Collection, collect

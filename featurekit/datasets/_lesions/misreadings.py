@@ -10,7 +10,7 @@ from featurekit._core.patches import Patch
 from featurekit._core.presence import presence_at
 from featurekit._core.text import listing
 from featurekit._core.volumes import Volume
-from featurekit.datasets._columns.locations import Location
+from featurekit.datasets._lesions.location import Location
 
 
 def other_points(point: np.ndarray) -> dict[str, np.ndarray]:
