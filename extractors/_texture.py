@@ -9,20 +9,16 @@ import numpy as np
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images, Slice
 from featurekit._core.masks import check_masks, have_masks
+from featurekit._core.parallel import in_a_process
 from featurekit._core.pixels import resize_longer_side
 from featurekit.datasets import as_images
 from featurekit.extractors._base import Extractor
-from featurekit.extractors._measures.gabor import ANGLES, FREQUENCIES, gabor_features
-from featurekit.extractors._measures.haralick import DISTANCES, PROPERTIES, glcm_features
+from featurekit.extractors._measures.gabor import ANGLES, FREQUENCIES
+from featurekit.extractors._measures.haralick import DISTANCES, PROPERTIES
+from featurekit.extractors._measures.texture import texture_features
 from featurekit.preprocessing import find_lungs
 
 _SIDE = 256
-
-
-def _texture(item: Slice) -> np.ndarray:
-    pixels = item.load()
-    parts = glcm_features(pixels), gabor_features(pixels)
-    return np.concatenate(parts, axis=None, dtype=np.float32)
 
 
 def _whole(item: Slice) -> np.ndarray:
@@ -88,4 +84,4 @@ class TextureExtractor(Extractor):
         return super()._vectors(images.map(_lungs_alone if self.region == "lungs" else _whole))
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        return images.each(_texture)
+        return images.each(lambda item: in_a_process(texture_features, item.load()))

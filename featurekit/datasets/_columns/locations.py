@@ -10,7 +10,7 @@ from featurekit._core.cells import NUMBER, as_numbers
 from featurekit._core.text import listing
 from featurekit.datasets._columns.faults import row_numbers
 from featurekit.datasets._columns.names import name_key
-from featurekit.datasets._lesions.location import Location
+from featurekit.datasets._lesions.location import HOW, Location
 
 # For each field of a location, its columns: each under our name, and then any others.
 _COLUMNS = {
@@ -34,10 +34,6 @@ _WORD = re.compile(r"[A-Z]?[a-z]+\d?|[A-Z]+\d?(?![a-z])")
 _NO_PLACE = re.compile(r"spacing|size|dim|shape|res|pixel|scale|thick|count")
 _TRIPLES = ({"i", "j", "k"}, {"left", "top", "width"})
 _PLACE = re.compile(r"box|cent|coord|point|position|location|roi")
-HOW = (
-    "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
-    "col, row for a point and x_min, y_min, x_max, y_max for a box"
-)
 
 
 def known_columns(header: Iterable[str]) -> list[str]:

@@ -12,8 +12,8 @@ from featurekit._core.lesions import ArrayLesion
 from featurekit._core.messages import note, warn
 from featurekit._core.patches import CROP_LIMIT_MM, Patch
 from featurekit._core.volumes import Volume
-from featurekit.datasets._columns.locations import HOW
 from featurekit.datasets._formats.scale import PADDING
+from featurekit.datasets._lesions.location import HOW
 from featurekit.datasets._lesions.misreadings import describe_misses, hits, other_points
 from featurekit.datasets._scans.scan import AIR
 

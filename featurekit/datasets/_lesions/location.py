@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+HOW = (
+    "Use x_mm, y_mm, z_mm for a point in DICOM's patient axes; or, in pixels and with slice, "
+    "col, row for a point and x_min, y_min, x_max, y_max for a box"
+)
+
 
 @dataclass(frozen=True)
 class Location:
