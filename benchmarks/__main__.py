@@ -1,26 +1,22 @@
 """Run featurekit and its peers in turn, check that they agree, and print the ratios.
 
     python -m benchmarks --data DATA [svm entropy networks dinov2 training segmentation ceiling]
-    python -m benchmarks --data DATA [scans scale tables paper]
+    python -m benchmarks --data DATA [scans scale tables]
 
-DATA holds features-8400x1000.npz (else a synthetic table stands in) and, for "paper",
-iq-oth-nccd.csv. Everything runs on the GPU where JAX has one. "scans" needs scans/lung1-001 there.
+DATA holds features-8400x1000.npz (else a synthetic table stands in).
+Everything runs on the GPU where JAX has one. "scans" needs scans/lung1-001 there.
 Radiomics has commands of its own: benchmarks.radiomics and benchmarks.steps.
+benchmarks.host times whole runs.
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks._tables import timed
-
 NETWORKS = ("networks", "dinov2", "training")
 PEERS = ("svm", "entropy", *NETWORKS, "segmentation")
-PARTS = (*PEERS, "scans", "ceiling", "scale", "tables", "paper")
+PARTS = (*PEERS, "scans", "ceiling", "scale", "tables")
 AT_SCALE = "{work} | {seconds:.1f} s | {peak_gb:.2f} GB | {note}"
 
 
@@ -39,16 +35,8 @@ def lines(part: str, data: Path | None, quick: bool) -> Iterator[str]:
         for name in ("entropy", "svm", "scans"):
             for row in import_module(f"benchmarks.{name}").scale(data, quick):
                 yield AT_SCALE.format(**row)
-    elif part == "tables":
-        yield from map(AT_SCALE.format_map, import_module("benchmarks.large_tables").scale(quick))
-    elif data is None:
-        raise SystemExit("paper needs --data")
     else:
-        with tempfile.TemporaryDirectory() as work:
-            options = "--recipe paper --split augment-first --no-controls --no-images".split()  # noqa: SIM905
-            command = [sys.executable, "-m", "featurekit", "evaluate", data / "iq-oth-nccd.csv"]
-            command += [*options, "--cache", work, "--out", work]
-            yield f"the paper at full size | {timed(subprocess.check_call, command)[1]:.0f} s"
+        yield from map(AT_SCALE.format_map, import_module("benchmarks.large_tables").scale(quick))
 
 
 def main() -> None:
