@@ -64,6 +64,8 @@ def in_parallel(
         yield from map(function, remaining)
         return
 
+    if threading.current_thread() is threading.main_thread():
+        _blas()  # To list the libraries while a thread loads one can hang.
     job = _Job(function, n_threads, available // n_threads)
     pending: deque[Future[_Done]] = deque()
     with _threads(n_threads) as start:
