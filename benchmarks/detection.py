@@ -1,10 +1,11 @@
 """The figures of docs/detection.md.
 
     python -m benchmarks.detection [held-out masses outlines speed] --scans scans.csv \\
-        --marks marks.csv --ignore ignore.csv --nodules lidc-3d.csv --masses masses.csv
+        --marks marks.csv --ignore ignore.csv --nodules lidc-3d.csv --masses masses.csv \\
+        --all-marked lidc.csv
 
 The tables are those of `python -m training`. masses.csv lists further scans, each of which has one
-mass among the marks.
+mass among the marks. lidc.csv lists those of scans.csv in which every nodule is marked.
 """
 
 import argparse
@@ -27,39 +28,45 @@ from featurekit.detection import NoduleDetector
 from featurekit.detection._examine import examine
 from featurekit.detection._froc import froc_of
 from featurekit.detection._marks import POINT, marks_of
+from featurekit.detection._studies import studies_of
 from featurekit.preprocessing._rays import directions
 from training.samples import middle_slice
 from training.sources import Sources, lessons, outliner_of, patches
 
-SIZES, DENSITIES = [0, 6, 10, 20, 30, np.inf], [-np.inf, -500, -200, np.inf]
+FOLDS = 4
+SIZES = [0, 6, 10, 20, 30, np.inf]
 
 
-def held_out(sources: Sources) -> None:
-    """Each scan is left out in turn, and with it the patients whose nodules were pasted into it."""
+def held_out(sources: Sources, all_marked: Path) -> None:
+    """Scans are left out in folds, and with them the patients whose nodules were pasted in.
+
+    Real nodules and false findings are counted in the scans in which all nodules are marked.
+    """
     scans, taught = list_scans(sources.scans), lessons(sources)
-    marks, found, pasted = marks_of(scans, sources.marks, sources.ignore), [], []
-    for at, scan in enumerate(scans):
-        detector = NoduleDetector(memory=default_location()).fit_lessons(
-            taught[:at] + taught[at + 1 :]
-        )
-        found.append(examine(scan, detector, marks[at]).candidates)
-        print(
-            scan.patient,
-            froc_of(found[-1:], [marks[at]]).at(0.5) if len(marks[at].nodules) else "",
-            flush=True,
-        )
-        for lesson in taught[at][1:]:
-            listed = detector.rank(lesson.candidates).query("nodule_score >= 0.5")
-            hits = lesson.marks.hits(listed[POINT].to_numpy()).any(axis=0)[-len(lesson.pasted) :]
-            pasted += [
-                (each.diameter, each.hu, each.is_on_wall, hit)
-                for each, hit in zip(lesson.pasted, hits, strict=True)
-            ]
-    print(froc := froc_of(found, marks), froc.sensitivities, sep="\n")
-    table = pd.DataFrame(pasted, columns=["mm", "hu", "on_wall", "found"])
-    sizes = pd.cut(table["mm"], SIZES, right=False)
-    for by in ([sizes, pd.cut(table["hu"], DENSITIES)], sizes, table["on_wall"][table["mm"] < 30]):
-        print(table.groupby(by, observed=True)["found"].agg(["mean", "size"]).round(2))
+    marks = marks_of(scans, sources.marks, sources.ignore)
+    studies, counted = studies_of(scans, marks), {scan.patient for scan in list_scans(all_marked)}
+    found, pasted = {}, []
+    for fold in range(FOLDS):
+        others = [own for at, own in enumerate(taught) if at % FOLDS != fold]
+        detector = NoduleDetector(memory=default_location()).fit_lessons(others)
+        for at in range(fold, len(scans), FOLDS):
+            if scans[at].patient in counted:
+                found[at] = examine(studies[at], detector).candidates
+            for lesson in taught[at][1:]:
+                listed = detector.rank(lesson.candidates).query("nodule_score >= 0.5")
+                hits = lesson.marks.hits(listed[POINT].to_numpy()).any(axis=0)
+                pasted += [
+                    (each.diameter, each.kind, each.place, hit)
+                    for each, hit in zip(lesson.pasted, hits[-len(lesson.pasted) :], strict=True)
+                ]
+    froc = froc_of(list(found.values()), [marks[at] for at in found])
+    print(froc, froc.sensitivities, sep="\n")
+    table = pd.DataFrame(pasted, columns=["mm", "kind", "place", "found"])
+    table["size"] = pd.cut(table["mm"], SIZES, right=False)
+    for figure in ("mean", "size"):
+        print(table.pivot_table("found", "kind", "size", figure, observed=True).round(2))
+    print("From 6 mm:", table.query("mm >= 6").groupby("kind")["found"].agg(["mean", "size"]))
+    print("Masses:", table.query("mm >= 30").groupby("place")["found"].agg(["mean", "size"]))
 
 
 def masses(sources: Sources, manifest: Path) -> None:
@@ -137,9 +144,10 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", default=["held-out", "masses", "outlines", "speed"])
     parser.add_argument("--masses", type=Path, required=True)
+    parser.add_argument("--all-marked", type=Path, required=True)
     sources, options = Sources.parsed(parser)
     parts = {
-        "held-out": lambda: held_out(sources),
+        "held-out": lambda: held_out(sources, options.all_marked),
         "masses": lambda: masses(sources, options.masses),
         "outlines": lambda: outlines(sources),
         "speed": lambda: speed(sources.scans, options.masses),

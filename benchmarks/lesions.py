@@ -1,6 +1,6 @@
 """The lesion figures of docs/lesions.md: AUCs on LIDC-IDRI.
 
-python benchmarks/lesions.py DATA [default altered selection volumes hub] [--cache FOLDER]
+python -m benchmarks.lesions DATA [default altered selection volumes hub] [--cache FOLDER]
 
 DATA holds lidc-2d.csv and lidc-3d.csv. "hub" needs the extra [torch], and is for docs/backbones.md.
 """
@@ -23,8 +23,8 @@ from featurekit._core.lesions import DerivedLesion, as_lesions
 from featurekit._core.patches import Patch
 from featurekit.datasets import Dataset, Images, load_lesions
 from featurekit.evaluation import EntropySweep, StratifiedGroupSplit, evaluate
-from featurekit.preprocessing import StretchedCopies
 from featurekit.selection import ShannonEntropySelector
+from training.lidc import HardCopies, lidc_pipeline
 
 SEEDS = (0, 1, 2)
 HUB_MODELS = (
@@ -87,34 +87,51 @@ def moved(patch: Patch, angle: float) -> Patch:
     return replace(patch, centre=patch.indices(2 * np.array([0, np.sin(angle), np.cos(angle)])))
 
 
+def noisy(patch: Patch, seed: int) -> Patch:
+    noise = np.random.default_rng(seed).normal(0, 100, patch.volume.array.shape)
+    return replace(patch, volume=replace(patch.volume, array=patch.volume.array + noise))
+
+
 def altered(data: Dataset, model: Any) -> pd.DataFrame:
-    """Trained on the lesions as they are, or by the recipe of lidc, and tested on altered ones."""
+    """Trained on the lesions as they are, or by the recipe of lidc, and tested on altered ones.
+
+    Beside each AUC is the share of the benign lesions that are called malignant.
+    """
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, len(data))
     lesions, y = as_lesions(data.images, "The benchmark"), data.labels
     off = [
         DerivedLesion(each, partial(moved, angle=a), f"moved {a}")
         for each, a in zip(lesions, angles, strict=True)
     ]
-    both, labels = StretchedCopies().fit_resample(data.images, y)
+    with_noise = [
+        DerivedLesion(each, partial(noisy, seed=seed), f"100 HU, seed {seed}")
+        for seed, each in enumerate(lesions)
+    ]
+    copier = HardCopies()
+    copies, labels = copier.fit_resample(data.images, y)
     tests = {
         "as they are": data.images,
         "without diameter_mm": Images(each.with_diameter(np.nan) for each in lesions),
         "moved by 2 mm": Images(off),
         "moved, without diameter_mm": Images(each.with_diameter(np.nan) for each in off),
-        "stretched": both[np.arange(len(y), len(both))],
+        "stretched": copies[np.arange(len(y), 2 * len(y))],
+        "with 100 HU of noise": Images(with_noise),
     }
-    rows = []
-    for recipe, C in {"default": 1, "lidc": 0.5}.items():
-        scores = {name: np.empty(len(y)) for name in tests}
+    figures = {}
+    for recipe, pipeline in {
+        "default": model,
+        "lidc": lidc_pipeline(data, first_memory(model)),
+    }.items():
+        scores = pd.DataFrame(0.0, range(len(y)), list(tests))
         for train, test in StratifiedGroupSplit().split(y, y, data.groups):
-            train = train if recipe == "default" else np.r_[train, train + len(y)]
-            fitted = clone(model).set_params(kernelsvm__C=C).fit(both[train], labels[train])
+            if recipe == "lidc":
+                train = np.flatnonzero(np.isin(copier.sample_indices_, train))
+            fitted = clone(pipeline).fit(copies[train], labels[train])
             for name, images in tests.items():
-                scores[name][test] = fitted.decision_function(images[test])
-        rows.append(
-            pd.Series({name: roc_auc_score(y, own) for name, own in scores.items()}, name=recipe)
-        )
-    return pd.concat(rows, axis=1)
+                scores.loc[test, name] = fitted.decision_function(images[test])
+        figures[recipe, "AUC"] = scores.apply(partial(roc_auc_score, y))
+        figures[recipe, "false alarms"] = (scores[y == "benign"] > 0).mean()
+    return pd.DataFrame(figures)
 
 
 def main() -> None:

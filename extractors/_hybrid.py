@@ -10,10 +10,11 @@ import numpy as np
 
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images, Slice
+from featurekit._core.modules import load_module, module_arrays
 from featurekit._core.pixels import resize
 from featurekit.extractors._pretrained import Weights
 from featurekit.extractors._runtime.extraction import Inputs
-from featurekit.extractors._runtime.weights import WEIGHTS, load_module, module_arrays
+from featurekit.extractors._runtime.weights import WEIGHTS
 from featurekit.extractors._trained import TrainedExtractor
 from featurekit.extractors._vgg16 import VGG16Extractor
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from featurekit._core.cache import Memory
 from featurekit._core.images import Images
+from featurekit._core.modules import load_module
 from featurekit.extractors._base import NetworkExtractor
 from featurekit.extractors._readout import Readout
 from featurekit.extractors._runtime.extraction import (
@@ -27,7 +28,6 @@ from featurekit.extractors._runtime.weights import (
     arrays_digest,
     fetch,
     file_digest,
-    load_module,
     read_arrays,
 )
 

@@ -10,6 +10,7 @@ from featurekit._core.cache import Memory
 from featurekit._core.images import Images
 from featurekit._core.lesions import SIZE_FEATURE, as_lesions
 from featurekit._core.parallel import in_parallel
+from featurekit._core.shipped import OUTLINER
 from featurekit.extractors._base import Extractor
 from featurekit.preprocessing import measure
 
@@ -22,6 +23,8 @@ class SizeExtractor(Extractor):
 
     Parameters
     ----------
+    outliner : str
+        The name of the shipped weights that draw the outline: by default the newest.
     memory : path, joblib.Memory or None
         Where to cache what was measured.
     n_jobs : int or None
@@ -36,6 +39,7 @@ class SizeExtractor(Extractor):
 
     name = "size"
 
+    outliner: str = OUTLINER
     memory: Memory = None
     n_jobs: int | None = None
 
@@ -54,5 +58,6 @@ class SizeExtractor(Extractor):
         yield from ((int(rest[at]), vector) for at, vector in super()._vectors(images[rest]))
 
     def _compute(self, images: Images) -> Iterator[np.ndarray]:
-        for measured in in_parallel(measure, as_lesions(images, type(self).__name__)):
+        lesions = as_lesions(images, type(self).__name__)
+        for measured in in_parallel(lambda lesion: measure(lesion, self.outliner), lesions):
             yield np.log([measured.diameter_mm], dtype=np.float32)

@@ -20,12 +20,13 @@ from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count
 from featurekit._core.images import Images
 from featurekit._core.messages import Message, log
+from featurekit._core.modules import initial_arrays, load_module
 from featurekit._core.progress import progress
 from featurekit.extractors._base import NetworkExtractor, gather
 from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.extraction import Forward, Inputs, compile_module, resized
 from featurekit.extractors._runtime.schedule import SHAPES, History, Schedule, hold_out_groups
-from featurekit.extractors._runtime.weights import arrays_digest, initial_arrays, load_module
+from featurekit.extractors._runtime.weights import arrays_digest
 
 if TYPE_CHECKING:
     from featurekit.extractors._networks.layers import Network

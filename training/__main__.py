@@ -1,36 +1,44 @@
-"""Train the outliner, the detector and the model lidc, and write them into featurekit/shipped/.
+"""Train the models that ship, and write them into featurekit/shipped/.
 
-    python -m training [outliner detector lidc] --scans scans.csv --marks marks.csv \\
+    python -m training [lungs outliner detector lidc] --scans scans.csv --marks marks.csv \\
         --ignore ignore.csv --nodules lidc-3d.csv --lesions lidc-2d.csv
 
-docs/detection.md names the data. They must allow any use.
+docs/detection.md names the data. They must allow any use. A run that was stopped goes on where it
+was. Weights that have been released never change: first give the new ones a name, in
+featurekit/_core/shipped.py.
 """
 
 import argparse
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from featurekit import make_model, save_model, train
+from featurekit import save_model, train
 from featurekit._core.cache import default_location
-from featurekit._core.shipped import SHIPPED
-from featurekit.classifiers import KernelSVM
+from featurekit._core.shipped import LUNG_FINDER, OUTLINER, SHIPPED
 from featurekit.datasets import list_scans, load_lesions
 from featurekit.detection import NoduleDetector
-from featurekit.preprocessing import StretchedCopies
-from training.sources import Sources, lessons, outliner_of
+from training.lidc import NOTICE, HardCopies, lidc_pipeline
+from training.lung_labels import labelled_phantoms
+from training.lungs import fit_lungs
+from training.sources import KEPT_IN, Sources, chests, lessons, outliner_of
 
-NOTICE = (
-    "The model lidc predicts how suspicious radiologists would rate a nodule, not its pathology. "
-    "It is no diagnosis."
-)
+PARTS = ("lungs", "outliner", "detector", "lidc")
+
+
+def save_weights(weights: Mapping[str, np.ndarray], name: str) -> None:
+    (SHIPPED / f"{name}.safetensors").write_bytes(safetensors.numpy.save(dict(weights)))
+
+
+def train_lungs(sources: Sources) -> None:
+    save_weights(fit_lungs([*chests(sources), *labelled_phantoms()], KEPT_IN), LUNG_FINDER)
 
 
 def train_outliner(sources: Sources) -> None:
-    outliner = outliner_of(sources, range(len(list_scans(sources.scans))))
-    safetensors.numpy.save_file(dict(outliner.weights), SHIPPED / "outliner.safetensors")
+    save_weights(outliner_of(sources, range(len(list_scans(sources.scans)))).weights, OUTLINER)
 
 
 def train_detector(sources: Sources) -> None:
@@ -41,11 +49,8 @@ def train_detector(sources: Sources) -> None:
 
 
 def train_lidc(lesions: Path) -> None:
-    """The default model, with a stretched copy of each lesion. With twice the rows, C is halved."""
     data = load_lesions(lesions)
-    svm = KernelSVM("linear", C=0.5, class_weight="balanced", standardise=False)
-    pipeline = make_model(data, classifier=svm, memory=default_location())
-    model = train(pipeline, data, augmenter=StretchedCopies())
+    model = train(lidc_pipeline(data, default_location()), data, augmenter=HardCopies())
     model.notice_ = NOTICE
     print(model.evaluation_)
     save_model(model, SHIPPED / "lidc.fk")
@@ -57,9 +62,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", default=["outliner", "detector", "lidc"])
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--lesions", type=Path, required=True)
     sources, options = Sources.parsed(parser)
+    unknown = set(options.parts) - set(PARTS)
+    if unknown:
+        parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")
+    if "lungs" in options.parts:
+        train_lungs(sources)
     if "outliner" in options.parts:
         train_outliner(sources)
     if "detector" in options.parts:

@@ -9,6 +9,7 @@ from scipy import ndimage
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
+from featurekit._core.cavities import without_cavities
 from featurekit._core.diameter import estimate_diameter
 from featurekit._core.patches import Patch
 from featurekit.preprocessing._outliner import Outliner
@@ -29,7 +30,7 @@ def examples_of(patches: Iterable[Patch], rng: np.random.Generator) -> Examples:
     }
     for patch in patches:
         flat = middle_slice(patch)
-        for view in (patch, flat, flat.stretched()):
+        for view in map(without_cavities, (patch, flat, flat.stretched())):
             kind = "flat" if view.is_flat else "volume"
             for missed_by in (0.15, 0.7) if view.mask is not None else (0,):
                 fan = Fan.cast(view, _click(view, missed_by, rng))

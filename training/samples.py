@@ -10,31 +10,45 @@ from scipy import ndimage
 from featurekit._core.diameter import around_point
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
-from featurekit.detection._chest import Chest, halved
+from featurekit.detection._chest import Chest
+from featurekit.detection._lungs import Lungs
 from featurekit.detection._marks import Marks
 from featurekit.detection._pasting import rescanned, with_nodules
 
+_REACH_MM = 80
+
 
 def pasted_patches(
-    scan: Volume, marks: Marks, nodules: Sequence[Patch], rng: np.random.Generator, rounds: int = 3
+    scan: Volume, lungs: Lungs, marks: Marks, nodules: Sequence[Patch], rng: np.random.Generator
 ) -> Iterator[Patch]:
-    """Nodules and masses in a whole scan, each with its true mask."""
-    chest = Chest.of(scan)
-    for _ in range(rounds):
-        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng, n_masses=5)
+    """Lesions in a scan and in another scanner's version of it, each with its true mask."""
+    chest = Chest.of(scan, lungs)
+    for version in (scan, rescanned(scan, rng)):
+        other, pasted = with_nodules(version, chest, nodules, marks.balls(), rng, n_masses=5)
+        mask = np.zeros(version.array.shape, bool)
         for each in pasted:
-            mask = np.zeros(scan.array.shape, bool)
             mask[each.box] = each.mask
-            patch = Patch.around(other, mask=mask)
-            yield replace(
-                patch, volume=replace(patch.volume, array=patch.volume.array.astype(np.int16))
-            )
+            yield _compact(Patch.around(other, mask=mask))
+            mask[each.box] = False
 
 
-def normal_points(scan: Volume, marks: Marks, rng: np.random.Generator, count: int) -> np.ndarray:
+def _compact(patch: Patch) -> Patch:
+    """In int16, and no wider than the outliner's rays reach, or a scan's would take gigabytes."""
+    reach = _REACH_MM / np.array(patch.volume.spacing)
+    first = np.maximum(patch.centre - reach, 0).astype(int)
+    box = tuple(map(slice, first, (patch.centre + reach + 2).astype(int)))
+    volume = patch.volume.crop(box)
+    return replace(
+        patch,
+        volume=replace(volume, array=volume.array.astype(np.int16)),
+        centre=patch.centre - first,
+        mask=None if patch.mask is None else patch.mask[box].copy(),
+    )
+
+
+def normal_points(chest: Chest, marks: Marks, rng: np.random.Generator, count: int) -> np.ndarray:
     """Points in the heart, the large vessels and the wall: thick tissue that nobody marked."""
-    chest = Chest.of(scan)
-    hu = halved(chest.fine.array)
+    hu = chest.coarse.array
     thickness = 2 * ndimage.distance_transform_edt(hu > -150)
     between = np.zeros(hu.shape, np.uint8)
     for plane, air in zip(between, chest.air, strict=True):
@@ -52,22 +66,25 @@ def normal_points(scan: Volume, marks: Marks, rng: np.random.Generator, count: i
         rng.permutation(np.argwhere(zone))[: int(share * count)]
         for zone, share in zip(zones, (0.2, 0.35, 0.3, 0.15), strict=True)
     ]
-    points, balls = chest.fine.to_patient(2 * np.vstack(indices) + 0.5), marks.balls()
+    points, balls = chest.coarse.to_patient(np.vstack(indices)), marks.balls()
     gaps = np.linalg.norm(points[:, None] - balls[:, :3], axis=2) - balls[:, 3]
     return points[(gaps > 8).all(axis=1)]
 
 
-def normal_patches(scan: Volume, marks: Marks, rng: np.random.Generator) -> Iterator[Patch]:
+def normal_patches(
+    scan: Volume, lungs: Lungs, marks: Marks, rng: np.random.Generator
+) -> Iterator[Patch]:
     """Patches about such points, in the scan and in another scanner's version of it."""
-    for version in (scan, rescanned(scan, rng)):
-        for point in normal_points(scan, marks, rng, 110):
-            yield around_point(version, version.to_index(point))
+    points = rng.permutation(normal_points(Chest.of(scan, lungs), marks, rng, 120))
+    for version, own in ((scan, points[::2]), (rescanned(scan, rng), points[1::2])):
+        for point in own:
+            yield _compact(around_point(version, version.to_index(point)))
 
 
 def middle_slice(patch: Patch) -> Patch:
     """A crop of 50 mm from the slice through the centre, or through the mask's widest part."""
     at = round(patch.centre[0]) if patch.mask is None else int(patch.mask.sum(axis=(1, 2)).argmax())
-    at = min(at, len(patch.volume.array) - 1)
+    at = min(max(at, 0), len(patch.volume.array) - 1)
     half = 25 * patch.field_mm / 45 / np.array(patch.volume.spacing[1:])
     start = np.maximum(patch.centre[1:] - half, 0).astype(int)
     box = np.s_[at : at + 1], *map(slice, start, (patch.centre[1:] + half + 1).astype(int))

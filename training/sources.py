@@ -17,10 +17,12 @@ from featurekit.detection._learning import Lesson
 from featurekit.detection._marks import marks_of
 from featurekit.detection._pasting import dealt
 from featurekit.preprocessing._outliner import Outliner
+from training.lung_labels import as_lungs, labelled_chest
 from training.outliner import Examples, examples_of, fit_outliner
 from training.samples import normal_patches, pasted_patches
 
-_KEPT = joblib.Memory(default_location() / "training", verbose=0)  # Clear it when code changes.
+KEPT_IN = default_location() / "training"  # Clear it when code changes.
+_KEPT = joblib.Memory(KEPT_IN, verbose=0)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Sources:
 
 
 @_KEPT.cache
+def chests(sources: Sources) -> list[np.ndarray]:
+    """Each scan with the labels of its lungs."""
+    scans = list_scans(sources.scans)
+    marks = marks_of(scans, sources.marks, sources.ignore)
+    return [labelled_chest(scan.read(), own) for scan, own in zip(scans, marks, strict=True)]
+
+
+@_KEPT.cache
 def lessons(sources: Sources) -> list[list[Lesson]]:
     """For each scan, the detector's labelled candidates."""
     return NoduleDetector().lessons(sources.scans, sources.marks, sources.ignore, sources.pool())
@@ -56,9 +66,9 @@ def patches(sources: Sources, at: int) -> dict[str, list[Patch]]:
     """One scan's ``pasted`` lesions and ``normal`` tissue, and its nodules' ``real`` crops."""
     scans, rng = list_scans(sources.scans), np.random.default_rng(at)
     scan, marks = scans[at].read(), marks_of(scans, sources.marks, sources.ignore)[at]
-    own = dealt(sources.pool(), len(scans))[at]
-    pasted, normal = pasted_patches(scan, marks, own, rng), normal_patches(scan, marks, rng)
-    return {"pasted": list(pasted), "normal": list(normal), "real": own}
+    real, lungs = dealt(sources.pool(), len(scans))[at], as_lungs(chests(sources)[at], scan)
+    pasted = list(pasted_patches(scan, lungs, marks, real, rng))
+    return {"pasted": pasted, "normal": list(normal_patches(scan, lungs, marks, rng)), "real": real}
 
 
 @_KEPT.cache

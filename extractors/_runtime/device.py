@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from featurekit._core.cache import Memory, cache_root
+from featurekit._core.devices import is_out_of_memory as is_out_of_memory
 from featurekit._core.devices import on_cpu as on_cpu
 
 T = TypeVar("T")
@@ -111,12 +112,3 @@ def unless_out_of_memory() -> Iterator[None]:
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """JAX raises its own error in a program's first run, and a ValueError in later ones."""
-    import jax
-
-    if isinstance(error, jax.errors.JaxRuntimeError) and "out of memory" in str(error).lower():
-        return True
-    return "RESOURCE_EXHAUSTED" in str(error)

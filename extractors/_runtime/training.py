@@ -17,6 +17,7 @@ from scipy.special import log_softmax
 
 from featurekit._core.cache import Cache
 from featurekit._core.devices import jit
+from featurekit._core.modules import module_arrays
 from featurekit._core.parallel import prefetch
 from featurekit._core.progress import announce, progress
 from featurekit.extractors._networks.layers import Network
@@ -24,7 +25,6 @@ from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.augment import Augmentation, augment
 from featurekit.extractors._runtime.extraction import Inputs, compile_module, run_batches
 from featurekit.extractors._runtime.schedule import History, Schedule
-from featurekit.extractors._runtime.weights import module_arrays
 
 logger = logging.getLogger("featurekit")
 

@@ -30,6 +30,14 @@ def jit(function: Callable[..., Any], **settings: Any) -> Any:
     return jax.jit(function, compiler_options=options if on_gpu() else None, **settings)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether an error of NumPy, OpenCV or JAX says so. JAX has two ways to say it."""
+    text = str(error)
+    says_so = "out of memory" in text.lower() and type(error).__name__ == "JaxRuntimeError"
+    codes = "RESOURCE_EXHAUSTED", "Insufficient memory", "std::bad_alloc"
+    return isinstance(error, MemoryError) or says_so or any(code in text for code in codes)
+
+
 def _backend() -> str:
     if not any(map(find_spec, ("jax_plugins", "libtpu"))):  # JAX has no other device without one.
         return "cpu"

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from featurekit._core.cavities import without_cavities
 from featurekit._core.diameter import Rays
 from featurekit._core.patches import Patch
 
@@ -26,8 +27,14 @@ def presence_at(patch: Patch) -> Presence:
     lung, core = np.percentile(values[:, 2:], 25), np.median(values[:, :3])
     if core < _LUNG_HU and core - lung < _FAINT_HU:
         is_beside = np.percentile(values[:, :4], 85) - lung >= _BESIDE_HU
-        return "lesion" if is_beside or _is_walled(patch) else "nothing"
+        return "lesion" if is_beside or _is_walled(patch) or _is_hollow(patch) else "nothing"
     return "lesion" if (values < _LUNG_HU).any(axis=1).mean() > 0.4 else "tissue"
+
+
+def _is_hollow(patch: Patch) -> bool:
+    """Whether a wall encloses the centre, though it may be too thin to be solid."""
+    centre = np.zeros((1, 3))
+    return bool(without_cavities(patch).sample(centre) - patch.sample(centre) > 2 * _FAINT_HU)
 
 
 def _is_walled(patch: Patch) -> bool:

@@ -240,6 +240,9 @@ class DetectOptions(TableOptions):
         "lidc"
     )
     detector: Annotated[Path | None, in_panel("Model", "A NoduleDetector of your own.")] = None
+    lungs: Annotated[
+        Path | None, in_panel("Model", "Another tool's mask of the lungs, or a folder of them.")
+    ] = None
     marks: Annotated[
         Path | None, in_panel(EVERYDAY, "A table of the true nodules, for a FROC curve.")
     ] = None

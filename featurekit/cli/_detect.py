@@ -8,6 +8,7 @@ from featurekit.detection import detect
 from featurekit.report import check_same_batch, detection_files
 
 _SHOWN = 40
+_COLUMNS = "^(path|series|lesion|side|diameter_mm|mean_hu|nodule_score|predicted|probab|flag$)"
 
 
 def run(options: DetectOptions) -> None:
@@ -20,6 +21,7 @@ def run(options: DetectOptions) -> None:
             scans,
             model=options.model,
             detector=options.detector,
+            lungs=options.lungs,
             marks=options.marks,
             ignore=options.ignore,
             memory=_context.memory(options),
@@ -27,10 +29,7 @@ def run(options: DetectOptions) -> None:
         )
     found.save(options.out, images=options.images)
     if len(found.nodules):
-        columns = (
-            "^(path|series|lesion|diameter_mm|mean_hu|nodule_score|predicted|probability_|flag$)"
-        )
-        shown = found.nodules.filter(regex=columns).head(_SHOWN)
+        shown = found.nodules.filter(regex=_COLUMNS).head(_SHOWN)
         shown = shown.astype({"diameter_mm": str, "mean_hu": int})
         first = f" (the first {_SHOWN} of {len(found.nodules):,})" * (
             len(shown) < len(found.nodules)

@@ -15,10 +15,16 @@ from featurekit.datasets._join import join_table
 from featurekit.datasets._lesions.load import lesion_locators, load_lesions
 from featurekit.datasets._lesions.locate import Lesion
 from featurekit.datasets._load import as_dataset, fetch_iq_oth_nccd, load_images, load_sources
-from featurekit.datasets._masks.read import read_mask
+from featurekit.datasets._masks.read import read_labels, read_mask
 from featurekit.datasets._phantoms import make_phantoms
 from featurekit.datasets._scans.listing import ListedScan, list_scans
-from featurekit.datasets._scans.marks import describe_empty_marks, read_marks
+from featurekit.datasets._scans.marks import (
+    describe_empty_marks,
+    mark_radii,
+    read_findings,
+    read_marks,
+    unlisted_scans,
+)
 from featurekit.datasets._scans.read import read_volume
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
@@ -50,12 +56,16 @@ __all__ = [
     "load_sources",
     "make_phantoms",
     "map_classes",
+    "mark_radii",
     "near_duplicates",
     "read_features",
+    "read_findings",
     "read_image",
+    "read_labels",
     "read_marks",
     "read_mask",
     "read_volume",
+    "unlisted_scans",
     "write_features",
     "write_volume",
 ]

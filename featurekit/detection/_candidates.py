@@ -7,14 +7,17 @@ import cv2
 import numpy as np
 
 from featurekit._core.parallel import in_parallel
-from featurekit.detection._chest import Chest, halved
+from featurekit.detection._chest import Chest
+from featurekit.detection._grids import blurred, halved
 
 #: A ball answers most strongly at the scale that is its radius divided by this.
 RADIUS_PER_SCALE = 2.2
 # For each size of voxel, the scales in millimetres.
 _NODULE_SCALES = {1: (1.0, 1.45, 2.1), 2: (3.0, 4.4), 4: (6.4, 9.2)}
-_MASS_SCALES = (7, 10, 14, 19)
-_LUNG_HU, _FAINTEST_HU = -850, 8
+_MASS_SCALES = (7, 10, 14, 19, 25)
+_GROUND_GLASS_SCALES = (2.1, 3.0, 4.4, 6.4)
+_MOST_SOLID, _MOST_FAINT, _MOST_MASSES = 1500, 400, 80
+_LUNG_HU, _GROUND_GLASS_HU, _FAINTEST_HU = -850, -600, 8
 
 
 class Blobs(NamedTuple):
@@ -25,36 +28,36 @@ class Blobs(NamedTuple):
     curvatures: np.ndarray
 
 
-def nodule_blobs(chest: Chest, most: int = 1500) -> Blobs:
-    """All outside the lungs is filled with lung, so that a nodule on the wall is a free blob."""
+def _lung_contrast(chest: Chest) -> np.ndarray:
+    """By how much each voxel of the fine grid is denser than lung.
+
+    All outside the lungs counts as lung, so that a nodule on the wall is a free blob.
+    """
     inside = blurred(np.clip(chest.depth + 0.5, 0, 1).repeat(2, 0).repeat(2, 1).repeat(2, 2), 0.7)
-    filled = np.clip(chest.fine.array, -1000, 200)
-    filled -= _LUNG_HU
-    filled *= inside
-    del inside
-    found: list[Blobs] = []
+    contrast = np.clip(chest.fine.array, -1000, 200)
+    contrast += chest.hollows
+    contrast -= _LUNG_HU
+    contrast *= inside
+    return contrast
+
+
+def nodule_blobs(chest: Chest) -> Blobs:
+    """The roundest blobs, and the roundest of those that show once all that is solid is dimmed."""
+    contrast, solid, faint = _lung_contrast(chest), list[Blobs](), list[Blobs]()
     for step, scales in _NODULE_SCALES.items():
-        found += _blobs(filled, step, scales)
-        filled = halved(filled) if step < max(_NODULE_SCALES) else filled
-    return _roundest(found, most)
+        solid += _blobs(contrast, step, scales)
+        if step == 1:
+            dimmed = halved(np.minimum(contrast, _GROUND_GLASS_HU - _LUNG_HU))
+            faint += _blobs(dimmed, 2, _GROUND_GLASS_SCALES)
+        contrast = halved(contrast) if step < max(_NODULE_SCALES) else contrast
+    return _joined([_roundest(solid, _MOST_SOLID), _roundest(faint, _MOST_FAINT)])
 
 
-def mass_blobs(chest: Chest, most: int = 80) -> Blobs:
-    """The same inside each lung's wide outline, which holds a mass on its wall or at its hilum."""
-    hu = halved(halved(np.clip(chest.fine.array, -1000, 100)))
-    filled = np.maximum(hu - _LUNG_HU, 0) * (chest.wide_depth > -3)
-    return _roundest(list(_blobs(filled, 4, _MASS_SCALES)), most)
-
-
-def blurred(array: np.ndarray, sigma: float) -> np.ndarray:
-    """Under a Gaussian. OpenCV takes a fifth of SciPy's time."""
-    kernel = cv2.getGaussianKernel(2 * round(3 * sigma) + 1, sigma, cv2.CV_32F)
-    columns = array.reshape(len(array), -1)
-    result = cv2.sepFilter2D(columns, -1, np.ones((1, 1), np.float32), kernel).reshape(array.shape)
-    planes = in_parallel(lambda plane: cv2.sepFilter2D(plane, -1, kernel, kernel), result)
-    for at, plane in enumerate(planes):
-        result[at] = plane
-    return result
+def mass_blobs(chest: Chest) -> Blobs:
+    """The same in the lungs with their disease, where a mass on the wall or at the hilum lies."""
+    hu = halved(np.minimum(chest.coarse.array + halved(chest.hollows), 100))
+    contrast = np.maximum(hu - _LUNG_HU, 0) * (chest.wide_depth > -3)
+    return _roundest(list(_blobs(contrast, 4, _MASS_SCALES)), _MOST_MASSES)
 
 
 def _blobs(filled: np.ndarray, step: int, scales: tuple[float, ...]) -> Iterator[Blobs]:
@@ -94,9 +97,13 @@ def _peaks(response: np.ndarray) -> np.ndarray:
     return np.vstack([np.empty((0, 3), int), *in_parallel(of_plane, range(1, len(response) - 1))])
 
 
+def _joined(found: list[Blobs]) -> Blobs:
+    return Blobs(*map(np.concatenate, zip(*found, strict=True)))
+
+
 def _roundest(found: list[Blobs], most: int) -> Blobs:
     """A vessel is flat along its length, and so has one weak curvature."""
-    blobs = Blobs(*map(np.concatenate, zip(*found, strict=True)))
+    blobs = _joined(found)
     weakest, _, strongest = blobs.curvatures.T
     roundness = weakest * np.abs(weakest) / np.maximum(strongest, 1e-3)
     best = np.argsort(-roundness, kind="stable")[:most]

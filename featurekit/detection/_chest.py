@@ -1,21 +1,31 @@
-"""A scan on an even grid, and its lungs."""
+"""The part of a scan around its lungs, on an even grid."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import cv2
 import numpy as np
 from scipy import ndimage
 
-from featurekit._core.parallel import in_parallel
+from featurekit._core.cavities import hollows
 from featurekit._core.volumes import Volume
+from featurekit.detection._grids import (
+    blurred,
+    closed,
+    halved,
+    halved_grid,
+    on_grid,
+    resampled,
+    signed_distance,
+    values_at,
+)
+from featurekit.detection._lungs import LEFT, RIGHT, SIDES, Lungs
 
-THICKEST_MM = 5.0
-_AIR_HU = -450  # Below this is lung, ground glass included.
-_MARGIN_MM = 40
-_LITRE = 1e6 / 8  # In voxels of 2 mm.
+LITRE = 1e6 / 8  # In voxels of 2 mm.
+_AIR_HU = -450  # Half of the way from lung to the chest wall.
+_DENSE_HU, _SOLID_HU = -500, -250
+_MARGIN_MM = 36
+_SURE = 0.9  # Of a side.
 
 
 class NoLungs(ValueError):
@@ -24,190 +34,104 @@ class NoLungs(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Chest:
-    """The part of a scan around its lungs.
+    """``fine`` has voxels of 1 mm. ``coarse`` and the masks have one for each block of eight.
 
-    ``fine`` has voxels of 1 mm. ``air`` marks the aerated lung, in voxels of 2 mm: one for each
-    block of eight. ``doubts`` says what may have been missed.
+    ``air`` marks the lung that holds some air. ``sides`` is `RIGHT` or `LEFT` in all of the lungs,
+    with their vessels and their disease. ``thickness`` is that of the scan's own slices.
     """
 
     fine: Volume
+    coarse: Volume
     air: np.ndarray
-    doubts: list[str]
+    sides: np.ndarray
+    lungs: Lungs
+    thickness: float
 
     @classmethod
-    def of(cls, scan: Volume) -> Self:
-        coarse = resampled(scan, 2)
-        air = _lung_air(coarse.array)
-        if air.sum() < 0.1 * _LITRE:
+    def of(cls, scan: Volume, lungs: Lungs) -> Self:
+        """Where a lung holds air, the scan's own densities settle its edge."""
+        fine = resampled(scan, 1, *_box(scan, lungs.shares))
+        coarse = halved_grid(fine)
+        shares, hu = on_grid(lungs.shares, coarse), coarse.array
+        least_share = 0.5 if lungs.are_given else 0.2
+        air = (shares > least_share) & (hu < _AIR_HU)
+        air |= (shares > 0.9) & (hu < _SOLID_HU)
+        if air.sum() < 0.1 * LITRE:
             raise NoLungs("no lungs were found")
-        (box,) = ndimage.find_objects(air.view(np.uint8))
-        start = np.maximum([side.start - _MARGIN_MM // 2 for side in box], 0)
-        stop = np.minimum([side.stop + _MARGIN_MM // 2 for side in box], air.shape)
-        shape = (stop - start + 1) // 2 * 4  # So that it can be halved twice.
-        inside = air[tuple(map(slice, start, start + shape // 2))]
-        inside = np.pad(inside, [(0, n) for n in shape // 2 - inside.shape])
-        fine = resampled(scan, 1, 2 * start, shape)
-        return cls(fine, inside, list(_doubts(scan, air, _padding(coarse.array))))
+        inside = air | (shares > (0.5 if lungs.are_given else 0.65))
+        sides = np.where(on_grid(lungs.leftness, coarse) > 0.5, LEFT, RIGHT) * inside
+        return cls(fine, coarse, air, sides.astype(np.uint8), lungs, scan.spacing[0])
 
     @cached_property
     def depth(self) -> np.ndarray:
-        """Millimetres inside the lungs, whose dents by nodules are closed.
+        """Millimetres inside the lung that holds air, whose dents by nodules are closed.
 
         Outside it is negative.
         """
-        return _signed_distance(_closed(self.air, 12 / 2)) * 2
+        filled = [closed(self.air & (self.sides == side), 12 / 2) for side in SIDES]
+        return signed_distance(np.logical_or(*filled)) * 2
 
     @cached_property
     def wide_depth(self) -> np.ndarray:
-        """The same in voxels of 4 mm, with each lung closed over the dent of a mass."""
-        air = halved(self.air.astype(np.float32)) > 0.25
-        is_right = np.arange(air.shape[2]) < _midline(air)
-        return (
-            _signed_distance(_closed(air & is_right, 40 / 4) | _closed(air & ~is_right, 40 / 4)) * 4
-        )
+        """The same in voxels of 4 mm, for the lungs with their masses."""
+        return signed_distance(halved((self.sides > 0).astype(np.float32)) > 0.4) * 4
 
-    def place(self, point: np.ndarray) -> str:
-        """The side of a point (x, y, z), and its third of the lungs' height.
+    @cached_property
+    def dense(self) -> np.ndarray:
+        """The lung in which a nodule would not stand out. Vessels are too thin to count."""
+        is_dense = (blurred(self.coarse.array, 0.7) > _DENSE_HU) & (self.sides > 0)
+        cores = ndimage.minimum_filter(is_dense, 7)
+        return is_dense & ndimage.maximum_filter(cores, 11)
 
-        These are not lobes.
+    @cached_property
+    def hollows(self) -> np.ndarray:
+        """What fills the cavities in the lungs, on the fine grid."""
+        is_outside = (self.sides == 0) & (self.depth < -2)
+        is_open = is_outside.repeat(2, 0).repeat(2, 1).repeat(2, 2)
+        # Outside the lungs all is low, so that a lung itself is no cavity.
+        return hollows(np.where(is_open, -1000, blurred(self.fine.array, 0.5)), is_open) * ~is_open
+
+    def side(self, points: np.ndarray) -> str:
+        """``"right"`` or ``"left"`` for the points (n, 3) of a finding, or ``""`` if unsure.
+
+        A header that turns a chest upside down may well have mirrored it too.
         """
-        z, _, x = self.fine.to_index(point) / 2
-        heights = np.flatnonzero(self.air.any(axis=(1, 2)))
-        third = int(np.clip(3 * (z - heights[0]) / (np.ptp(heights) + 1), 0, 2))
-        side = "right" if x < _midline(self.air) else "left"
-        return f"{side} lung, {('lower', 'middle', 'upper')[third]} third"
+        leftness = self.lungs.leftness
+        chance = values_at(leftness.array, 1, leftness.to_index(points)).mean()
+        if self.lungs.pose.is_upside_down or 1 - _SURE < chance < _SURE:
+            return ""
+        return SIDES[LEFT if chance > 0.5 else RIGHT]
+
+    def third(self, point: np.ndarray) -> str:
+        """A point's third of its lung's height, or ``""`` if that is cut off. It is no lobe."""
+        leftness = self.lungs.leftness
+        is_left = values_at(leftness.array, 1, leftness.to_index([point]))[0] > 0.5
+        areas = (self.sides == (LEFT if is_left else RIGHT)).sum(axis=(1, 2))
+        if not areas.any() or max(areas[0], areas[-1]) > areas.max() / 4:
+            return ""
+        lowest, highest = np.flatnonzero(areas)[[0, -1]]
+        share = (self.coarse.to_index(point)[0] - lowest) / (highest - lowest + 1)
+        thirds = ["lower", "middle", "upper"][:: -1 if self.lungs.pose.is_upside_down else 1]
+        return thirds[int(np.clip(3 * share, 0, 2))]
 
 
-def resampled(
-    scan: Volume, step: float, start: np.ndarray | None = None, shape: np.ndarray | None = None
-) -> Volume:
-    """On a grid of ``step`` mm along the scan's axes, from ``start`` steps past its corner."""
-    ratios = step / np.array(scan.spacing)
-    start = np.zeros(3) if start is None else start
-    shape = (
-        np.maximum(np.round(scan.array.shape / ratios), 1).astype(int) if shape is None else shape
+def _box(scan: Volume, shares: Volume) -> tuple[np.ndarray, np.ndarray]:
+    """The first voxel of the fine grid, in millimetres from the scan's corner, and its shape.
+
+    The grid is laid out from the lungs' own centre, so it does not move when a scan is cropped.
+    Each side can be halved twice.
+    """
+    indices = np.argwhere(shares.array > 0.5)
+    if not len(indices):
+        raise NoLungs("no lungs were found")
+
+    def in_mm(index: np.typing.ArrayLike) -> np.ndarray:
+        return (scan.to_index(shares.to_patient(index)) + 0.5) * scan.spacing
+
+    centre = in_mm(ndimage.center_of_mass(shares.array))
+    first = np.maximum(in_mm(indices.min(axis=0)) - _MARGIN_MM, 0)
+    last = np.minimum(
+        in_mm(indices.max(axis=0)) + _MARGIN_MM, scan.array.shape * np.array(scan.spacing)
     )
-    first = (start + 0.5) * ratios - 0.5
-    warp = np.array([[ratios[2], 0, first[2]], [0, ratios[1], first[1]]])
-    flags, edge = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
-    planes = np.empty((len(scan.array), *shape[1:]), np.float32)
-    for plane, values in zip(planes, scan.array, strict=True):
-        hu = np.clip(values, -1024, 1500).astype(np.float32)
-        if ratios[1:].min() > 1.2:  # Or the noise of a sharp kernel would stay as strong.
-            hu = cv2.GaussianBlur(hu, (0, 0), 0.42 * np.sqrt(ratios[1:].min() ** 2 - 1))
-        plane[:] = cv2.warpAffine(hu, warp, plane.shape[::-1], flags=flags, borderMode=edge)
-    array, reach = np.empty(shape, np.float32), max(1, ratios[0])
-    for at, plane in enumerate(array):
-        place = np.clip(first[0] + at * ratios[0], 0, len(planes) - 1)
-        weights = np.maximum(
-            1 - np.abs(np.arange(len(planes)) - place) / reach, 0, dtype=np.float32
-        )
-        near = slice(*np.flatnonzero(weights)[[0, -1]] + (0, 1))
-        plane[:] = np.tensordot(weights[near] / weights.sum(), planes[near], 1)
-    to_scan = np.diag([*ratios, 1])
-    to_scan[:3, 3] = first
-    return Volume(array, scan.affine @ to_scan)
-
-
-def halved(array: np.ndarray) -> np.ndarray:
-    """The mean of each block of eight voxels. Every side must be even."""
-    array = array[::2] + array[1::2]
-    array = array[:, ::2] + array[:, 1::2]
-    return (array[..., ::2] + array[..., 1::2]) / 8
-
-
-def values_at(array: np.ndarray, step: int, indices: np.ndarray) -> np.ndarray:
-    """A grid of ``step`` mm, at indices (..., 3) into that of 1 mm."""
-    where = np.moveaxis((indices - (step - 1) / 2) / step, -1, 0)
-    return ndimage.map_coordinates(array, where, np.float32, 1, "nearest")
-
-
-def _lung_air(hu: np.ndarray) -> np.ndarray:
-    """The large pieces of air in the body that vessels run through, and that tissue surrounds."""
-    is_tissue, padding = hu >= _AIR_HU, _padding(hu)
-    air = np.array([_body(plane) & ~plane & ~padding for plane in is_tissue])
-    pieces, _ = ndimage.label(ndimage.binary_erosion(air, border_value=1))
-    sizes = np.bincount(pieces.ravel(), minlength=2)
-    lungs, boxes = [], ndimage.find_objects(pieces)
-    for at in np.flatnonzero(sizes[1:] >= 0.02 * _LITRE) + 1:
-        box = tuple(slice(max(side.start - 5, 0), side.stop + 5) for side in boxes[at - 1])
-        piece = pieces[box] == at
-        ring = (
-            ndimage.maximum_filter(piece, 11)
-            & ~ndimage.maximum_filter(piece, 7)
-            & ~padding[box[1:]]
-        )
-        # Gas in the bowel is emptier than any lung, and a table has only a thin shell.
-        is_filled = np.mean(hu[box][piece] > -940) > (0.1 if sizes[at] > 0.7 * _LITRE else 0.45)
-        if is_filled and is_tissue[box][ring].sum() > 0.7 * ring.sum():
-            lungs.append(at)
-    found, any_air = np.isin(pieces, lungs), ~is_tissue & ~padding
-    # Where the wall is out of view, a lung goes on beyond the hull. The room's air would be more.
-    whole = ndimage.binary_propagation(found, mask=ndimage.binary_erosion(any_air, border_value=1))
-    if whole.sum() < 1.7 * found.sum():
-        found, air = whole, any_air
-    return ndimage.binary_dilation(found, iterations=2, mask=air)
-
-
-def _body(tissue: np.ndarray) -> np.ndarray:
-    """The convex hull of a slice's thick tissue. It holds a lung that the field cuts through."""
-    thick = cv2.morphologyEx(tissue.view(np.uint8), cv2.MORPH_OPEN, np.ones((4, 4), np.uint8))
-    contours, _ = cv2.findContours(thick, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    areas, body = [cv2.contourArea(each) for each in contours], np.zeros(tissue.shape, np.uint8)
-    if large := [
-        each for each, area in zip(contours, areas, strict=True) if area > max(areas) / 20
-    ]:
-        cv2.fillConvexPoly(body, cv2.convexHull(np.vstack(large)), 1)
-    return body.view(bool)
-
-
-def _padding(hu: np.ndarray) -> np.ndarray:
-    """The pixels of a slice that lie outside the field of view, or next to its edge."""
-    return ndimage.binary_dilation((np.abs(hu - hu[:, :1, :1]) < 0.5).all(axis=0), iterations=2)
-
-
-def _closed(mask: np.ndarray, radius: float) -> np.ndarray:
-    if not mask.any():
-        return mask
-    margin = int(radius) + 1
-    (box,) = ndimage.find_objects(mask.view(np.uint8))
-    grown = ndimage.distance_transform_edt(~np.pad(mask[box], margin)) <= radius
-    closed = mask.copy()
-    closed[box] |= (ndimage.distance_transform_edt(grown) > radius)[(slice(margin, -margin),) * 3]
-    return np.array([ndimage.binary_fill_holes(plane) for plane in closed])
-
-
-def _signed_distance(mask: np.ndarray) -> np.ndarray:
-    inside, outside = in_parallel(ndimage.distance_transform_edt, (mask, ~mask))
-    return np.where(mask, inside - 0.5, 0.5 - outside).astype(np.float32)
-
-
-def _midline(air: np.ndarray) -> int:
-    """The column between the lungs. Where only one holds air, it is the edge of that one."""
-    columns = ndimage.uniform_filter1d(air.sum(axis=(0, 1)).astype(float), 5)
-    first, last = np.flatnonzero(columns)[[0, -1]]
-    middle = slice(first + (last - first) // 3, last - (last - first) // 3 + 1)
-    if columns[middle].min() > 0.6 * columns.max():
-        return last + 1 if first < len(columns) - last else first
-    return int(middle.start + columns[middle].argmin())
-
-
-def _doubts(scan: Volume, air: np.ndarray, padding: np.ndarray) -> Iterator[str]:
-    if scan.spacing[0] > THICKEST_MM + 0.01:
-        yield (
-            f"its slices are {scan.spacing[0]:.3g} mm apart, more than {THICKEST_MM:g}, so small "
-            "nodules will be missed"
-        )
-    rim = ndimage.binary_dilation(padding, border_value=1)
-    faces = {"bottom": air[0], "top": air[-1], "edge of the field": air[:, rim]}
-    # The windpipe leaves every scan at the top, but takes far less than 12 cm² of a slice.
-    if cut := [name for name, face in faces.items() if face.sum() * 4 > 1200]:
-        yield f"it covers only part of the lungs, which are cut off at the {' and '.join(cut)}"
-    elif (height := 2 * air.any(axis=(1, 2)).sum()) < 130:
-        yield f"it may cover only part of the lungs, which are {height} mm high"
-    share = air[..., : _midline(air)].sum() / air.sum()
-    if not 0.22 < share < 0.78:
-        yield (
-            "one lung holds little air or is not in view. A collapse, an effusion or a very large "
-            "tumour there would not be found"
-        )
+    before, after = np.ceil((centre - first) / 4), np.ceil((last - centre) / 4)
+    return centre - 4 * before, 4 * (before + after).astype(int)

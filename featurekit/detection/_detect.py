@@ -12,16 +12,18 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Memory
+from featurekit._core.devices import is_out_of_memory
 from featurekit._core.estimators import set_memory
 from featurekit._core.lesions import ArrayLesion
-from featurekit._core.messages import Message, log
+from featurekit._core.messages import Message, collecting, log
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import ListedScan, list_scans
 from featurekit.detection._detector import LISTED, NoduleDetector
-from featurekit.detection._examine import Examined, examine
+from featurekit.detection._examine import NO_MEMORY, Examined, examine
 from featurekit.detection._froc import Froc, froc_of
 from featurekit.detection._marks import POINT, Marks, marks_of
 from featurekit.detection._scans import each_scan
+from featurekit.detection._studies import Study, studies_of
 from featurekit.models import (
     MEASURES,
     ModelInputs,
@@ -45,19 +47,24 @@ class Detection:
     ----------
     nodules : DataFrame
         The listed findings, each scan's likeliest first: ``path, patient, lesion``, the point,
-        ``diameter_mm, volume_mm3, mean_hu``, the ``nodule_score``, the model's answer, and a
-        ``flag`` with its ``flag_codes``.
+        ``diameter_mm, volume_mm3, mean_hu``, the ``nodule_score``, the ``side`` and the
+        ``slice``, the model's answer, and a ``flag`` with its ``flag_codes``. With a mask of lobes,
+        ``lobe`` has the label that it gives.
     lesser : DataFrame
         The same for each scan's next few candidates.
     scans : DataFrame
-        Every scan, with its ``status``, its count of ``nodules`` and a ``note``. The status is
-        ``ok``, ``limited``, ``no lungs`` or ``failed``. Both other tables are indexed by its rows.
+        Every scan, with its ``status``, its count of ``nodules`` and of the ``flagged`` among them,
+        its ``searched_litres`` and a ``note``. The status is ``ok``, ``limited``, ``no lungs`` or
+        ``failed``. Both other tables are indexed by its rows.
     froc : Froc or None
         With marks, how well they were found.
     messages : list of Message
         What the scores mean, and what they do not.
     examined : list
-        Each scan's masks and pictures. ``examined[0].labels()`` is the first one's label image.
+        Each scan's masks and pictures. ``examined[0].labels()`` is the first one's label image,
+        and ``examined[0].lungs()`` that of its lungs.
+    listed : list
+        Each scan as `list_scans` gives it. Of a study, it is the series that was searched.
     """
 
     nodules: pd.DataFrame
@@ -66,6 +73,7 @@ class Detection:
     froc: Froc | None
     messages: list[Message]
     examined: list[Examined]
+    listed: list[ListedScan]
 
     def save(self, folder: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
         """Write nodules.csv, lesser.csv, scans.csv, masks/ and report.html into ``folder``."""
@@ -84,10 +92,14 @@ class Detection:
         statuses = self.scans["status"].value_counts()
         searched = statuses.get("ok", 0) + statuses.get("limited", 0)
         text = f"{counted(len(self.nodules), 'possible nodule')} in {counted(searched, 'scan')}."
-        if unsearched := len(self.scans) - searched:
-            text += f" Not searched: {counted(unsearched, 'scan')}."
-        if limited := statuses.get("limited", 0):
-            text += f" Searched with limits: {counted(limited, 'scan')}."
+        counts = {
+            "Flagged": ((self.nodules["flag"] != "").sum(), "finding"),
+            "Not searched": (len(self.scans) - searched, "scan"),
+            "Searched with limits": (statuses.get("limited", 0), "scan"),
+        }
+        for what, (count, noun) in counts.items():
+            if count:
+                text += f" {what}: {counted(count, noun)}."
         return text
 
     def __repr__(self) -> str:
@@ -99,6 +111,7 @@ def detect(
     *,
     model: Any = "lidc",
     detector: Any = None,
+    lungs: Any = None,
     marks: Any = None,
     ignore: Any = None,
     memory: Memory = None,
@@ -112,10 +125,14 @@ def detect(
     scans : path, table, Volume, or a list of these
         A folder is searched for series and volumes. A table lists them by ``path``, perhaps with a
         ``patient``. A dict names volumes. One that cannot be used is recorded, and stops nothing.
+        Of a study's several series in a folder, the best is searched.
     model : model of lesions, or its file
         It scores each finding. ``"lidc"`` ships with featurekit.
     detector : NoduleDetector, or its file
         By default the shipped one.
+    lungs : path or Volume, optional
+        Another tool's mask of the lungs or their lobes, to search in place of `find_lungs`'s. For
+        several scans it is a folder, in which each mask is named as its scan's file or folder is.
     marks, ignore : path or DataFrame, optional
         The true nodules, and findings that count for nothing, as for `froc`. A scan without marks
         counts as having no nodule.
@@ -125,6 +142,10 @@ def detect(
         Scans to work on at once, through joblib. By default, one for every four cores.
     **layout
         For tables, the ``header_row`` and ``decimal`` of `read_features`.
+
+    Returns
+    -------
+    Detection
 
     Examples
     --------
@@ -136,23 +157,36 @@ def detect(
     model, detector = _ready(model, detector, memory)
     if ignore is not None and marks is None:
         raise ValueError(f"{option('ignore')} has no effect without {option('marks')}")
-    listed = list_scans(scans, **layout)
-    truth = [Marks()] * len(listed) if marks is None else marks_of(listed, marks, ignore, **layout)
-    work = [(scan, detector, own) for scan, own in zip(listed, truth, strict=True)]
-    examined, frames = list[Examined](), []
-    for at, result in enumerate(each_scan(examine, work, n_jobs)):
+    every_series = list_scans(scans, **layout)
+    with collecting(quiet=False) as messages:
+        truth = None if marks is None else marks_of(every_series, marks, ignore, **layout)
+    studies = studies_of(every_series, truth, lungs)
+
+    searched, examined, frames = [], list[Examined](), []
+    results = each_scan(examine, [(study, detector) for study in studies], n_jobs)
+    for at, (study, result) in enumerate(zip(studies, results, strict=True)):
+        searched.append(study.choices[result.choice])
+        result, rows = _with_scores(result, searched[-1].listed, model)
         if result.note:
-            log(Message("scan_status", "warning", result.note), listed[at].path)
-        frames.append(_scored(result, listed[at], model).rename(index=lambda _, at=at: at))
+            log(Message("scan_status", "warning", result.note), searched[-1].listed.path)
+        frames.append(rows.set_axis([at] * len(rows)))
         examined.append(result.without_patches())
+
+    listed = [series.listed for series in searched]
     found = pd.concat([frame for frame in frames if len(frame)] or frames[:1])
-    table = pd.DataFrame([_account(*pair) for pair in zip(listed, examined, strict=True)])
+    table = pd.DataFrame(map(_account, studies, examined, frames))
+    table = table.astype({"nodules": "Int64", "flagged": "Int64"})
     if not any(scan.series for scan in listed):
         found, table = found.drop(columns="series"), table.drop(columns="series")
-    scored, doubts = (None, []) if marks is None else _against_marks(listed, examined, truth)
-    messages = [*doubts, *model_messages(model), Message("no_diagnosis", "note", NO_DIAGNOSIS)]
+    if not found["lobe"].any():
+        found = found.drop(columns="lobe")
+    curve = None
+    if marks is not None:
+        curve, doubts = _against_marks(listed, examined, [series.marks for series in searched])
+        messages += doubts
+    messages += [*model_messages(model), Message("no_diagnosis", "note", NO_DIAGNOSIS)]
     is_listed = (found["nodule_score"] >= LISTED).to_numpy(bool)
-    return Detection(found[is_listed], found[~is_listed], table, scored, messages, examined)
+    return Detection(found[is_listed], found[~is_listed], table, curve, messages, examined, listed)
 
 
 def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetector]:
@@ -177,6 +211,7 @@ def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetect
             f"{option('detector')} must be a NoduleDetector, not a {type(detector).__name__}"
         )
     check_is_fitted(detector)
+    detector.check_weights()
     return model, detector.set_params(memory=memory or detector.memory)
 
 
@@ -205,29 +240,59 @@ def _against_marks(
     return froc_of([examined[at].candidates for at in read], [truth[at] for at in read]), doubts
 
 
+def _with_scores(result: Examined, scan: ListedScan, model: Any) -> tuple[Examined, pd.DataFrame]:
+    try:
+        return result, _scored(result, scan, model)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    failed = Examined("failed", NO_MEMORY, result.choice)
+    return failed, _scored(failed, scan, model)
+
+
 def _scored(result: Examined, scan: ListedScan, model: Any) -> pd.DataFrame:
     """A row for each finding, with what `predict` says of it under its mask."""
     findings = result.findings
     rows = pd.DataFrame([each.point.round(2) for each in findings], columns=POINT)
     names = {"path": scan.path, "series": scan.series, "patient": scan.patient}
     rows = pd.DataFrame(names | {"lesion": rows.index + 1}, rows.index).join(rows)
-    scores = [math.floor(each.score * 1000) / 1000 for each in findings]
+    found = pd.DataFrame(
+        {
+            "nodule_score": [math.floor(each.score * 1000) / 1000 for each in findings],
+            "side": [each.side for each in findings],
+            "lobe": [each.lobe for each in findings],
+            "slice": [scan.slice_at(each.point)[0] for each in findings],
+        }
+    )
     if not findings:
         probabilities = [f"probability_{name}" for name in model.classes_]
-        columns = [*rows, *MEASURES, "nodule_score", *probabilities, *flag_columns([])]
+        columns = [*rows, *MEASURES, *found, *probabilities, *flag_columns([])]
         return rows.reindex(columns=columns)
     prediction = predict(model, [ArrayLesion(each.patch) for each in findings if each.patch])
     answers = prediction.rows.drop(columns=["path", "slice", "group", "diameter_from"]).round(4)
-    answers.insert(len(MEASURES), "nodule_score", scores)
+    measures, answers = answers[list(MEASURES)], answers.drop(columns=list(MEASURES))
     flags = [
         [may_be_no_nodule(), *of_model] if finding.is_doubtful else of_model
         for finding, of_model in zip(findings, prediction.flags, strict=True)
     ]
-    return rows.join(answers.assign(**flag_columns(flags)))
+    return rows.join([measures, found, answers.assign(**flag_columns(flags))])
 
 
-def _account(scan: ListedScan, result: Examined) -> dict[str, Any]:
-    was_searched = result.status in ("ok", "limited")
-    count = sum(each.score >= LISTED for each in result.findings) if was_searched else pd.NA
-    names = {"path": scan.path, "series": scan.series, "patient": scan.patient}
-    return names | {"status": result.status, "nodules": count, "note": result.note}
+def _account(study: Study, result: Examined, findings: pd.DataFrame) -> dict[str, Any]:
+    """A scan's row in the table of scans."""
+    scan, was_searched = study.choices[result.choice].listed, result.status in ("ok", "limited")
+    flags = findings["flag"][findings["nodule_score"] >= LISTED]
+    notes = [result.note]
+    if study.n_series > 1 and was_searched:
+        which = "this one" if math.isnan(scan.series_number) else f"series {scan.series_number:.0f}"
+        notes.append(f"of the {study.n_series} series of its study, {which} was searched")
+    return {
+        "path": scan.path,
+        "series": scan.series,
+        "patient": scan.patient,
+        "status": result.status,
+        "nodules": len(flags) if was_searched else pd.NA,
+        "flagged": (flags != "").sum() if was_searched else pd.NA,
+        "searched_litres": result.searched_litres,
+        "note": "; ".join(filter(None, notes)),
+    }

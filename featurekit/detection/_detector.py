@@ -15,10 +15,10 @@ from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count, check_range
 from featurekit._core.messages import warn
 from featurekit._core.patches import Patch
-from featurekit._core.shipped import SHIPPED
+from featurekit._core.shipped import LUNG_FINDER, OUTLINER, SHIPPED, check_shipped
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
-from featurekit.datasets import Dataset, ListedScan, describe_empty_marks, list_scans
+from featurekit.datasets import Dataset, describe_empty_marks, list_scans
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import VERSION, Candidates, find_candidates
 from featurekit.detection._learning import (
@@ -29,9 +29,10 @@ from featurekit.detection._learning import (
     pasted_lessons,
     strongest,
 )
-from featurekit.detection._marks import POINT, Marks, marks_of
+from featurekit.detection._marks import POINT, marks_of
 from featurekit.detection._pasting import dealt
 from featurekit.detection._scans import each_scan
+from featurekit.detection._studies import Opened, Study, studies_of
 from featurekit.persistence import load_model
 
 LISTED = 0.5  # The least ``nodule_score`` of a finding that is listed.
@@ -51,6 +52,9 @@ class NoduleDetector(BaseEstimator):
         scans that it held out.
     copies : int
         With ``nodules`` to paste: how many copies of each scan get some.
+    lung_finder, outliner : str
+        The names of the shipped weights that find the lungs and outline the findings: by default
+        the newest.
     memory : path, joblib.Memory or None
         Where to cache each scan's candidates.
     n_jobs : int or None
@@ -74,6 +78,8 @@ class NoduleDetector(BaseEstimator):
 
     false_per_scan: float = 2.0
     copies: int = 4
+    lung_finder: str = LUNG_FINDER
+    outliner: str = OUTLINER
     memory: Memory = None
     n_jobs: int | None = None
     random_state: int = 0
@@ -97,9 +103,10 @@ class NoduleDetector(BaseEstimator):
     ) -> list[list[Lesson]]:
         """Each scan's labelled candidates. No patient's nodules are pasted into two scans."""
         check_count("copies", self.copies)
+        self.check_weights()
         scans = list_scans(X)
-        shares = dealt(nodules, len(scans))
-        work = zip(scans, marks_of(scans, y, ignore), shares, range(len(scans)), strict=True)
+        studies = studies_of(scans, marks_of(scans, y, ignore))
+        work = zip(studies, dealt(nodules, len(studies)), range(len(studies)), strict=True)
         return list(each_scan(self._lessons, list(work), self.n_jobs))
 
     def fit_lessons(self, scans: list[list[Lesson]]) -> Self:
@@ -135,14 +142,20 @@ class NoduleDetector(BaseEstimator):
     def predict(self, X: Any) -> pd.DataFrame:
         """Each scan's candidates, best first, with their points and ``nodule_score``."""
         check_is_fitted(self)
-        scans = list_scans(X)
-        frames = each_scan(self._predict, [(scan,) for scan in scans], self.n_jobs)
-        return pd.concat(frames, ignore_index=True)
+        self.check_weights()
+        work = [(study,) for study in studies_of(list_scans(X))]
+        return pd.concat(each_scan(self._predict, work, self.n_jobs), ignore_index=True)
+
+    def check_weights(self) -> None:
+        """Refuse the name of weights that do not ship."""
+        check_shipped("lung_finder", self.lung_finder)
+        check_shipped("outliner", self.outliner)
 
     def candidates(self, scan: Volume, chest: Chest) -> dict[str, Candidates]:
         """Those of each pass, from the cache if they are there."""
-        cache = Cache.open(self.memory, "candidates", version=VERSION)
-        key = joblib.hash((scan.array, scan.affine)) if cache.folder else ""
+        cache = Cache.open(self.memory, "candidates", version=VERSION, lungs=self.lung_finder)
+        own_lungs = chest.lungs.shares.array if chest.lungs.are_given else None
+        key = joblib.hash((scan.array, scan.affine, own_lungs)) if cache.folder else ""
         if (entry := cache.load(key)) is None:
             found = find_candidates(chest)
             entry = {
@@ -161,13 +174,13 @@ class NoduleDetector(BaseEstimator):
 
         A candidate inside a listed mass is part of it. Any other goes if it is inside a better one.
         """
-        if self.version_ != VERSION:
-            raise ValueError(
-                "this detector was fitted on other features than today's: fit it again"
-            )
+        if self.version_ > VERSION:
+            raise ValueError("this detector was fitted on newer features: upgrade featurekit")
         frames = []
         for name, (points, radii, features) in candidates.items():
-            margins = self.svms_[name].decision_function(features) if len(points) else np.empty(0)
+            svm, margins = self.svms_[name], np.empty(0)
+            if len(points):
+                margins = svm.decision_function(features[:, : svm.n_features_in_])
             odds = self.scalings_[name] @ [margins, np.ones(len(points))]
             frame = pd.DataFrame(points, columns=POINT).assign(
                 radius=radii, odds=odds, is_mass=name == "mass"
@@ -188,26 +201,27 @@ class NoduleDetector(BaseEstimator):
         found = found.sort_values("odds", ascending=False, kind="stable", ignore_index=True)
         return found.assign(nodule_score=expit(found["odds"])).drop(columns="odds")
 
-    def _predict(self, listed: ListedScan) -> pd.DataFrame:
-        scan, chest = _opened(listed)
-        found = self.rank(self.candidates(scan, chest)).assign(
-            path=listed.path, patient=listed.patient
-        )
+    def _predict(self, study: Study) -> pd.DataFrame:
+        opened = self._opened(study)
+        listed = opened.series.listed
+        found = self.rank(self.candidates(opened.scan, opened.chest))
+        found = found.assign(path=listed.path, patient=listed.patient)
         return found[["path", "patient", *POINT, "nodule_score"]]
 
-    def _lessons(
-        self, listed: ListedScan, marks: Marks, nodules: list[Patch], at: int
-    ) -> list[Lesson]:
-        scan, chest = _opened(listed)
-        if sentence := describe_empty_marks(scan, marks.nodules):
-            warn("points_miss", sentence, listed.path)
-        rng = np.random.default_rng([self.random_state, at])
-        pasted = pasted_lessons(scan, chest, marks, nodules, self.copies, rng) if nodules else ()
-        return [Lesson(self.candidates(scan, chest), marks), *pasted]
+    def _lessons(self, study: Study, nodules: list[Patch], at: int) -> list[Lesson]:
+        opened = self._opened(study)
+        marks = opened.series.marks
+        sentence = describe_empty_marks(opened.scan, marks.nodules)
+        if sentence:
+            warn("points_miss", sentence, opened.series.listed.path)
+        lessons = [Lesson(self.candidates(opened.scan, opened.chest), marks)]
+        if nodules:
+            rng = np.random.default_rng([self.random_state, at])
+            lessons += pasted_lessons(opened, nodules, self.copies, self.lung_finder, rng)
+        return lessons
 
-
-def _opened(listed: ListedScan) -> tuple[Volume, Chest]:
-    try:
-        return (scan := listed.read()), Chest.of(scan)
-    except ValueError as error:
-        raise ValueError(f"{listed.path}: {error}") from None
+    def _opened(self, study: Study) -> Opened:
+        try:
+            return study.open(self.lung_finder)
+        except ValueError as error:
+            raise ValueError(f"{study.choices[0].listed.path}: {error}") from None

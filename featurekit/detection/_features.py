@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from featurekit._core.directions import on_sphere
-from featurekit.detection._candidates import Blobs, blurred, mass_blobs, nodule_blobs
-from featurekit.detection._chest import Chest, halved, values_at
+from featurekit.detection._candidates import Blobs, mass_blobs, nodule_blobs
+from featurekit.detection._chest import Chest
+from featurekit.detection._grids import blurred, halved, values_at
 
-#: Part of every cache key and of a fitted detector. Raise it with any change to the features.
-VERSION = 1
+#: Part of every cache key and of a fitted detector. New features go last, and raise it. Those that
+#: are there must keep their meaning, since an earlier detector takes as many as it was fitted on.
+VERSION = 2
 _RAYS = on_sphere(64)
 # In radii of the candidate.
 _SHELLS = np.array([0, 0.3, 0.55, 0.8, 1, 1.25, 1.5, 1.8, 2.2, 2.7, 3.3, 4])
@@ -26,10 +28,10 @@ class Candidates(NamedTuple):
 
 def find_candidates(chest: Chest) -> dict[str, Candidates]:
     """The candidates of the two passes, ``nodule`` and ``mass``."""
-    hu = chest.fine.array
+    hu = chest.fine.array + chest.hollows
     soft = blurred(halved(np.minimum(hu, 100)), 0.8)
     passes = {
-        "nodule": (nodule_blobs(chest), np.minimum(hu, 400), 1),
+        "nodule": (nodule_blobs(chest), np.minimum(hu, 400, out=hu), 1),
         "mass": (mass_blobs(chest), soft, 2),
     }
     return {
@@ -44,6 +46,21 @@ def _features(chest: Chest, blobs: Blobs, hu: np.ndarray, step: int) -> np.ndarr
     offsets = blobs.radii[:, None, None, None] * _RAYS[:, None] * _SHELLS[:, None]
     places = blobs.centres[:, None, None] + offsets
     values = values_at(hu, step, places)  # (candidate, ray, shell)
+    parts = [
+        *_of_shape(chest, blobs, places, values),
+        *_of_faintness(values),
+        *_of_setting(chest, places),
+    ]
+    widths = (int(np.prod(part.shape[1:])) for part in parts)
+    return np.hstack(
+        [p.reshape(len(p), n) for p, n in zip(parts, widths, strict=True)], dtype=np.float32
+    )
+
+
+def _of_shape(
+    chest: Chest, blobs: Blobs, places: np.ndarray, values: np.ndarray
+) -> list[np.ndarray]:
+    """On a scale from the lung about a candidate to its core."""
     core = values[..., :2].mean(axis=(1, 2))
     background = np.minimum(np.percentile(values[..., 5:], 15, axis=(1, 2)), -600)
     contrast = np.maximum(np.minimum(core, 100) - background, 60)
@@ -72,8 +89,27 @@ def _features(chest: Chest, blobs: Blobs, hu: np.ndarray, step: int) -> np.ndarr
         *(np.clip(depth, -15, 30) for depth in depths),
     ]
     parts += [in_lung.mean(axis=1), blobs.curvatures[:, :2] / strongest, np.log(strongest)]
-    parts += [blobs.curvatures / contrast[:, None], *single]
-    widths = (int(np.prod(part.shape[1:])) for part in parts)
-    return np.hstack(
-        [p.reshape(len(p), n) for p, n in zip(parts, widths, strict=True)], dtype=np.float32
-    )
+    return [*parts, blobs.curvatures / contrast[:, None], *single]
+
+
+def _of_faintness(values: np.ndarray) -> list[np.ndarray]:
+    """Ground glass raises all the lung between the vessels, so these look past the vessels."""
+    between = np.percentile(values[..., 1:], (15, 40), axis=1)
+    lung = between[..., 5:].min(axis=2, keepdims=True)
+    steps = values[..., 1:4].min(axis=2) - values[..., 5:8].min(axis=2)
+    return [
+        *np.arcsinh((between - lung)[..., :8] / 40),
+        np.clip(lung[1], -1000, -500),
+        np.arcsinh(np.percentile(steps, (10, 30, 50, 70), axis=1).T / 40),
+        np.arcsinh(values[..., :3].std(axis=(1, 2)) / 20),
+    ]
+
+
+def _of_setting(chest: Chest, places: np.ndarray) -> list[np.ndarray]:
+    """How hollow a candidate was, how surely it lies in a lung, and how clear its scan is."""
+    hollows = values_at(chest.hollows, 1, places[:, :, :6:2]).mean(axis=1)
+    shares = chest.lungs.shares
+    in_lung = values_at(shares.array, 1, shares.to_index(chest.fine.to_patient(places[:, :, :7:2])))
+    steps = np.abs(np.diff(chest.fine.array[::2, ::2], axis=2))[..., ::2][chest.air]
+    of_scan = np.log([np.median(steps) + 1, np.clip(chest.thickness, 1, 5)])
+    return [np.arcsinh(hollows / 50), in_lung.mean(axis=1), np.tile(of_scan, (len(places), 1))]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.text import counted
-from featurekit.datasets import ListedScan
+from featurekit.datasets import ListedScan, read_findings, unlisted_scans
 from featurekit.detection._marks import POINT, Marks, marks_of
 
 RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)
@@ -58,7 +58,7 @@ class Froc:
 
 
 def froc(
-    findings: pd.DataFrame,
+    findings: Any,
     marks: Any,
     ignore: Any = None,
     *,
@@ -72,13 +72,21 @@ def froc(
 
     Parameters
     ----------
-    findings : DataFrame
-        ``x_mm, y_mm, z_mm``, ``nodule_score``, and ``path`` or ``patient`` to name the scan.
+    findings : path or DataFrame
+        ``x_mm, y_mm, z_mm``, ``nodule_score``, and ``path``, ``seriesuid`` or ``patient`` to name
+        the scan. LUNA16's ``coordX, coordY, coordZ`` and ``probability`` serve too.
     marks, ignore : path or DataFrame
         ``x_mm, y_mm, z_mm``, ``diameter_mm``, and ``path``, ``seriesuid`` or ``patient``.
     scans : names
-        Further scans, in which nothing was found. Marks of scans that are named nowhere are left
-        out, with a warning.
+        The scans that were searched, or at least those in which nothing was found. Marks of any
+        others are then left out, with a note. By default, every scan counts that has a finding
+        or a mark.
+    seed : int
+        For the interval.
+
+    Returns
+    -------
+    Froc
 
     Examples
     --------
@@ -87,18 +95,15 @@ def froc(
     >>> froc(found, pd.DataFrame(point | {"x_mm": [0, 99], "diameter_mm": 6})).cpm
     0.5
     """
-    keys = [name for name in ("path", "patient") if name in findings]
-    if not keys or not {*POINT, "nodule_score"} <= set(findings):
-        raise ValueError("the findings need x_mm, y_mm, z_mm, nodule_score, and path or patient")
-    parts = [own for _, own in findings.groupby(keys[0], sort=False)]
-    listed = [ListedScan(str(own[keys[0]].iloc[0]), str(own[keys[-1]].iloc[0])) for own in parts]
-    listed += [
-        ListedScan(name, name)
-        for name in map(str, scans)
-        if not any(s.goes_by(name) or s.path == name for s in listed)
-    ]
-    parts += [findings[:0]] * (len(listed) - len(parts))
-    return froc_of(parts, marks_of(listed, marks, ignore), seed)
+    listed, found = read_findings(findings)
+    if len(scans):
+        names = [name for name in map(str, scans) if not any(s.goes_by(name) for s in listed)]
+    else:
+        names = unlisted_scans(marks, listed)
+    listed += [ListedScan(name, name) for name in names]
+    found += [np.empty((0, 4))] * len(names)
+    tables = [pd.DataFrame(own, columns=[*POINT, "nodule_score"]) for own in found]
+    return froc_of(tables, marks_of(listed, marks, ignore), seed)
 
 
 def froc_of(findings: Sequence[pd.DataFrame], marks: Sequence[Marks], seed: int = 0) -> Froc:

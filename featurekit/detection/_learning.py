@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from featurekit._core.patches import Patch
-from featurekit._core.volumes import Volume
 from featurekit.classifiers import KernelSVM
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import Candidates, find_candidates
+from featurekit.detection._lungs import Lungs
 from featurekit.detection._marks import Marks
 from featurekit.detection._pasting import Pasted, rescanned, with_nodules
+from featurekit.detection._studies import Opened
 
 #: For each pass: the diameters in mm that it is taught, and its share of the false findings.
 PASSES = {"nodule": ((0, 34), 0.85), "mass": ((26, np.inf), 0.15)}
@@ -42,21 +43,22 @@ class Lesson:
 
 
 def pasted_lessons(
-    scan: Volume,
-    chest: Chest,
-    marks: Marks,
+    opened: Opened,
     nodules: Sequence[Patch],
     copies: int,
+    lung_finder: str,
     rng: np.random.Generator,
 ) -> Iterator[Lesson]:
     """``copies`` of a scan with nodules and masses pasted in.
 
     All but the first are rescanned.
     """
+    marks = opened.series.marks
     for copy in range(copies):
-        other, pasted = with_nodules(scan, chest, nodules, marks.balls(), rng)
+        scan, pasted = with_nodules(opened.scan, opened.chest, nodules, marks.balls(), rng)
+        scan = rescanned(scan, rng) if copy else scan
+        candidates = find_candidates(Chest.of(scan, Lungs.of(scan, lung_finder)))
         added = [[*each.point, each.diameter] for each in pasted]
-        candidates = find_candidates(Chest.of(rescanned(other, rng) if copy else other))
         yield Lesson(candidates, replace(marks, nodules=np.vstack([marks.nodules, *added])), pasted)
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from featurekit.datasets import ListedScan, read_marks
+from featurekit.datasets import ListedScan, mark_radii, read_marks
 
 POINT = ["x_mm", "y_mm", "z_mm"]
-_UNSIZED_MM = 10  # The diameter of a mark that has none.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class Marks:
     def balls(self) -> np.ndarray:
         """Every mark, as (x, y, z, radius)."""
         marks = np.vstack([self.nodules, self.ignore])
-        return np.column_stack([marks[:, :3], _radii(marks)])
+        return np.column_stack([marks[:, :3], mark_radii(marks)])
 
 
 def marks_of(scans: Sequence[ListedScan], nodules: Any, ignore: Any, **layout: Any) -> list[Marks]:
@@ -41,9 +40,5 @@ def marks_of(scans: Sequence[ListedScan], nodules: Any, ignore: Any, **layout: A
     return list(map(Marks, read_marks(nodules, scans, **layout), ignored))
 
 
-def _radii(marks: np.ndarray) -> np.ndarray:
-    return np.where(marks[:, 3] > 0, marks[:, 3], _UNSIZED_MM) / 2
-
-
 def _within(points: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(points[:, None] - marks[:, :3], axis=2) <= _radii(marks)
+    return np.linalg.norm(points[:, None] - marks[:, :3], axis=2) <= mark_radii(marks)

@@ -1,7 +1,8 @@
-"""Pasting real nodules into whole scans, which teaches far more than the few that are there."""
+"""Pasting lesions into whole scans, which teaches far more than the few that are there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import cv2
 import numpy as np
@@ -14,16 +15,22 @@ from featurekit._core.lesions import as_lesions
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets import Dataset
-from featurekit.detection._chest import Chest, halved, values_at
+from featurekit.detection._chest import Chest
+from featurekit.detection._grids import values_at
 
 _NODULES = 70
 _MOST_SCANS = 24  # Those into which nodules are pasted.
-_MASS_MM = (30, 90)
+_MASS_MM = (30, 110)
+# A "real" nodule keeps its own densities. The others are drawn, in its shape or as an ellipsoid.
+_KINDS = {"real": 0.55, "solid": 0.08, "ground glass": 0.19, "cavity": 0.14, "calcium": 0.04}
+_KINDS_OF_MASS = {"solid": 0.8, "cavity": 0.2}
+_PLACES = {"free": 0.7, "wall": 0.3}
+_PLACES_OF_MASS = {"free": 0.15, "wall": 0.3, "apex": 0.3, "hilum": 0.25}
 
 
 @dataclass(frozen=True, eq=False)
 class Pasted:
-    """A nodule in its new place: ``mask`` marks it in ``scan.array[box]``.
+    """A lesion in its new place: ``mask`` marks it in ``scan.array[box]``.
 
     ``hu`` is the density of its core.
     """
@@ -33,7 +40,31 @@ class Pasted:
     box: tuple[slice, ...]
     mask: np.ndarray
     hu: float
-    is_on_wall: bool
+    kind: str
+    place: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """A lesion that is yet to be pasted. Without a ``source`` it is an ellipsoid."""
+
+    source: Patch | None
+    diameter: float
+    kind: str
+    place: str
+
+    @classmethod
+    def drawn(cls, source: Patch, is_mass: bool, rng: np.random.Generator) -> Self:
+        kind = _choose(_KINDS_OF_MASS if is_mass else _KINDS, rng)
+        if is_mass:
+            diameter = rng.uniform(*_MASS_MM)
+        elif kind == "real":
+            diameter = max(4, estimate_diameter(source) * rng.uniform(0.8, 1.15))
+        else:
+            diameter = np.exp(rng.uniform(np.log(7 if kind == "cavity" else 5), np.log(30)))
+        is_ellipsoid = kind != "real" and rng.random() < 0.4
+        place = _choose(_PLACES_OF_MASS if is_mass else _PLACES, rng)
+        return cls(None if is_ellipsoid else source, diameter, kind, place)
 
 
 def dealt(nodules: Dataset | None, n_scans: int) -> list[list[Patch]]:
@@ -59,93 +90,160 @@ def with_nodules(
     rng: np.random.Generator,
     n_masses: int = 3,
 ) -> tuple[Volume, list[Pasted]]:
-    """A copy of ``scan`` with masses in the shapes of some ``nodules``, and others as they are.
+    """A copy of ``scan`` with masses and nodules of every kind, made from ``nodules``.
 
     None touches another, or the balls (x, y, z, radius) in ``taken``.
     """
     scan, pasted = replace(scan, array=scan.array.astype(np.float32)), list[Pasted]()
-    lung = rng.permutation(np.argwhere(chest.air))[:20_000]
-    lung = lung[halved(chest.fine.array)[*lung.T] > -950]  # Not the windpipe.
-    depths, places = chest.depth[*lung.T], chest.fine.to_patient(2 * lung + 0.5)
+    voxels = rng.permutation(np.argwhere(chest.air))[:30_000]
+    depths, points = chest.depth[*voxels.T], chest.coarse.to_patient(voxels)
     order = np.resize(rng.permutation(len(nodules)), n_masses + _NODULES).tolist()
     for at, source in enumerate(order):
-        patch, own, is_mass = nodules[source], estimate_diameter(nodules[source]), at < n_masses
-        diameter = rng.uniform(*_MASS_MM) if is_mass else max(4, own * rng.uniform(0.8, 1.15))
-        is_on_wall = rng.random() < (0.8 if is_mass else 0.3)
-        depth = diameter / 2 * (rng.uniform(0.3, 0.8) if is_on_wall else 1)
-        points = places[np.abs(depths - depth) <= 1.2 if is_on_wall else depths > depth + 1][:500]
-        gaps = np.linalg.norm(points[:, None] - taken[:, :3], axis=2) - taken[:, 3] - diameter / 2
-        for point in rng.permutation(points[(gaps > 10).all(axis=1)])[:3]:
-            if found := _paste(scan, chest, patch, point, diameter / own, rng, is_mass):
-                pasted.append(Pasted(*found, is_on_wall))
-                taken = np.vstack([taken, [*point, diameter / 2]])
+        plan = _Plan.drawn(nodules[source], at < n_masses, rng)
+        radius = plan.diameter / 2
+        fitting = points[_suit(plan, points, depths, rng)][:500]
+        gaps = np.linalg.norm(fitting[:, None] - taken[:, :3], axis=2) - taken[:, 3] - radius
+        for point in fitting[(gaps > 10).all(axis=1)][:3]:
+            lesion = _paste(scan, chest, plan, point, rng)
+            if lesion:
+                pasted.append(lesion)
+                taken = np.vstack([taken, [*point, radius]])
                 break
     return scan, pasted
 
 
+def _choose(chances: dict[str, float], rng: np.random.Generator) -> str:
+    return str(rng.choice(list(chances), p=list(chances.values())))
+
+
+def _suit(
+    plan: _Plan, points: np.ndarray, depths: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Which of the points in the lungs, at those depths, may be the lesion's centre."""
+    radius = plan.diameter / 2
+    if plan.place == "free":
+        return depths > min(radius + 1, 30)
+    if plan.place == "apex":
+        return (points[:, 2] > points[:, 2].max() - 0.6 * radius - 15) & (depths > 0.25 * radius)
+    is_deep_enough = np.abs(depths - min(radius * rng.uniform(0.3, 0.8), 28)) <= 1.2
+    if plan.place == "hilum":
+        offsets = (points - points.mean(axis=0)) * (1, 1.5, 1.5)
+        return is_deep_enough & (np.linalg.norm(offsets, axis=1) < 75)
+    return is_deep_enough
+
+
 def _paste(
-    scan: Volume,
-    chest: Chest,
-    patch: Patch,
-    point: np.ndarray,
-    zoom: float,
-    rng: np.random.Generator,
-    as_mass: bool,
-) -> tuple[np.ndarray, float, tuple[slice, ...], np.ndarray, float] | None:
-    """Raise the scan to the nodule's densities, under its softened mask, if it has room."""
-    assert patch.mask is not None
+    scan: Volume, chest: Chest, plan: _Plan, point: np.ndarray, rng: np.random.Generator
+) -> Pasted | None:
+    """Put the lesion into the scan's own array, if it has room there."""
     centre, spacing = scan.to_index(point), np.array(scan.spacing)
-    half = (0.7 * zoom * estimate_diameter(patch) + 3) / spacing
+    half = (0.62 * plan.diameter + 3) / spacing
     start = np.maximum(centre - half, 0).astype(int)
     box = tuple(map(slice, start, np.ceil(centre + half + 1).astype(int)))
     old = scan.array[box]
-    indices = np.moveaxis(np.indices(old.shape), 0, -1) + start
+    indices = np.moveaxis(np.indices(old.shape, np.float32), 0, -1) + start.astype(np.float32)
+
+    # Small lesions are sampled through the whole thickness of each slice.
+    heights = (-1 / 3, 0, 1 / 3) if spacing[0] > 1.3 and plan.diameter < _MASS_MM[0] else (0,)
     turn = Rotation.from_rotvec([rng.uniform(0, 2 * np.pi), 0, 0])
-    turn = Rotation.random(rng=rng) if as_mass else turn
-    matrix = turn.as_matrix() * rng.choice([-1, 1], 3) / zoom
+    if plan.kind != "real":
+        turn = Rotation.random(rng=rng)
+    matrix = turn.as_matrix() * rng.choice([-1, 1], 3)
+    offsets = np.stack([(indices - centre + (dz, 0, 0)) * spacing @ matrix for dz in heights])
+    depths = _depths(plan, offsets, rng)
 
-    def sampled(array: np.ndarray, mode: str) -> np.ndarray:
-        """Through the whole thickness of each slice."""
-        parts = []
-        for dz in (-1 / 3, 0, 1 / 3) if spacing[0] > 1.3 * zoom * patch.volume.spacing[0] else (0,):
-            where = patch.indices((indices - centre + (dz, 0, 0)) * spacing @ matrix)
-            parts.append(
-                ndimage.map_coordinates(array, np.moveaxis(where, -1, 0), np.float32, 1, mode)
-            )
-        return np.mean(parts, axis=0)
-
-    share = sampled(patch.mask.astype(np.float32), "grid-constant")
-    depth = values_at(chest.depth, 2, chest.fine.to_index(scan.to_patient(indices)))
-    mask = (share > 0.5) & (depth > -1)
+    is_inside = np.mean(depths > 0, axis=0) > 0.5
+    in_lung = values_at(chest.depth, 2, chest.fine.to_index(scan.to_patient(indices[is_inside])))
+    mask = is_inside.copy()
+    mask[is_inside] = in_lung > -1
     if mask.sum() < 3 or np.mean(old[mask] < -500) < 0.7:  # It would be lost in what is there.
         return None
-    if as_mass:  # Enlarged, its edge would be blurred and its noise would be lumps.
-        weight = ndimage.gaussian_filter(mask.astype(np.float32), rng.uniform(0.6, 1.5) / spacing)
-        noise = ndimage.gaussian_filter(rng.standard_normal(old.shape), (0, 0.6, 0.6))
-        new = rng.uniform(10, 70) + rng.uniform(10, 40) * noise / noise.std()
-        old += weight * np.where(old < 150, new - old, 0)
+    if plan.kind == "real":
+        _copy(old, plan, offsets)
     else:
-        widened = ndimage.binary_dilation(patch.mask, np.ones((3, 3, 3))).astype(np.float32)
-        weight = sampled(ndimage.gaussian_filter(widened, 0.5), "grid-constant")
-        new = sampled(patch.volume.array, "nearest")
-        if rng.random() < 0.15:  # Ground glass is rare among the nodules, and is easily missed.
-            new = -850 + (new + 850) * min(1, rng.uniform(180, 450) / (np.median(new[mask]) + 850))
-        old += weight * np.maximum(new - old, 0)
-    found = Patch.around(Volume(old, scan.affine), mask=mask)
-    middle = scan.to_patient(indices[mask].mean(axis=0))
-    return middle, estimate_diameter(found), box, mask, float(np.percentile(old[mask], 75))
+        # It stays in its lung, and meets the wall without a dark rim.
+        room = np.ones(old.shape, bool)
+        room[is_inside] = in_lung > -4
+        _draw(old, plan, np.where(room, depths, -9), spacing, rng)
+    diameter = estimate_diameter(Patch.around(Volume(old, scan.affine), mask=mask))
+    middle = scan.to_patient(indices[mask].mean(axis=0, dtype=float))
+    return Pasted(middle, diameter, box, mask, np.percentile(old[mask], 75), plan.kind, plan.place)
+
+
+def _sampled(plan: _Plan, array: np.ndarray, offsets: np.ndarray, mode: str) -> np.ndarray:
+    """An array on the grid of the source, at offsets in mm from the new lesion's centre."""
+    assert plan.source is not None
+    where = plan.source.indices(offsets * (estimate_diameter(plan.source) / plan.diameter))
+    return ndimage.map_coordinates(array, np.moveaxis(where, -1, 0), np.float32, 1, mode)
+
+
+def _depths(plan: _Plan, offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """How many millimetres inside the lesion's edge each offset lies."""
+    if plan.source is None:
+        stretches = np.r_[1, rng.uniform(1, 1.3, 2)]
+        return plan.diameter / 2 - np.linalg.norm(offsets * stretches, axis=-1)
+    assert plan.source.mask is not None
+    mask, spacing = np.pad(plan.source.mask, 1), plan.source.volume.spacing
+    inside, outside = (ndimage.distance_transform_edt(part, spacing) for part in (mask, ~mask))
+    depths = (inside - outside)[1:-1, 1:-1, 1:-1]
+    depths -= np.sign(depths) * min(spacing) / 2
+    zoom = plan.diameter / estimate_diameter(plan.source)
+    # Beyond the source's own crop there is nothing.
+    return (_sampled(plan, depths + 99, offsets, "grid-constant") - 99) * zoom
+
+
+def _copy(old: np.ndarray, plan: _Plan, offsets: np.ndarray) -> None:
+    """Raise the scan to the source's densities, under its softened mask."""
+    assert plan.source is not None
+    widened = ndimage.binary_dilation(plan.source.mask, np.ones((3, 3, 3))).astype(np.float32)
+    weight = _sampled(plan, ndimage.gaussian_filter(widened, 0.5), offsets, "grid-constant")
+    new = _sampled(plan, plan.source.volume.array, offsets, "nearest")
+    old += weight.mean(axis=0) * np.maximum(new.mean(axis=0) - old, 0)
+
+
+def _draw(
+    old: np.ndarray, plan: _Plan, depths: np.ndarray, spacing: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Draw a lesion of its kind, with a blurred edge and some texture."""
+    blur_mm = rng.uniform(0.3, 0.8) * (1.6 if plan.kind == "ground glass" else 1)
+
+    def share(depth_mm: float) -> np.ndarray:
+        ramp_mm = max(spacing[1], spacing[0] / len(depths))
+        sharp = np.clip((depths - depth_mm) / ramp_mm + 0.5, 0, 1).mean(axis=0)
+        return ndimage.gaussian_filter(sharp, blur_mm / spacing)
+
+    noise = ndimage.gaussian_filter(rng.standard_normal(old.shape), (0, 0.6, 0.6))
+    noise *= rng.uniform(5, 35) / noise.std()
+    weight, tissue = share(0), rng.uniform(10, 70)
+    if plan.kind == "ground glass":  # Vessels still show through it.
+        weight *= rng.uniform(0.14, 0.45)
+        if rng.random() < 0.25:
+            weight = np.maximum(weight, share(plan.diameter * rng.uniform(0.2, 0.35)))
+    elif plan.kind == "calcium":
+        tissue = rng.uniform(300, 1200)
+    elif plan.kind == "cavity" and rng.random() < 0.5:  # A real wall is thin in places.
+        lumps = ndimage.gaussian_filter(rng.standard_normal(old.shape), 2 / spacing)
+        weight *= np.clip(0.9 + 0.2 * lumps / lumps.std(), 0.4, 1)
+    old += weight * np.where(old < 150, tissue + noise - old, 0)
+    if plan.kind == "cavity":
+        wall_mm = np.exp(rng.uniform(np.log(1), np.log(max(0.22 * plan.diameter, 1.5))))
+        old += share(wall_mm) * (rng.uniform(-1000, -880) + noise - old) * (old < 150)
 
 
 def rescanned(scan: Volume, rng: np.random.Generator) -> Volume:
-    """As another scanner might have shown it: perhaps with thicker slices, or a sharper kernel."""
+    """As another scanner might show it: with thicker slices, a sharper kernel or a lower dose."""
     array, affine = scan.array.astype(np.float32), scan.affine.copy()
-    if (merged := int(rng.choice([1, 2.6, 5.1]) / scan.spacing[0])) > 1:
+    merged = int(rng.choice([1, 1, 2.6, 5.1]) / scan.spacing[0])
+    if merged > 1:
         array = array[: len(array) // merged * merged].reshape(-1, merged, *array.shape[1:]).mean(1)
         affine[:3, 3] += affine[:3, 0] * (merged - 1) / 2
         affine[:3, 0] *= merged
-    if rng.random() < 0.5:
-        gain, noise = rng.uniform(0.5, 1.5), rng.uniform(10, 50)
-        for plane in array:
-            plane += gain * (plane - cv2.GaussianBlur(plane, (0, 0), 1))
-            plane += noise * rng.standard_normal(plane.shape, np.float32)
+    sharpening = rng.uniform(0.5, 1.5) * (rng.random() < 0.4)
+    noise = rng.uniform(10, 120) * (rng.random() < 0.6)
+    grain = rng.uniform(0.2, 0.8)  # In pixels. Real noise is shared between neighbours.
+    for plane in array:
+        plane += sharpening * (plane - cv2.GaussianBlur(plane, (0, 0), 1))
+        if noise:
+            drawn = cv2.GaussianBlur(rng.standard_normal(plane.shape, np.float32), (0, 0), grain)
+            plane += drawn * (noise / drawn.std())
     return Volume(array, affine)

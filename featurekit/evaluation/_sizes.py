@@ -17,6 +17,7 @@ from featurekit._core.cells import as_measurements
 from featurekit._core.fitting import score
 from featurekit._core.lesions import DIAMETER, as_lesions
 from featurekit._core.messages import Message
+from featurekit._core.shipped import OUTLINER
 from featurekit._core.text import counted
 from featurekit.datasets import find_column
 from featurekit.evaluation._statistics.breakdown import by_column
@@ -40,7 +41,7 @@ class Diameters:
         return {"diameters": self.sources} if self.sources else {}
 
 
-def measure_diameters(cases: Cases, memory: Memory) -> Diameters:
+def measure_diameters(cases: Cases, memory: Memory, outliner: str = OUTLINER) -> Diameters:
     """Slices have no diameters, and stored features of lesions only those of a full column."""
     if cases.unit != "lesion":
         return Diameters()
@@ -49,7 +50,8 @@ def measure_diameters(cases: Cases, memory: Memory) -> Diameters:
         return Diameters() if np.isnan(given).any() else Diameters(given, {"column": len(given)})
     from featurekit.extractors import SizeExtractor
 
-    logarithms = np.asarray(SizeExtractor(memory=memory).transform(cases.images))[:, 0]
+    ruler = SizeExtractor(outliner=outliner, memory=memory)
+    logarithms = np.asarray(ruler.transform(cases.images))[:, 0]
     diameters = np.exp(logarithms, dtype=float).round(4)
     lesions = as_lesions(cases.images, "control/size")
     sources = Counter(lesion.size_source for lesion in lesions)

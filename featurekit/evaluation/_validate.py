@@ -91,7 +91,7 @@ def validate(
     site = cases.site if cases.site in data.rows else None
     prediction = predict(model, data, site=site, classes=classes, positive=positive)
     question = _question(prediction.question, cases, card.classes)
-    diameters = measure_diameters(cases, memory)
+    diameters = measure_diameters(cases, memory, inputs.outliner)
     tables = [_as_predictions(model, prediction, card.classes)]
     ruler = card.metadata.get("ruler")
     if diameters.mm is not None and ruler:

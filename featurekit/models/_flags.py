@@ -56,13 +56,15 @@ def may_be_no_nodule() -> Message:
     return flag(_NO_NODULE, NO_NODULE)
 
 
-def lesion_measures(lesions: Sequence[BaseLesion], takes_size: bool) -> pd.DataFrame:
+def lesion_measures(lesions: Sequence[BaseLesion], takes_size: bool, outliner: str) -> pd.DataFrame:
     """Each lesion's measures, from its mask or its outline. Where there is nothing, they are NaN.
 
     If the model ``takes_size`` from the user's column, that is the diameter shown.
     """
     rows = []
-    found = in_parallel(lambda lesion: None if lesion.shows_nothing else measure(lesion), lesions)
+    found = in_parallel(
+        lambda lesion: None if lesion.shows_nothing else measure(lesion, outliner), lesions
+    )
     for lesion, measured in zip(progress(lesions, "Measuring lesions"), found, strict=True):
         row = dict.fromkeys(MEASURES, np.nan) | {"diameter_from": ""}
         if measured is not None:
@@ -74,7 +76,9 @@ def lesion_measures(lesions: Sequence[BaseLesion], takes_size: bool) -> pd.DataF
     return pd.DataFrame(rows).round(MEASURES)
 
 
-def lesion_flags(lesions: Sequence[BaseLesion], rows: pd.DataFrame, novelty: Flags) -> Flags:
+def lesion_flags(
+    lesions: Sequence[BaseLesion], rows: pd.DataFrame, novelty: Flags, outliner: str
+) -> Flags:
     """Doubts about each lesion's place and stated size, and then how it is unlike the model's own.
 
     ``rows`` are those of the lesions' manifest, which `detect` may have flagged.
@@ -84,7 +88,7 @@ def lesion_flags(lesions: Sequence[BaseLesion], rows: pd.DataFrame, novelty: Fla
         if lesion.shows_nothing:
             flags.append([flag("nothing_there", NOTHING_THERE)])
         else:
-            flags.append([*_doubts(lesion, was_doubted), *unusual])
+            flags.append([*_doubts(lesion, was_doubted, outliner), *unusual])
     return flags
 
 
@@ -96,8 +100,8 @@ def _doubted(rows: pd.DataFrame) -> pd.Series:
     return has_flag(rows, _NO_NODULE) & (words != "")
 
 
-def _doubts(lesion: BaseLesion, was_doubted: bool) -> Iterator[Message]:
-    measured = measure(lesion)
+def _doubts(lesion: BaseLesion, was_doubted: bool, outliner: str) -> Iterator[Message]:
+    measured = measure(lesion, outliner)
     if measured.is_doubtful or (lesion.has_mask and was_doubted):
         yield may_be_no_nodule()
     if lesion.is_point_overruled:

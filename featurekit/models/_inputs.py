@@ -13,6 +13,7 @@ from featurekit._core.estimators import walk
 from featurekit._core.images import Slice
 from featurekit._core.messages import Message, log
 from featurekit._core.rows import IMAGE
+from featurekit._core.shipped import OUTLINER
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import (
     LUNG_WINDOW,
@@ -48,6 +49,8 @@ class ModelInputs:
         ComBat's, which are handed to it from the rows and are no part of the frame.
     takes_size : bool
         Whether a lesion's diameter is one of its features.
+    outliner : str
+        The name of the weights with which it outlines a point.
     """
 
     columns: list[str]
@@ -57,6 +60,7 @@ class ModelInputs:
     window: tuple[float, float] | None
     covariates: list[str]
     takes_size: bool
+    outliner: str
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -87,6 +91,7 @@ class ModelInputs:
             window=getattr(model, "window_", None),
             covariates=list(dict.fromkeys(covariates)),
             takes_size=any(getattr(part, "name", None) == "size" for part in parts),
+            outliner=next((p.outliner for p in parts if hasattr(p, "outliner")), OUTLINER),
         )
 
     @property

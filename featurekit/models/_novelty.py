@@ -15,6 +15,7 @@ from featurekit._core.messages import Message
 from featurekit._core.parallel import in_parallel
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
+from featurekit._core.shipped import OUTLINER
 from featurekit.datasets import as_images
 from featurekit.models._flags import NO_LUNGS, Flags, flag, in_words
 from featurekit.preprocessing import find_lungs, measure
@@ -74,6 +75,8 @@ class NoveltyCheck(BaseEstimator):
     lowest_, highest_ : ndarray of shape (traits,)
         Its extremes in training. A model from an older file has none, and took a lesion's diameter
         from `estimate_diameter`.
+    outliner_ : str
+        The name of the weights that outline a lesion, for its diameter.
     expects_lungs_ : bool
         Whether most training slices showed lungs. If not, slices without any are not flagged.
 
@@ -92,7 +95,8 @@ class NoveltyCheck(BaseEstimator):
         if self.unit_ == "slice":
             sample = np.random.default_rng(0).permutation(len(images))[:_MOST_FITTED]
             images = images[np.sort(sample)]
-        has_lungs, traits = _measure(images)
+        self.outliner_ = OUTLINER
+        has_lungs, traits = _measure(images, self.outliner_)
         self.lowest_, self.highest_ = traits.min(axis=0), traits.max(axis=0)
         self.expects_lungs_ = bool(has_lungs.mean() >= 0.5)
         usual = traits[has_lungs] if self.expects_lungs_ else traits
@@ -108,7 +112,7 @@ class NoveltyCheck(BaseEstimator):
         images, unit = as_images(X), getattr(self, "unit_", "slice")
         if unit_of(images) != unit:
             raise ValueError(f"this model was trained on {unit}s, and these are not")
-        has_lungs, traits = _measure(images, by_outline=hasattr(self, "highest_"))
+        has_lungs, traits = _measure(images, self.outliner_ if hasattr(self, "highest_") else None)
         flags: Flags = []
         for shows_lungs, values in zip(has_lungs, traits, strict=True):
             odd = np.flatnonzero((values < self.low_) | (values > self.high_)).tolist()
@@ -151,11 +155,11 @@ class NoveltyCheck(BaseEstimator):
         return flag("unlike_training", text)
 
 
-def _measure(images: Images, by_outline: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def _measure(images: Images, outliner: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Whether each slice has lungs (n,), and its traits (n, traits)."""
     if unit_of(images) == "lesion":
         lesions = as_lesions(images, "NoveltyCheck")
-        found = in_parallel(lambda lesion: _lesion_traits(lesion, by_outline), lesions)
+        found = in_parallel(lambda lesion: _lesion_traits(lesion, outliner), lesions)
         traits = np.array(list(progress(found, "Checking lesions", total=len(lesions))))
         return np.ones(len(images), bool), traits
     measured = images.each(lambda item: _slice_traits(item.load()))
@@ -163,10 +167,12 @@ def _measure(images: Images, by_outline: bool = True) -> tuple[np.ndarray, np.nd
     return np.array(has_lungs), np.array(values)
 
 
-def _lesion_traits(lesion: BaseLesion, by_outline: bool) -> list[Any]:
+def _lesion_traits(lesion: BaseLesion, outliner: str | None) -> list[Any]:
     grey = lesion.load().astype(np.float32) / 255
     core = slice(len(grey) * 15 // 32, len(grey) * 17 // 32 + 1)
-    diameter = measure(lesion).diameter_mm if by_outline else estimate_diameter(lesion.patch())
+    diameter = (
+        measure(lesion, outliner).diameter_mm if outliner else estimate_diameter(lesion.patch())
+    )
     return [
         diameter / 100,
         *np.quantile(grey, [0.02, 0.995]),

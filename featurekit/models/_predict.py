@@ -187,10 +187,10 @@ def predict(
     if not site and not getattr(model, "site_", None):
         rows = rows.drop(columns="site", errors="ignore")  # Only a named column reaches an output.
     if given.lesions:
-        rows = rows.join(lesion_measures(given.lesions, inputs.takes_size))
+        rows = rows.join(lesion_measures(given.lesions, inputs.takes_size, inputs.outliner))
     answers, score_columns = _answers(model, given)
     adapted = adapted_sites(model, given.facts)
-    flags = _flags(model, given, adapted)
+    flags = _flags(model, given, adapted, inputs.outliner)
     rows = rows.join(answers).assign(**flag_columns(flags))
 
     explanations = _explain.explain(model, given.images) if has_heat_maps else []
@@ -325,14 +325,14 @@ def _answers(model: Any, given: _Input) -> tuple[pd.DataFrame, list[str]]:
     return answers, columns
 
 
-def _flags(model: Any, given: _Input, adapted: Sequence[str]) -> Flags:
+def _flags(model: Any, given: _Input, adapted: Sequence[str], outliner: str) -> Flags:
     """All that puts each row's answer in doubt."""
     novelty, ranges = getattr(model, "novelty_", None), getattr(model, "ranges_", None)
     flags: Flags = [[] for _ in range(len(given.facts))]
     if novelty is not None:
         flags = novelty.messages(given.images)
     if given.lesions:
-        flags = lesion_flags(given.lesions, given.facts, flags)
+        flags = lesion_flags(given.lesions, given.facts, flags, outliner)
     if ranges is not None and isinstance(given.X, pd.DataFrame):
         for of_row, more in zip(flags, ranges.messages(given.X, given.facts["group"]), strict=True):
             of_row += more

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from featurekit._core.estimators import walk
+from featurekit._core.shipped import WEIGHTS
 from featurekit._core.text import listing
 
 
@@ -49,6 +50,12 @@ def lacking_weights(model: Any, left_out: list[list[str]]) -> list[str]:
         if part.weights is None and [part.name, part.weights_digest()] not in left_out
     ]
     return lacking + [part.name for part in _of_hub(model) if not _is_pinned(part)]
+
+
+def lacking_shipped(model: Any) -> list[str]:
+    """The names of shipped weights that a model records, and that this release does not have."""
+    named = [(kind, getattr(part, kind, None)) for part in walk(model) for kind in WEIGHTS]
+    return sorted({str(name) for kind, name in named if name not in (None, *WEIGHTS[kind])})
 
 
 def attach_functions(model: Any, functions: Mapping[str, Any], path: object) -> None:

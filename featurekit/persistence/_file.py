@@ -154,6 +154,12 @@ def load_model(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | N
         to_format_3(model)
     if header["format"] < 4:
         to_format_4(model)
+    lacking = _backbones.lacking_shipped(model)
+    if lacking:
+        raise ValueError(
+            f"{path} needs the weights {listing(map(repr, lacking))}, which featurekit "
+            f"{__version__} does not have: upgrade to featurekit {header['version']}."
+        )
     mark_finished(model)
     return model
 

@@ -10,7 +10,7 @@ from featurekit._core.estimators import blocks_of, walk
 from featurekit._core.question import Question, usual_order
 from featurekit._core.text import as_list
 from featurekit.classifiers import KernelSVM
-from featurekit.models import CalibratedModel, RangeCheck
+from featurekit.models import CalibratedModel, NoveltyCheck, RangeCheck
 from featurekit.preprocessing import LesionCropper
 from featurekit.selection import ClinicalEncoder, ColumnPicker, NormalScores
 
@@ -34,9 +34,16 @@ def to_format_3(model: Any) -> None:
 def to_format_4(model: Any) -> None:
     """Format 3 had another Laplacian, and did not store the order of the classes.
 
-    That order is left open unless the file says it.
+    That order is left open unless the file says it. Nor did it name the shipped weights, since
+    there was one outliner. Its detectors found the lungs by a threshold, and get the first network.
     """
     for part in walk(model):
+        if type(part).__name__ in ("LesionCropper", "SizeExtractor", "NoduleDetector"):
+            part.outliner = "outliner-1"
+        if type(part).__name__ == "NoduleDetector":
+            part.lung_finder = "lungs-1"
+        if isinstance(part, NoveltyCheck):
+            part.outliner_ = "outliner-1"
         if type(part).__name__ == "RadiomicsExtractor" and "log" in as_list(part.filters or ()):
             part.filters = ["sampled_log" if f == "log" else f for f in as_list(part.filters)]
         if isinstance(part, CalibratedModel) and hasattr(part, "question_"):

@@ -11,6 +11,7 @@ from featurekit._core.diameter import estimate_diameter
 from featurekit._core.images import Images
 from featurekit._core.lesions import AXIAL, PLANES, BaseLesion, Crop, DerivedLesion, as_lesions
 from featurekit._core.patches import FIELD_MM, LARGEST_FIELD_MM, Patch
+from featurekit._core.shipped import OUTLINER, check_shipped
 from featurekit.datasets import as_images
 from featurekit.preprocessing._base import ImageTransformer
 from featurekit.preprocessing._measuring import CentredLesion
@@ -39,6 +40,8 @@ class LesionCropper(ImageTransformer):
         in it the point was put. The commands do so too.
     outline : bool
         Also give it that outline as its mask, for radiomics.
+    outliner : str
+        The name of the shipped weights that draw it: by default the newest.
     blank : bool
         Fill the lesion with lung and keep its surroundings, as a control. The hole is 32 mm wide
         for any lesion that fits in it, so that it does not give the lesion's size away.
@@ -58,10 +61,12 @@ class LesionCropper(ImageTransformer):
     blank: bool = False
     centre: bool = True
     outline: bool = False
+    outliner: str = OUTLINER
 
     def _check(self) -> None:
         check_range("size_mm", self.size_mm, 1, LARGEST_FIELD_MM)
         check_count("pixels", self.pixels, 8)
+        check_shipped("outliner", self.outliner)
         for name in ("blank", "centre", "outline"):
             check_choice(name, getattr(self, name), (True, False))
         if np.shape(self.window) != (2,) or not self.window[1] > 0:
@@ -80,7 +85,7 @@ class LesionCropper(ImageTransformer):
         """The lesion, about the centre that its crop will have."""
         if lesion.has_mask or lesion.is_centred or not (self.centre or self.outline):
             return lesion
-        return CentredLesion(lesion, self.outline)
+        return CentredLesion(lesion, self.outline, self.outliner)
 
     def _apply(self, images: Images) -> Images:
         centre, width = map(float, self.window)

@@ -10,6 +10,7 @@ from featurekit._core.diameter import estimate_diameter
 from featurekit._core.lesions import BaseLesion, DerivedLesion
 from featurekit._core.parallel import in_a_process
 from featurekit._core.patches import Patch
+from featurekit._core.shipped import OUTLINER
 from featurekit._core.spool import prepared
 from featurekit.preprocessing._outliner import shipped_outliner
 
@@ -43,21 +44,22 @@ class _Outlined(NamedTuple):
     voxels: np.ndarray
 
 
-def measure(lesion: BaseLesion) -> Measures:
-    """Measure a lesion under its mask, or under the outline that its point is given."""
-    return _outlined(lesion.source if isinstance(lesion, CentredLesion) else lesion).measures
+def measure(lesion: BaseLesion, outliner: str = OUTLINER) -> Measures:
+    """Measure a lesion under its mask, or under the outline that ``outliner`` gives its point."""
+    source = lesion.source if isinstance(lesion, CentredLesion) else lesion
+    return _outlined(source, outliner).measures
 
 
-def _outlined(lesion: BaseLesion) -> _Outlined:
+def _outlined(lesion: BaseLesion, outliner: str) -> _Outlined:
     """It is done once, though each block of a model asks for it."""
-    key = "outline", lesion.patch_digest
-    return prepared(key, lambda: in_a_process(_outline, lesion.patch()))
+    key = "outline", lesion.patch_digest, None if lesion.has_mask else outliner
+    return prepared(key, lambda: in_a_process(_outline, lesion.patch(), outliner))
 
 
-def _outline(patch: Patch) -> _Outlined:
+def _outline(patch: Patch, outliner: str) -> _Outlined:
     mask, is_doubtful = patch.mask, False
     if mask is None:
-        outline = shipped_outliner()(patch)
+        outline = shipped_outliner(outliner)(patch)
         mask, is_doubtful = outline.mask, outline.is_doubtful
     about, voxel = Patch.around(patch.volume, mask=mask), np.linalg.det(patch.volume.affine[:3, :3])
     measures = Measures(
@@ -77,14 +79,16 @@ class CentredLesion(DerivedLesion):
     If it ``is_outlined``, that outline is its mask too.
     """
 
-    def __init__(self, source: BaseLesion, is_outlined: bool) -> None:
-        centre = partial(_centred, source, is_outlined)
-        super().__init__(source, centre, "outlined" if is_outlined else "centred")
+    def __init__(self, source: BaseLesion, is_outlined: bool, outliner: str) -> None:
+        centre = partial(_centred, source, is_outlined, outliner)
+        super().__init__(
+            source, centre, f"{'outlined' if is_outlined else 'centred'} by {outliner}"
+        )
         self.is_centred, self.has_mask = True, is_outlined
 
 
-def _centred(lesion: BaseLesion, is_outlined: bool, patch: Patch) -> Patch:
-    found, voxels = _outlined(lesion)
+def _centred(lesion: BaseLesion, is_outlined: bool, outliner: str, patch: Patch) -> Patch:
+    found, voxels = _outlined(lesion, outliner)
     if is_outlined:
         mask = np.zeros(patch.volume.array.shape, bool)
         mask.flat[voxels] = True

@@ -1,17 +1,16 @@
 """A lesion's outline from a point in it, by small networks that ship with featurekit."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
 import numpy as np
-import safetensors.numpy
 from scipy.special import expit
 
+from featurekit._core.cavities import without_cavities
 from featurekit._core.patches import Patch, largest_piece
-from featurekit._core.shipped import SHIPPED
+from featurekit._core.shipped import OUTLINER, shipped_weights
 from featurekit.preprocessing._rays import Fan, directions, into_lesion
 from featurekit.preprocessing._voxels import Voxels
 
@@ -62,9 +61,12 @@ class Outliner:
     """
 
     weights: Mapping[str, np.ndarray]
+    fills_cavities: bool = True
 
     def __call__(self, patch: Patch) -> Outline:
         """Outline the lesion at the patch's centre, and again from the middle of each outline."""
+        if self.fills_cavities:
+            patch = without_cavities(patch)
         kind, origin = "flat" if patch.is_flat else "volume", into_lesion(patch, np.zeros(3))
         for _ in range(_ROUNDS):
             fan = Fan.cast(patch, origin)
@@ -85,10 +87,9 @@ class Outliner:
         return expit(values).reshape(shape)
 
 
-@functools.cache
-def shipped_outliner() -> Outliner:
-    """Saved models depend on its answers, so these weights never change."""
-    return Outliner(safetensors.numpy.load_file(SHIPPED / "outliner.safetensors"))
+def shipped_outliner(name: str = OUTLINER) -> Outliner:
+    """The outliner whose weights have this name: by default the newest."""
+    return Outliner(shipped_weights("outliner", name), fills_cavities=name != "outliner-1")
 
 
 def _without_holes(mask: np.ndarray) -> np.ndarray:

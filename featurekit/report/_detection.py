@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import joblib
@@ -53,7 +53,7 @@ def check_same_batch(out: Path, scans: Iterable[tuple[str, str]]) -> None:
 def write_detection(
     found: Detection, out: str | os.PathLike[str], *, images: bool = True
 ) -> list[Path]:
-    """Write the tables, a label image for each scan that has findings, and the report.
+    """Write the tables, the label images of each scan's lungs and findings, and the report.
 
     nodules.csv and lesser.csv are manifests, whose paths lead from ``out`` to the scans and masks.
     An earlier run is replaced only if it had no other scans, and nobody has changed its files.
@@ -61,15 +61,17 @@ def write_detection(
     out = Path(out)
     series = found.scans.get("series", [""] * len(found.scans))
     check_same_batch(out, zip(found.scans["path"], series, strict=True))
-    masks = _mask_names(found)
-    tables = {out / name: table for name, table in _tables(found, masks, out).items()}
+    masks, lungs = _mask_names(found)
+    tables = {out / name: table for name, table in _tables(found, masks, lungs, out).items()}
     pages = {out / name: page for name, page in _pages(found, images).items()}
 
     outputs = Outputs(out, "detect")
-    new = [*tables, *pages, *(out / name for name in masks.values())]
+    new = [*tables, *pages, *(out / name for name in (*masks.values(), *lungs.values()))]
     with outputs.replacing([*new, *detection_files(out)]):
         for place, name in masks.items():
-            write_volume(found.examined[place].labels(), out / name)
+            write_volume(found.listed[place].as_stored(found.examined[place].labels()), out / name)
+        for place, name in lungs.items():
+            write_volume(found.listed[place].as_stored(found.examined[place].lungs()), out / name)
         for path, table in tables.items():
             write_csv(table, path)
         for path, page in pages.items():
@@ -81,25 +83,30 @@ def write_detection(
     return [*tables, out / "masks", *pages]
 
 
-def _mask_names(found: Detection) -> dict[int, str]:
-    """For each scan that has findings, by its place, the path of its label image.
+def _mask_names(found: Detection) -> tuple[dict[int, str], dict[int, str]]:
+    """For each scan that has them, by its place, the paths of its findings' and its lungs' labels.
 
-    Its content names it too, so that a copy of an earlier table keeps its own masks.
+    Their content names them too, so that a copy of an earlier table keeps its own masks.
     """
-    names = {}
+    masks, lungs = {}, {}
     for place, examined in enumerate(found.examined):
+        stem = re.sub(r"[^\w-]+", "_", found.scans["patient"].iloc[place])[:60]
         if examined.findings:
-            stem = re.sub(r"[^\w-]+", "_", found.scans["patient"].iloc[place])[:60]
             digest = joblib.hash([examined.affine, [(f.box, f.mask) for f in examined.findings]])
-            names[place] = f"masks/{stem}-{digest[:8]}.nii.gz"
-    return names
+            masks[place] = f"masks/{stem}-{digest[:8]}.nii.gz"
+        if examined.lung_mask:
+            digest = joblib.hash([examined.affine, examined.lung_mask.compressed])
+            lungs[place] = f"masks/{stem}-lungs-{digest[:8]}.nii.gz"
+    return masks, lungs
 
 
-def _tables(found: Detection, masks: dict[int, str], out: Path) -> dict[str, pd.DataFrame]:
+def _tables(
+    found: Detection, masks: dict[int, str], lungs: dict[int, str], out: Path
+) -> dict[str, pd.DataFrame]:
     def with_paths_from_out(table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(path=[_seen_from(out, path) for path in table["path"]])
 
-    tables = {"scans.csv": with_paths_from_out(found.scans)}
+    tables = {"scans.csv": with_paths_from_out(found.scans).assign(lungs=pd.Series(lungs))}
     for name, findings in {"nodules.csv": found.nodules, "lesser.csv": found.lesser}.items():
         manifest = with_paths_from_out(findings)
         after_point = list(manifest).index("z_mm") + 1
@@ -132,10 +139,14 @@ def _pages(found: Detection, images: bool) -> dict[str, str]:
     for at, (scan, examined) in enumerate(zip(scans, found.examined, strict=True)):
         page = at // _SCANS_A_PAGE + 1
         scan |= {"number": at + 1, "page": "report.html" if page == 1 else f"report-{page}.html"}
+        listed = found.listed[at]
+        scan["title"] = listed.title or PurePath(scan["path"]).name
+        scan["source"] = images and examined.lung_picture and _source(examined.lung_picture)
         scan["findings"] = [
             row
             | {
                 "place": finding.place,
+                "image": listed.slice_at(finding.point)[1],
                 "source": images and finding.picture and _source(finding.picture),
             }
             for row, finding in zip(

@@ -16,6 +16,7 @@ from PIL import Image
 from pydicom import uid
 
 from featurekit.datasets import as_images, read_image
+from featurekit.datasets._formats.read import open_image
 
 EXPECTED = Path(__file__).parents[1] / "fixtures" / "input-cases" / "expected.csv"
 ROWS = list(csv.DictReader(EXPECTED.read_text("utf-8").splitlines()))
@@ -278,11 +279,18 @@ def test_a_capture_that_kept_the_rescale_of_its_scan(dicom, reference):
     assert error(read_image(dicom("a", reference)), reference) == 0
 
 
-def test_a_missing_decoder_gets_the_install_command(cases, monkeypatch):
+def test_lossless_jpeg_needs_no_plug_in(cases, monkeypatch):
+    expected = pydicom.dcmread(cases / "jpeg_lossless.dcm").pixel_array
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLosslessSV1), "_available", {})
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLossless), "_available", {})
+    (stored,) = open_image(cases / "jpeg_lossless.dcm").labels([0])
+    np.testing.assert_array_equal(stored, expected)
+
+
+def test_a_missing_decoder_gets_the_install_command(cases, monkeypatch):
+    monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEG2000Lossless), "_available", {})
     with pytest.raises(ValueError, match="pip install 'pylibjpeg"):
-        read_image(cases / "jpeg_lossless.dcm")
+        read_image(cases / "jpeg2000.dcm")
 
 
 def test_a_missing_file_is_named(tmp_path):

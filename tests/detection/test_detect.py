@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 import SimpleITK
 
+from benchmarks.edits import apical_mass
 from featurekit import detect, load_model, make_model, predict, save_model, train
 from featurekit._core.shipped import SHIPPED
 from featurekit.cli import main
 from featurekit.datasets import Volume, load_lesions, make_phantoms, read_volume, write_volume
-from featurekit.detection import NoduleDetector
-from featurekit.detection._chest import Chest, resampled
+from featurekit.detection import NoduleDetector, find_lungs
 from featurekit.preprocessing import NO_NODULE
 
 pytestmark = pytest.mark.slow
@@ -112,7 +112,9 @@ def test_the_page_shows_each_finding_and_says_what_it_is_not(found, tmp_path):
     named = replace(found, scans=found.scans.assign(patient="<b>x</b>"))
     named.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert page.count("data:image/jpeg") == len(found.nodules) + len(found.lesser)
+    assert page.count("data:image/jpeg") == len(found.nodules) + len(found.lesser) + len(
+        found.scans
+    )
     assert "radiologists would rate" in page and "no diagnosis" in page and "FROC" in page
     assert "<b>x" not in page and "prove little" in page
     named.save(tmp_path, images=False)
@@ -191,41 +193,37 @@ def test_pasted_nodules_lie_where_their_marks_say(chests):
     assert pasted.marks.hits(taught).any(axis=0).mean() > 0.85
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_resampling_keeps_each_value_in_its_place(seed):
-    rng = np.random.default_rng(seed)
-    scan = Volume.from_spacing(
-        np.zeros((30, 50, 60)), tuple(rng.uniform(0.6, 4, 3)), tuple(rng.normal(0, 99, 3))
-    )
-    slope, middle = rng.normal(size=3), scan.to_patient([15, 25, 30])
-
-    def ramp(volume):
-        return (
-            volume.to_patient(np.moveaxis(np.indices(volume.array.shape), 0, -1)) - middle
-        ) @ slope
-
-    even = resampled(replace(scan, array=ramp(scan)), 2)
-    assert even.spacing == pytest.approx((2, 2, 2))
-    np.testing.assert_allclose(even.array[3:-3, 3:-3, 3:-3], ramp(even)[3:-3, 3:-3, 3:-3], atol=0.4)
+def test_cropping_one_voxel_changes_no_finding(chests, found):
+    whole = found.nodules.loc[[1]].query("nodule_score > 0.8")
+    cropped = detect(chests.scans["chest-001"].crop(np.s_[1:, 1:, 1:])).nodules
+    for _, row in whole.iterrows():
+        again = nearest(cropped.assign(patient=row["patient"]), row)
+        assert np.linalg.norm(again[POINT] - row[POINT]) < 1.5
+        assert again["nodule_score"] == pytest.approx(row["nodule_score"], abs=0.1)
 
 
-def test_a_table_is_no_lung_and_a_narrow_field_loses_none(chests):
+def test_a_mass_at_the_apex_is_one_finding(chests):
     scan = chests.scans["chest-000"]
-    whole, array = (
-        Chest.of(scan).air.sum(),
-        np.pad(scan.array, [(0, 0), (0, 40), (0, 0)], constant_values=-1000),
+    edited, mass = apical_mass(scan, find_lungs(scan), diameter=70)
+    found = detect(edited)
+    (number,) = set(found.examined[0].labels().array[mass]) - {0}
+    row = found.nodules.set_index("lesion").loc[number]
+    assert row["side"] == "right" and row["volume_mm3"] == pytest.approx(2 * mass.sum(), rel=0.4)
+
+
+def test_no_summary_leaves_out_a_flag(found, tmp_path):
+    flags = found.nodules["flag"] != ""
+    assert f"Flagged: {flags.sum()} finding" in found.summary and flags.any()
+    assert found.scans["flagged"].tolist() == flags.groupby(level=0).sum().tolist()
+    found.save(tmp_path)
+    table = (
+        (tmp_path / "report.html").read_text().partition('id="scans"')[2].partition("</table")[0]
     )
-    array[:, 183:215], array[:, 185:213, 2:-2] = 100, -900
-    assert Chest.of(replace(scan, array=array)).air.sum() == pytest.approx(whole, rel=0.02)
-    y, x = np.ogrid[:190, :260]
-    narrow = Chest.of(
-        replace(scan, array=np.where(np.hypot(y - 95, x - 130) < 92, scan.array, -3024))
-    )
-    assert narrow.air.sum() > 0.8 * whole and "edge of the field" in narrow.doubts[0]
+    assert "mm (flagged)" in table
 
 
 def test_what_ships_is_small_and_holds_no_lesions_row():
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 3e6
+    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5e6
     assert load_model("lidc").estimator_[-1].machines_["vectors"].shape[0] == 1
     for path in SHIPPED.glob("*.fk"):
         with zipfile.ZipFile(path) as archive:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from featurekit import detect
-from featurekit.datasets import list_scans, read_marks
+from featurekit.datasets import ListedScan, list_scans, read_marks
 from featurekit.detection import froc
 from tests.told import codes, message
 
@@ -112,3 +112,33 @@ def test_a_scan_that_failed_does_not_thin_out_the_false_findings(chests, folder,
     )
     pd.testing.assert_frame_equal(both.froc.curve, alone.froc.curve)
     assert "leaves out 1 scan that failed, with 5 marked nodules" in repr(both)
+
+
+LUNA = {"patient": "seriesuid", "x_mm": "coordX", "y_mm": "coordY", "z_mm": "coordZ"}
+
+
+def test_luna16s_submission_is_read_and_scans_without_findings_count(tmp_path):
+    marks = table([("1.2.3", 0, 10), ("1.2.4", 0, 10), ("1.2.5", 0, 10)], "diameter_mm")
+    rows = table([("1.2.3", 1, 0.9), ("1.2.3", 50, 0.6), ("1.2.6", 0, 0.7)], "probability")
+    rows.rename(columns=LUNA).to_csv(tmp_path / "submission.csv", index=False)
+    found = froc(tmp_path / "submission.csv", marks.rename(columns=LUNA))
+    assert (found.n_scans, found.n_nodules, found.at(0.5)) == (4, 3, (1, 0.5))
+    subset = froc(tmp_path / "submission.csv", marks, scans=["1.2.3", "1.2.4"])
+    assert (subset.n_scans, subset.n_nodules) == (3, 2)
+    assert froc(rows[:0], marks).cpm == 0
+    with pytest.raises(ValueError, match="names one of the scans"):
+        froc(rows.assign(patient="other"), marks)
+
+
+def test_rows_of_class_0_are_no_nodules():
+    marks = table([("a", 0, 1), ("a", 50, 0), ("a", 99, 0), ("b", 0, 0)], "Class")
+    found = froc(table([("a", 1, 0.9), ("a", 50, 0.6)], "nodule_score"), marks)
+    assert (found.n_scans, found.n_nodules, found.at(0.5)) == (2, 1, (1, 0.5))
+    for other in (marks.assign(Class=[1, 2, 0, 0]), marks.rename(columns={"Class": "malignant"})):
+        assert froc(table([("a", 1, 0.9)], "nodule_score"), other).n_nodules == 4
+
+
+def test_the_rows_of_several_readers_are_one_nodule_and_a_satellite_is_another():
+    rows = [("a", 0, 8), ("a", 1, 10), ("a", 2, -1), ("a", 100, 40), ("a", 112, 6), ("b", 1, 9)]
+    first, second = read_marks(table(rows, "diameter_mm"), [ListedScan("a"), ListedScan("b")])
+    assert first[:, [0, 3]].tolist() == [[1, 9], [100, 40], [112, 6]] and len(second) == 1

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from featurekit._core.modules import initial_arrays, load_module
 from featurekit.datasets import as_images
 from featurekit.extractors import (
     DCNNExtractor,
@@ -17,7 +18,6 @@ from featurekit.extractors._networks import dcnn as _dcnn
 from featurekit.extractors._networks import unet as _unet
 from featurekit.extractors._networks.layers import max_pool
 from featurekit.extractors._runtime import device as _device
-from featurekit.extractors._runtime.weights import initial_arrays, load_module
 
 pytestmark = pytest.mark.slow
 

@@ -10,6 +10,7 @@ from pydicom import uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 
 from featurekit._core.quiet import quietly
+from featurekit.datasets._formats import jpeg
 from featurekit.datasets._formats.dicom_header import read_header, rescale_of
 from featurekit.datasets._formats.dicom_tags import open_dicom
 from featurekit.datasets._formats.grey import as_labels, luminance
@@ -84,21 +85,23 @@ class Dicom:
             explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
             meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
         syntax = meta.TransferSyntaxUID
-        missing = ValueError(
-            f"decoding {syntax.name} needs a plug-in: pip install 'pylibjpeg[all]'"
-        )
         try:
             decoder = get_decoder(syntax)
         except NotImplementedError:
             raise ValueError(f"no decoder exists for {syntax.name}: export it anew") from None
-        if not decoder.is_available:
-            raise missing
+        by_itk = syntax in jpeg.SYNTAXES and self._data.get("SamplesPerPixel", 1) == 1
+        if not by_itk and not decoder.is_available:
+            raise ValueError(
+                f"decoding {syntax.name} needs a plug-in: pip install 'pylibjpeg[all]'"
+            )
         try:
             with quietly():
-                values = pixel_array(self._data, index=number)
+                if by_itk:
+                    values = jpeg.decode_grey_frame(self._data, number)
+                else:
+                    values = pixel_array(self._data, index=number)
+        except MemoryError:
+            raise
         except Exception as error:
-            # Pillow offers itself for 12-bit JPEG and then gives up.
-            if syntax == uid.JPEGExtended12Bit and "pylibjpeg" not in decoder.available_plugins:
-                raise missing from None
             raise ValueError("its pixels are cut off or damaged") from error
         return values.astype(values.dtype.newbyteorder("="), copy=False)

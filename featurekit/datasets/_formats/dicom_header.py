@@ -37,6 +37,7 @@ class _Placement:
     position: float
     #: The unit vector across the frames.
     normal: np.ndarray
+    stored_axes: np.ndarray
 
 
 def read_header(data: Dataset) -> Header:
@@ -57,6 +58,7 @@ def read_header(data: Dataset) -> Header:
         spacing=placement.spacing,
         grid=placement.grid,
         turn=placement.turn,
+        stored_axes=placement.stored_axes,
         kind=kind,
         is_axial=placement.is_axial,
         is_projection=bool(_PROJECTION.search(image_type)),
@@ -118,8 +120,11 @@ def _placement(data: Dataset) -> _Placement:
             series=id_of(data, "SeriesInstanceUID"),
         )
     turned_spacing = tuple(spacing[list(turn.order)].tolist())
+    # Viewers stack a series' files so that the three axes are right-handed.
+    onwards = origins[-1] - origins[0] if count > 1 else np.cross(across, down)
+    stored_axes = np.array([onwards, down, across])
     return _Placement(
-        tuple(order.tolist()), turned_spacing, grid, turn, is_axial, heights[0], normal
+        tuple(order.tolist()), turned_spacing, grid, turn, is_axial, heights[0], normal, stored_axes
     )
 
 

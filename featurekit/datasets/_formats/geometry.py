@@ -21,7 +21,13 @@ class Turn:
     @classmethod
     def upright(cls, affine: np.ndarray) -> Self:
         """The turn after which the axes run most nearly to the head, the back and the left."""
-        cosines = (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))[::-1]
+        return cls.towards(affine, np.eye(3)[::-1])
+
+    @classmethod
+    def towards(cls, affine: np.ndarray, directions: np.ndarray) -> Self:
+        """The turn after which the axes run most nearly in these three directions."""
+        directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+        cosines = directions @ (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
         places, order = linear_sum_assignment(np.abs(cosines), maximize=True)
         signs = np.where(cosines[places, order] < 0, -1, 1)
         return cls(tuple(order.tolist()), tuple(signs.tolist()))

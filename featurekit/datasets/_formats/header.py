@@ -46,6 +46,8 @@ class Header:
     spacing: tuple[float, float, float] = (nan, nan, nan)
     grid: Grid | None = None
     turn: Turn = Turn()  # noqa: RUF009
+    #: The directions in the patient of its stored slices, rows and columns.
+    stored_axes: np.ndarray | None = None
     kind: Kind = Kind.SCAN
     has_spacing: bool = True  # False for the identity affine, which only seems to state one.
     is_axial: bool = True

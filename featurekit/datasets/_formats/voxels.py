@@ -51,11 +51,12 @@ class VoxelFile(ABC):
             )
         if depth > 1 and 1 in (height, width):
             raise ValueError("it is one coronal or sagittal plane, not axial")
-        affine = turn.affine(affine, shape)
+        stored_axes, affine = affine[:3, 2::-1].T, turn.affine(affine, shape)
         self.header = Header(
             range(depth)[:: turn.signs[0]],
             tuple(np.linalg.norm(affine[:3, :3], axis=0).tolist()),
             Grid.regular(upright, affine),
+            stored_axes=stored_axes,
             has_spacing=not self.has_default_affine,
             is_stored_upright=turn.order == (2, 1, 0) and turn.signs[1:] == (1, 1),
         )

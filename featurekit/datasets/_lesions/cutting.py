@@ -147,11 +147,7 @@ class OpenScan:
 
     def slice_number(self, patch: Patch) -> int:
         """The slice nearest to the lesion's centre, as a manifest would give it."""
-        grid = self.scan.grid
-        if grid is None:
-            return 0
-        point = self.volume.to_patient(patch.centre + patch.start)
-        return self._numbers()[np.abs((grid.origins - point) @ grid.normal).argmin()]
+        return self.scan.slice_at(self.volume.to_patient(patch.centre + patch.start))
 
     def is_point_overruled(self, target: Target, patch: Patch) -> bool:
         """Whether the row gave a point that lies outside the mask, which the patch is about."""
@@ -167,10 +163,6 @@ class OpenScan:
                 if centre is not None:
                     centres[how] = centre
         return hits(self.to_scale, centres)
-
-    def _numbers(self) -> list[int]:
-        """A file's slices go by their index in it, and a series' count from the feet."""
-        return list(range(self.scan.depth) if self.scan.files[1:] else self.scan.header.numbers)
 
     def _centre(self, target: Target) -> np.ndarray | None:
         """The index of the row's point, or else of the middle of its box."""
@@ -189,7 +181,7 @@ class OpenScan:
         return None
 
     def _from_pixel(self, pixel: np.ndarray, number: int | None) -> np.ndarray:
-        grid, numbers = self.scan.grid or Grid.of(self.volume), self._numbers()
+        grid, numbers = self.scan.grid or Grid.of(self.volume), self.scan.numbers()
         if not self.scan.header.is_axial:
             raise ValueError("its slices are not axial: locate the lesion in millimetres")
         if len(numbers) > 1 and number not in numbers:

@@ -20,6 +20,8 @@ from featurekit.datasets._formats.read import is_dicom, open_image, reading, sta
 from featurekit.datasets._masks.labels import LabelImage
 from featurekit.datasets._masks.structures import MaskFile
 
+_MOST_LABELS = 20  # As many as the lungs have segments.
+
 
 def read_mask(
     source: str | os.PathLike[str], like: Volume, name: str | int | None = None
@@ -45,6 +47,34 @@ def read_mask(
         raise ValueError(f"like must be a Volume from read_volume, not {type(like).__name__}")
     path = Path(source).expanduser()
     return Mask(path, "" if name is None else str(name).strip(), Grid.of(like)).read()
+
+
+def read_labels(source: str | os.PathLike[str], like: Volume) -> np.ndarray:
+    """Place a label image on a scan, as `read_mask` does, and keep its values.
+
+    Parameters
+    ----------
+    source : path
+        A label image on any grid (NIfTI, NRRD or MetaImage).
+    like : Volume
+
+    Returns
+    -------
+    ndarray
+        Whole numbers in the scan's shape, with 0 outside.
+    """
+    path, grid = Path(source).expanduser(), Grid.of(like)
+    with reading(path), quietly():
+        file = open_mask(path)
+        if not isinstance(file, LabelImage):
+            raise ValueError("it is no label image: save it as NIfTI, NRRD or MetaImage")
+        values = file.values()
+        if not 0 < len(values) <= _MOST_LABELS:
+            raise ValueError(f"it has {len(values):,} labels, where 1 to {_MOST_LABELS} are read")
+        labels = np.zeros(grid.shape, np.min_scalar_type(max(values)))
+        for value in values:
+            labels[file.on(grid, str(value))] = value
+    return labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,9 @@ from featurekit._core.text import listing
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.names import filled_column, first_column, names_patients, role_of
 from featurekit.datasets._columns.options import TableOptions
-from featurekit.datasets._formats.geometry import Grid
-from featurekit.datasets._formats.header import hashed
-from featurekit.datasets._formats.read import FORMATS
+from featurekit.datasets._formats.geometry import Grid, Turn
+from featurekit.datasets._formats.header import Kind, hashed
+from featurekit.datasets._formats.read import FORMATS, is_picture
 from featurekit.datasets._scans.scan import Scan, scans_among
 from featurekit.datasets._scans.study import named_by
 from featurekit.datasets._sources.finder import Finder
@@ -34,6 +34,8 @@ class ListedScan:
     """A scan as a manifest would name it. ``series`` is empty unless its folder has several.
 
     One that cannot be used has a ``fault``. ``alias`` is the user's own name for its patient.
+    ``title`` is its path from the folder that the user named. Series that were found together and
+    are of one study share a ``study``, which is empty for any other scan.
     """
 
     path: str
@@ -42,6 +44,8 @@ class ListedScan:
     source: Scan | Volume | None = None
     fault: str = ""
     alias: str = ""
+    title: str = ""
+    study: str = field(default="", repr=False)
 
     @property
     def has_text(self) -> bool:
@@ -64,15 +68,42 @@ class ListedScan:
             )
         return self.source.volume(*runs[:1])
 
+    @property
+    def grid(self) -> Grid | None:
+        """Where its slices lie, if its header says."""
+        source = self.source
+        return Grid.of(source) if isinstance(source, Volume) else source and source.grid
+
+    @property
+    def series_number(self) -> float:
+        """DICOM's, or NaN."""
+        return self.source.header.series_number if isinstance(self.source, Scan) else np.nan
+
+    def slice_at(self, point: np.ndarray) -> tuple[int, float]:
+        """The slice nearest to a point: its number in a manifest, and DICOM's for it, or NaN."""
+        source = self.source
+        if not isinstance(source, Scan):
+            return round(self.read().to_index(point)[0]), np.nan
+        number = source.slice_at(point)
+        return number, source.files[number].header.instance_number if source.files[1:] else np.nan
+
+    def as_stored(self, upright: Volume) -> Volume:
+        """An image on its upright grid, with the axes in the order and the directions of its file.
+
+        Some viewers overlay a mask by its indices, and not by its place in the patient.
+        """
+        if not isinstance(self.source, Scan) or self.source.header.stored_axes is None:
+            return upright
+        turn = Turn.towards(upright.affine, self.source.header.stored_axes)
+        return Volume(turn.array(upright.array), turn.affine(upright.affine, upright.array.shape))
+
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which points (n, 3) lie in it, by its header. If that does not say, all do."""
-        source = self.source
-        grid = Grid.of(source) if isinstance(source, Volume) else source and source.grid
-        return grid.holds(points) if grid else np.ones(len(points), bool)
+        return self.grid.holds(points) if self.grid else np.ones(len(points), bool)
 
     def goes_by(self, name: str) -> bool:
-        """Whether that is its patient, its series' UID, its file's name or one of its folders'."""
-        if name in (self.patient, self.alias, _stem(self.path), *Path(self.path).parts):
+        """Whether that is its path, patient or series' UID, or its file's or a folder's name."""
+        if name in (self.path, self.patient, self.alias, _stem(self.path), *Path(self.path).parts):
             return True
         header = self.source.header if isinstance(self.source, Scan) else None
         return header is not None and hashed(name) in (header.patient, header.series)
@@ -154,26 +185,62 @@ def _below(path: Path, series: str = "") -> Iterator[ListedScan]:
         return
     finder = Finder()
     scans = scans_among(finder.files(path))
-    finder.note_passed()
-    if not scans and not finder.bad:
-        yield ListedScan(str(path), fault=f"it holds no {FORMATS} file")
-    in_folder = Counter(folder for scan in scans for folder in (scan.path, *scan.path.parents))
     bad = {Path(name): reason for name, reason in finder.bad.items()}
-    series_folders = {scan.path for scan in scans if scan.files[1:]}
+    if path.is_dir():
+        n_all = len(scans) + len(bad)
+        scans = [scan for scan in scans if not _is_stray(scan)]
+        bad = {file: reason for file, reason in bad.items() if not is_picture(file)}
+        finder.passed.update(["pictures"] * (n_all - len(scans) - len(bad)))
+    finder.note_passed()
+    if not scans and not bad:
+        fault = f"it holds no {FORMATS} file"
+        if finder.passed["pictures"]:
+            fault = "it holds pictures, and no whole scan"
+        yield ListedScan(str(path), fault=fault)
+
+    in_folder = Counter(folder for scan in scans for folder in (scan.path, *scan.path.parents))
     for scan in named_by(scans, series) or scans if series else scans:
-        named = "" if in_folder[scan.path] == 1 else _series_name(scan, scans)
-        listed = ListedScan(str(scan.path), _patient(scan), named, scan)
-        faults = [
-            f"{file.name}: {reason}" for file, reason in bad.items() if file.parent == scan.path
-        ]
-        if scan.depth < _FEWEST_SLICES:
-            faults.append("it is a picture or a few slices, and no whole scan")
-        elif not scan.header.has_spacing:
-            faults.append("its affine is the identity, so the size of its voxels is unknown")
+        listed = ListedScan(
+            str(scan.path),
+            _patient(scan),
+            "" if in_folder[scan.path] == 1 else _series_name(scan, scans),
+            scan,
+            title=_title(scan.path, path),
+            study="" if series else _study(scan, path),
+        )
+        faults = list(_faults(scan, bad))
         yield replace(listed, source=None, fault=listing(faults, 3, "; ")) if faults else listed
+    series_folders = {scan.path for scan in scans if scan.files[1:]}
     for file, reason in bad.items():
         if file.parent not in series_folders:
-            yield ListedScan(str(file), fault=reason)
+            yield ListedScan(str(file), fault=reason, title=_title(file, path))
+
+
+def _is_stray(scan: Scan) -> bool:
+    return scan.header.is_picture or scan.header.kind is Kind.CAPTURE
+
+
+def _faults(scan: Scan, bad: Mapping[Path, str]) -> Iterator[str]:
+    yield from (f"{file.name}: {why}" for file, why in bad.items() if file.parent == scan.path)
+    if scan.depth < _FEWEST_SLICES:
+        yield "it is a picture or a few slices, and no whole scan"
+    elif not scan.header.has_spacing:
+        yield "its affine is the identity, so the size of its voxels is unknown"
+
+
+def _title(path: Path, named: Path) -> str:
+    """From the folder that was named or, if that is the scan's own, from the two above it."""
+    if path.is_relative_to(named) and path != named:
+        return Path(named.absolute().name, path.relative_to(named)).as_posix()
+    return Path(*named.parts[-3:]).as_posix()
+
+
+def _study(scan: Scan, named: Path) -> str:
+    """The same for the series of one study, in one frame of reference."""
+    header = scan.header
+    if not header.study or scan.grid is None:
+        return ""
+    return hashed(f"{named.resolve()} {header.patient} {header.study} {scan.grid.frame}")
 
 
 def _series_name(scan: Scan, scans: list[Scan]) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import connected_components
 
-from featurekit._core.cells import as_measurements
+from featurekit._core.cells import as_measurements, as_numbers
 from featurekit._core.lesions import DIAMETER
 from featurekit._core.messages import note
 from featurekit._core.patches import Patch
@@ -22,12 +23,15 @@ from featurekit.datasets._columns.names import (
     name_key,
     names_patients,
     role_of,
+    without_decimal_zero,
 )
 from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._lesions.misreadings import describe_misses, hits, other_points
 from featurekit.datasets._scans.listing import ListedScan
 from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file
-from featurekit.tables import Given, as_source, title_of
+from featurekit.tables import Given, Source, as_source, title_of
+
+_UNSIZED_MM = 10
 
 
 def read_marks(
@@ -39,22 +43,102 @@ def read_marks(
     and left out. With ``of_some_scan``, a table that names none of these is refused, and so is a
     mark outside its scan, which would pass for a missed nodule. ``layout`` is the table's
     ``header_row`` and ``decimal``, as for `read_features`.
+
+    With ``of_some_scan``, the marks are nodules. So where a column ``class`` holds only 0 and 1,
+    the rows of 0 are left out. And marks that lie within each other's radius, as when each reader
+    has a row, become one.
     """
     source = as_source(source)
     table = TableOptions(**layout).read_text(source)
-    folder = source.parent if isinstance(source, Path) else Path()
+    folder = _folder_of(source)
     try:
         marks = _points_and_diameters(table)
+        are_wanted = _are_nodules(table, source) if of_some_scan else np.ones(len(table), bool)
         owners = _owners(table, scans, folder, of_some_scan)
         if of_some_scan:
-            _check_inside(marks, owners, scans, table.index)
+            owners = _holding(marks, owners, scans, table.index)
     except ValueError as error:
         raise ValueError(f"{title_of(source)}: {error}") from None
-    n_others = int((owners < 0).sum())
+    n_others = int((are_wanted & ~owners.any(axis=1)).sum())
     if n_others:
         text = f"Left out, since their scans were not given: {counted(n_others, 'mark')}."
         note("marks_of_other_scans", text, title_of(source))
-    return [marks[owners == place] for place in range(len(scans))]
+    dealt = [marks[are_own & are_wanted] for are_own in owners.T]
+    if not of_some_scan:
+        return dealt
+    nodules = list(map(_merged, dealt))
+    n_merged = sum(map(len, dealt)) - sum(map(len, nodules))
+    if n_merged:
+        text = f"Taken for another mark of the same nodule: {counted(n_merged, 'mark')}."
+        note("marks_merged", text, title_of(source))
+    return nodules
+
+
+def unlisted_scans(source: Given, scans: Sequence[ListedScan]) -> list[str]:
+    """The scans that a table of marks names beyond these. It must name one of these too."""
+    source = as_source(source)
+    table, folder = TableOptions().read_text(source), _folder_of(source)
+    try:
+        is_listed = _owners(table, scans, folder, of_some_scan=bool(scans)).any(axis=1)
+    except ValueError as error:
+        raise ValueError(f"{title_of(source)}: {error}") from None
+    return _names(table)[~is_listed].unique().tolist()
+
+
+def read_findings(source: Given) -> tuple[list[ListedScan], list[np.ndarray]]:
+    """The scans that a detector's table names, and each one's findings as (x, y, z, score)."""
+    source = as_source(source)
+    table = TableOptions().read_text(source)
+    if table.empty:
+        return [], []
+    try:
+        points, names = _points_and_diameters(table)[:, :3], _names(table)
+        cells = filled_column(table, "nodulescore probability")
+        if cells is None:
+            raise ValueError("the findings need a column nodule_score or probability")
+        scores = as_numbers(cells)
+        if scores.isna().any():
+            raise ValueError(f"{cells.name!r} is no number in {row_numbers(scores.isna())}")
+    except ValueError as error:
+        raise ValueError(f"{title_of(source)}: {error}") from None
+    patients = first_column(table, names_patients)
+    findings, listed = np.column_stack([points, scores]), []
+    rows_of = names.groupby(names, sort=False).indices
+    for name, rows in rows_of.items():
+        path = name if _paths(table) is None else str(locate_file(_folder_of(source), name))
+        patient = name if patients is None else patients.iloc[rows[0]]
+        listed.append(ListedScan(path, patient, alias=name))
+    return listed, [findings[rows] for rows in rows_of.values()]
+
+
+def _folder_of(source: Source) -> Path:
+    return source.parent if isinstance(source, Path) else Path()
+
+
+def mark_radii(marks: np.ndarray) -> np.ndarray:
+    """Those of marks (x, y, z, diameter). One without a diameter has a radius of 5 mm."""
+    return np.where(marks[:, 3] > 0, marks[:, 3], _UNSIZED_MM) / 2
+
+
+def _are_nodules(table: pd.DataFrame, source: Source) -> np.ndarray:
+    """All rows but those of class 0, which are false candidates in the tables of LUNA16."""
+    cells = filled_column(table, "class")
+    if cells is None or not without_decimal_zero(cells).isin(["0", "1"]).all():
+        return np.ones(len(table), bool)
+    are_nodules = (without_decimal_zero(cells) == "1").to_numpy()
+    if not are_nodules.all():
+        text = f"Left out, since class 0 is no nodule: {counted((~are_nodules).sum(), 'mark')}."
+        note("marks_of_class_0", text, title_of(source))
+    return are_nodules
+
+
+def _merged(marks: np.ndarray) -> np.ndarray:
+    """One mark for each nodule, with the mean of its marks' points and diameters."""
+    radii = mark_radii(marks)
+    gaps = np.linalg.norm(marks[:, None, :3] - marks[:, :3], axis=2)
+    _, nodules = connected_components(gaps <= np.minimum.outer(radii, radii))
+    known = pd.DataFrame(marks).mask((marks <= 0) & [False, False, False, True])
+    return known.groupby(nodules).mean().to_numpy().reshape(-1, 4)
 
 
 def _points_and_diameters(table: pd.DataFrame) -> np.ndarray:
@@ -72,25 +156,39 @@ def _points_and_diameters(table: pd.DataFrame) -> np.ndarray:
     return np.column_stack([points.tolist(), diameters])
 
 
-def _owners(
-    table: pd.DataFrame, scans: Sequence[ListedScan], folder: Path, of_some_scan: bool
-) -> np.ndarray:
-    """For each row, the place of the scan that it names, or -1."""
-    paths = first_column(table, lambda name: role_of(name) == "path")
-    series = filled_column(table, SERIES_COLUMNS)
-    columns = paths, series, first_column(table, names_patients)
+def _names(table: pd.DataFrame) -> pd.Series:
+    """The column that names each row's scan."""
+    columns = (
+        _paths(table),
+        filled_column(table, SERIES_COLUMNS),
+        first_column(table, names_patients),
+    )
     names = next((column for column in columns if column is not None), None)
     if names is None:
         raise ValueError("it needs a column path, seriesuid or patient, to name each mark's scan")
     if (names == "").any():
         raise ValueError(f"{names.name!r} is empty in {row_numbers(names == '')}")
+    return names
 
-    if paths is None or series is None:  # Only beside a path does a series choose within it.
+
+def _paths(table: pd.DataFrame) -> pd.Series | None:
+    return first_column(table, lambda name: role_of(name) == "path")
+
+
+def _owners(
+    table: pd.DataFrame, scans: Sequence[ListedScan], folder: Path, of_some_scan: bool
+) -> np.ndarray:
+    """Whether each row names each scan, (row, scan)."""
+    names, has_paths = _names(table), _paths(table) is not None
+    series = filled_column(table, SERIES_COLUMNS)
+    if not has_paths or series is None:  # Only beside a path does a series choose within it.
         series = pd.Series("", table.index)
     keys = list(zip(names, series, strict=True))
-    places = {key: _place(*key, scans, None if paths is None else folder) for key in set(keys)}
-    owners = np.array([places[key] for key in keys])
-    if of_some_scan and (owners < 0).all():
+    places = {key: _places(*key, scans, folder if has_paths else None) for key in set(keys)}
+    owners = np.zeros((len(table), len(scans)), bool)
+    for row, key in zip(owners, keys, strict=True):
+        row[places[key]] = True
+    if of_some_scan and not owners.any():
         raise ValueError(
             f"none of its {names.name!r}, such as {names.iloc[0]!r}, names one of the scans, "
             f"such as {scans[0].path!r}"
@@ -98,17 +196,20 @@ def _owners(
     return owners
 
 
-def _check_inside(
+def _holding(
     marks: np.ndarray, owners: np.ndarray, scans: Sequence[ListedScan], rows: pd.Index
-) -> None:
-    is_outside = pd.Series(False, rows)
-    for place, scan in enumerate(scans):
-        is_outside[owners == place] = ~scan.holds(marks[owners == place, :3])
+) -> np.ndarray:
+    """The owners, less the scans that a mark lies outside. It must lie inside one."""
+    holding = owners.copy()
+    for are_own, scan in zip(holding.T, scans, strict=True):
+        are_own[are_own.copy()] = scan.holds(marks[are_own, :3])
+    is_outside = pd.Series(owners.any(axis=1) & ~holding.any(axis=1), rows)
     if is_outside.any():
         raise ValueError(
             f"the point is outside its scan in {row_numbers(is_outside)}. Give marks in "
             "DICOM's patient axes: left, back, head"
         )
+    return holding
 
 
 def describe_empty_marks(scan: Volume, marks: np.ndarray) -> str:
@@ -123,8 +224,8 @@ def describe_empty_marks(scan: Volume, marks: np.ndarray) -> str:
     return describe_misses(misses, len(marks)) if misses else ""
 
 
-def _place(name: str, series: str, scans: Sequence[ListedScan], folder: Path | None) -> int:
-    """The one scan that a row names, or -1. A path is taken from ``folder``."""
+def _places(name: str, series: str, scans: Sequence[ListedScan], folder: Path | None) -> list[int]:
+    """The scan that a row names, or the series of one study. A path is taken from ``folder``."""
     if folder is None:
         found = [at for at, scan in enumerate(scans) if scan.goes_by(name)]
     else:
@@ -135,9 +236,9 @@ def _place(name: str, series: str, scans: Sequence[ListedScan], folder: Path | N
             if (scan.path == name or Path(scan.path).resolve().is_relative_to(path))
             and (not scan.series or not series or scan.series == series or scan.goes_by(series))
         ]
-    if len(found) > 1:
+    if len({scans[at].study or at for at in found}) > 1:
         raise ValueError(
             f"{name!r} could be any of {listing((scans[at].path for at in found), 3)}: name the "
             "scan by its path and series, or by its seriesuid"
         )
-    return found[0] if found else -1
+    return found

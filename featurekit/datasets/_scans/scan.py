@@ -93,6 +93,16 @@ class Scan:
         scale = guess_scale(np.stack(sample), is_scan=True) if sample else Scale()
         return None if scale.offset is None else scale
 
+    def numbers(self) -> list[int]:
+        """A file's slices go by their index in it, and a series' count from the feet."""
+        return list(range(self.depth) if self.files[1:] else self.header.numbers)
+
+    def slice_at(self, point: np.ndarray) -> int:
+        """The number of the slice that is nearest to a point, as a manifest would give it."""
+        if self.grid is None:
+            return 0
+        return self.numbers()[np.abs((self.grid.origins - point) @ self.grid.normal).argmin()]
+
     def even_runs(self) -> list[range]:
         """Those of its grid, if the slices are uneven and no two lie in one place. Else none."""
         if self.grid and self.grid.unevenness() and np.diff(self.grid.heights).min() > 0.01:
@@ -129,6 +139,12 @@ class Scan:
             if all(file.header.grid for file in self.files):
                 raise ValueError("its slices differ in size or orientation")
             raise ValueError("it does not say where its slices lie, or how large their pixels are")
+        repeated = np.flatnonzero(np.diff(self.grid.heights) < 0.01)
+        if len(self.files) == self.depth and 0 < len(repeated) < self.depth / 4:
+            first, second = (file.path.name for file in self.files[repeated[0] :][:2])
+            raise ValueError(
+                f"{first} and {second} are different images of one position: remove one of them"
+            )
         if self.depth == 1 and not self.header.is_axial:
             raise ValueError("it is one coronal or sagittal plane, not axial")
         if self.header.modality not in CT and not self.header.states_scale:

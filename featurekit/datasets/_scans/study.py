@@ -1,11 +1,13 @@
 """A study's folder holds more than the scan. What is passed over, and which series is meant."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from math import isnan
 from pathlib import Path
 
+import joblib
 import numpy as np
 
 from featurekit._core.text import counted, indented_list
@@ -101,28 +103,37 @@ def _are_labels(slices: Iterable[np.ndarray]) -> bool:
 
 
 def second_copies(files: Sequence[Found], apart: Iterable[Hashable]) -> list[bool]:
-    """Which files repeat an earlier DICOM instance. Those that differ in ``apart`` never do.
+    """Which files repeat an earlier DICOM image. Those that differ in ``apart`` never do.
 
-    Anonymisers give many images one id, so the position and the pixels must agree too.
+    A copy has the same pixels, and the same id or else the same position in the same series.
+    Anonymisers give many images one id, so that alone is not enough.
     """
     earlier: dict[Hashable, list[Found]] = defaultdict(list)
+    digest = functools.cache(_digest_of_pixels)
     is_copy = []
     for file, other in zip(files, apart, strict=True):
-        header = file.header
-        same = earlier[other, header.patient, header.instance, *file.place]
-        is_copy.append(bool(header.instance) and any(_same_pixels(file, each) for each in same))
-        if header.instance and not is_copy[-1]:
-            same.append(file)
+        header, names = file.header, list[Hashable]()
+        if header.instance:
+            names.append((header.instance, *file.place))
+        if header.series and header.grid:
+            names.append((file.scan_key, header.position))
+        groups = [earlier[other, header.patient, name] for name in names]
+        rivals = [rival.path for group in groups for rival in group]
+        is_copy.append(any(digest(file.path) == digest(path) for path in rivals))
+        if not is_copy[-1]:
+            for group in groups:
+                group.append(file)
     return is_copy
 
 
-def _same_pixels(first: Found, second: Found) -> bool:
+def _digest_of_pixels(path: Path) -> Hashable:
+    """A file that cannot be decoded is like no other."""
     try:
-        with reading(first.path):
-            a, b = (list(open_image(f.path).labels(f.header.numbers)) for f in (first, second))
+        with reading(path):
+            file = open_image(path)
+            return joblib.hash(list(file.labels(file.header.numbers)))
     except (Unreadable, OSError):
-        return False
-    return np.array_equal(a, b)
+        return object()
 
 
 def named_by(scans: Sequence[Scan], name: str, or_folder: bool = True) -> list[Scan]:

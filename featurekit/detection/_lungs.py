@@ -1,0 +1,126 @@
+"""Where the lungs are, roughly: by a small network, or by the user's own mask."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import ndimage
+from scipy.special import expit, softmax
+
+from featurekit._core.devices import jit
+from featurekit._core.modules import load_module
+from featurekit._core.shipped import shipped_weights
+from featurekit._core.volumes import Volume
+from featurekit.detection._grids import resampled, resampled_mask
+
+RIGHT, LEFT = 1, 2
+SIDES = {RIGHT: "right", LEFT: "left"}
+
+_STEP_MM = 6
+_SIDES_A_MULTIPLE_OF = 8
+_LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
+_TURNED_DEGREES = 50
+_LEAST_ML = 25  # Of a lung. Any less is a stray piece.
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """What the network says of a scan as a whole. The last two are estimates."""
+
+    is_upside_down: bool
+    #: How far the patient is turned about their length, from lying as the header says.
+    turn_degrees: float
+    share_in_view: float
+
+    @property
+    def is_turned(self) -> bool:
+        return abs(self.turn_degrees) > _TURNED_DEGREES
+
+    @property
+    def is_as_stated(self) -> bool:
+        return not self.is_turned and not self.is_upside_down
+
+
+@dataclass(frozen=True, eq=False)
+class Lungs:
+    """The lungs with their disease, on two coarse grids along the axes of their scan.
+
+    ``shares`` has each voxel's share of lung. ``leftness`` is the chance that lung at that place is
+    the left one. ``are_given`` says that the shares are those of the user's mask.
+    """
+
+    shares: Volume
+    leftness: Volume
+    pose: Pose
+    are_given: bool = False
+
+    @classmethod
+    def of(cls, scan: Volume, finder: str) -> Self:
+        """As the shipped weights of that name find them."""
+        extent = np.multiply(scan.array.shape, scan.spacing)
+        if (extent > _LARGEST_MM).any():
+            raise ValueError(
+                f"by its header it measures {' × '.join(f'{mm:,.0f}' for mm in extent)} mm, which "
+                "no scan does: correct the size of its voxels"
+            )
+        coarse = resampled(scan, _STEP_MM)
+        chances, pose = _apply_network(coarse.array, finder)
+        right, left = (_without_strays(chances[..., side]) for side in SIDES)
+        return cls.from_sides(right, left, coarse.affine, pose)
+
+    @classmethod
+    def from_sides(
+        cls, right: np.ndarray, left: np.ndarray, affine: np.ndarray, pose: Pose
+    ) -> Self:
+        """Each side reaches a little beyond its lung. Far from both, the leftness is a half."""
+        near_right, near_left = (
+            side + 0.1 * ndimage.gaussian_filter(side, 2) + 1e-5 for side in (right, left)
+        )
+        leftness = near_left / (near_right + near_left)
+        return cls(Volume(right + left, affine), Volume(leftness, affine), pose)
+
+    def replaced_by(self, mask: Volume) -> Self:
+        """With the lungs where this mask is not 0. The network still tells the sides."""
+        return replace(self, shares=resampled_mask(mask, 2), are_given=True)
+
+
+def _apply_network(hu: np.ndarray, finder: str) -> tuple[np.ndarray, Pose]:
+    """Each voxel's chances of background, right lung and left lung; and the scan's pose."""
+    # In training, too, air lay around a scan that was small.
+    missing = [-side % _SIDES_A_MULTIPLE_OF + _SIDES_A_MULTIPLE_OF for side in hu.shape]
+    before = [count // 2 for count in missing]
+    widths = [(first, count - first) for first, count in zip(before, missing, strict=True)]
+    padded = np.pad(hu, widths, constant_values=-1024)
+    logits, of_scan = (np.asarray(each[0]) for each in _network(finder)(padded[None]))
+    inside = tuple(map(slice, before, np.add(before, hu.shape)))
+    upside_down, cosine, sine, in_view = of_scan.tolist()
+    pose = Pose(upside_down > 2, float(np.degrees(np.arctan2(sine, cosine))), float(expit(in_view)))
+    return softmax(logits[inside], axis=-1), pose
+
+
+@functools.cache
+def _network(finder: str) -> Callable[[np.ndarray], Any]:
+    import jax
+    from flax import nnx
+
+    from featurekit.detection._lung_network import LungNetwork
+
+    arrays = shipped_weights("lung_finder", finder)
+    graph, weights = nnx.split(load_module(lambda: LungNetwork(np.float32, nnx.Rngs(0)), arrays))
+
+    def apply(weights: Any, hu: jax.Array) -> Any:
+        with jax.default_matmul_precision("float32"):  # So that a GPU finds what a CPU does.
+            return nnx.merge(graph, weights)(hu)
+
+    return functools.partial(jit(apply), weights)
+
+
+def _without_strays(chances: np.ndarray) -> np.ndarray:
+    """One lung's chances, less the pieces that are far smaller than its largest."""
+    pieces, _ = ndimage.label(chances > 0.5)
+    millilitres = np.bincount(pieces.ravel()) * _STEP_MM**3 / 1000
+    millilitres[0] = 0
+    is_kept = millilitres > max(_LEAST_ML, millilitres.max() / 5)
+    return chances * ndimage.maximum_filter(is_kept[pieces], 3)
