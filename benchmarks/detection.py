@@ -24,14 +24,13 @@ from featurekit import detect
 from featurekit._core.cache import default_location
 from featurekit._core.diameter import estimate_diameter
 from featurekit.datasets import list_scans
-from featurekit.detection import NoduleDetector
 from featurekit.detection._examine import examine
 from featurekit.detection._froc import froc_of
 from featurekit.detection._marks import POINT, marks_of
 from featurekit.detection._studies import studies_of
 from featurekit.preprocessing._rays import directions
 from training.samples import middle_slice
-from training.sources import Sources, lessons, outliner_of, patches
+from training.sources import Sources, detector_of, lessons, outliner_of, patches
 
 FOLDS = 4
 SIZES = [0, 6, 10, 20, 30, np.inf]
@@ -48,7 +47,7 @@ def held_out(sources: Sources, all_marked: Path) -> None:
     found, pasted = {}, []
     for fold in range(FOLDS):
         others = [own for at, own in enumerate(taught) if at % FOLDS != fold]
-        detector = NoduleDetector(memory=default_location()).fit_lessons(others)
+        detector = detector_of(others).set_params(memory=default_location())
         for at in range(fold, len(scans), FOLDS):
             if scans[at].patient in counted:
                 found[at] = examine(studies[at], detector).candidates

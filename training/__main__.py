@@ -20,11 +20,10 @@ from featurekit import save_model, train
 from featurekit._core.cache import default_location
 from featurekit._core.shipped import LUNG_FINDER, OUTLINER, SHIPPED
 from featurekit.datasets import list_scans, load_lesions
-from featurekit.detection import NoduleDetector
 from training.lidc import NOTICE, HardCopies, lidc_pipeline
 from training.lung_labels import labelled_phantoms
 from training.lungs import fit_lungs
-from training.sources import KEPT_IN, Sources, chests, lessons, outliner_of
+from training.sources import KEPT_IN, Sources, chests, detector_of, lessons, outliner_of
 
 PARTS = ("lungs", "outliner", "detector", "lidc")
 
@@ -42,7 +41,7 @@ def train_outliner(sources: Sources) -> None:
 
 
 def train_detector(sources: Sources) -> None:
-    detector = NoduleDetector().fit_lessons(lessons(sources))
+    detector = detector_of(lessons(sources))
     for svm in detector.svms_.values():  # Half the bits are enough, and the rest compress away.
         svm.machines_["vectors"] = svm.machines_["vectors"].astype(np.float16).astype(np.float32)
     save_model(detector, SHIPPED / "detector.fk")

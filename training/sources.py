@@ -61,6 +61,11 @@ def lessons(sources: Sources) -> list[list[Lesson]]:
     return NoduleDetector().lessons(sources.scans, sources.marks, sources.ignore, sources.pool())
 
 
+def detector_of(scans: list[list[Lesson]]) -> NoduleDetector:
+    """The detector that these lessons teach."""
+    return NoduleDetector(false_per_scan=1.25).fit_lessons(scans)
+
+
 @_KEPT.cache
 def patches(sources: Sources, at: int) -> dict[str, list[Patch]]:
     """One scan's ``pasted`` lesions and ``normal`` tissue, and its nodules' ``real`` crops."""

@@ -8,16 +8,16 @@ import numpy as np
 
 from featurekit._core.parallel import in_parallel
 from featurekit.detection._chest import Chest
-from featurekit.detection._grids import blurred, halved
+from featurekit.detection._grids import blurred, doubled, halved
 
 #: A ball answers most strongly at the scale that is its radius divided by this.
 RADIUS_PER_SCALE = 2.2
-# For each size of voxel, the scales in millimetres.
-_NODULE_SCALES = {1: (1.0, 1.45, 2.1), 2: (3.0, 4.4), 4: (6.4, 9.2)}
+_Scales = dict[int, tuple[float, ...]]  # For each size of voxel, the scales in millimetres.
+_NODULE_SCALES: _Scales = {1: (1.0, 1.45, 2.1), 2: (3.0, 4.4), 4: (6.4, 9.2)}
 _MASS_SCALES = (7, 10, 14, 19, 25)
-_GROUND_GLASS_SCALES = (2.1, 3.0, 4.4, 6.4)
-_MOST_SOLID, _MOST_FAINT, _MOST_MASSES = 1500, 400, 80
-_LUNG_HU, _GROUND_GLASS_HU, _FAINTEST_HU = -850, -600, 8
+_FAINT_SCALES: _Scales = {2: (2.1, 3.0, 4.4), 4: (6.4,)}
+_MOST_SOLID, _MOST_FAINT, _MOST_MASSES = 1300, 500, 80
+_LUNG_HU, _HAZE_HU, _FAINTEST_HU = -850, 250, 8
 
 
 class Blobs(NamedTuple):
@@ -33,7 +33,7 @@ def _lung_contrast(chest: Chest) -> np.ndarray:
 
     All outside the lungs counts as lung, so that a nodule on the wall is a free blob.
     """
-    inside = blurred(np.clip(chest.depth + 0.5, 0, 1).repeat(2, 0).repeat(2, 1).repeat(2, 2), 0.7)
+    inside = blurred(doubled(np.clip(chest.depth + 0.5, 0, 1)), 0.7)
     contrast = np.clip(chest.fine.array, -1000, 200)
     contrast += chest.hollows
     contrast -= _LUNG_HU
@@ -41,16 +41,28 @@ def _lung_contrast(chest: Chest) -> np.ndarray:
     return contrast
 
 
+def _faint_contrast(chest: Chest) -> np.ndarray:
+    """The same in voxels of 2 mm, against the lung nearby, and with vessels no denser than haze."""
+    hu = chest.coarse.array + halved(chest.hollows)
+    hu = np.minimum(hu, np.median(hu[chest.air]) + _HAZE_HU)
+    inside = np.clip(chest.depth / 2, 0, 1)
+    nearby = blurred(halved(hu * inside), 4) / (blurred(halved(inside), 4) + 1e-3)
+    return (hu - doubled(nearby)) * inside
+
+
 def nodule_blobs(chest: Chest) -> Blobs:
-    """The roundest blobs, and the roundest of those that show once all that is solid is dimmed."""
-    contrast, solid, faint = _lung_contrast(chest), list[Blobs](), list[Blobs]()
-    for step, scales in _NODULE_SCALES.items():
-        solid += _blobs(contrast, step, scales)
-        if step == 1:
-            dimmed = halved(np.minimum(contrast, _GROUND_GLASS_HU - _LUNG_HU))
-            faint += _blobs(dimmed, 2, _GROUND_GLASS_SCALES)
-        contrast = halved(contrast) if step < max(_NODULE_SCALES) else contrast
-    return _joined([_roundest(solid, _MOST_SOLID), _roundest(faint, _MOST_FAINT)])
+    """The roundest blobs, and the roundest faint ones, which vessels would crowd out."""
+    solid = _roundest(_pyramid(_lung_contrast(chest), _NODULE_SCALES), _MOST_SOLID)
+    faint = _roundest(_pyramid(_faint_contrast(chest), _FAINT_SCALES), _MOST_FAINT)
+    return _joined([solid, faint])
+
+
+def _pyramid(contrast: np.ndarray, scales: _Scales) -> list[Blobs]:
+    found: list[Blobs] = []
+    for step, own in scales.items():
+        contrast = contrast if step == min(scales) else halved(contrast)
+        found += _blobs(contrast, step, own)
+    return found
 
 
 def mass_blobs(chest: Chest) -> Blobs:

@@ -12,6 +12,7 @@ from featurekit._core.volumes import Volume
 from featurekit.detection._grids import (
     blurred,
     closed,
+    doubled,
     halved,
     halved_grid,
     on_grid,
@@ -26,6 +27,7 @@ _AIR_HU = -450  # Half of the way from lung to the chest wall.
 _DENSE_HU, _SOLID_HU = -500, -250
 _MARGIN_MM = 36
 _SURE = 0.9  # Of a side.
+_NONE_FOUND = "no lungs were found with a body around them"
 
 
 class NoLungs(ValueError):
@@ -57,7 +59,7 @@ class Chest:
         air = (shares > least_share) & (hu < _AIR_HU)
         air |= (shares > 0.9) & (hu < _SOLID_HU)
         if air.sum() < 0.1 * LITRE:
-            raise NoLungs("no lungs were found")
+            raise NoLungs(_NONE_FOUND)
         inside = air | (shares > (0.5 if lungs.are_given else 0.65))
         sides = np.where(on_grid(lungs.leftness, coarse) > 0.5, LEFT, RIGHT) * inside
         return cls(fine, coarse, air, sides.astype(np.uint8), lungs, scan.spacing[0])
@@ -86,10 +88,14 @@ class Chest:
     @cached_property
     def hollows(self) -> np.ndarray:
         """What fills the cavities in the lungs, on the fine grid."""
-        is_outside = (self.sides == 0) & (self.depth < -2)
-        is_open = is_outside.repeat(2, 0).repeat(2, 1).repeat(2, 2)
-        # Outside the lungs all is low, so that a lung itself is no cavity.
-        return hollows(np.where(is_open, -1000, blurred(self.fine.array, 0.5)), is_open) * ~is_open
+        hu = blurred(self.fine.array, 0.5)
+        is_inside = (self.sides > 0) | (self.depth > -2)
+        # The lungs are no cavities: they are open at their surface, unless a wall lies there.
+        highest = halved(hu, np.maximum)
+        pieces, _ = ndimage.label(self.air & (highest < np.median(highest[self.air]) + 120))
+        sizes = np.bincount(pieces.ravel())
+        is_open = (sizes > sizes[1:].max() / 4)[pieces] & (pieces > 0) & (self.depth < 6)
+        return hollows(hu, doubled(is_open)) * doubled(is_inside)
 
     def side(self, points: np.ndarray) -> str:
         """``"right"`` or ``"left"`` for the points (n, 3) of a finding, or ``""`` if unsure.
@@ -123,7 +129,7 @@ def _box(scan: Volume, shares: Volume) -> tuple[np.ndarray, np.ndarray]:
     """
     indices = np.argwhere(shares.array > 0.5)
     if not len(indices):
-        raise NoLungs("no lungs were found")
+        raise NoLungs(_NONE_FOUND)
 
     def in_mm(index: np.typing.ArrayLike) -> np.ndarray:
         return (scan.to_index(shares.to_patient(index)) + 0.5) * scan.spacing

@@ -85,7 +85,7 @@ def _outline_each(
     """Draw each lesion into ``numbers``, and yield its score and whether it is doubtful.
 
     A listed mass is outlined first. A candidate that lies mostly in an outline is part of that
-    lesion, and so is a listed one that is broadly joined to it.
+    lesion, and so is a listed one that is broadly joined to it, or a mass that touches it.
     """
     is_first, count = ranked["is_mass"] & (ranked["nodule_score"] >= LISTED), 0
     for row in pd.concat([ranked[is_first], ranked[~is_first]]).to_dict("records"):
@@ -101,7 +101,7 @@ def _outline_each(
         if not free.any():
             continue
         own = largest_piece(free)
-        joined = _joined_to(own, taken)
+        joined = _joined_to(own, taken, 0 if row["is_mass"] else _JOINED)
         if joined and row["nodule_score"] >= LISTED:
             taken[own] = joined
         elif not joined and free.sum() > mask.sum() / 2:
@@ -110,12 +110,12 @@ def _outline_each(
             yield row["nodule_score"], found.is_doubtful
 
 
-def _joined_to(mask: np.ndarray, taken: np.ndarray) -> int:
-    """The number of the lesion that much of the mask's surface touches, or 0."""
+def _joined_to(mask: np.ndarray, taken: np.ndarray, least_share: float) -> int:
+    """The number of the lesion that touches more than that share of the mask's surface, or 0."""
     if not taken.any():
         return 0
     counts = np.bincount(taken[ndimage.binary_dilation(mask) & ~mask], minlength=2)
-    return int(counts[1:].argmax()) + 1 if counts[1:].max() > _JOINED * counts.sum() else 0
+    return int(counts[1:].argmax()) + 1 if counts[1:].max() > least_share * counts.sum() else 0
 
 
 def _within_lungs(mask: np.ndarray, patch: Patch, chest: Chest, radius: float) -> np.ndarray:

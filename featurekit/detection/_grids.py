@@ -80,11 +80,18 @@ def halved_grid(volume: Volume) -> Volume:
     return Volume(halved(volume.array), volume.affine @ to_volume)
 
 
-def halved(array: np.ndarray) -> np.ndarray:
-    """The mean of each block of eight voxels. Every side must be even."""
-    array = array[::2] + array[1::2]
-    array = array[:, ::2] + array[:, 1::2]
-    return (array[..., ::2] + array[..., 1::2]) / 8
+def halved(array: np.ndarray, combine: np.ufunc | None = None) -> np.ndarray:
+    """The mean of each block of eight voxels, or what ``combine`` makes of them. Sides are even."""
+    if combine is None:
+        return halved(array, np.add) / 8
+    array = combine(array[::2], array[1::2])
+    array = combine(array[:, ::2], array[:, 1::2])
+    return combine(array[..., ::2], array[..., 1::2])
+
+
+def doubled(array: np.ndarray) -> np.ndarray:
+    """Each voxel as a block of eight."""
+    return array.repeat(2, 2).repeat(2, 1).repeat(2, 0)
 
 
 def values_at(array: np.ndarray, step: int, indices: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from featurekit.detection._studies import Opened
 
 #: For each pass: the diameters in mm that it is taught, and its share of the false findings.
 PASSES = {"nodule": ((0, 34), 0.85), "mass": ((26, np.inf), 0.15)}
-_MOST_NEGATIVES = 4000
+_MOST_POSITIVES, _MOST_NEGATIVES = 9000, 4000
 _FOLDS = 4
 
 
@@ -109,11 +109,12 @@ def _fit_svm(scans: Sequence[Sequence[Lesson]], name: str, seed: int) -> KernelS
     lessons = [lesson for own in scans for lesson in own]
     X = np.vstack([lesson.candidates[name].features for lesson in lessons])
     y = np.concatenate([lesson.labels(name) for lesson in lessons])
-    false = np.random.default_rng(seed).permutation(np.flatnonzero(y == 0))
-    rows = np.r_[np.flatnonzero(y == 1), false[:_MOST_NEGATIVES]]
-    svm = KernelSVM("medium_gaussian", C=3, solver="libsvm").fit(X[rows], y[rows])
-    if len(rest := false[_MOST_NEGATIVES:]):
-        hardest = np.argsort(-svm.decision_function(X[rest]), kind="stable")[: _MOST_NEGATIVES // 2]
-        rows = np.r_[rows, rest[hardest]]
-        svm.fit(X[rows], y[rows])
-    return svm
+    rng, svm = np.random.default_rng(seed), KernelSVM("medium_gaussian", C=3, solver="libsvm")
+    true, false = (rng.permutation(np.flatnonzero(y == label)) for label in (1, 0))
+    false, rest = false[:_MOST_NEGATIVES], false[_MOST_NEGATIVES:]
+    if len(rest):
+        rows = np.r_[true[: _MOST_NEGATIVES // 2], false]
+        margins = svm.fit(X[rows], y[rows]).decision_function(X[rest])
+        false = np.r_[false, rest[np.argsort(-margins, kind="stable")[:_MOST_NEGATIVES]]]
+    rows = np.r_[true[:_MOST_POSITIVES], false]
+    return svm.fit(X[rows], y[rows])

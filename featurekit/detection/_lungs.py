@@ -23,6 +23,8 @@ _SIDES_A_MULTIPLE_OF = 8
 _LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
 _TURNED_DEGREES = 50
 _LEAST_ML = 25  # Of a lung. Any less is a stray piece.
+# Tissue lies along at least this share of a lung's edge, however small the field.
+_LEAST_ENCLOSED, _TISSUE_HU = 0.35, -650
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,7 @@ class Lungs:
             )
         coarse = resampled(scan, _STEP_MM)
         chances, pose = _apply_network(coarse.array, finder)
-        right, left = (_without_strays(chances[..., side]) for side in SIDES)
+        right, left = (_without_strays(chances[..., side], coarse.array) for side in SIDES)
         return cls.from_sides(right, left, coarse.affine, pose)
 
     @classmethod
@@ -117,10 +119,15 @@ def _network(finder: str) -> Callable[[np.ndarray], Any]:
     return functools.partial(jit(apply), weights)
 
 
-def _without_strays(chances: np.ndarray) -> np.ndarray:
-    """One lung's chances, less the pieces that are far smaller than its largest."""
+def _without_strays(chances: np.ndarray, hu: np.ndarray) -> np.ndarray:
+    """One lung's chances, less the pieces that lie outside the body or are far smaller than it."""
     pieces, _ = ndimage.label(chances > 0.5)
     millilitres = np.bincount(pieces.ravel()) * _STEP_MM**3 / 1000
     millilitres[0] = 0
+    for number in np.flatnonzero(millilitres > _LEAST_ML):
+        piece = pieces == number
+        around = ndimage.maximum_filter(piece, (1, 3, 3)) & ~piece
+        if around.any() and np.mean(hu[around] > _TISSUE_HU) < _LEAST_ENCLOSED:
+            millilitres[number] = 0
     is_kept = millilitres > max(_LEAST_ML, millilitres.max() / 5)
     return chances * ndimage.maximum_filter(is_kept[pieces], 3)
