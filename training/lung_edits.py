@@ -40,8 +40,8 @@ class Example(NamedTuple):
     hu: jax.Array
     #: Each voxel's shares of background, right lung and left lung.
     shares: jax.Array
-    is_upside_down: jax.Array
-    turn: jax.Array
+    #: Each voxel's place in the patient, from the lungs' middle.
+    places: jax.Array
     share_in_view: jax.Array
 
 
@@ -92,8 +92,8 @@ class _Dice:
 def example(chests: Chests, key: jax.Array) -> Example:
     """A chest, placed and warped anew, with some diseases, and perhaps only partly in view."""
     dice = _Dice(key)
-    is_upside_down = dice.chance(0.12)
-    turn = jnp.where(dice.chance(0.15), dice.between(-np.pi, np.pi), dice.between(-0.3, 0.3))
+    is_upside_down = dice.chance(0.2)
+    turn = jnp.where(dice.chance(0.25), dice.between(-np.pi, np.pi), dice.between(-0.3, 0.3))
     hu, anatomy = _placed(chests, is_upside_down, turn, dice)
     for edit in (_with_dense_lung, _with_masses, _with_gas, _with_surroundings, _as_scanned):
         hu = edit(hu, anatomy, dice)
@@ -102,8 +102,7 @@ def example(chests: Chests, key: jax.Array) -> Example:
     return Example(
         jnp.where(is_seen, hu, _AIR),
         jnp.stack([1 - right - left, right, left], axis=-1),
-        is_upside_down,
-        turn,
+        anatomy.places,
         (right + left).sum() / (anatomy.lungs.sum() + 1),
     )
 
@@ -119,7 +118,8 @@ def _placed(
     at = dice.between(0, len(chests.arrays)).astype(int)
     shrinking = jnp.where(dice.chance(0.08), dice.between(1.2, 1.7), dice.between(0.92, 1.15))
     z, y, x = jnp.moveaxis(_grid() + dice.between(-1, 1, 3) * np.array([24, 24, 32]), -1, 0)
-    z = jnp.where(is_upside_down, -z, z) + dice.chance(0.1) * dice.between(-250, 250)
+    z = jnp.where(is_upside_down, -z, z) + dice.chance(0.06) * dice.between(-250, 250)
+    y += dice.chance(0.1) * dice.between(0, 130)  # To show the table.
     y, x = y * jnp.cos(turn) - x * jnp.sin(turn), y * jnp.sin(turn) + x * jnp.cos(turn)
     skew = jnp.eye(3) + dice.between(-0.13, 0.13, 9).reshape(3, 3)
     places = (jnp.stack([z, y, x], axis=-1)[..., None] * skew).sum(axis=-2) * shrinking
@@ -265,9 +265,9 @@ def _field_of_view(dice: _Dice) -> jax.Array:
     z, y, x = jnp.moveaxis(_grid(), -1, 0)
     radii = jnp.hypot(y - dice.between(-35, 25), x - dice.between(-30, 40))
     cuts = [
-        (0.22, radii < dice.between(70, 170)),
-        (0.15, jnp.where(dice.chance(0.5), x, -x) < dice.between(-35, 45)),
+        (0.2, radii < dice.between(70, 170)),
+        (0.25, jnp.where(dice.chance(0.5), x, -x) < dice.between(-25, 35)),
         (0.2, (jnp.abs(y) < dice.between(85, 135)) & (jnp.abs(x) < dice.between(125, 175))),
-        (0.28, jnp.abs(z - dice.between(-110, 110)) < dice.between(20, 150)),
+        (0.22, jnp.abs(z - dice.between(-110, 110)) < dice.between(20, 150)),
     ]
     return jnp.stack([inside | ~dice.chance(share) for share, inside in cuts]).all(axis=0)

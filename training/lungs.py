@@ -16,10 +16,10 @@ from flax import nnx
 from featurekit._core.devices import jit, on_gpu
 from featurekit._core.files import atomic_path
 from featurekit._core.modules import module_arrays
-from featurekit.detection._lung_network import LungNetwork
+from featurekit.detection._lung_network import LungNetwork, coarsened
 from training.lung_edits import Chests, Example, example
 
-STEPS = 12_000
+STEPS = 6600
 _BATCH = 2
 _CHECKPOINT_SECONDS = 60
 
@@ -82,18 +82,15 @@ def _optimiser(steps: int) -> optax.GradientTransformation:
 
 
 def _loss(network: LungNetwork, batch: Example) -> jax.Array:
-    """Cross-entropy and Dice of the voxels, and a little for what is said of the whole scan."""
-    logits, of_scan = network(batch.hu)
-    entropy = optax.softmax_cross_entropy(logits, batch.shares).mean()
-    found, true = nnx.softmax(logits)[..., 1:], batch.shares[..., 1:]
+    """Cross-entropy and Dice of the voxels, the error of their positions, and of the share in view."""
+    answer = network(batch.hu)
+    entropy = optax.softmax_cross_entropy(answer.logits, batch.shares).mean()
+    found, true = nnx.softmax(answer.logits)[..., 1:], batch.shares[..., 1:]
     errors = jnp.square(found - true).sum(axis=(1, 2, 3))
     dice = errors / ((jnp.square(found) + jnp.square(true)).sum(axis=(1, 2, 3)) + 900)
 
-    turns = jnp.stack([jnp.cos(batch.turn), jnp.sin(batch.turn)], axis=-1)
-    scan_errors = (
-        optax.sigmoid_binary_cross_entropy(of_scan[:, 0], batch.is_upside_down)
-        + jnp.square(of_scan[:, 1:3] - turns).sum(axis=1)
-        + 2 * optax.sigmoid_binary_cross_entropy(of_scan[:, 3], batch.share_in_view)
-    )
-    shows_lungs = true.sum(axis=(1, 2, 3, 4)) > 450  # A tenth of a litre.
-    return 4 * entropy + dice.mean() + 0.05 * (scan_errors * shows_lungs).mean()
+    lung = coarsened(true).sum(axis=-1, keepdims=True)
+    gaps = optax.huber_loss(answer.positions, coarsened(batch.places) / 100, delta=0.1) / 0.1
+    positions = (lung * gaps).sum(axis=(1, 2, 3, 4)) / (lung.sum(axis=(1, 2, 3, 4)) + 30)
+    in_view = optax.sigmoid_binary_cross_entropy(answer.in_view, batch.share_in_view)
+    return 4 * entropy + dice.mean() + 0.25 * positions.mean() + 0.05 * in_view.mean()

@@ -1,16 +1,19 @@
 """Filling cavities, so that a hollow lesion can be found and outlined as a solid one is."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import cv2
 import numpy as np
 
+from featurekit._core.parallel import in_parallel
 from featurekit._core.patches import Patch
 
 # How far a hollow lies below its wall: from what noise can do, to a sure cavity.
 _DEPTHS_HU = (120, 260)
 _SOFT_TISSUE = 40
+_MANY_VOXELS = 10**7  # With fewer, threads would only wait for the interpreter's lock.
 _WIDEST_MM = 110  # A wider field could enclose a whole lung.
 
 
@@ -28,7 +31,8 @@ def hollows(hu: np.ndarray, is_open: np.ndarray | None = None) -> np.ndarray:
     if len(hu) == 1:
         middle = highest = _levels(hu, start, (1, 2))
     else:
-        first, second, third = (_levels(hu, start, axes) for axes in combinations(range(3), 2))
+        each = in_parallel if hu.size > _MANY_VOXELS else map
+        first, second, third = each(partial(_levels, hu, start), combinations(range(3), 2))
         lower, upper = np.minimum(first, second), np.maximum(first, second)
         middle, highest = np.clip(third, lower, upper), np.maximum(upper, third)
     result = np.zeros(hu.shape, np.int16)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from featurekit._core.cavities import hollows
+from featurekit._core.parallel import in_parallel
 from featurekit._core.volumes import Volume
 from featurekit.detection._grids import (
     blurred,
@@ -70,7 +71,7 @@ class Chest:
 
         Outside it is negative.
         """
-        filled = [closed(self.air & (self.sides == side), 12 / 2) for side in SIDES]
+        filled = in_parallel(lambda side: closed(self.air & (self.sides == side), 12 / 2), SIDES)
         return signed_distance(np.logical_or(*filled)) * 2
 
     @cached_property

@@ -24,7 +24,7 @@ def limits_of(chest: Chest) -> Iterator[str]:
             "nodules will be missed"
         )
     cuts = _cuts(chest)
-    volumes = {name: np.count_nonzero(chest.sides == side) for side, name in SIDES.items()}
+    volumes = {name: int(np.count_nonzero(chest.sides == side)) for side, name in SIDES.items()}
     absent = [name for name in volumes if volumes[name] < _SMALLER_LUNG * sum(volumes.values())]
     if cuts:
         share = max(1 - chest.lungs.pose.share_in_view, 0.05)

@@ -1,7 +1,7 @@
 """The 3-D U-Net that finds the lungs."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,21 @@ _WIDTHS = (24, 48, 72)
 _FINEST_WIDTH = 8
 
 
-class LungNetwork(nnx.Module):
-    """From Hounsfield units in voxels of 6 mm, (scan, z, y, x), each side a multiple of 8.
+class Answer(NamedTuple):
+    """What the network says of each scan."""
 
-    It gives each voxel's logits of background, right lung and left lung. It also gives four numbers
-    for each scan: the logit that it is upside down; the cosine and the sine of its turn about the
-    patient's length; and the logit of the share of the lungs that is in view.
-    """
+    #: Each voxel's logits of background, right lung and left lung.
+    logits: jax.Array
+    #: In voxels of 24 mm: the share of lung, and where that lung lies in an upright chest. That is
+    #: (z, y, x) from the middle of the lungs, in units of 100 mm.
+    lung_shares: jax.Array
+    positions: jax.Array
+    #: The logit of the share of the lungs that is in view.
+    in_view: jax.Array
+
+
+class LungNetwork(nnx.Module):
+    """It takes Hounsfield units in voxels of 6 mm, (scan, z, y, x), each side a multiple of 8."""
 
     def __init__(self, dtype: Any, rngs: nnx.Rngs) -> None:
         settings: dict[str, Any] = {"dtype": dtype, "rngs": rngs}
@@ -32,10 +40,12 @@ class LungNetwork(nnx.Module):
         self.last_up = nnx.Linear(first, 8 * _FINEST_WIDTH, **settings)
         self.windows = nnx.Linear(2, _FINEST_WIDTH, **settings)
         self.head = nnx.Linear(_FINEST_WIDTH, 3, **settings)
-        self.of_scan = nnx.Linear(second + 1, 64, rngs=rngs)
-        self.scan_head = nnx.Linear(64, 4, rngs=rngs)
+        self.position_norm = nnx.RMSNorm(second, rngs=rngs)
+        self.position = nnx.Linear(second, 3, kernel_init=nnx.initializers.zeros, rngs=rngs)
+        self.view = nnx.Linear(3 + 3 + 2, 32, rngs=rngs)
+        self.view_head = nnx.Linear(32, 1, rngs=rngs)
 
-    def __call__(self, hu: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, hu: jax.Array) -> Answer:
         # Air is 0 in both windows, as is the padding of a convolution.
         wide, soft = jnp.clip(hu / 1000 + 1, 0, 1.6), jnp.clip(hu / 400 + 0.5, 0, 1)
         windows = jnp.stack([wide, soft], axis=-1).astype(self.dtype)
@@ -47,15 +57,26 @@ class LungNetwork(nnx.Module):
             levels[at] = self.decoders[at](levels[at] + _unfolded(self.ups[at](levels[at + 1])))
         finest = _unfolded(self.last_up(levels[0])) + self.windows(windows)
         logits = self.head(nnx.relu(finest)).astype(jnp.float32)
-        return logits, self._of_scan(logits, levels[1].astype(jnp.float32))
+        chances = jax.lax.stop_gradient(nnx.softmax(logits))
+        right, left = (coarsened(chances[..., side, None]) for side in (1, 2))
+        positions = self.position(self.position_norm(levels[1].astype(jnp.float32)))
+        in_view = self._in_view(right, left, jax.lax.stop_gradient(positions))
+        return Answer(logits, (right + left)[..., 0], positions, in_view)
 
-    def _of_scan(self, logits: jax.Array, features: jax.Array) -> jax.Array:
-        """From the size of the lungs, and the mean of the features at 24 mm in them."""
-        lung = 1 - jax.lax.stop_gradient(nnx.softmax(logits))[..., :1]
-        weights = _folded(_folded(lung)).mean(axis=-1, keepdims=True)
-        total = weights.sum(axis=(1, 2, 3)) + 1
-        means = (weights * features).sum(axis=(1, 2, 3)) / total
-        return self.scan_head(nnx.relu(self.of_scan(jnp.hstack([means, jnp.log(total / 150)]))))
+    def _in_view(self, right: jax.Array, left: jax.Array, positions: jax.Array) -> jax.Array:
+        """From the size of each lung, and from how much of a chest their positions span."""
+        sizes = [side.sum(axis=(1, 2, 3), keepdims=True) + 1 for side in (right, left)]
+        weights = (right + left) / sum(sizes)
+        middle = (weights * positions).sum(axis=(1, 2, 3), keepdims=True)
+        spread = (weights * jnp.abs(positions - middle)).sum(axis=(1, 2, 3), keepdims=True)
+        inputs = [3 * middle, 6 * spread - 2, *(jnp.log(size / 100) for size in sizes)]
+        return self.view_head(nnx.gelu(self.view(jnp.concatenate(inputs, axis=-1)))).ravel()
+
+
+def coarsened(x: jax.Array) -> jax.Array:
+    """The mean of each block of 64 voxels."""
+    n, depth, height, width, _ = x.shape
+    return x.reshape(n, depth // 4, 4, height // 4, 4, width // 4, 4, -1).mean(axis=(2, 4, 6))
 
 
 class _Block(nnx.Module):

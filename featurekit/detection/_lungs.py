@@ -22,6 +22,7 @@ _STEP_MM = 6
 _SIDES_A_MULTIPLE_OF = 8
 _LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
 _TURNED_DEGREES = 50
+_LEAST_SLOPE = 0.3  # It is 1 for a chest that is surely upside down, and 0 if nothing shows it.
 _LEAST_ML = 25  # Of a lung. Any less is a stray piece.
 # Tissue lies along at least this share of a lung's edge, however small the field.
 _LEAST_ENCLOSED, _TISSUE_HU = 0.35, -650
@@ -35,6 +36,17 @@ class Pose:
     #: How far the patient is turned about their length, from lying as the header says.
     turn_degrees: float
     share_in_view: float
+
+    @classmethod
+    def of(cls, shares: np.ndarray, positions: np.ndarray, share_in_view: float) -> Self:
+        """Compare where each voxel of lung lies with where it would lie in an upright chest."""
+        actual = np.indices(shares.shape).reshape(3, -1) * (4 * _STEP_MM / 100)
+        moments = np.cov(actual, positions.reshape(-1, 3).T, ddof=0, aweights=shares.ravel() + 1e-9)
+        (zz, _, _), (_, yy, yx), (_, xy, xx) = moments[:3, 3:]
+        is_upside_down = zz < -_LEAST_SLOPE * max(moments[0, 0], 0.3**2)
+        return cls(
+            bool(is_upside_down), float(np.degrees(np.arctan2(yx - xy, yy + xx))), share_in_view
+        )
 
     @property
     def is_turned(self) -> bool:
@@ -95,11 +107,9 @@ def _apply_network(hu: np.ndarray, finder: str) -> tuple[np.ndarray, Pose]:
     before = [count // 2 for count in missing]
     widths = [(first, count - first) for first, count in zip(before, missing, strict=True)]
     padded = np.pad(hu, widths, constant_values=-1024)
-    logits, of_scan = (np.asarray(each[0]) for each in _network(finder)(padded[None]))
+    logits, shares, positions, in_view = (np.asarray(x[0]) for x in _network(finder)(padded[None]))
     inside = tuple(map(slice, before, np.add(before, hu.shape)))
-    upside_down, cosine, sine, in_view = of_scan.tolist()
-    pose = Pose(upside_down > 2, float(np.degrees(np.arctan2(sine, cosine))), float(expit(in_view)))
-    return softmax(logits[inside], axis=-1), pose
+    return softmax(logits[inside], axis=-1), Pose.of(shares, positions, float(expit(in_view)))
 
 
 @functools.cache

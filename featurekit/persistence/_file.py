@@ -36,7 +36,7 @@ from featurekit._core.shipped import SHIPPED
 from featurekit._core.text import json_value, listing
 from featurekit.models import CalibratedModel
 from featurekit.persistence import _backbones, _libraries
-from featurekit.persistence._migrations import to_format_3, to_format_4
+from featurekit.persistence._migrations import name_shipped_weights, to_format_3, to_format_4
 from featurekit.persistence._trees import check_trees
 from featurekit.persistence._trusted import TRUSTED
 
@@ -154,6 +154,7 @@ def load_model(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | N
         to_format_3(model)
     if header["format"] < 4:
         to_format_4(model)
+    name_shipped_weights(model)
     lacking = _backbones.lacking_shipped(model)
     if lacking:
         raise ValueError(

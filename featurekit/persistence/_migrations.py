@@ -34,16 +34,9 @@ def to_format_3(model: Any) -> None:
 def to_format_4(model: Any) -> None:
     """Format 3 had another Laplacian, and did not store the order of the classes.
 
-    That order is left open unless the file says it. Nor did it name the shipped weights, since
-    there was one outliner. Its detectors found the lungs by a threshold, and get the first network.
+    That order is left open unless the file says it.
     """
     for part in walk(model):
-        if type(part).__name__ in ("LesionCropper", "SizeExtractor", "NoduleDetector"):
-            part.outliner = "outliner-1"
-        if type(part).__name__ == "NoduleDetector":
-            part.lung_finder = "lungs-1"
-        if isinstance(part, NoveltyCheck):
-            part.outliner_ = "outliner-1"
         if type(part).__name__ == "RadiomicsExtractor" and "log" in as_list(part.filters or ()):
             part.filters = ["sampled_log" if f == "log" else f for f in as_list(part.filters)]
         if isinstance(part, CalibratedModel) and hasattr(part, "question_"):
@@ -52,6 +45,21 @@ def to_format_4(model: Any) -> None:
             if question.is_named:
                 order = Question.settle(question.unit, classes, question.positive).order
             part.question_ = replace(question, order=order)
+
+
+def name_shipped_weights(model: Any) -> None:
+    """A file that names none is from when there was one outliner.
+
+    Its detector found the lungs by a threshold, and gets the first network in place of that.
+    """
+    for part in walk(model):
+        kind, attributes = type(part).__name__, vars(part)
+        if kind in ("LesionCropper", "SizeExtractor", "NoduleDetector"):
+            attributes.setdefault("outliner", "outliner-1")
+        if kind == "NoduleDetector":
+            attributes.setdefault("lung_finder", "lungs-1")
+        if isinstance(part, NoveltyCheck):
+            attributes.setdefault("outliner_", "outliner-1")
 
 
 def _take_from_metadata(model: Any) -> None:

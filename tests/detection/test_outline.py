@@ -1,7 +1,5 @@
 """From a point to a mask, to measures, and to a model that cares little where the point was."""
 
-import hashlib
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from sklearn.base import clone
 from sklearn.svm import SVC
 
 from featurekit import load_model, make_model, predict, save_model, train
-from featurekit._core.shipped import SHIPPED
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import Dataset, Lesion, Volume, as_frame, load_lesions, make_phantoms
 from featurekit.detection import outline
@@ -175,6 +172,21 @@ def test_a_size_that_was_not_measured_is_predicted_from_the_other_blocks(clinica
         assert sizes[60] == pytest.approx(21, rel=0.12) and sizes[61] > 40
 
 
-def test_the_outliner_that_saved_models_depend_on_is_unchanged():
-    digest = hashlib.sha256((SHIPPED / "outliner.safetensors").read_bytes()).hexdigest()
-    assert digest.startswith("ee9c372dad64cef6")
+@pytest.mark.slow
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_cavity_is_outlined_whole_from_its_middle_and_from_its_wall(flat):
+    scan, point, _ = ball(10, flat=flat)
+    scan.array[ball(8, flat=flat)[2]] = -870
+    lesions = [Lesion(scan, point), Lesion(scan, np.add(point, (9, 0, 0)))]
+    rows = predict(load_model("lidc"), lesions).rows
+    assert rows["diameter_mm"].tolist() == pytest.approx([20, 20], abs=2.5)
+    assert not rows["flag_codes"].str.contains("nothing_there").any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("radius", [4, 7, 10, 13])
+def test_a_ball_of_calcium_is_not_suspicious(radius):
+    scan, point, inside = ball(radius)
+    scan.array[inside] += 700
+    rows = predict(load_model("lidc"), [Lesion(scan, point), Lesion(scan, mask=inside)]).rows
+    assert rows["predicted"].tolist() == ["benign", "benign"]

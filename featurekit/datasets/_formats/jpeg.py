@@ -26,7 +26,8 @@ def decode_grey_frame(data: Dataset, number: int) -> np.ndarray:
 
     n_frames = int(data.get("NumberOfFrames") or 1)
     bare = Dataset()
-    bare.update({name: data[name].value for name in _LAYOUT})
+    for name in _LAYOUT:
+        bare.add(data[name])
     bare.SOPClassUID, bare.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "2.25.1"
     bare.SamplesPerPixel, bare.PhotometricInterpretation = 1, "MONOCHROME2"
     bare.PixelData = encapsulate([get_frame(data.PixelData, number, number_of_frames=n_frames)])

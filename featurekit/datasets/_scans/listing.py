@@ -71,8 +71,9 @@ class ListedScan:
     @property
     def grid(self) -> Grid | None:
         """Where its slices lie, if its header says."""
-        source = self.source
-        return Grid.of(source) if isinstance(source, Volume) else source and source.grid
+        if isinstance(self.source, Volume):
+            return Grid.of(self.source)
+        return None if self.source is None else self.source.grid
 
     @property
     def series_number(self) -> float:

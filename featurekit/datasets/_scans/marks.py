@@ -88,9 +88,9 @@ def unlisted_scans(source: Given, scans: Sequence[ListedScan]) -> list[str]:
 def read_findings(source: Given) -> tuple[list[ListedScan], list[np.ndarray]]:
     """The scans that a detector's table names, and each one's findings as (x, y, z, score)."""
     source = as_source(source)
-    table = TableOptions().read_text(source)
-    if table.empty:
+    if isinstance(source, pd.DataFrame) and source.empty:
         return [], []
+    table = TableOptions().read_text(source)
     try:
         points, names = _points_and_diameters(table)[:, :3], _names(table)
         cells = filled_column(table, "nodulescore probability")
