@@ -82,7 +82,7 @@ def _optimiser(steps: int) -> optax.GradientTransformation:
 
 
 def _loss(network: LungNetwork, batch: Example) -> jax.Array:
-    """Cross-entropy and Dice of the voxels, the error of their positions, and of the share in view."""
+    """Cross-entropy and Dice, and the errors of the positions and of the share in view."""
     answer = network(batch.hu)
     entropy = optax.softmax_cross_entropy(answer.logits, batch.shares).mean()
     found, true = nnx.softmax(answer.logits)[..., 1:], batch.shares[..., 1:]

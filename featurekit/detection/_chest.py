@@ -19,7 +19,6 @@ from featurekit.detection._grids import (
     on_grid,
     resampled,
     signed_distance,
-    values_at,
 )
 from featurekit.detection._lungs import LEFT, RIGHT, SIDES, Lungs
 
@@ -103,16 +102,14 @@ class Chest:
 
         A header that turns a chest upside down may well have mirrored it too.
         """
-        leftness = self.lungs.leftness
-        chance = values_at(leftness.array, 1, leftness.to_index(points)).mean()
+        chance = self.lungs.chance_of_left(points)
         if self.lungs.pose.is_upside_down or 1 - _SURE < chance < _SURE:
             return ""
         return SIDES[LEFT if chance > 0.5 else RIGHT]
 
     def third(self, point: np.ndarray) -> str:
         """A point's third of its lung's height, or ``""`` if that is cut off. It is no lobe."""
-        leftness = self.lungs.leftness
-        is_left = values_at(leftness.array, 1, leftness.to_index([point]))[0] > 0.5
+        is_left = self.lungs.chance_of_left(point[None]) > 0.5
         areas = (self.sides == (LEFT if is_left else RIGHT)).sum(axis=(1, 2))
         if not areas.any() or max(areas[0], areas[-1]) > areas.max() / 4:
             return ""

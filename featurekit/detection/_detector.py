@@ -18,7 +18,7 @@ from featurekit._core.patches import Patch
 from featurekit._core.shipped import LUNG_FINDER, OUTLINER, SHIPPED, check_shipped
 from featurekit._core.text import option
 from featurekit._core.volumes import Volume
-from featurekit.datasets import Dataset, describe_empty_marks, list_scans
+from featurekit.datasets import Dataset, list_scans
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import VERSION, Candidates, find_candidates
 from featurekit.detection._learning import (
@@ -211,7 +211,7 @@ class NoduleDetector(BaseEstimator):
     def _lessons(self, study: Study, nodules: list[Patch], at: int) -> list[Lesson]:
         opened = self._opened(study)
         marks = opened.series.marks
-        sentence = describe_empty_marks(opened.scan, marks.nodules)
+        sentence = opened.empty_marks()
         if sentence:
             warn("points_miss", sentence, opened.series.listed.path)
         lessons = [Lesson(self.candidates(opened.scan, opened.chest), marks)]

@@ -7,7 +7,6 @@ import pandas as pd
 
 from featurekit._core.devices import is_out_of_memory
 from featurekit._core.volumes import Volume
-from featurekit.datasets import describe_empty_marks
 from featurekit.detection._chest import NoLungs
 from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._findings import Finding, outlined_findings
@@ -95,11 +94,11 @@ def _searched(opened: Opened, detector: NoduleDetector, choice: int) -> Examined
     )
     return Examined(
         status="limited" if limits else "ok",
-        note="; ".join(limits),
+        note="; ".join([*limits, *opened.faults]),
         choice=choice,
         findings=findings,
         candidates=pd.concat([rows, ranked[len(outlined) :][list(rows)]], ignore_index=True),
-        empty_marks=describe_empty_marks(scan, opened.series.marks.nodules),
+        empty_marks=opened.empty_marks(),
         searched_litres=round(searched_litres(chest), 2),
         lung_mask=LungMask.of(chest),
         lung_picture=None if opened.series.listed.has_text else draw_lungs(scan, chest),

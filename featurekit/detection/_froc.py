@@ -1,5 +1,6 @@
 """Sensitivity against false findings a scan, as LUNA16 scores it (Setio et al., 2017)."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -96,12 +97,15 @@ def froc(
     0.5
     """
     listed, found = read_findings(findings)
+    if isinstance(scans, str | os.PathLike):
+        raise ValueError("scans must be a list of names, and not one name or a file")
     if len(scans):
-        names = [name for name in map(str, scans) if not any(s.goes_by(name) for s in listed)]
+        names = dict.fromkeys(map(str, scans))
+        others = [ListedScan(n, n) for n in names if not any(s.goes_by(n) for s in listed)]
     else:
-        names = unlisted_scans(marks, listed)
-    listed += [ListedScan(name, name) for name in names]
-    found += [np.empty((0, 4))] * len(names)
+        others = unlisted_scans(marks, listed)
+    listed += others
+    found += [np.empty((0, 4))] * len(others)
     tables = [pd.DataFrame(own, columns=[*POINT, "nodule_score"]) for own in found]
     return froc_of(tables, marks_of(listed, marks, ignore), seed)
 
@@ -117,6 +121,9 @@ def froc_of(findings: Sequence[pd.DataFrame], marks: Sequence[Marks], seed: int 
     owners, scores, is_hit = table[:, 0].astype(int), table[:, 1], table[:, 2]
     ends = np.flatnonzero(np.diff(scores, append=-np.inf) != 0)  # Equal scores come in together.
     counts = np.array([len(own.nodules) for own in marks])
+
+    if not counts.any():
+        raise ValueError("no nodule is marked in these scans, so there is no sensitivity")
 
     def curve(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         false, true = (

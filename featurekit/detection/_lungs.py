@@ -13,7 +13,7 @@ from featurekit._core.devices import jit
 from featurekit._core.modules import load_module
 from featurekit._core.shipped import shipped_weights
 from featurekit._core.volumes import Volume
-from featurekit.detection._grids import resampled, resampled_mask
+from featurekit.detection._grids import resampled, resampled_mask, values_at
 
 RIGHT, LEFT = 1, 2
 SIDES = {RIGHT: "right", LEFT: "left"}
@@ -94,6 +94,10 @@ class Lungs:
         )
         leftness = near_left / (near_right + near_left)
         return cls(Volume(right + left, affine), Volume(leftness, affine), pose)
+
+    def chance_of_left(self, points: np.ndarray) -> float:
+        """That these points (n, 3), taken together, lie in the left lung."""
+        return float(values_at(self.leftness.array, 1, self.leftness.to_index(points)).mean())
 
     def replaced_by(self, mask: Volume) -> Self:
         """With the lungs where this mask is not 0. The network still tells the sides."""

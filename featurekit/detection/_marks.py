@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,15 @@ class Marks:
 
     nodules: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
     ignore: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+
+    @classmethod
+    def pooled(cls, of_series: Sequence["Marks"]) -> Self:
+        """Those of a study's series together. A nodule that is marked in several counts once."""
+        nodules = of_series[0].nodules
+        for marks in of_series[1:]:
+            is_new = ~_within(marks.nodules[:, :3], nodules).any(axis=1)
+            nodules = np.vstack([nodules, marks.nodules[is_new]])
+        return cls(nodules, np.vstack([marks.ignore for marks in of_series]))
 
     def hits(self, points: np.ndarray) -> np.ndarray:
         """Whether each point lies within each nodule's radius, (point, nodule)."""

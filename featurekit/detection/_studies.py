@@ -1,6 +1,7 @@
 """Which series of a study to search, and with which mask of its lungs."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,8 @@ import numpy as np
 from featurekit._core.messages import collecting
 from featurekit._core.text import counted, listing, option
 from featurekit._core.volumes import Volume
-from featurekit.datasets import ListedScan, read_labels
-from featurekit.detection._chest import Chest
+from featurekit.datasets import ListedScan, describe_empty_marks, read_labels
+from featurekit.detection._chest import Chest, NoLungs
 from featurekit.detection._limits import limits_of, searched_litres
 from featurekit.detection._lungs import Lungs
 from featurekit.detection._marks import Marks
@@ -34,7 +35,7 @@ class Series:
         """Read it and find its lungs."""
         with collecting(quiet=True) as messages:
             scan = self.listed.read()
-            labels = self._labels(scan)
+        labels = self._labels(scan)
         lungs = Lungs.of(scan, lung_finder)
         chest = Chest.of(scan, lungs if labels is None else lungs.replaced_by(labels))
         limits = [*limits_of(chest), *(message.text.rstrip(".") for message in messages)]
@@ -48,7 +49,10 @@ class Series:
         is_same_grid = np.allclose(self.lungs.affine, scan.affine, atol=0.01)
         if self.lungs.array.shape != scan.array.shape or not is_same_grid:
             raise ValueError("the mask of its lungs is on another grid: give it as a file")
-        return self.lungs
+        labels = self.lungs.array.astype(np.uint8)
+        if not np.array_equal(labels, self.lungs.array):
+            raise ValueError("the mask of its lungs must hold whole numbers from 0 to 255")
+        return Volume(labels, scan.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +64,13 @@ class Opened:
     chest: Chest
     labels: Volume | None
     limits: list[str]
+    #: A clause on each other series of its study that could not be read.
+    faults: Sequence[str] = ()
+
+    def empty_marks(self) -> str:
+        """A sentence on the marks at which the scan shows nothing, or ``""``."""
+        nodules = self.series.marks.nodules
+        return describe_empty_marks(self.scan, nodules[self.series.listed.holds(nodules[:, :3])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,27 +85,36 @@ class Study:
 
     def open(self, lung_finder: str) -> Opened:
         """The first series without limits. If all have some, the first that shows the most lung."""
-        litres, errors = dict[Series, float](), []
-        for series in self.choices:
+        if len(self.choices) == 1:
+            return self.choices[0].open(lung_finder)
+        faults = {each: each.listed.fault for each in self.choices if each.listed.fault}
+        litres: dict[Series, float] = {}
+        for series in (each for each in self.choices if not each.listed.fault):
             try:
                 opened = series.open(lung_finder)
+            except NoLungs:
+                litres[series] = 0
             except (ValueError, OSError) as error:
-                errors.append(error)
-                continue
-            if not opened.limits or len(self.choices) == 1:
-                return opened
-            litres[series] = searched_litres(opened.chest)
-            del opened  # Two scans at once may be too much for the memory.
+                faults[series] = str(error)
+            else:
+                if not opened.limits:
+                    return replace(opened, faults=_clauses(faults))
+                litres[series] = searched_litres(opened.chest)
+                del opened  # Two scans at once may be too much for the memory.
         if not litres:
-            raise errors[0]
-        best = next(s for s in litres if litres[s] * _MUCH_MORE >= max(litres.values()))
-        return best.open(lung_finder)
+            raise ValueError("; ".join(_clauses(faults)))
+        best = next(each for each in litres if litres[each] * _MUCH_MORE >= max(litres.values()))
+        return replace(best.open(lung_finder), faults=_clauses(faults))
+
+
+def _clauses(faults: dict[Series, str]) -> list[str]:
+    return [f"{each.listed.title} could not be used ({why})" for each, why in faults.items()]
 
 
 def studies_of(
     scans: Sequence[ListedScan], marks: Sequence[Marks] | None = None, lungs: Any = None
 ) -> list[Study]:
-    """Put the reconstructions of each study together. Where some have marks, only those count."""
+    """Put the series of each study together. Where some have marks, one of those is searched."""
     members: dict[str | int, list[Series]] = {}
     for at, scan in enumerate(scans):
         members.setdefault(scan.study or at, []).append(
@@ -103,7 +123,11 @@ def studies_of(
     studies = []
     for series in members.values():
         marked = [each for each in series if len(each.marks.nodules)]
-        studies.append(Study(sorted(marked or series, key=_preference), len(series)))
+        pooled = Marks.pooled([each.marks for each in series])
+        choices = [
+            replace(each, marks=pooled) for each in sorted(marked or series, key=_preference)
+        ]
+        studies.append(Study(choices, len(series)))
     return studies if lungs is None else _with_lungs(studies, lungs)
 
 
@@ -123,31 +147,38 @@ def _with_lungs(studies: list[Study], lungs: Any) -> list[Study]:
             raise FileNotFoundError(f"there is no file or folder {str(lungs)!r}")
     elif not isinstance(lungs, Volume):
         raise ValueError(f"{option('lungs')} must be a file, a folder or a Volume")
+    sound = [study for study in studies if not all(each.listed.fault for each in study.choices)]
     if isinstance(lungs, Path) and lungs.is_dir():
-        masks: list[Any] = [_mask_in(lungs, study) for study in studies]
-    elif len(studies) == 1:
-        masks = [lungs]
+        choices = {study: _with_mask_from(lungs, study) for study in sound}
+        uses = Counter(own[0].lungs for own in choices.values())
+        for path, count in uses.items():
+            if count > 1:
+                raise ValueError(f"{path} could be the mask of {count} scans: give it another name")
+    elif len(sound) <= 1:
+        choices = {study: [replace(each, lungs=lungs) for each in study.choices] for study in sound}
     else:
         raise ValueError(
-            f"{option('lungs')} is one mask, and there are {counted(len(studies), 'scan')}: give a "
+            f"{option('lungs')} is one mask, and there are {counted(len(sound), 'scan')}: give a "
             "folder of masks, each named as its scan's file or folder is"
         )
-    return [
-        replace(study, choices=[replace(series, lungs=mask) for series in study.choices])
-        for study, mask in zip(studies, masks, strict=True)
-    ]
+    return [replace(study, choices=choices.get(study, study.choices)) for study in studies]
 
 
-def _mask_in(folder: Path, study: Study) -> Path:
+def _with_mask_from(folder: Path, study: Study) -> list[Series]:
+    """Those of a study's series that one mask in the folder is named after, with that mask."""
     found = []
     for path in sorted(folder.iterdir()):
         ending = next(filter(path.name.lower().endswith, _MASK_ENDINGS), None)
-        if ending and any(s.listed.goes_by(path.name[: -len(ending)]) for s in study.choices):
-            found.append(path)
-    if len(found) != 1:
-        has = f"several masks ({listing(path.name for path in found)})" if found else "no mask"
+        if ending:
+            named = [
+                each for each in study.choices if each.listed.goes_by(path.name[: -len(ending)])
+            ]
+            found += [replace(each, lungs=path) for each in named]
+    names = sorted({Path(str(each.lungs)).name for each in found})
+    if len(names) != 1:
+        has = f"several masks ({listing(names)})" if names else "no mask"
         raise ValueError(
             f"{folder} has {has} for {study.choices[0].listed.path}: name one as that scan's file "
             "or folder is"
         )
-    return found[0]
+    return found

@@ -68,6 +68,7 @@ class ModelInputs:
         picked, clinical, covariates = list[str](), list[str](), list[str]()
         categories: dict[str, list[str]] = {}
         unit = getattr(getattr(model, "novelty_", None), "unit_", None)
+        of_novelty = getattr(getattr(model, "novelty_", None), "outliner_", OUTLINER)
         parts = list(walk(model, lambda part: not isinstance(part, ComBat)))
         for part in parts:
             if isinstance(part, ColumnPicker):
@@ -91,7 +92,7 @@ class ModelInputs:
             window=getattr(model, "window_", None),
             covariates=list(dict.fromkeys(covariates)),
             takes_size=any(getattr(part, "name", None) == "size" for part in parts),
-            outliner=next((p.outliner for p in parts if hasattr(p, "outliner")), OUTLINER),
+            outliner=next((p.outliner for p in parts if hasattr(p, "outliner")), of_novelty),
         )
 
     @property

@@ -69,9 +69,13 @@ def write_detection(
     new = [*tables, *pages, *(out / name for name in (*masks.values(), *lungs.values()))]
     with outputs.replacing([*new, *detection_files(out)]):
         for place, name in masks.items():
-            write_volume(found.listed[place].as_stored(found.examined[place].labels()), out / name)
+            write_volume(
+                found.listed[place].in_file_order(found.examined[place].labels()), out / name
+            )
         for place, name in lungs.items():
-            write_volume(found.listed[place].as_stored(found.examined[place].lungs()), out / name)
+            write_volume(
+                found.listed[place].in_file_order(found.examined[place].lungs()), out / name
+            )
         for path, table in tables.items():
             write_csv(table, path)
         for path, page in pages.items():

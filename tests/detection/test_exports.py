@@ -75,7 +75,7 @@ def test_the_best_series_of_a_study_is_searched_once(scan, chests, tmp_path):
     marks = chests.marks.query("patient == 'chest-000'").assign(patient="Patient 7")
     found = detect(tmp_path / "scans", marks=marks)
     assert found.scans[["status", "note"]].to_numpy().tolist() == [
-        ["ok", "of the 4 series of its study, series 4 was searched"]
+        ["ok", "of the 3 series of its study, series 4 was searched"]
     ]
     assert found.froc.n_scans == 1 and found.froc.at(0.5)[0] == found.froc.n_nodules == 4
 
@@ -86,6 +86,21 @@ def test_the_best_series_of_a_study_is_searched_once(scan, chests, tmp_path):
 
     of_one_series = marks.drop(columns="patient").assign(seriesuid=of_thick)
     assert "series 2 was" in detect(tmp_path / "scans", marks=of_one_series).scans["note"][0]
+
+
+def test_marks_of_either_series_hold_and_a_damaged_series_is_named(scan, chests, tmp_path):
+    uids = save_series(tmp_path / "2", thick(scan), 2), save_series(tmp_path / "3", scan, 3)
+    (cut := tmp_path / "3/1-050.dcm").write_bytes(cut.read_bytes()[:9999])
+    marks = chests.marks.query("patient == 'chest-000'").drop(columns="patient").iloc[[0, 1, 1]]
+    found = detect(tmp_path, marks=marks.assign(seriesuid=[uids[0], *uids]))
+    assert found.froc.n_nodules == 2
+    assert "1-050.dcm" in found.scans["note"][0] and "series 2 was" in found.scans["note"][0]
+
+
+def test_anonymous_series_without_a_frame_of_reference_may_be_of_two_patients(scan, tmp_path):
+    for series in (2, 3):
+        save_series(tmp_path / str(series), scan, series, range(6), PatientID="Anonymous")
+    assert [each.study for each in list_scans(tmp_path)] == ["", ""]
 
 
 def test_series_that_are_named_one_by_one_are_all_kept(scan, tmp_path):

@@ -130,6 +130,14 @@ def test_luna16s_submission_is_read_and_scans_without_findings_count(tmp_path):
         froc(rows.assign(patient="other"), marks)
 
 
+def test_two_patients_are_not_one_for_their_series_number():
+    marks = table([("a", 0, 10), ("b", 50, 10)], "diameter_mm")
+    swapped = table([("a", 50, 0.9), ("b", 0, 0.9)], "nodule_score").assign(series=2)
+    assert froc(swapped, marks).cpm == 0
+    of_one_folder = {"path": "study", "series": [2, 3]}
+    assert froc(swapped.assign(**of_one_folder), marks.assign(**of_one_folder)).cpm == 0
+
+
 def test_rows_of_class_0_are_no_nodules():
     marks = table([("a", 0, 1), ("a", 50, 0), ("a", 99, 0), ("b", 0, 0)], "Class")
     found = froc(table([("a", 1, 0.9), ("a", 50, 0.6)], "nodule_score"), marks)

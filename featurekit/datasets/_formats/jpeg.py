@@ -37,4 +37,6 @@ def decode_grey_frame(data: Dataset, number: int) -> np.ndarray:
         path = Path(folder, "frame.dcm")
         bare.save_as(path, enforce_file_format=True)
         image = SimpleITK.ReadImage(path, imageIO="GDCMImageIO")
+    if image.GetSize()[:2] != (data.Columns, data.Rows):
+        raise ValueError("its frame is not of the size that its header states")
     return SimpleITK.GetArrayFromImage(image)[0]

@@ -88,7 +88,7 @@ class ListedScan:
         number = source.slice_at(point)
         return number, source.files[number].header.instance_number if source.files[1:] else np.nan
 
-    def as_stored(self, upright: Volume) -> Volume:
+    def in_file_order(self, upright: Volume) -> Volume:
         """An image on its upright grid, with the axes in the order and the directions of its file.
 
         Some viewers overlay a mask by its indices, and not by its place in the patient.
@@ -192,6 +192,7 @@ def _below(path: Path, series: str = "") -> Iterator[ListedScan]:
         scans = [scan for scan in scans if not _is_stray(scan)]
         bad = {file: reason for file, reason in bad.items() if not is_picture(file)}
         finder.passed.update(["pictures"] * (n_all - len(scans) - len(bad)))
+        scans = _without_fragments(scans, finder)
     finder.note_passed()
     if not scans and not bad:
         fault = f"it holds no {FORMATS} file"
@@ -221,6 +222,14 @@ def _is_stray(scan: Scan) -> bool:
     return scan.header.is_picture or scan.header.kind is Kind.CAPTURE
 
 
+def _without_fragments(scans: list[Scan], finder: Finder) -> list[Scan]:
+    """Beside a whole scan, a study may have a few slices that timed the contrast agent."""
+    whole = {scan.header.study for scan in scans if scan.depth >= _FEWEST_SLICES} - {""}
+    fragments = [s for s in scans if s.depth < _FEWEST_SLICES and s.header.study in whole]
+    finder.passed.update("series of a few slices" for scan in fragments for _ in scan.files)
+    return [scan for scan in scans if scan not in fragments]
+
+
 def _faults(scan: Scan, bad: Mapping[Path, str]) -> Iterator[str]:
     yield from (f"{file.name}: {why}" for file, why in bad.items() if file.parent == scan.path)
     if scan.depth < _FEWEST_SLICES:
@@ -232,14 +241,14 @@ def _faults(scan: Scan, bad: Mapping[Path, str]) -> Iterator[str]:
 def _title(path: Path, named: Path) -> str:
     """From the folder that was named or, if that is the scan's own, from the two above it."""
     if path.is_relative_to(named) and path != named:
-        return Path(named.absolute().name, path.relative_to(named)).as_posix()
-    return Path(*named.parts[-3:]).as_posix()
+        return Path(named.resolve().name, path.relative_to(named)).as_posix()
+    return Path(*named.resolve().parts[1:][-3:]).as_posix()
 
 
 def _study(scan: Scan, named: Path) -> str:
     """The same for the series of one study, in one frame of reference."""
     header = scan.header
-    if not header.study or scan.grid is None:
+    if not header.study or scan.grid is None or (header.is_anonymous and not scan.grid.frame):
         return ""
     return hashed(f"{named.resolve()} {header.patient} {header.study} {scan.grid.frame}")
 

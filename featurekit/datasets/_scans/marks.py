@@ -74,15 +74,16 @@ def read_marks(
     return nodules
 
 
-def unlisted_scans(source: Given, scans: Sequence[ListedScan]) -> list[str]:
+def unlisted_scans(source: Given, scans: Sequence[ListedScan]) -> list[ListedScan]:
     """The scans that a table of marks names beyond these. It must name one of these too."""
     source = as_source(source)
-    table, folder = TableOptions().read_text(source), _folder_of(source)
+    table = TableOptions().read_text(source)
     try:
-        is_listed = _owners(table, scans, folder, of_some_scan=bool(scans)).any(axis=1)
+        is_listed = _owners(table, scans, _folder_of(source), bool(scans)).any(axis=1)
     except ValueError as error:
         raise ValueError(f"{title_of(source)}: {error}") from None
-    return _names(table)[~is_listed].unique().tolist()
+    keys = zip(_names(table)[~is_listed], _series_beside_paths(table)[~is_listed], strict=True)
+    return [ListedScan(name, name, series) for name, series in dict.fromkeys(keys)]
 
 
 def read_findings(source: Given) -> tuple[list[ListedScan], list[np.ndarray]]:
@@ -91,6 +92,9 @@ def read_findings(source: Given) -> tuple[list[ListedScan], list[np.ndarray]]:
     if isinstance(source, pd.DataFrame) and source.empty:
         return [], []
     table = TableOptions().read_text(source)
+    patients = first_column(table, names_patients)
+    if _paths(table) is None and patients is not None:  # Each patient has a series number 2.
+        table = table.drop(columns=[n for n in table if name_key(n) in ("series", "seriesnumber")])
     try:
         points, names = _points_and_diameters(table)[:, :3], _names(table)
         cells = filled_column(table, "nodulescore probability")
@@ -101,14 +105,19 @@ def read_findings(source: Given) -> tuple[list[ListedScan], list[np.ndarray]]:
             raise ValueError(f"{cells.name!r} is no number in {row_numbers(scores.isna())}")
     except ValueError as error:
         raise ValueError(f"{title_of(source)}: {error}") from None
-    patients = first_column(table, names_patients)
     findings, listed = np.column_stack([points, scores]), []
-    rows_of = names.groupby(names, sort=False).indices
-    for name, rows in rows_of.items():
+    rows_of = names.groupby([names, _series_beside_paths(table)], sort=False).indices
+    for (name, series), rows in rows_of.items():
         path = name if _paths(table) is None else str(locate_file(_folder_of(source), name))
         patient = name if patients is None else patients.iloc[rows[0]]
-        listed.append(ListedScan(path, patient, alias=name))
+        listed.append(ListedScan(path, patient, series, alias=name))
     return listed, [findings[rows] for rows in rows_of.values()]
+
+
+def _series_beside_paths(table: pd.DataFrame) -> pd.Series:
+    """Only beside a path does a series choose within it. Elsewhere these are empty."""
+    series = filled_column(table, SERIES_COLUMNS)
+    return pd.Series("", table.index) if series is None or _paths(table) is None else series
 
 
 def _folder_of(source: Source) -> Path:
@@ -180,10 +189,7 @@ def _owners(
 ) -> np.ndarray:
     """Whether each row names each scan, (row, scan)."""
     names, has_paths = _names(table), _paths(table) is not None
-    series = filled_column(table, SERIES_COLUMNS)
-    if not has_paths or series is None:  # Only beside a path does a series choose within it.
-        series = pd.Series("", table.index)
-    keys = list(zip(names, series, strict=True))
+    keys = list(zip(names, _series_beside_paths(table), strict=True))
     places = {key: _places(*key, scans, folder if has_paths else None) for key in set(keys)}
     owners = np.zeros((len(table), len(scans)), bool)
     for row, key in zip(owners, keys, strict=True):
