@@ -11,6 +11,7 @@ import pytest
 from featurekit import load_metadata, load_model, predict, save_model
 from featurekit.datasets import read_features
 from featurekit.evaluation import Question, compare
+from featurekit.preprocessing import shipped_outliner
 from tests.fixtures.make_release import DETECTION, FEATURES, MODELS, ORDERS, RUNS, run, write_study
 
 pytestmark = pytest.mark.slow
@@ -38,6 +39,14 @@ def folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def study(folder, monkeypatch):
     monkeypatch.chdir(folder)
+
+
+@pytest.fixture
+def first_outliner(monkeypatch, tmp_path):
+    """New models take a newer one. With the first in its place, all else must be as it was."""
+    first = shipped_outliner("outliner-1")
+    monkeypatch.setattr("featurekit.preprocessing._measuring.shipped_outliner", lambda _: first)
+    monkeypatch.setenv("FEATUREKIT_CACHE", str(tmp_path / "cache"))
 
 
 def assert_same(found, released, but=()):
@@ -71,13 +80,14 @@ def test_a_run_scores_as_it_did(release, name, tmp_path):
 
 @pytest.mark.parametrize(("release", "name"), pinned(MODELS, ".fk"))
 @pytest.mark.parametrize("how", ["as it is", "saved again", "trained again"])
-def test_a_model_answers_as_it_did(release, name, how, tmp_path):
+def test_a_model_answers_as_it_did(release, name, how, tmp_path, request):
     (options, new), order = MODELS[name], ORDERS.get(name, "")
     model = released = release / f"{name}.fk"
     if how == "saved again":
         save_model(load_model(released), model := tmp_path / "m.fk")
         assert load_metadata(model) == load_metadata(released)
     elif how == "trained again":
+        request.getfixturevalue("first_outliner")
         run(f"train {options} {order} --folds 2 --no-controls --out {(model := tmp_path / 'm.fk')}")
     run(f"predict {model} {new} {order} --out {tmp_path / 'p.csv'}")
 

@@ -97,14 +97,11 @@ def example(chests: Chests, key: jax.Array) -> Example:
     hu, anatomy = _placed(chests, is_upside_down, turn, dice)
     for edit in (_with_dense_lung, _with_masses, _with_gas, _with_surroundings, _as_scanned):
         hu = edit(hu, anatomy, dice)
-    is_seen = _field_of_view(dice)
+    is_seen, shift = _field_of_view(dice)
     right, left = anatomy.right * is_seen, anatomy.left * is_seen
-    return Example(
-        jnp.where(is_seen, hu, _AIR),
-        jnp.stack([1 - right - left, right, left], axis=-1),
-        anatomy.places,
-        (right + left).sum() / (anatomy.lungs.sum() + 1),
-    )
+    hu, shares = jnp.where(is_seen, hu, _AIR), jnp.stack([1 - right - left, right, left], axis=-1)
+    hu, shares, places = (jnp.roll(each, shift, axis=2) for each in (hu, shares, anatomy.places))
+    return Example(hu, shares, places, (right + left).sum() / (anatomy.lungs.sum() + 1))
 
 
 def _grid() -> jax.Array:
@@ -260,14 +257,19 @@ def _as_scanned(hu: jax.Array, anatomy: _Anatomy, dice: _Dice) -> jax.Array:
     return hu + dice.between(-20, 20) + 25 * dice.between(0, 1) ** 2 * dice.field(EXAMPLE_MM)
 
 
-def _field_of_view(dice: _Dice) -> jax.Array:
-    """All of it, or a circle, one side, a tight box or a slab."""
+def _field_of_view(dice: _Dice) -> tuple[jax.Array, jax.Array]:
+    """All of it, or a circle, one side, a tight box or a slab; and the voxels to shift it by.
+
+    One side is shifted towards the other, or its place in the example would give it away.
+    """
     z, y, x = jnp.moveaxis(_grid(), -1, 0)
     radii = jnp.hypot(y - dice.between(-35, 25), x - dice.between(-30, 40))
     cuts = [
         (0.2, radii < dice.between(70, 170)),
-        (0.25, jnp.where(dice.chance(0.5), x, -x) < dice.between(-25, 35)),
         (0.2, (jnp.abs(y) < dice.between(85, 135)) & (jnp.abs(x) < dice.between(125, 175))),
         (0.22, jnp.abs(z - dice.between(-110, 110)) < dice.between(20, 150)),
     ]
-    return jnp.stack([inside | ~dice.chance(share) for share, inside in cuts]).all(axis=0)
+    is_seen = jnp.stack([inside | ~dice.chance(share) for share, inside in cuts]).all(axis=0)
+    side = jnp.where(dice.chance(0.5), 1, -1) * dice.chance(0.3)
+    is_seen &= (side == 0) | (side * x < dice.between(-25, 35))
+    return is_seen, side * dice.between(6, 25).astype(int)

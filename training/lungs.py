@@ -19,7 +19,7 @@ from featurekit._core.modules import module_arrays
 from featurekit.detection._lung_network import LungNetwork, coarsened
 from training.lung_edits import Chests, Example, example
 
-STEPS = 6600
+STEPS = 6900
 _BATCH = 2
 _CHECKPOINT_SECONDS = 60
 

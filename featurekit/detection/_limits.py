@@ -54,11 +54,10 @@ def _cuts(chest: Chest) -> list[str]:
     """The edges of the scan that run through a lung."""
     hu, lungs = chest.coarse.array, chest.sides > 0
     is_padding = (np.ptp(hu, axis=0) < 0.5) & (hu[0] < -990)
-    # Between a lung and the air about a chest that was masked lies tissue, and at a cut lies none.
-    is_outside = ndimage.binary_propagation(is_padding, mask=hu.max(axis=0) < -450)
-    rim = ndimage.binary_dilation(is_padding, iterations=3) & ndimage.binary_dilation(is_outside)
-    rim[[0, -1]] = rim[:, [0, -1]] = True
-    faces = {"bottom": lungs[0], "top": lungs[-1], "edge of the field": lungs[:, rim]}
+    rim = ndimage.binary_dilation(is_padding, iterations=3, border_value=1)
+    # A lung that only comes near the edge has its wall there, and one that is cut has none.
+    is_cut = lungs[:, rim] & ~ndimage.maximum_filter(hu > -250, (1, 7, 7))[:, rim]
+    faces = {"bottom": lungs[0], "top": lungs[-1], "edge of the field": is_cut}
     return [name for name, face in faces.items() if face.sum() * 2**2 > _CUT_MM2]
 
 

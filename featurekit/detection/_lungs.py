@@ -19,7 +19,7 @@ RIGHT, LEFT = 1, 2
 SIDES = {RIGHT: "right", LEFT: "left"}
 
 _STEP_MM = 6
-_SIDES_A_MULTIPLE_OF = 8
+_SMALLEST_SHAPE = (56, 48, 64)  # That of the examples that the network learnt from.
 _LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
 _TURNED_DEGREES = 50
 _LEAST_SLOPE = 0.3  # It is 1 for a chest that is surely upside down, and 0 if nothing shows it.
@@ -107,7 +107,8 @@ class Lungs:
 def _apply_network(hu: np.ndarray, finder: str) -> tuple[np.ndarray, Pose]:
     """Each voxel's chances of background, right lung and left lung; and the scan's pose."""
     # In training, too, air lay around a scan that was small.
-    missing = [-side % _SIDES_A_MULTIPLE_OF + _SIDES_A_MULTIPLE_OF for side in hu.shape]
+    shape = np.maximum((np.array(hu.shape) + 11) // 8 * 8, _SMALLEST_SHAPE)
+    missing = (shape - hu.shape).tolist()
     before = [count // 2 for count in missing]
     widths = [(first, count - first) for first, count in zip(before, missing, strict=True)]
     padded = np.pad(hu, widths, constant_values=-1024)

@@ -135,8 +135,9 @@ class CrossValidator:
         if self.protocol.fold_augmenter is None:
             return train
         augmenter = clone(self.protocol.fold_augmenter)
-        X, _ = augmenter.fit_resample(train.X, train.labels)
-        return replace(train, X=X, rows=train.rows.iloc[augmenter.sample_indices_])
+        X, labels = augmenter.fit_resample(train.X, train.labels)
+        rows = train.rows.iloc[augmenter.sample_indices_].assign(label=np.asarray(labels))
+        return replace(train, X=X, rows=rows)
 
     def _inner_plan(self, train: Cases, n_folds: int) -> Plan:
         splits = draw_splits(train.labels, train.groups, n_folds, self.protocol.seed)

@@ -136,6 +136,22 @@ def test_a_stretched_copy_spans_the_lung_window_and_is_trained_on():
     assert len(model.estimator_[-1].machines_["vectors"]) == 8
 
 
+class WrongCopies(StretchedCopies):
+    """Three copies of each row, all with the other label."""
+
+    def fit_resample(self, X, y):
+        self.sample_indices_ = np.tile(np.arange(len(y)), 4)
+        others = np.where(y == "benign", "malignant", "benign")
+        return X[self.sample_indices_], np.r_[y, others, others, others]
+
+
+@pytest.mark.slow
+def test_copies_are_trained_on_with_the_labels_that_their_augmenter_gives():
+    data = make_phantoms(6, 1, unit="lesion")
+    model = train(make_model(data, backbones=["profile"]), data, augmenter=WrongCopies(), **QUICK)
+    assert (model.estimator_.predict(data.images) != data.labels).all()
+
+
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_a_linear_svm_keeps_only_its_weights(n_classes):
     rng = np.random.default_rng(0)
