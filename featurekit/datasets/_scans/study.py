@@ -105,17 +105,20 @@ def _are_labels(slices: Iterable[np.ndarray]) -> bool:
 def second_copies(files: Sequence[Found], apart: Iterable[Hashable]) -> list[bool]:
     """Which files repeat an earlier DICOM image. Those that differ in ``apart`` never do.
 
-    A copy has the same pixels, and the same id or else the same position in the same series.
+    A copy has the same pixels, and the same id or else the same position in one stack of slices.
     Anonymisers give many images one id, so that alone is not enough.
     """
     earlier: dict[Hashable, list[Found]] = defaultdict(list)
     digest = functools.cache(_digest_of_pixels)
+    positions = defaultdict(set)
+    for file in files:
+        positions[file.scan_key].add(file.header.position)
     is_copy = []
     for file, other in zip(files, apart, strict=True):
         header, names = file.header, list[Hashable]()
         if header.instance:
             names.append((header.instance, *file.place))
-        if header.series and header.grid:
+        if header.series and header.grid and len(positions[file.scan_key]) > 1:
             names.append((file.scan_key, header.position))
         groups = [earlier[other, header.patient, name] for name in names]
         rivals = [rival.path for group in groups for rival in group]
