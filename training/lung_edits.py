@@ -42,7 +42,6 @@ class Example(NamedTuple):
     shares: jax.Array
     #: Each voxel's place in the patient, from the lungs' middle.
     places: jax.Array
-    share_in_view: jax.Array
 
 
 class _Anatomy(NamedTuple):
@@ -101,7 +100,7 @@ def example(chests: Chests, key: jax.Array) -> Example:
     right, left = anatomy.right * is_seen, anatomy.left * is_seen
     hu, shares = jnp.where(is_seen, hu, _AIR), jnp.stack([1 - right - left, right, left], axis=-1)
     hu, shares, places = (jnp.roll(each, shift, axis=2) for each in (hu, shares, anatomy.places))
-    return Example(hu, shares, places, (right + left).sum() / (anatomy.lungs.sum() + 1))
+    return Example(hu, shares, places)
 
 
 def _grid() -> jax.Array:

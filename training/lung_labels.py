@@ -54,7 +54,7 @@ def as_lungs(chest: np.ndarray, scan: Volume) -> Lungs:
     """The labels of a scan, in the place of what the network would find."""
     affine = resampled(scan, SOURCE_MM).affine
     right, left = chest[..., 1] / 100, chest[..., 2] / 100
-    return Lungs.from_sides(right, left, affine, Pose(False, 0, 1))
+    return Lungs.from_sides(right, left, affine, Pose(False, 0))
 
 
 def _body(tissue: np.ndarray) -> np.ndarray:

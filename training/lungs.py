@@ -82,7 +82,7 @@ def _optimiser(steps: int) -> optax.GradientTransformation:
 
 
 def _loss(network: LungNetwork, batch: Example) -> jax.Array:
-    """Cross-entropy and Dice, and the errors of the positions and of the share in view."""
+    """Cross-entropy and Dice, and the error of the positions."""
     answer = network(batch.hu)
     entropy = optax.softmax_cross_entropy(answer.logits, batch.shares).mean()
     found, true = nnx.softmax(answer.logits)[..., 1:], batch.shares[..., 1:]
@@ -92,5 +92,4 @@ def _loss(network: LungNetwork, batch: Example) -> jax.Array:
     lung = coarsened(true).sum(axis=-1, keepdims=True)
     gaps = optax.huber_loss(answer.positions, coarsened(batch.places) / 100, delta=0.1) / 0.1
     positions = (lung * gaps).sum(axis=(1, 2, 3, 4)) / (lung.sum(axis=(1, 2, 3, 4)) + 30)
-    in_view = optax.sigmoid_binary_cross_entropy(answer.in_view, batch.share_in_view)
-    return 4 * entropy + dice.mean() + 0.25 * positions.mean() + 0.05 * in_view.mean()
+    return 4 * entropy + dice.mean() + 0.25 * positions.mean()

@@ -10,6 +10,8 @@ from featurekit.detection._lungs import SIDES
 
 THICKEST_MM = 5.0
 _CUT_MM2 = 1200  # Of lung at the edge of a scan. A tip that only touches it has less.
+# How far a lung goes on beyond a cut, as a mean over cuts through the chests of training.
+_REACHES_MM = {"bottom": 55, "top": 55, "edge of the field": 30}
 _DENSE_SHARE = 0.1  # Of one lung.
 _SMALLER_LUNG = 0.15  # Of both. With less, one is not there.
 # What the lungs of an adult can measure: their height, depth and width in mm.
@@ -27,11 +29,12 @@ def limits_of(chest: Chest) -> Iterator[str]:
     volumes = {name: int(np.count_nonzero(chest.sides == side)) for side, name in SIDES.items()}
     absent = [name for name in volumes if volumes[name] < _SMALLER_LUNG * sum(volumes.values())]
     if cuts:
-        share = max(1 - chest.lungs.pose.share_in_view, 0.05)
+        missing = sum(area * _REACHES_MM[name] for name, area in cuts.items())
+        share = missing / (missing + sum(volumes.values()) * 2**3)
+        how_much = f"roughly {round(10 * share) * 10}%" if share > 0.1 else "up to 10%"
         yield (
-            f"it covers only part of the lungs, which are cut off at the "
-            f"{' and the '.join(cuts)}, so that about {round(20 * share) * 5}% of them is out "
-            "of view"
+            "it covers only part of the lungs, which are cut off at the "
+            f"{' and the '.join(cuts)}, so that {how_much} of the lung is out of view"
         )
     for name in absent:
         yield (
@@ -50,15 +53,19 @@ def searched_litres(chest: Chest) -> float:
     return np.count_nonzero(chest.air & ~chest.dense) / LITRE
 
 
-def _cuts(chest: Chest) -> list[str]:
-    """The edges of the scan that run through a lung."""
+def _cuts(chest: Chest) -> dict[str, float]:
+    """The edges of the scan that run through a lung, each with the mm² of lung that lie there."""
     hu, lungs = chest.coarse.array, chest.sides > 0
     is_padding = (np.ptp(hu, axis=0) < 0.5) & (hu[0] < -990)
-    rim = ndimage.binary_dilation(is_padding, iterations=3, border_value=1)
+    near_edge = ndimage.binary_dilation(is_padding, iterations=2, border_value=1)
+    rim = ndimage.binary_dilation(near_edge) & ~near_edge
+    faces = {"bottom": lungs[0], "top": lungs[-1], "edge of the field": lungs[:, rim]}
+    areas = {name: float(face.sum()) * 2**2 for name, face in faces.items()}
     # A lung that only comes near the edge has its wall there, and one that is cut has none.
-    is_cut = lungs[:, rim] & ~ndimage.maximum_filter(hu > -250, (1, 7, 7))[:, rim]
-    faces = {"bottom": lungs[0], "top": lungs[-1], "edge of the field": is_cut}
-    return [name for name, face in faces.items() if face.sum() * 2**2 > _CUT_MM2]
+    is_bare = (hu[:, rim] > -990) & ~ndimage.maximum_filter(hu > -250, (1, 7, 7))[:, rim]
+    if np.sum(lungs[:, rim] & is_bare) * 2**2 <= _CUT_MM2:
+        del areas["edge of the field"]
+    return {name: area for name, area in areas.items() if area > _CUT_MM2}
 
 
 def _odd_size(chest: Chest, is_whole: bool) -> Iterator[str]:

@@ -21,8 +21,6 @@ class Answer(NamedTuple):
     #: (z, y, x) from the middle of the lungs, in units of 100 mm.
     lung_shares: jax.Array
     positions: jax.Array
-    #: The logit of the share of the lungs that is in view.
-    in_view: jax.Array
 
 
 class LungNetwork(nnx.Module):
@@ -42,8 +40,6 @@ class LungNetwork(nnx.Module):
         self.head = nnx.Linear(_FINEST_WIDTH, 3, **settings)
         self.position_norm = nnx.RMSNorm(second, rngs=rngs)
         self.position = nnx.Linear(second, 3, kernel_init=nnx.initializers.zeros, rngs=rngs)
-        self.view = nnx.Linear(3 + 3 + 2, 32, rngs=rngs)
-        self.view_head = nnx.Linear(32, 1, rngs=rngs)
 
     def __call__(self, hu: jax.Array) -> Answer:
         # Air is 0 in both windows, as is the padding of a convolution.
@@ -57,20 +53,9 @@ class LungNetwork(nnx.Module):
             levels[at] = self.decoders[at](levels[at] + _unfolded(self.ups[at](levels[at + 1])))
         finest = _unfolded(self.last_up(levels[0])) + self.windows(windows)
         logits = self.head(nnx.relu(finest)).astype(jnp.float32)
-        chances = jax.lax.stop_gradient(nnx.softmax(logits))
-        right, left = (coarsened(chances[..., side, None]) for side in (1, 2))
+        lung_shares = 1 - coarsened(nnx.softmax(logits))[..., 0]
         positions = self.position(self.position_norm(levels[1].astype(jnp.float32)))
-        in_view = self._in_view(right, left, jax.lax.stop_gradient(positions))
-        return Answer(logits, (right + left)[..., 0], positions, in_view)
-
-    def _in_view(self, right: jax.Array, left: jax.Array, positions: jax.Array) -> jax.Array:
-        """From the size of each lung, and from how much of a chest their positions span."""
-        sizes = [side.sum(axis=(1, 2, 3), keepdims=True) + 1 for side in (right, left)]
-        weights = (right + left) / sum(sizes)
-        middle = (weights * positions).sum(axis=(1, 2, 3), keepdims=True)
-        spread = (weights * jnp.abs(positions - middle)).sum(axis=(1, 2, 3), keepdims=True)
-        inputs = [3 * middle, 6 * spread - 2, *(jnp.log(size / 100) for size in sizes)]
-        return self.view_head(nnx.gelu(self.view(jnp.concatenate(inputs, axis=-1)))).ravel()
+        return Answer(logits, lung_shares, positions)
 
 
 def coarsened(x: jax.Array) -> jax.Array:

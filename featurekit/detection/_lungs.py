@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from featurekit._core.devices import jit
 from featurekit._core.modules import load_module
@@ -30,23 +30,20 @@ _LEAST_ENCLOSED, _TISSUE_HU = 0.35, -650
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    """What the network says of a scan as a whole. The last two are estimates."""
+    """How the patient lies, by the anatomy."""
 
     is_upside_down: bool
     #: How far the patient is turned about their length, from lying as the header says.
     turn_degrees: float
-    share_in_view: float
 
     @classmethod
-    def of(cls, shares: np.ndarray, positions: np.ndarray, share_in_view: float) -> Self:
+    def of(cls, shares: np.ndarray, positions: np.ndarray) -> Self:
         """Compare where each voxel of lung lies with where it would lie in an upright chest."""
         actual = np.indices(shares.shape).reshape(3, -1) * (4 * _STEP_MM / 100)
         moments = np.cov(actual, positions.reshape(-1, 3).T, ddof=0, aweights=shares.ravel() + 1e-9)
         (zz, _, _), (_, yy, yx), (_, xy, xx) = moments[:3, 3:]
         is_upside_down = zz < -_LEAST_SLOPE * max(moments[0, 0], 0.3**2)
-        return cls(
-            bool(is_upside_down), float(np.degrees(np.arctan2(yx - xy, yy + xx))), share_in_view
-        )
+        return cls(bool(is_upside_down), float(np.degrees(np.arctan2(yx - xy, yy + xx))))
 
     @property
     def is_turned(self) -> bool:
@@ -112,9 +109,9 @@ def _apply_network(hu: np.ndarray, finder: str) -> tuple[np.ndarray, Pose]:
     before = [count // 2 for count in missing]
     widths = [(first, count - first) for first, count in zip(before, missing, strict=True)]
     padded = np.pad(hu, widths, constant_values=-1024)
-    logits, shares, positions, in_view = (np.asarray(x[0]) for x in _network(finder)(padded[None]))
+    logits, shares, positions = (np.asarray(x[0]) for x in _network(finder)(padded[None]))
     inside = tuple(map(slice, before, np.add(before, hu.shape)))
-    return softmax(logits[inside], axis=-1), Pose.of(shares, positions, float(expit(in_view)))
+    return softmax(logits[inside], axis=-1), Pose.of(shares, positions)
 
 
 @functools.cache

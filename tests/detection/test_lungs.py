@@ -58,7 +58,7 @@ def test_each_lung_is_found_on_its_own_side(scan, lungs, edit):
         ("the left side only", "the right lung.* was not searched"),
         (
             "80 mm of its height",
-            r"cut off at the bottom and the top.* about [3-6]\d% .* out of view",
+            r"cut off at the bottom and the top.* roughly [3-6]0% .* out of view",
         ),
         ("dense backs", r"[1-4]\d% of the right lung is too dense.*[1-4]\d% of the left"),
         ("upside down", "upside down"),
