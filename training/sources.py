@@ -58,7 +58,9 @@ def chests(sources: Sources) -> list[np.ndarray]:
 @_KEPT.cache
 def lessons(sources: Sources) -> list[list[Lesson]]:
     """For each scan, the detector's labelled candidates."""
-    return NoduleDetector().lessons(sources.scans, sources.marks, sources.ignore, sources.pool())
+    return NoduleDetector(n_jobs=-1).lessons(
+        sources.scans, sources.marks, sources.ignore, sources.pool()
+    )
 
 
 def detector_of(scans: list[list[Lesson]]) -> NoduleDetector:

@@ -26,6 +26,7 @@ LITRE = 1e6 / 8  # In voxels of 2 mm.
 _AIR_HU = -450  # Half of the way from lung to the chest wall.
 _DENSE_HU, _SOLID_HU = -500, -250
 _MARGIN_MM = 36
+_LIKELY = 0.65  # A share of lung.
 _SURE = 0.9  # Of a side.
 _NONE_FOUND = "no lungs were found with a body around them"
 
@@ -60,7 +61,7 @@ class Chest:
         air |= (shares > 0.9) & (hu < _SOLID_HU)
         if air.sum() < 0.1 * LITRE:
             raise NoLungs(_NONE_FOUND)
-        inside = air | (shares > (0.5 if lungs.are_given else 0.65))
+        inside = (shares > 0.5) | ((shares > least_share) & (hu < _SOLID_HU))
         sides = np.where(on_grid(lungs.leftness, coarse) > 0.5, LEFT, RIGHT) * inside
         return cls(fine, coarse, air, sides.astype(np.uint8), lungs, scan.spacing[0])
 
@@ -75,8 +76,9 @@ class Chest:
 
     @cached_property
     def wide_depth(self) -> np.ndarray:
-        """The same in voxels of 4 mm, for the lungs with their masses."""
-        return signed_distance(halved((self.sides > 0).astype(np.float32)) > 0.4) * 4
+        """The same in voxels of 4 mm, for the lungs with what is likely to be a mass in them."""
+        inside = self.air | (on_grid(self.lungs.shares, self.coarse) > _LIKELY)
+        return signed_distance(halved(inside.astype(np.float32)) > 0.4) * 4
 
     @cached_property
     def dense(self) -> np.ndarray:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
 
 from featurekit._core.patches import Patch
 from featurekit.classifiers import KernelSVM
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import Candidates, find_candidates
+from featurekit.detection._grids import closed
 from featurekit.detection._lungs import Lungs
 from featurekit.detection._marks import Marks
 from featurekit.detection._pasting import Pasted, rescanned, with_nodules
@@ -51,15 +53,30 @@ def pasted_lessons(
 ) -> Iterator[Lesson]:
     """``copies`` of a scan with nodules and masses pasted in.
 
-    All but the first are rescanned.
+    All but the first are rescanned, and every other one gets lungs that are too large.
     """
     marks = opened.series.marks
     for copy in range(copies):
         scan, pasted = with_nodules(opened.scan, opened.chest, nodules, marks.balls(), rng)
         scan = rescanned(scan, rng) if copy else scan
-        candidates = find_candidates(Chest.of(scan, Lungs.of(scan, lung_finder)))
+        lungs = Lungs.of(scan, lung_finder)
+        candidates = find_candidates(Chest.of(scan, _bulging(lungs, rng) if copy % 2 else lungs))
         added = [[*each.point, each.diameter] for each in pasted]
         yield Lesson(candidates, replace(marks, nodules=np.vstack([marks.nodules, *added])), pasted)
+
+
+def _bulging(lungs: Lungs, rng: np.random.Generator) -> Lungs:
+    """With the dents filled that the aorta, the hilum and the heart make.
+
+    The lung finder can take these for masses, though hardly in a scan that it learnt from.
+    """
+    shares, is_left = lungs.shares.array, lungs.leftness.array > 0.5
+    radius = rng.uniform(25, 60) / lungs.shares.spacing[0]
+    sides = [closed((shares > 0.5) & own, radius) for own in (is_left, ~is_left)]
+    dents = np.logical_or(*sides) & ~ndimage.binary_dilation(shares > 0.5)
+    bulges = ndimage.gaussian_filter(ndimage.maximum_filter(dents, 3).astype(np.float32), 0.6)
+    larger = np.maximum(shares, rng.uniform(0.75, 0.95) * bulges)
+    return replace(lungs, shares=replace(lungs.shares, array=larger))
 
 
 def strongest(points: np.ndarray, radii: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:

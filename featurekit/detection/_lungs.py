@@ -23,9 +23,9 @@ _SMALLEST_SHAPE = (56, 48, 64)  # That of the examples that the network learnt f
 _LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
 _TURNED_DEGREES = 50
 _LEAST_SLOPE = 0.3  # It is 1 for a chest that is surely upside down, and 0 if nothing shows it.
-_LEAST_ML = 25  # Of a lung. Any less is a stray piece.
+_LEAST_ML, _AIRY_HU = 25, -300  # A piece with less airy lung is a stray one.
 # Tissue lies along at least this share of a lung's edge, however small the field.
-_LEAST_ENCLOSED, _TISSUE_HU = 0.35, -650
+_LEAST_ENCLOSED, _TISSUE_HU = 0.5, -780
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,14 +132,15 @@ def _network(finder: str) -> Callable[[np.ndarray], Any]:
 
 
 def _without_strays(chances: np.ndarray, hu: np.ndarray) -> np.ndarray:
-    """One lung's chances, less the pieces that lie outside the body or are far smaller than it."""
-    pieces, _ = ndimage.label(chances > 0.5)
-    millilitres = np.bincount(pieces.ravel()) * _STEP_MM**3 / 1000
-    millilitres[0] = 0
-    for number in np.flatnonzero(millilitres > _LEAST_ML):
+    """One lung's chances, less the pieces that lie outside the body or hold far less air."""
+    pieces, count = ndimage.label(chances > 0.5)
+    air_ml = np.bincount(pieces[hu < _AIRY_HU], minlength=count + 1) * _STEP_MM**3 / 1000
+    air_ml[0] = 0
+    is_near_tissue = ndimage.maximum_filter(hu, (1, 3, 3)) > _TISSUE_HU
+    for number in np.flatnonzero(air_ml > _LEAST_ML):
         piece = pieces == number
         around = ndimage.maximum_filter(piece, (1, 3, 3)) & ~piece
-        if around.any() and np.mean(hu[around] > _TISSUE_HU) < _LEAST_ENCLOSED:
-            millilitres[number] = 0
-    is_kept = millilitres > max(_LEAST_ML, millilitres.max() / 5)
+        if around.any() and is_near_tissue[around].mean() < _LEAST_ENCLOSED:
+            air_ml[number] = 0
+    is_kept = air_ml > max(_LEAST_ML, air_ml.max() / 5)
     return chances * ndimage.maximum_filter(is_kept[pieces], 3)

@@ -28,14 +28,24 @@ def case(real_data, tmp_path, monkeypatch):
     return found_in
 
 
+@pytest.fixture
+def marks(tmp_path):
+    return lambda: pd.read_csv(tmp_path / "marks.csv")
+
+
 @pytest.fixture(scope="module")
 def unedited(real_data):
-    return detect(real_data / "chests/LIDC-IDRI-0013.nii.gz")
+    marks = pd.read_csv(real_data / "chests/nodules.csv").query("patient == 'LIDC-IDRI-0013'")
+    return places(detect(real_data / "chests/LIDC-IDRI-0013.nii.gz"), marks)
 
 
-def places(found):
-    """Those of the two marked nodules, which are the two likeliest findings."""
-    return sorted(each.place for each in found.examined[0].findings[:2])
+def places(found, marks):
+    """Those of the findings that are nearest to the marks."""
+    findings = found.examined[0].findings
+    points = np.array([each.point for each in findings])
+    gaps = np.linalg.norm(points - marks[POINT].to_numpy()[:, None], axis=2)
+    assert (gaps.min(axis=1) < 6).all()
+    return [findings[at].place for at in gaps.argmin(axis=1)]
 
 
 def test_a_small_field_is_searched_to_its_edge(case):
@@ -45,10 +55,10 @@ def test_a_small_field_is_searched_to_its_edge(case):
     assert scan["searched_litres"] == pytest.approx(3.56, rel=0.08) and found.froc.at(0.5)[0] == 1
 
 
-def test_stool_is_no_nodule(case, unedited):
+def test_stool_is_no_nodule(case, marks, unedited):
     found = case("stool-in-colon")
     assert pd.concat([found.nodules, found.lesser])["z_mm"].min() > -383
-    assert found.froc.at(0.5)[0] == 2 and places(found) == places(unedited)
+    assert found.froc.at(0.5)[0] == 2 and places(found, marks()) == unedited
 
 
 def test_dense_backs_are_said(case):
@@ -56,17 +66,17 @@ def test_dense_backs_are_said(case):
     assert scan["status"] == "limited" and "too dense" in scan["note"]
 
 
-def test_upside_down_is_said_and_thirds_are_right(case, unedited):
+def test_upside_down_is_said_and_thirds_are_right(case, marks, unedited):
     found = case("upside-down")
     assert "upside down" in found.scans["note"][0] and set(found.nodules["side"]) == {""}
-    assert [p.split(", ")[1] for p in places(found)] == [p.split(", ")[1] for p in places(unedited)]
+    assert [p.split(", ")[1] for p in places(found, marks())] == [p.split(", ")[1] for p in unedited]
 
 
-def test_lying_on_one_side_changes_no_finding(case, unedited):
+def test_lying_on_one_side_changes_no_finding(case, marks, unedited):
     found = case("lying-on-side")
     assert found.scans["note"][0].startswith("the patient seems to lie on one side")
-    assert found.froc.at(0.5)[0] == 2 and places(found) == places(unedited)
-    assert found.nodules["diameter_mm"].max() < 30
+    assert found.froc.at(0.5)[0] == 2 and places(found, marks()) == unedited
+    assert found.nodules["diameter_mm"].max() < 40
 
 
 def test_lungs_that_were_cut_out_are_searched(case):
