@@ -65,7 +65,7 @@ def held_out(sources: Sources, all_marked: Path) -> None:
     for figure in ("mean", "size"):
         print(table.pivot_table("found", "kind", "size", figure, observed=True).round(2))
     print("From 6 mm:", table.query("mm >= 6").groupby("kind")["found"].agg(["mean", "size"]))
-    print("Masses:", table.query("mm >= 30").groupby("place")["found"].agg(["mean", "size"]))
+    print("From 40 mm:", table.query("mm >= 40").groupby("place")["found"].agg(["mean", "size"]))
 
 
 def masses(sources: Sources, manifest: Path) -> None:

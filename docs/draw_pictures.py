@@ -141,8 +141,8 @@ def draw(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     scans = make_phantoms(2, 2, unit="scan").scans
     found = detect(scans)
-    save(scan_to_nodules(scans["chest-001"], findings(found, 1)), folder / "detect.jpg")
-    save(report_rows(findings(found, 0)), folder / "findings.jpg")
+    save(scan_to_nodules(scans["chest-001"], findings(found, 1)[:3]), folder / "detect.jpg")
+    save(report_rows(findings(found, 0)[:4]), folder / "findings.jpg")
     save(click_to_outline(scans["chest-001"], (86, 31, -313)), folder / "outline.jpg")
     save(crops(), folder / "crops.jpg")
     save(roc_curves(), folder / "roc.png")

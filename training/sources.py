@@ -64,8 +64,8 @@ def lessons(sources: Sources) -> list[list[Lesson]]:
 
 
 def detector_of(scans: list[list[Lesson]]) -> NoduleDetector:
-    """The detector that these lessons teach."""
-    return NoduleDetector(false_per_scan=1.25).fit_lessons(scans)
+    """The detector that these lessons teach. Their false findings are far more than a scan's."""
+    return NoduleDetector(false_per_scan=2.5).fit_lessons(scans)
 
 
 @_KEPT.cache

@@ -24,7 +24,7 @@ from featurekit.detection._lungs import LEFT, RIGHT, SIDES, Lungs
 
 LITRE = 1e6 / 8  # In voxels of 2 mm.
 _AIR_HU = -450  # Half of the way from lung to the chest wall.
-_DENSE_HU, _SOLID_HU = -500, -250
+_EMPTY_HU, _DENSE_HU, _SOLID_HU = -1000, -500, -250
 _MARGIN_MM = 36
 _LIKELY = 0.65  # A share of lung.
 _SURE = 0.9  # Of a side.
@@ -61,7 +61,8 @@ class Chest:
         air |= (shares > 0.9) & (hu < _SOLID_HU)
         if air.sum() < 0.1 * LITRE:
             raise NoLungs(_NONE_FOUND)
-        inside = (shares > 0.5) | ((shares > least_share) & (hu < _SOLID_HU))
+        inside = (shares > 0.5) | ((shares > least_share) & (hu < _SOLID_HU) & (hu > _EMPTY_HU))
+        air &= inside
         sides = np.where(on_grid(lungs.leftness, coarse) > 0.5, LEFT, RIGHT) * inside
         return cls(fine, coarse, air, sides.astype(np.uint8), lungs, scan.spacing[0])
 

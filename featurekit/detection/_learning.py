@@ -18,7 +18,7 @@ from featurekit.detection._pasting import Pasted, rescanned, with_nodules
 from featurekit.detection._studies import Opened
 
 #: For each pass: the diameters in mm that it is taught, and its share of the false findings.
-PASSES = {"nodule": ((0, 34), 0.85), "mass": ((26, np.inf), 0.15)}
+PASSES = {"nodule": ((0, 34), 0.92), "mass": ((26, np.inf), 0.08)}
 _MOST_POSITIVES, _MOST_NEGATIVES = 9000, 4000
 _FOLDS = 4
 

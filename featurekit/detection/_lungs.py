@@ -24,6 +24,7 @@ _LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
 _TURNED_DEGREES = 50
 _LEAST_SLOPE = 0.3  # It is 1 for a chest that is surely upside down, and 0 if nothing shows it.
 _LEAST_ML, _AIRY_HU = 25, -300  # A piece with less airy lung is a stray one.
+_EMPTIEST_HU = -965  # Even a lung with emphysema is denser, since vessels run through it.
 # Tissue lies along at least this share of a lung's edge, however small the field.
 _LEAST_ENCLOSED, _TISSUE_HU = 0.5, -780
 
@@ -140,7 +141,8 @@ def _without_strays(chances: np.ndarray, hu: np.ndarray) -> np.ndarray:
     for number in np.flatnonzero(air_ml > _LEAST_ML):
         piece = pieces == number
         around = ndimage.maximum_filter(piece, (1, 3, 3)) & ~piece
-        if around.any() and is_near_tissue[around].mean() < _LEAST_ENCLOSED:
+        is_open = around.any() and is_near_tissue[around].mean() < _LEAST_ENCLOSED
+        if is_open or np.median(hu[piece]) < _EMPTIEST_HU:
             air_ml[number] = 0
     is_kept = air_ml > max(_LEAST_ML, air_ml.max() / 5)
     return chances * ndimage.maximum_filter(is_kept[pieces], 3)
