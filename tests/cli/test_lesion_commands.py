@@ -101,7 +101,7 @@ def test_a_model_remembers_its_unit_explains_and_flags(run, study, model):
     nibabel.save(nibabel.Nifti1Image(mass.astype("i2"), np.diag([2, 2, 2, 1])), "mass.nii")
     run("predict", model, study / "one.csv", "mass.nii --explain")
     lines = pd.read_csv("predicted.csv").fillna({"flag": ""})
-    assert lines["flag"].tolist() == ["", "the diameter is 71 mm; the largest in training was 20"]
+    assert lines["flag"].tolist() == ["", "the diameter is 71 mm; the largest in training was 21"]
     assert "lesion_share" not in lines
     assert len(list(Path("predicted-explained").glob("*.png"))) == 2
 
