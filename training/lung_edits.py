@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-SOURCE_MM, EXAMPLE_MM = 4, 6
-SHAPE = (56, 48, 64)
+from featurekit.detection._lungs import EXAMPLE_SHAPE, STEP_MM
+
+SOURCE_MM = 4
 _AIR = -1024.0
 
 
@@ -78,8 +79,8 @@ class _Dice:
     def field(self, size_mm: float) -> jax.Array:
         """Noise of about unit strength, whose lumps are of that size."""
         self._key, key = jax.random.split(self._key)
-        coarse = [max(3, round(side * EXAMPLE_MM / size_mm)) for side in SHAPE]
-        return jax.image.resize(jax.random.normal(key, coarse), SHAPE, "cubic")
+        coarse = [max(3, round(side * STEP_MM / size_mm)) for side in EXAMPLE_SHAPE]
+        return jax.image.resize(jax.random.normal(key, coarse), EXAMPLE_SHAPE, "cubic")
 
     def place(self, weights: jax.Array, places: jax.Array) -> jax.Array:
         """One of the places, with a chance in proportion to its weight."""
@@ -104,7 +105,9 @@ def example(chests: Chests, key: jax.Array) -> Example:
 
 
 def _grid() -> jax.Array:
-    return (jnp.moveaxis(jnp.indices(SHAPE), 0, -1) - (np.array(SHAPE) - 1) / 2) * EXAMPLE_MM
+    return (
+        jnp.moveaxis(jnp.indices(EXAMPLE_SHAPE), 0, -1) - (np.array(EXAMPLE_SHAPE) - 1) / 2
+    ) * STEP_MM
 
 
 def _placed(
@@ -179,7 +182,7 @@ def _with_dense_lung(hu: jax.Array, anatomy: _Anatomy, dice: _Dice) -> jax.Array
         backs * jnp.minimum(dice.between(0.4, 1.3), 1) * dice.chance(0.22),
         patches * jnp.minimum(dice.between(0.3, 1.1), 1) * dice.chance(0.15),
         lobe * dice.chance(0.06),
-        jnp.full(SHAPE, dice.between(0, 0.6) * dice.chance(0.15)),
+        jnp.full(EXAMPLE_SHAPE, dice.between(0, 0.6) * dice.chance(0.15)),
     ]
     bullae = _ramp(dice.field(70) - dice.between(-0.5, 1.2), 0.3) * dice.chance(0.12)
     hu += bullae * anatomy.lungs * (-990 - hu) * (hu < -500)
@@ -253,7 +256,7 @@ def _as_scanned(hu: jax.Array, anatomy: _Anatomy, dice: _Dice) -> jax.Array:
     hu += is_fat * dice.chance(0.25) * dice.between(0, 1) * (20 - hu)
     padded = jnp.concatenate([hu[:1], hu, hu[-1:]])
     hu += dice.between(-0.15, 0.2) * (padded[:-2] + padded[2:] - 2 * hu)
-    return hu + dice.between(-20, 20) + 25 * dice.between(0, 1) ** 2 * dice.field(EXAMPLE_MM)
+    return hu + dice.between(-20, 20) + 25 * dice.between(0, 1) ** 2 * dice.field(STEP_MM)
 
 
 def _field_of_view(dice: _Dice) -> tuple[jax.Array, jax.Array]:

@@ -49,7 +49,7 @@ class NoduleDetector(BaseEstimator):
     ----------
     false_per_scan : float
         ``fit`` scales the scores so that about this many false findings a scan reach 0.5, in
-        scans that it held out.
+        scans that it held out. Their copies with pasted nodules count too, and have more.
     copies : int
         With ``nodules`` to paste: how many copies of each scan get some.
     lung_finder, outliner : str

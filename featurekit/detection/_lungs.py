@@ -18,8 +18,8 @@ from featurekit.detection._grids import resampled, resampled_mask, values_at
 RIGHT, LEFT = 1, 2
 SIDES = {RIGHT: "right", LEFT: "left"}
 
-_STEP_MM = 6
-_SMALLEST_SHAPE = (56, 48, 64)  # That of the examples that the network learnt from.
+STEP_MM = 6
+EXAMPLE_SHAPE = (56, 48, 64)  # That of the examples that the network learnt from.
 _LARGEST_MM = (2500, 1200, 1200)  # No scanner sees more.
 _TURNED_DEGREES = 50
 _LEAST_SLOPE = 0.3  # It is 1 for a chest that is surely upside down, and 0 if nothing shows it.
@@ -40,7 +40,7 @@ class Pose:
     @classmethod
     def of(cls, shares: np.ndarray, positions: np.ndarray) -> Self:
         """Compare where each voxel of lung lies with where it would lie in an upright chest."""
-        actual = np.indices(shares.shape).reshape(3, -1) * (4 * _STEP_MM / 100)
+        actual = np.indices(shares.shape).reshape(3, -1) * (4 * STEP_MM / 100)
         moments = np.cov(actual, positions.reshape(-1, 3).T, ddof=0, aweights=shares.ravel() + 1e-9)
         (zz, _, _), (_, yy, yx), (_, xy, xx) = moments[:3, 3:]
         is_upside_down = zz < -_LEAST_SLOPE * max(moments[0, 0], 0.3**2)
@@ -77,7 +77,7 @@ class Lungs:
                 f"by its header it measures {' × '.join(f'{mm:,.0f}' for mm in extent)} mm, which "
                 "no scan does: correct the size of its voxels"
             )
-        coarse = resampled(scan, _STEP_MM)
+        coarse = resampled(scan, STEP_MM)
         chances, pose = _apply_network(coarse.array, finder)
         right, left = (_without_strays(chances[..., side], coarse.array) for side in SIDES)
         return cls.from_sides(right, left, coarse.affine, pose)
@@ -105,7 +105,7 @@ class Lungs:
 def _apply_network(hu: np.ndarray, finder: str) -> tuple[np.ndarray, Pose]:
     """Each voxel's chances of background, right lung and left lung; and the scan's pose."""
     # In training, too, air lay around a scan that was small.
-    shape = np.maximum((np.array(hu.shape) + 11) // 8 * 8, _SMALLEST_SHAPE)
+    shape = np.maximum((np.array(hu.shape) + 11) // 8 * 8, EXAMPLE_SHAPE)
     missing = (shape - hu.shape).tolist()
     before = [count // 2 for count in missing]
     widths = [(first, count - first) for first, count in zip(before, missing, strict=True)]
@@ -135,7 +135,7 @@ def _network(finder: str) -> Callable[[np.ndarray], Any]:
 def _without_strays(chances: np.ndarray, hu: np.ndarray) -> np.ndarray:
     """One lung's chances, less the pieces that lie outside the body or hold far less air."""
     pieces, count = ndimage.label(chances > 0.5)
-    air_ml = np.bincount(pieces[hu < _AIRY_HU], minlength=count + 1) * _STEP_MM**3 / 1000
+    air_ml = np.bincount(pieces[hu < _AIRY_HU], minlength=count + 1) * STEP_MM**3 / 1000
     air_ml[0] = 0
     is_near_tissue = ndimage.maximum_filter(hu, (1, 3, 3)) > _TISSUE_HU
     for number in np.flatnonzero(air_ml > _LEAST_ML):
