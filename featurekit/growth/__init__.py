@@ -1,0 +1,1 @@
+"""Following nodules from one scan of a patient to the next."""
