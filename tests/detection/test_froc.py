@@ -150,3 +150,9 @@ def test_the_rows_of_several_readers_are_one_nodule_and_a_satellite_is_another()
     rows = [("a", 0, 8), ("a", 1, 10), ("a", 2, -1), ("a", 100, 40), ("a", 112, 6), ("b", 1, 9)]
     first, second = read_marks(table(rows, "diameter_mm"), [ListedScan("a"), ListedScan("b")])
     assert first[:, [0, 3]].tolist() == [[1, 9], [100, 40], [112, 6]] and len(second) == 1
+
+
+def test_marks_in_a_row_do_not_all_become_one():
+    marks = table([("a", x, 10) for x in (0, 3, 7, 10)], "diameter_mm")
+    (found,) = read_marks(marks, [ListedScan("a")])
+    assert found[:, 0].tolist() == [1.5, 8.5]

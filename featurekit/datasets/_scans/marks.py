@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import connected_components
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
 
 from featurekit._core.cells import as_measurements, as_numbers
 from featurekit._core.lesions import DIAMETER
@@ -142,12 +143,17 @@ def _are_nodules(table: pd.DataFrame, source: Source) -> np.ndarray:
 
 
 def _merged(marks: np.ndarray) -> np.ndarray:
-    """One mark for each nodule, with the mean of its marks' points and diameters."""
-    radii = mark_radii(marks)
-    gaps = np.linalg.norm(marks[:, None, :3] - marks[:, :3], axis=2)
-    _, nodules = connected_components(gaps <= np.minimum.outer(radii, radii))
+    """One mark for each nodule, with the mean of its marks' points and diameters.
+
+    Every two marks of a nodule lie within each other's radius, so a row of nodules is not one.
+    """
+    radii, nodules = mark_radii(marks), np.zeros(len(marks), int)
+    if len(marks) > 1:
+        gaps = np.linalg.norm(marks[:, None, :3] - marks[:, :3], axis=2)
+        tree = hierarchy.complete(squareform(gaps / np.minimum.outer(radii, radii)))
+        nodules = hierarchy.fcluster(tree, 1, "distance")
     known = pd.DataFrame(marks).mask((marks <= 0) & [False, False, False, True])
-    return known.groupby(nodules).mean().to_numpy().reshape(-1, 4)
+    return known.groupby(nodules, sort=False).mean().to_numpy().reshape(-1, 4)
 
 
 def _points_and_diameters(table: pd.DataFrame) -> np.ndarray:
