@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -96,7 +97,7 @@ class ClinicalEncoder(TransformerMixin, BaseEstimator):
         self.pipelines_: dict[str, Pipeline] = {}
         self.categories_: dict[str, list[str]] = {}
         for name in self.columns:
-            is_text = as_variable(X[name]).dtype == "category"
+            is_text = not is_numeric_dtype(X[name]) and as_variable(X[name]).dtype == "category"
             steps = [SimpleImputer(strategy="median", keep_empty_features=True)]
             if is_text:
                 encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)

@@ -1,4 +1,4 @@
-"""How much each column of a table tells about the class."""
+"""How much each column of a table tells about the class, or about the time to an event."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +11,8 @@ from sklearn.utils import check_scalar, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 
 from featurekit._core.parallel import in_parallel
+from featurekit._core.risk_sets import is_outcome
+from featurekit.selection._hazard import hazard_gain
 
 # A thread transposes a strip of this many values, then scores it in blocks that stay in cache.
 _STRIP, _BLOCK = 2**20, 2**16
@@ -23,10 +25,15 @@ def shannon_gain(X: ArrayLike, y: ArrayLike, *, n_bins: int = 8) -> np.ndarray:
     values share a bin. Rows are weighted so that the classes in ``y`` count equally. Returns
     (n_columns,) bits, from 0 to log2(n_classes); higher is better.
 
+    If ``y`` is from `featurekit.survival.make_outcome`, the score is what the bin says about the
+    hazard, in bits for each event.
+
     >>> shannon_gain([[1, 5], [2, 5], [3, 5], [4, 5]], ["a", "a", "b", "b"]).tolist()
     [1.0, 0.0]
     """
     check_scalar(n_bins, "n_bins", Integral, min_val=2)
+    if is_outcome(y):
+        return hazard_gain(X, np.asarray(y), n_bins, overlapping=False)
     return _score_columns(partial(_hard_gain, n_bins=n_bins), X, y)
 
 
@@ -44,6 +51,10 @@ def fuzzy_gain(
     [0.35, 0.0]
     """
     check_scalar(n_bins, "n_bins", Integral, min_val=2)
+    if is_outcome(y):
+        if method != "membership":
+            raise ValueError(f"A time to event needs the method 'membership', not {method!r}.")
+        return hazard_gain(X, np.asarray(y), n_bins, overlapping=True)
     if method == "membership":
         return _score_columns(partial(_soft_gain, n_bins=n_bins), X, y)
     if method == "similarity":

@@ -16,6 +16,7 @@ from sklearn.svm import SVC
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from featurekit._core.risk_sets import is_outcome
 from featurekit._core.splits import make_splits
 from featurekit.selection._scores import fuzzy_gain, shannon_gain
 
@@ -61,8 +62,11 @@ class _EntropySelector(SelectorMixin, BaseEstimator):
         check_scalar(self.max_rounds, "max_rounds", Integral, min_val=1)
         table, labels = validate_data(self, X, y)
         self.scores_ = self._score(table, labels)
-        members = (labels == np.unique(labels)[:, None]).astype(np.float32)
-        self.class_means_ = members @ table / members.sum(axis=1, keepdims=True)
+        if not is_outcome(labels):
+            members = (labels == np.unique(labels)[:, None]).astype(np.float32)
+            self.class_means_ = members @ table / members.sum(axis=1, keepdims=True)
+        elif self.rule == "loop":
+            raise ValueError("The rule 'loop' needs classes: use 'k' or 'mean'.")
         if self.rule == "k":
             self.support_ = best_k(self.scores_, self.k)
         elif self.rule == "mean":
@@ -123,7 +127,7 @@ class ShannonEntropySelector(_EntropySelector):
     Attributes
     ----------
     scores_ : (n_columns,) bits
-    class_means_ : (n_classes, n_columns), for the classes in sorted order
+    class_means_ : (n_classes, n_columns), for the classes in sorted order, if ``y`` has classes
     support_ : (n_columns,) bool, as ``get_support()`` returns
     errors_ : (n_rounds,) the inner error of each round, with ``rule="loop"``
 

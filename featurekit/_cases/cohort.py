@@ -28,7 +28,7 @@ def with_cohort(cases: Cases, clinical: Iterable[str], site: str | None) -> Case
     known = dict.fromkeys(name for name in (*cases.rows, *features) if isinstance(name, str))
     clinical = list(dict.fromkeys(find_column(known, name) for name in clinical))
     site = None if site is None else find_column(known, site)
-    cases = _moved_to_rows(cases, [name for name in features if name in (*clinical, site)])
+    cases = moved_to_rows(cases, [name for name in features if name in (*clinical, site)])
     cases = replace(cases, clinical=clinical, site=site)
     if cases.sites is not None:
         _check_sites(cases, cases.sites)
@@ -39,7 +39,8 @@ def with_cohort(cases: Cases, clinical: Iterable[str], site: str | None) -> Case
     return replace(cases, rows=pd.DataFrame(dict(cases.rows.items()) | typed))
 
 
-def _moved_to_rows(cases: Cases, names: Sequence[str]) -> Cases:
+def moved_to_rows(cases: Cases, names: Sequence[str]) -> Cases:
+    """The cases, with these features taken out of ``X`` and put among the ``rows``."""
     if not names:
         return cases
     if cases.label_trained:

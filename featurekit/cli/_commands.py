@@ -13,8 +13,11 @@ from featurekit.cli._options import (
     Against,
     CacheOptions,
     Classes,
+    Event,
+    EventValue,
     Exclude,
     Features,
+    Horizon,
     Id,
     InputOptions,
     Model,
@@ -25,6 +28,7 @@ from featurekit.cli._options import (
     Site,
     Source,
     TableOptions,
+    Time,
     WorseOfTwo,
     in_panel,
 )
@@ -39,6 +43,7 @@ class EvaluateOptions(SelectionOptions):
     featurekit evaluate slices/ --backbones vgg16 --positive malignant
     featurekit evaluate --features radiomics.csv --label diagnosis --group patient
     featurekit evaluate --features f.csv --join patients.csv --clinical age,sex --site centre
+    featurekit evaluate --features f.csv --time days --event died --clinical age,stage
     """
 
     source: Annotated[str | None, Argument(metavar="[DATA]", help="The same as --data.")] = None
@@ -141,6 +146,7 @@ class TrainOptions(SelectionOptions):
     featurekit train nodules.csv --unit lesion --out model.fk
     featurekit train slices/ --backbones vgg16 --kernel linear --embed-weights
     featurekit train --features radiomics.csv --join patients.csv --clinical age,sex
+    featurekit train tumours.csv --join patients.csv --time days --event died
     """
 
     data: Annotated[str | None, Argument(metavar="[DATA]", help=SOURCE_HELP)] = None
@@ -171,6 +177,7 @@ class PredictOptions(InputOptions):
     site: Site = None
     classes: Classes = None
     positive: WorseOfTwo = None
+    horizon: Horizon = None
     out: Annotated[
         Path, in_panel(EVERYDAY, "CSV of the rows. The groups go beside it, in NAME-groups.csv.")
     ] = Path("predicted.csv")
@@ -203,6 +210,10 @@ class ValidateOptions(InputOptions):
     site: Site = None
     classes: Classes = None
     positive: WorseOfTwo = None
+    time: Time = None
+    event: Event = None
+    event_value: EventValue = None
+    horizon: Horizon = None
     against: Against = None
     out: Annotated[Path, in_panel(EVERYDAY, "Folder for the results.")] = Path("validated")
     images: Annotated[bool, in_panel("Output", "Show pictures of the data in the report.")] = True

@@ -55,11 +55,14 @@ def load_classifier(options: PredictOptions | ValidateOptions) -> Any:
     """The saved model, with the cache, if the options suit what it takes."""
     from featurekit.models import ModelInputs
     from featurekit.persistence import load_model
+    from featurekit.survival import SurvivalModel
 
     set_memory(model := load_model(options.model), memory(options))
-    if not hasattr(model, "predict"):
+    # The controls that a model of time to event keeps take columns of their own.
+    main = model.estimator_ if isinstance(model, SurvivalModel) else model
+    if not hasattr(main, "predict"):
         raise ValueError(f"{options.model} holds no classifier; use featurekit extract --model")
-    if not ModelInputs.of(model).takes_images:
+    if not ModelInputs.of(main).takes_images:
         unused = "" if isinstance(options, ValidateOptions) else " map_class"
         refuse_options(options, "window every skip_bad unit" + unused, "on a table")
     elif options.features or options.id or options.exclude:
@@ -129,17 +132,23 @@ def load_study(
     sources: Iterable[str | None], options: SelectionOptions, test: str | None = None
 ) -> list[Dataset] | list[FeatureTable]:
     """The images or ``--features`` to learn from, if the options name any, and any test set."""
+    given = given_once(sources, options)
+    if options.features:
+        kept = [*names(options.clinical), *filter(None, [options.site]), *against(options)]
+        tables: list[Any] = [options.features, *filter(None, [test])]
+        return [read_features(each, not_features=kept, **reading(options)) for each in tables]
+    return load([*given, *filter(None, [test])], options) if given else []
+
+
+def given_once(sources: Iterable[str | None], options: SelectionOptions) -> list[str]:
+    """The one source of images, if any. It cannot come beside ``--features``."""
     given = [source for source in sources if source is not None]
     if len(given) + bool(options.features) > 1:
         raise ValueError(
             "give the data once: as DATA, as --data or as --features. To add a table's columns to "
             "images, use --join and --clinical"
         )
-    if options.features:
-        kept = [*names(options.clinical), *filter(None, [options.site]), *against(options)]
-        tables: list[Any] = [options.features, *filter(None, [test])]
-        return [read_features(each, not_features=kept, **reading(options)) for each in tables]
-    return load([*given, *filter(None, [test])], options) if given else []
+    return given
 
 
 def study_arguments(options: SelectionOptions) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from featurekit.cli import _context, _terminal, recipes
+from featurekit.cli import _context, _survival, _terminal, recipes
 from featurekit.cli._commands import EvaluateOptions
 from featurekit.datasets import make_phantoms
 from featurekit.evaluation import EntropySweep, Experiment, evaluate
@@ -22,6 +22,11 @@ def run(
 ) -> None:
     _context.check_out_folder(options, "evaluate", evaluation_files(options.out))
     _context.refuse_unused(options, "copies")
+    if make_recipe is not _default_recipe:
+        _context.refuse_options(options, "time event", "in this experiment")
+    if _survival.applies(options):
+        _survival.evaluate(options)
+        return
     data, *test = _context.load_study(
         [options.source, options.data], options, options.test
     ) or _phantoms(options)

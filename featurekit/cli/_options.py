@@ -8,9 +8,10 @@ from typer import Argument, Option
 
 EVERYDAY = "Options"  # Typer's own panel, which also holds --help.
 _SLICES = "For slices only"
+_TIMES = "Time to event"
 PAPERS = "Replaying the papers"
 #: The panels of a command's help, in order.
-PANELS = (EVERYDAY, "Input", "Model", "Testing", "Output", "Running", _SLICES, PAPERS)
+PANELS = (EVERYDAY, _TIMES, "Input", "Model", "Testing", "Output", "Running", _SLICES, PAPERS)
 #: The options that open their panel.
 LEADING = ("data", "features", "out")
 
@@ -57,6 +58,27 @@ Classes = Annotated[
 WorseOfTwo = Annotated[
     str | None,
     in_panel("Model", "The worse of two classes, if the model does not know it.", metavar="CLASS"),
+]
+Time = Annotated[
+    str | None,
+    in_panel(_TIMES, "The column of times to the event, or to the last contact.", metavar="COLUMN"),
+]
+Event = Annotated[
+    str | None,
+    in_panel(_TIMES, "The column that is 1 for an event, and 0 if censored.", metavar="COLUMN"),
+]
+EventValue = Annotated[
+    list[str] | None,
+    in_panel(_TIMES, "What --event holds for an event, if not 1. Repeatable.", metavar="VALUE"),
+]
+Horizon = Annotated[
+    float | None,
+    in_panel(
+        _TIMES,
+        "The time at which survival is stated and scored. Default: the median time of the events, "
+        "or a saved model's own.",
+        metavar="TIME",
+    ),
 ]
 NoCache = Annotated[bool, in_panel("Running", "Keep nothing on disk.", "--no-cache")]
 Scheduler = Annotated[
@@ -193,6 +215,19 @@ class SelectionOptions(ModelOptions):
         ),
     ] = None
     site: Site = None
+    time: Time = None
+    event: Event = None
+    event_value: EventValue = None
+    horizon: Horizon = None
+    size: Annotated[
+        str | None,
+        in_panel(
+            _TIMES,
+            "The column of volumes or diameters, for the control of size and to find each "
+            "patient's largest lesion. Default: measured, or a column with a usual name.",
+            metavar="COLUMN",
+        ),
+    ] = None
     steps: Annotated[
         str | None,
         in_panel(

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from featurekit.cli._output import printable, say
-from featurekit.evaluation import Evaluation
+from featurekit.evaluation import Evaluation, Message
 
 _STYLES = {"result": "bold", "warning": "yellow", "note": None}
 
@@ -157,6 +157,10 @@ def show_evaluation(evaluation: Evaluation) -> None:
     if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
         show_table("Accuracy beside the paper's", ["", "here", "published"], beside)
     say(f"\n{evaluation.question.describe(group)}")
+    show_messages(evaluation.messages)
+
+
+def show_messages(messages: Iterable[Message]) -> None:
     out = console()
-    for message in evaluation.messages:
+    for message in messages:
         out.print(printable(message), style=_STYLES[message.level], soft_wrap=True)

@@ -1,6 +1,6 @@
 """``featurekit train``."""
 
-from featurekit.cli import _context, _terminal, recipes
+from featurekit.cli import _context, _survival, _terminal, recipes
 from featurekit.cli._commands import TrainOptions
 from featurekit.cli._output import say
 from featurekit.evaluation import train
@@ -10,6 +10,9 @@ from featurekit.persistence import save_model
 def run(options: TrainOptions) -> None:
     outputs = _context.check_out_file(options, "train")
     _context.refuse_unused(options, "embed_weights")
+    if _survival.applies(options):
+        _survival.train(options, outputs)
+        return
     if not (loaded := _context.load_study([options.data], options)):
         raise ValueError("give the images to train on as DATA, or a table with --features")
     with _context.workers(options):

@@ -1,10 +1,10 @@
 """``featurekit validate`` and ``featurekit show``."""
 
-from featurekit.cli import _context, _terminal
+from featurekit._outcomes import show
+from featurekit.cli import _context, _survival, _terminal
 from featurekit.cli._commands import ShowOptions, ValidateOptions
 from featurekit.cli._output import say
 from featurekit.evaluation import validate
-from featurekit.models import show
 from featurekit.persistence import load_model
 from featurekit.report import evaluation_files, write_evaluation
 
@@ -14,8 +14,12 @@ def run(options: ValidateOptions) -> None:
     if not sources:
         raise ValueError("give the labelled data as DATA, or a table with --features")
     _context.check_out_folder(options, "validate", evaluation_files(options.out, "validate"))
+    model = _context.load_classifier(options)
+    if _survival.applies(options, model):
+        _survival.validate(model, sources, options)
+        return
     evaluation = validate(
-        _context.load_classifier(options),
+        model,
         sources,
         site=options.site,
         against=_context.against(options),

@@ -58,12 +58,15 @@ def _training(options: ModelOptions) -> dict[str, Any]:
     return chosen | {"memory": memory(options)}
 
 
+def selector(options: SelectionOptions) -> Any:
+    """The entropy selector that the options ask for."""
+    kind = ShannonEntropySelector if options.selector == "shannon" else FuzzyEntropySelector
+    return kind(options.k, rule=options.rule)
+
+
 def sweep(options: SelectionOptions, data: Any) -> EntropySweep:
     """What ``evaluate`` and ``train`` run: the default model, under both entropies."""
-    kind = ShannonEntropySelector if options.selector == "shannon" else FuzzyEntropySelector
-    model = make_model(
-        data, selector=kind(options.k, rule=options.rule), **model_arguments(options)
-    )
+    model = make_model(data, selector=selector(options), **model_arguments(options))
     return EntropySweep(model, baselines=options.baselines)
 
 

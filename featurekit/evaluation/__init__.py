@@ -1,5 +1,6 @@
 """Evaluation that keeps patients apart and says what a figure is worth."""
 
+from featurekit._cases.plan import Protocol
 from featurekit._core.messages import Message
 from featurekit._core.question import Question
 from featurekit._core.splits import StratifiedGroupSplit
@@ -11,7 +12,6 @@ from featurekit.evaluation._extract import extract, extract_features
 from featurekit.evaluation._fold import KeptFeatures
 from featurekit.evaluation._models import CONTROL_ROLES, Choice
 from featurekit.evaluation._outside import AGAINST
-from featurekit.evaluation._plan import Protocol
 from featurekit.evaluation._ranking import RANKING_COLUMNS
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import Scores, score_predictions

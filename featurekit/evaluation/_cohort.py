@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
+from featurekit._cases.plan import Plan
 from featurekit._core.cells import as_categories, as_measurements
 from featurekit._core.lesions import DIAMETER, BaseLesion, as_lesions
-from featurekit.evaluation._plan import Plan
 
 #: The reasons for which rows are left out, by the codes of the messages that count them.
 _LEFT_OUT = {

@@ -176,6 +176,10 @@ def _read(folder: Path) -> _Run:
     if not (folder / "results.json").is_file():
         raise FileNotFoundError(f"{folder} holds no results.json; name the folder of an evaluation")
     summary = json.loads((folder / "results.json").read_text(encoding="utf-8"))
+    if summary.get("outcome") == "time_to_event":
+        raise ValueError(
+            f"{folder} is an evaluation of time to event, and only classes are compared"
+        )
     if summary.get("format") != FORMAT:
         raise ValueError(f"{folder} has result format {summary.get('format')!r}, not {FORMAT}")
     return _Run(read_csv(folder / "predictions.csv"), summary)

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from featurekit._cases.cases import Cases
+from featurekit._cases.plan import Plan, Protocol, Split, draw_splits
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.estimators import learns_from_labels
 from featurekit._core.images import Images
@@ -20,7 +21,6 @@ from featurekit._core.pixels import resize
 from featurekit.classifiers import KernelSVM
 from featurekit.evaluation._cross_validation import CrossValidator
 from featurekit.evaluation._models import ModelSet, Role
-from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits
 from featurekit.evaluation._sizes import make_ruler
 from featurekit.preprocessing import LesionCropper, LungSegmenter
 

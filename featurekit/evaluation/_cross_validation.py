@@ -11,13 +11,13 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from featurekit._cases.cases import Cases
+from featurekit._cases.plan import Plan, Protocol, Split, draw_splits, make_plan
 from featurekit._core.cache import Memory
 from featurekit._core.fitting import Scored
 from featurekit._core.probabilities import margin_for_sensitivity
 from featurekit._core.progress import announce, progress
 from featurekit.evaluation._fold import Fold, FoldResult, fit_model, run_fold
 from featurekit.evaluation._models import Choice, Model, ModelSet, Role
-from featurekit.evaluation._plan import Plan, Protocol, Split, draw_splits, make_plan
 
 NESTED = "nested"  # The name under which each fold's choice is reported.
 _INNER_FOLDS = 3

@@ -12,20 +12,21 @@ import pandas as pd
 from featurekit._cases.cases import Cases, as_labelled
 from featurekit._cases.cohort import count_empty_cells
 from featurekit._cases.holdout import with_test_set
+from featurekit._cases.learnable import check_learnable
+from featurekit._cases.plan import Protocol
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory, walk
 from featurekit._core.probabilities import cross_calibrated
+from featurekit._core.provenance import json_ready, provenance
 from featurekit._core.text import as_list, option
 from featurekit.datasets import feature_names
 from featurekit.evaluation._audit.audit import Audit, audit, audit_table
 from featurekit.evaluation._audit.columns import column_findings
-from featurekit.evaluation._checks import check_learnable, check_not_trained
+from featurekit.evaluation._checks import check_not_trained
 from featurekit.evaluation._controls import default_backbone, predict_controls
 from featurekit.evaluation._findings import with_findings
 from featurekit.evaluation._outside import check_rankable, outside_scores
 from featurekit.evaluation._paper import predict_held_out
-from featurekit.evaluation._plan import Protocol
-from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._ranking import rank_features
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._scoring import score_predictions, with_row_facts

@@ -18,15 +18,15 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurekit import __version__
 from featurekit._cases.cases import Cases, as_labelled, with_groups
+from featurekit._cases.plan import Plan, Protocol, make_plan
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import blocks_of, is_stateless, learns_from_labels, walk
 from featurekit._core.fitting import fit
 from featurekit._core.images import Images
+from featurekit._core.provenance import json_ready, weight_digests
 from featurekit._core.routing import call
 from featurekit._core.text import listing, option
 from featurekit.datasets import Dataset, FeatureBlock, FeatureTable, as_dataset
-from featurekit.evaluation._plan import Plan, Protocol, make_plan
-from featurekit.evaluation._provenance import json_ready, weight_digests
 from featurekit.models import ModelInputs, make_model
 
 _CHUNK = 1024

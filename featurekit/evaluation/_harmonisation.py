@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import stats
 
 from featurekit._cases.cases import Cases
+from featurekit._cases.plan import Plan
 from featurekit._core.messages import Message
 from featurekit.classifiers import predict_kernels
 from featurekit.evaluation._classifiers import Features
-from featurekit.evaluation._plan import Plan
 from featurekit.selection import adaptation_warnings
 
 # ComBat evens out what a linear model can see. Much else of a site may be left.

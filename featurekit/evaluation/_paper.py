@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from featurekit._cases.cases import Cases
+from featurekit._cases.plan import Plan, Protocol, draw_splits
 from featurekit.evaluation._cross_validation import CrossValidator
 from featurekit.evaluation._models import ModelSet
-from featurekit.evaluation._plan import Plan, Protocol, draw_splits
 
 _HELD_OUT = 0.3
 

@@ -11,15 +11,15 @@ from typing import Any
 import pandas as pd
 
 from featurekit._cases.cases import Cases
+from featurekit._cases.plan import Plan, Protocol
 from featurekit._core.files import atomic_path
 from featurekit._core.messages import Message, texts
+from featurekit._core.provenance import json_ready
 from featurekit.datasets import Dataset
 from featurekit.evaluation._audit.audit import Audit
 from featurekit.evaluation._cohort import acquisition, flow
 from featurekit.evaluation._fold import FoldResult
 from featurekit.evaluation._harmonisation import summarise_harmonisation
-from featurekit.evaluation._plan import Plan, Protocol
-from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._scoring import Scores
 from featurekit.evaluation._statistics.bootstrap import ModelResult
 from featurekit.evaluation._statistics.breakdown import cohort_table

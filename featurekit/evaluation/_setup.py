@@ -1,6 +1,5 @@
 """All that is settled before anything is fitted: groups, question, models and splits."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,21 +7,21 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from featurekit._cases.cases import Cases, one_against_rest, with_groups
+from featurekit._cases.cases import Cases, one_against_rest
 from featurekit._cases.cohort import with_cohort
-from featurekit._cases.sites import check_ids_across_sites
+from featurekit._cases.groups import settle_groups
+from featurekit._cases.learnable import named_as_follow_up
+from featurekit._cases.plan import Plan, Protocol, make_plan
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import walk
-from featurekit._core.grouping import numbered
 from featurekit._core.messages import collecting
 from featurekit._core.question import Question, check_sensitivity, count_mixed, plain_name
 from featurekit._core.splits import TooFewGroups
-from featurekit._core.text import as_list, counted, option
+from featurekit._core.text import as_list, listing, option
 from featurekit.evaluation import _paper
 from featurekit.evaluation._checks import check_models, check_protocol
 from featurekit.evaluation._cross_validation import CrossValidator
 from featurekit.evaluation._models import ModelSet
-from featurekit.evaluation._plan import Plan, Protocol, make_plan
 from featurekit.evaluation._sweep import as_models
 from featurekit.models import ModelInputs
 from featurekit.preprocessing import LungSegmenter
@@ -100,19 +99,23 @@ def with_named_columns(
             f"the model takes the site {cases.site!r} for a feature: read the table with "
             + option("not_features", [cases.site])
         )
+    _check_no_follow_up(cases, inputs)
     return cases
 
 
-def settle_groups(cases: Cases, memory: Memory) -> Cases:
-    """The cases with their groups settled, under nobody's name."""
-    with collecting(quiet=False) as messages:
-        check_ids_across_sites(cases)
-    cases = with_groups(cases, memory).telling(messages)
-    if cases.schema.holds_names:
-        cases = cases.assign(group=numbered(cases.groups))
-    rows, groups = counted(len(cases), cases.unit), counted(len(set(cases.groups)), "group")
-    logging.getLogger("featurekit").info("%s in %s (%s)", rows, groups, cases.group_source)
-    return cases
+def _check_no_follow_up(cases: Cases, inputs: ModelInputs) -> None:
+    """Those who died were followed for less time, so that time would pass for the best feature."""
+    if cases.images is not None:
+        return
+    features = [name for name in cases.feature_names() if name in inputs.columns]
+    suspects = named_as_follow_up(features if inputs.columns else cases.feature_names())
+    if suspects:
+        raise ValueError(
+            f"the feature {listing(map(repr, suspects))} is named as follow-up, which is not known "
+            "at the time of the scan and gives an outcome away. To predict the time to an event, "
+            f"give {option('time')} and {option('event')}. To predict classes, read the table with "
+            f"{option('exclude', suspects)}. If it is known at the time of the scan, rename it"
+        )
 
 
 def segmenter_of(estimators: Any) -> LungSegmenter | None:

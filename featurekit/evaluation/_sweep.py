@@ -13,12 +13,12 @@ from sklearn.preprocessing import StandardScaler
 
 from featurekit._cases.cases import Cases, as_cases
 from featurekit._cases.cohort import with_cohort
+from featurekit._cases.plan import Protocol
 from featurekit._core.estimators import blocks_of, walk
-from featurekit._core.text import listing
+from featurekit._core.text import listing, option
 from featurekit.classifiers import KERNELS, KernelSVM
 from featurekit.datasets import FeatureTable
 from featurekit.evaluation._models import Choice, Extraction, Model, ModelSet, Role, Selection
-from featurekit.evaluation._plan import Protocol
 from featurekit.models import CLINICAL, ModelInputs, assemble, make_model
 from featurekit.preprocessing import LungSegmenter
 from featurekit.selection import (
@@ -27,6 +27,7 @@ from featurekit.selection import (
     FuzzyEntropySelector,
     ShannonEntropySelector,
 )
+from featurekit.survival import CoxModel
 
 # What nested cross-validation tries: these values of C, and the selector's own k and any less.
 _NESTED_C = (1.0, 0.1, 10.0)
@@ -259,6 +260,8 @@ def as_models(estimator: Any, cases: Cases, protocol: Protocol) -> ModelSet:
 
 
 def _check_estimator(estimator: Any, cases: Cases) -> None:
+    if any(isinstance(part, CoxModel) for part in walk(estimator)):
+        raise ValueError(f"a Cox model needs {option('time')} and {option('event')}")
     if not hasattr(estimator, "__sklearn_tags__") or not is_classifier(estimator):
         raise ValueError(f"expected a classifier, or a dict of them by name, not {estimator!r}")
     if cases.label_trained and not blocks_of(estimator):

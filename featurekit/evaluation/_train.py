@@ -9,18 +9,19 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 from featurekit._cases.cases import Cases, as_labelled, with_groups
+from featurekit._cases.learnable import check_learnable
+from featurekit._cases.plan import Protocol
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
 from featurekit._core.lesions import DIAMETER
 from featurekit._core.messages import keeps_messages, note
 from featurekit._core.probabilities import scores_of
+from featurekit._core.provenance import json_ready
 from featurekit._core.rows import IMAGE
 from featurekit.datasets import Dataset, FeatureTable, as_frame
-from featurekit.evaluation._checks import check_learnable, check_not_trained
+from featurekit.evaluation._checks import check_not_trained
 from featurekit.evaluation._cohort import summarise_cohort, traits
 from featurekit.evaluation._evaluate import run
-from featurekit.evaluation._plan import Protocol
-from featurekit.evaluation._provenance import json_ready
 from featurekit.evaluation._result import Evaluation, Experiment
 from featurekit.evaluation._setup import set_up, with_named_columns
 from featurekit.evaluation._sizes import fit_ruler

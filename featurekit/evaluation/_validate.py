@@ -10,10 +10,13 @@ import pandas as pd
 
 from featurekit._cases.cases import Cases, as_labelled
 from featurekit._cases.cohort import with_cohort
+from featurekit._cases.groups import settle_groups
+from featurekit._cases.plan import Plan, Protocol, Split
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
 from featurekit._core.lesions import DIAMETER
 from featurekit._core.messages import Message
+from featurekit._core.provenance import json_ready, provenance
 from featurekit._core.question import Question, count_mixed, plain_name, usual_order
 from featurekit._core.text import as_list, counted, listing, option
 from featurekit.datasets import Dataset, FeatureTable, find_column, map_classes
@@ -22,11 +25,9 @@ from featurekit.evaluation._findings import with_findings
 from featurekit.evaluation._fold import FoldResult
 from featurekit.evaluation._harmonisation import Harmonised
 from featurekit.evaluation._outside import outside_scores
-from featurekit.evaluation._plan import Plan, Protocol, Split
-from featurekit.evaluation._provenance import json_ready, provenance
 from featurekit.evaluation._result import Evaluation, Locked
 from featurekit.evaluation._scoring import score_predictions, with_row_facts
-from featurekit.evaluation._setup import segmenter_of, settle_groups
+from featurekit.evaluation._setup import segmenter_of
 from featurekit.evaluation._sizes import measure_diameters, predict_by_ruler
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
 from featurekit.models import Card, ModelInputs, Prediction, predict, show

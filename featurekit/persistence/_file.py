@@ -39,6 +39,7 @@ from featurekit.persistence import _backbones, _libraries
 from featurekit.persistence._migrations import name_shipped_weights, to_format_3, to_format_4
 from featurekit.persistence._trees import check_trees
 from featurekit.persistence._trusted import TRUSTED
+from featurekit.survival import SurvivalModel
 
 FORMAT = 4
 _HEADER = "featurekit.json"
@@ -148,7 +149,7 @@ def load_model(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | N
         if advice := _libraries.version_advice(saved):
             message = f"The {listing(doubtful)} in {path} may fail or give other answers.{advice}"
             warnings.warn(message, stacklevel=2)
-    if isinstance(model, CalibratedModel):
+    if isinstance(model, CalibratedModel | SurvivalModel):
         model.metadata_ = header["metadata"]
     if header["format"] < 3:
         to_format_3(model)

@@ -24,7 +24,7 @@ from featurekit.evaluation import AGAINST, CONTROL_ROLES, Evaluation, KeptFeatur
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_INK, _FAINT = "#3d4752", "#e4e8ec"
+INK, _FAINT = "#3d4752", "#e4e8ec"
 _COMPARED = {"accuracy": "Accuracy", "auc": "AUC", "sensitivity": "Recall", "log_loss": "Loss"}
 
 
@@ -40,7 +40,7 @@ class Chart:
 
 def roc_chart(evaluation: Evaluation) -> Chart | None:
     """The headline for each class against the rest. For a class to find, beside size and scores."""
-    axes, legend = _square("1 − specificity", "Sensitivity"), list[tuple[str, str]]()
+    axes, legend = make_square("1 − specificity", "Sensitivity"), list[tuple[str, str]]()
     lines, headline, only = evaluation.lines(), evaluation.headline, evaluation.question.positive
     curves = [
         (name, lines, f"score_{name}", name, own["auc"])
@@ -70,12 +70,12 @@ def roc_chart(evaluation: Evaluation) -> Chart | None:
         axes.scatter(*point, 36, COLOURS[0], edgecolors="white", clip_on=False, zorder=3)
         caption += " The dot marks the model's labels."
     title = "ROC curve" if len(curves) == 1 else "ROC curves"
-    return Chart(title, _svg(axes), legend, caption) if legend else None
+    return Chart(title, as_svg(axes), legend, caption) if legend else None
 
 
 def decision_chart(evaluation: Evaluation, curve: pd.DataFrame) -> Chart:
     """The net benefit of acting on the model's word, on everyone and on no one."""
-    axes = _axes("Threshold probability", "Net benefit", height=3.7)
+    axes = make_axes("Threshold probability", "Net benefit", height=3.7)
     lines = {"model": COLOURS[0], "all": COLOURS[1], "none": COLOURS[-1]}
     axes.fill_between(curve.index, curve["low"], curve["high"], color=COLOURS[0], alpha=0.15, lw=0)
     for name, colour in lines.items():
@@ -90,14 +90,14 @@ def decision_chart(evaluation: Evaluation, curve: pd.DataFrame) -> Chart:
         f"prevalence of {evaluation.predictive_values[positive]['prevalence']:.1%}."
     )
     return Chart(
-        "Decision curve", _svg(axes), list(zip(lines.values(), names, strict=True)), caption
+        "Decision curve", as_svg(axes), list(zip(lines.values(), names, strict=True)), caption
     )
 
 
 def froc_chart(froc: Froc) -> Chart:
     """The share of nodules that is found, against the false findings that it costs."""
     axes, rates = (
-        _axes("False findings a scan", "Sensitivity", height=3),
+        make_axes("False findings a scan", "Sensitivity", height=3),
         np.geomspace(1 / 8, 8, 200),
     )
     found = np.interp(rates, froc.curve["false_per_scan"], froc.curve["sensitivity"])
@@ -109,7 +109,7 @@ def froc_chart(froc: Froc) -> Chart:
     axes.minorticks_off()
     legend = [(COLOURS[0], f"CPM {froc.cpm:.3f}")]
     return Chart(
-        "FROC curve", _svg(axes), legend, "The CPM is the mean sensitivity at the seven dots."
+        "FROC curve", as_svg(axes), legend, "The CPM is the mean sensitivity at the seven dots."
     )
 
 
@@ -122,7 +122,7 @@ def reliability(truth: pd.Series, probability: pd.Series) -> pd.DataFrame:
 
 def calibration_chart(lines: pd.DataFrame, result: ModelResult, only: str | None) -> Chart:
     """Stated against observed probability."""
-    axes, legend = _square("Stated probability", "Observed share"), []
+    axes, legend = make_square("Stated probability", "Observed share"), []
     labels = lines["label"].astype(str)
     for colour, name in zip(cycle(COLOURS), result["per_class"] if only is None else [only]):
         bins = reliability(labels == name, lines[f"probability_{name}"])
@@ -134,7 +134,7 @@ def calibration_chart(lines: pd.DataFrame, result: ModelResult, only: str | None
         f"{result['model']}, log loss {result['log_loss']:.3f}. True probabilities lie on the "
         "diagonal. Larger dots hold more predictions."
     )
-    return Chart("Calibration", _svg(axes), legend, caption)
+    return Chart("Calibration", as_svg(axes), legend, caption)
 
 
 def training_charts(name: str, histories: Sequence[dict[str, list[float]]]) -> list[Chart]:
@@ -144,14 +144,14 @@ def training_charts(name: str, histories: Sequence[dict[str, list[float]]]) -> l
         keys = [key for key in histories[0] if key.endswith(metric) and len(histories[0][key])]
         if not keys:
             continue
-        axes, legend = _axes("Epoch", metric.capitalize(), height=2.7), []
+        axes, legend = make_axes("Epoch", metric.capitalize(), height=2.7), []
         for colour, key in zip(cycle(COLOURS), keys):
             for values in (history.get(key, []) for history in histories):
                 epochs = np.arange(len(values)) + 1
                 axes.plot(epochs, values, ".-", color=colour, alpha=0.75, linewidth=1, markersize=3)
             legend.append((colour, "validation" if key.startswith("val") else "training"))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        charts.append(Chart(f"{name}: {metric}", _svg(axes), legend, ""))
+        charts.append(Chart(f"{name}: {metric}", as_svg(axes), legend, ""))
     return charts
 
 
@@ -166,7 +166,7 @@ def entropy_charts(selection: dict[str, dict[str, KeptFeatures]]) -> list[Chart]
 
 def _entropy_chart(selector: str, blocks: dict[str, KeptFeatures]) -> Chart:
     """Each backbone's scores from best to worst, shaded under those that were kept."""
-    axes, legend = _axes("Features, best first", "Score", height=2.7), []
+    axes, legend = make_axes("Features, best first", "Score", height=2.7), []
     floor = min(0, *(np.nanmin(np.asarray(block.scores)) for block in blocks.values()))
     for colour, (name, block) in zip(cycle(COLOURS), blocks.items()):
         scores, kept = np.asarray(block.scores), block.is_kept
@@ -178,7 +178,9 @@ def _entropy_chart(selector: str, blocks: dict[str, KeptFeatures]) -> Chart:
         legend.append((colour, name))
     axes.set_ylim(bottom=floor)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return Chart(f"Scores: {selector}", _svg(axes), legend, "First fold. Kept features are shaded.")
+    return Chart(
+        f"Scores: {selector}", as_svg(axes), legend, "First fold. Kept features are shaded."
+    )
 
 
 def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
@@ -189,7 +191,7 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
     for axes, (metric, title) in zip(panels, _COMPARED.items(), strict=True):
         _style(axes)
         axes.grid(False, axis="y")
-        axes.set_title(title, loc="left", fontweight="bold", fontsize=11, color=_INK)
+        axes.set_title(title, loc="left", fontweight="bold", fontsize=11, color=INK)
         for row, result in enumerate(results):
             value, interval = result[metric], result["intervals"].get(metric)
             if pd.isna(value):
@@ -198,9 +200,9 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
                 text = f"{value:.1%}" if metric in ("accuracy", "sensitivity") else f"{value:.3f}"
                 axes.barh(row, value, 0.66, color="#a9cfe8")
                 if interval:
-                    axes.plot(interval, [row + 0.24] * 2, color=_INK, linewidth=1.2)
+                    axes.plot(interval, [row + 0.24] * 2, color=INK, linewidth=1.2)
             place = axes.get_yaxis_transform()
-            axes.text(0.02, row, text, transform=place, va="center", fontsize=9, color=_INK)
+            axes.text(0.02, row, text, transform=place, va="center", fontsize=9, color=INK)
         axes.set_xlim(0, max(1, *(result[metric] or 0 for result in results)) * 1.03)
         if metric in ("accuracy", "sensitivity"):
             axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -212,7 +214,7 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
         + (f"that of {positive}" if positive else "the mean over classes")
         + ". Loss is the cross-entropy in nats: lower is better.",
         fontsize=9,
-        color=_INK,
+        color=INK,
         parse_math=False,
     )
     path = Path(path)
@@ -223,28 +225,28 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
 def _style(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color("#aab3bc")
-    axes.tick_params(colors=_INK, labelsize=9, length=0, pad=5)
+    axes.tick_params(colors=INK, labelsize=9, length=0, pad=5)
     axes.grid(color=_FAINT, linewidth=0.7)
     axes.set_axisbelow(True)
 
 
-def _axes(x_label: str, y_label: str, height: float) -> Axes:
+def make_axes(x_label: str, y_label: str, height: float) -> Axes:
     """Fixed margins, since a layout engine would draw each chart twice."""
     axes = Figure((4, height)).add_axes((0.16, 0.5 / height, 0.8, 1 - 0.6 / height))
     _style(axes)
-    axes.set_xlabel(x_label, color=_INK, fontsize=9)
-    axes.set_ylabel(y_label, color=_INK, fontsize=9)
+    axes.set_xlabel(x_label, color=INK, fontsize=9)
+    axes.set_ylabel(y_label, color=INK, fontsize=9)
     return axes
 
 
-def _square(x_label: str, y_label: str) -> Axes:
-    axes = _axes(x_label, y_label, height=3.7)
+def make_square(x_label: str, y_label: str) -> Axes:
+    axes = make_axes(x_label, y_label, height=3.7)
     axes.plot([0, 1], [0, 1], "--", color="#aab3bc", linewidth=1)
     axes.set(xlim=(-0.015, 1.015), ylim=(-0.015, 1.015))
     return axes
 
 
-def _svg(axes: Axes) -> str:
+def as_svg(axes: Axes) -> str:
     buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "featurekit"}):
         assert isinstance(axes.figure, Figure)

@@ -14,7 +14,7 @@ from featurekit.report import _tables
 from featurekit.report._charts import COLOURS, Chart
 
 #: The names of all the files, less their suffix.
-FIGURE_NAMES = re.compile(r"roc|calibration|decision|sites|controls|(training|scores)-\d+")
+FIGURE_NAMES = re.compile(r"roc|survival|calibration|decision|sites|controls|(training|scores)-\d+")
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _LINE = 14  # In points, as is all else.
 
@@ -22,22 +22,22 @@ _LINE = 14  # In points, as is all else.
 def figures(evaluation: Evaluation, charts: Mapping[str, Chart]) -> dict[str, str]:
     """Each of ``charts`` with its legend, and the two that the page draws by itself."""
     notice = evaluation.locked.card.notice if evaluation.locked else ""
-    found = {name: _with_legend(chart, notice) for name, chart in charts.items()}
+    found = {name: with_legend(chart, notice) for name, chart in charts.items()}
     headline, within = evaluation.headline, evaluation.headline["within_site"]
     if evaluation.sites:
         rows: list[Any] = [*evaluation.sites.items(), ("Within sites", within)]
-        found["sites"] = _forest([*rows, ("Sites pooled", headline)], "auc", "AUC", 0.5, notice)
+        found["sites"] = forest([*rows, ("Sites pooled", headline)], "auc", "AUC", 0.5, notice)
     if controls := _tables.control_rows(evaluation):
         rows = [(headline["model"], headline), *((c["name"], c["result"]) for c in controls)]
         rows = [(name, evaluation.deciding(result)[0]) for name, result in rows]
         title, chance = "AUC within sites" if within else "AUC", 0.5
         if (metric := evaluation.deciding(headline)[1]) != "auc":
             title, chance = "Balanced accuracy", headline["chance"]
-        found["controls"] = _forest(rows, metric, title, chance, notice)
+        found["controls"] = forest(rows, metric, title, chance, notice)
     return found
 
 
-def _with_legend(chart: Chart, notice: str) -> str:
+def with_legend(chart: Chart, notice: str) -> str:
     drawing = base64.b64decode(chart.source.partition(",")[2]).decode()
     start = re.search(r'<svg[^>]*viewBox="0 0 ([\d.]+) ([\d.]+)"[^>]*>', drawing)
     assert start is not None
@@ -50,7 +50,7 @@ def _with_legend(chart: Chart, notice: str) -> str:
     return _document(chart.title, parts, width, y, notice)
 
 
-def _forest(
+def forest(
     rows: Sequence[tuple[str, Any]], metric: str, title: str, chance: float, notice: str
 ) -> str:
     """A dot and its 95% interval for each row, on an axis from 0 to 1."""
@@ -58,7 +58,7 @@ def _forest(
     left, span, bottom = 20 + 5.5 * max(len(name) for name, _ in rows), 200, 20 * len(rows) + 10
     parts = [_line(left + span * chance, 4, left + span * chance, bottom, "#aab3bc", 1)]
     for at, (name, own) in enumerate(rows, 1):
-        y, (low, high), label = 20 * at - 4, own["intervals"][metric], "one class"
+        y, (low, high), label = 20 * at - 4, own["intervals"][metric], "undefined"
         if pd.notna(own[metric]):
             label = f"{own[metric]:.3f} ({low:.3f} to {high:.3f})"
             parts.append(_line(left + span * low, y, left + span * high, y, COLOURS[0], 1.2))

@@ -3,7 +3,9 @@
 import json
 import os
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -18,7 +20,22 @@ from featurekit.tables import write_csv
 
 _CHARTS, _TABLES = "report-charts", "report-tables"
 
+_TABLE_NAMES = {*SHEETS, "survival"}
+
 Contents = dict[Path, str | pd.DataFrame]
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """What goes into the folder of an evaluation, of classes or of time to event."""
+
+    summary: dict[str, Any]
+    page: str
+    predictions: pd.DataFrame
+    features: pd.DataFrame | None
+    #: SVG documents and tables, by the names of their files.
+    drawings: dict[str, str]
+    tables: dict[str, pd.DataFrame]
 
 
 def evaluation_files(out: Path, command: str = "evaluate") -> list[Path]:
@@ -41,9 +58,23 @@ def write_evaluation(
     list of Path
         The files in ``out`` itself. One has another name if a program has the earlier one open.
     """
-    out = Path(out)
-    outputs = Outputs(out, "validate" if evaluation.locked else "evaluate")
-    contents = _contents(evaluation, outputs, images)
+    drawn = charts(evaluation)
+    results = Results(
+        summary=evaluation.summary,
+        page=render_with(evaluation, drawn, images),
+        predictions=evaluation.predictions,
+        features=evaluation.features,
+        drawings=figures(evaluation, drawn),
+        tables=sheets(evaluation),
+    )
+    return write_results(
+        results, Outputs(Path(out), "validate" if evaluation.locked else "evaluate")
+    )
+
+
+def write_results(results: Results, outputs: Outputs) -> list[Path]:
+    """Put them in place of an earlier run's. Returns the files in the folder itself."""
+    out, contents = outputs.folder, _contents(results, outputs)
     with outputs.replacing(contents):
         written = _write_all(contents, out)
     for path in {_ranking_path(outputs), *_earlier_parts(out)} - set(contents):
@@ -52,19 +83,19 @@ def write_evaluation(
     return [path for path in written if path.parent == out]
 
 
-def _contents(evaluation: Evaluation, outputs: Outputs, images: bool) -> Contents:
-    out, drawn = outputs.folder, charts(evaluation)
+def _contents(results: Results, outputs: Outputs) -> Contents:
+    out = outputs.folder
     contents: Contents = {
-        out / "results.json": json.dumps(evaluation.summary, indent=2, ensure_ascii=False) + "\n",
-        out / "report.html": render_with(evaluation, drawn, images),
-        out / "predictions.csv": evaluation.predictions,
+        out / "results.json": json.dumps(results.summary, indent=2, ensure_ascii=False) + "\n",
+        out / "report.html": results.page,
+        out / "predictions.csv": results.predictions,
     }
-    for name, drawing in figures(evaluation, drawn).items():
+    for name, drawing in results.drawings.items():
         contents[out / _CHARTS / f"{name}.svg"] = drawing
-    for name, table in sheets(evaluation).items():
+    for name, table in results.tables.items():
         contents[out / _TABLES / f"{name}.csv"] = table
-    if evaluation.features is not None:
-        contents[_ranking_path(outputs)] = evaluation.features
+    if results.features is not None:
+        contents[_ranking_path(outputs)] = results.features
     return contents
 
 
@@ -86,7 +117,7 @@ def _write_all(contents: Contents, out: Path) -> list[Path]:
 def _earlier_parts(out: Path) -> list[Path]:
     """The charts and tables that are there under names of ours."""
     found = [path for path in (out / _CHARTS).glob("*.svg") if FIGURE_NAMES.fullmatch(path.stem)]
-    return found + [path for path in (out / _TABLES).glob("*.csv") if path.stem in SHEETS]
+    return found + [path for path in (out / _TABLES).glob("*.csv") if path.stem in _TABLE_NAMES]
 
 
 def _remove_earlier(path: Path) -> None:

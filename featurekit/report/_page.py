@@ -122,7 +122,16 @@ def _figure(value: Any, metric: str = "accuracy", sign: bool = True) -> str:
     """AUC and loss as decimals, shares as percentages, and a dash for what is undefined."""
     if pd.isna(value):
         return "–"
-    if metric in ("auc", "log_loss", "score", "brier", "slope", "intercept"):
+    if metric in (
+        "auc",
+        "c_index",
+        "uno_c_index",
+        "log_loss",
+        "score",
+        "brier",
+        "slope",
+        "intercept",
+    ):
         return f"{value:z.3f}".replace("-", "−")
     return f"{value:.1%}" if sign else f"{100 * value:.1f}"
 

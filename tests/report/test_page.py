@@ -15,10 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from featurekit import make_model
+from featurekit._core.provenance import json_ready
 from featurekit.classifiers import KernelSVM
 from featurekit.datasets import make_phantoms, read_features
 from featurekit.evaluation import EntropySweep, Experiment, Explanation, KeptFeatures, evaluate
-from featurekit.evaluation._provenance import json_ready
 from featurekit.extractors import BACKBONES
 from featurekit.extractors._runtime.weights import WEIGHTS
 from featurekit.preprocessing import Augmenter

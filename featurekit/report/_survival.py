@@ -1,0 +1,194 @@
+"""The report of time to event: its charts, its methods and its files."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.outputs import Outputs
+from featurekit._core.text import counted
+from featurekit.report._charts import COLOURS, INK, Chart, as_svg, make_axes, make_square
+from featurekit.report._figures import forest, with_legend
+from featurekit.report._files import Results, write_results
+from featurekit.report._page import template
+from featurekit.survival import SurvivalEvaluation
+
+_GROUP_COLOURS = {"low": COLOURS[0], "high": COLOURS[1]}
+_SHOWN_FEATURES = 12
+
+
+def write_survival(evaluation: SurvivalEvaluation, out: str | os.PathLike[str]) -> list[Path]:
+    """Write the files of `write_evaluation`, for a model of time to event.
+
+    The page shows no picture of a patient.
+
+    Parameters
+    ----------
+    evaluation : featurekit.survival.SurvivalEvaluation
+    out : path
+        A folder.
+
+    Returns
+    -------
+    list of Path
+        The files in ``out`` itself.
+    """
+    charts = {"survival": _survival_chart(evaluation)}
+    if evaluation.calibration["observed"].notna().any():
+        charts["calibration"] = _calibration_chart(evaluation)
+    drawings = {name: with_legend(chart, "") for name, chart in charts.items()}
+    within = " within sites" if evaluation.sites else ""
+    rows = [(evaluation.titles[r["model"]], r["within_site"] or r) for r in evaluation.models]
+    drawings["controls"] = forest(rows, "c_index", f"Harrell's C{within}", 0.5, "")
+
+    tables = {
+        "models": evaluation.results.reset_index(),
+        "survival": evaluation.curves,
+        "calibration": evaluation.calibration,
+    }
+    if evaluation.sites:
+        drawings["sites"] = forest(
+            list(evaluation.sites.items()), "c_index", "Harrell's C", 0.5, ""
+        )
+        tables["sites"] = pd.DataFrame(list(map(_site_line, evaluation.sites.items())))
+
+    results = Results(
+        summary=evaluation.summary,
+        page=_page(evaluation, charts),
+        predictions=evaluation.predictions,
+        features=evaluation.features,
+        drawings=drawings,
+        tables=tables,
+    )
+    return write_results(
+        results, Outputs(Path(out), "validate" if evaluation.is_validation else "evaluate")
+    )
+
+
+def _site_line(entry: tuple[str, dict[str, Any]]) -> dict[str, Any]:
+    name, figures = entry
+    low, high = figures["intervals"]["c_index"]
+    own = {key: figures[key] for key in ("n_patients", "n_events", "c_index")}
+    return {"site": name, **own, "c_index_low": low, "c_index_high": high}
+
+
+def _page(evaluation: SurvivalEvaluation, charts: dict[str, Chart]) -> str:
+    features = evaluation.features
+    return template("survival.html").render(
+        evaluation=evaluation,
+        summary=evaluation.summary,
+        horizon=f"{evaluation.horizon:g}",
+        charts=charts.values(),
+        calibration=evaluation.calibration.to_dict("records"),
+        features=[] if features is None else features.head(_SHOWN_FEATURES).to_dict("records"),
+        methods=_methods(evaluation),
+        settings=json.dumps(evaluation.settings, indent=2, ensure_ascii=False),
+    )
+
+
+def _survival_chart(evaluation: SurvivalEvaluation) -> Chart:
+    """Each group's Kaplan–Meier curve, above how many are still at risk."""
+    axes = make_axes("Time", "Share without the event", height=3.7)
+    axes.set_position((0.16, 0.3, 0.8, 0.673))
+    axes.set(xlim=(0, evaluation.curves["time"].max() or 1), ylim=(0, 1.02))
+    axes.locator_params(axis="x", nbins=6)
+    ticks = [tick for tick in axes.get_xticks() if 0 <= tick <= axes.get_xlim()[1]]
+    axes.axvline(evaluation.horizon, color="#aab3bc", linestyle="--", linewidth=1)
+
+    below: Any = {"transform": axes.get_xaxis_transform(), "fontsize": 9, "va": "center"}
+    beside: Any = below | {"transform": axes.transAxes}
+    axes.text(-0.19, -0.22, "At risk", color=INK, **beside)
+    legend = []
+    for line, (name, colour) in enumerate(_GROUP_COLOURS.items()):
+        curve = evaluation.curves[evaluation.curves["risk_group"] == name]
+        if curve.empty:
+            continue
+        times = np.r_[0, curve["time"]]
+        axes.step(times, np.r_[1, curve["survival"]], where="post", color=colour, linewidth=1.5)
+        low, high = np.r_[1, curve["low"]], np.r_[1, curve["high"]]
+        axes.fill_between(times, low, high, step="post", color=colour, alpha=0.15, linewidth=0)
+        censored = curve[curve["censored"] > 0]
+        axes.plot(censored["time"], censored["survival"], "|", color=colour, markersize=5, mew=0.7)
+
+        height = -0.3 - 0.08 * line
+        axes.text(-0.19, height, name, color=colour, **beside)
+        for tick in ticks:
+            at_risk = curve.loc[curve["time"] >= tick, "at_risk"].to_numpy().max(initial=0)
+            axes.text(tick, height, f"{at_risk:,}", color=colour, ha="center", **below)
+        patients = counted(curve["at_risk"].iloc[0], "patient")
+        legend.append(
+            (colour, f"{name} risk: {patients}, {counted(curve['events'].sum(), 'event')}")
+        )
+
+    caption = (
+        "Risks were cut at the median of the training patients. Bands are 95% intervals, ticks are "
+        "censored patients, and the dashed line is the horizon. Times are in the units of "
+        f"{evaluation.endpoint.time!r}."
+    )
+    if evaluation.sites:
+        caption += " Sites are pooled."
+    p_value = evaluation.log_rank_p_value
+    if p_value is not None:
+        caption += f" Log-rank p {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'}."
+    return Chart("Kaplan–Meier curves", as_svg(axes), legend, caption)
+
+
+def _calibration_chart(evaluation: SurvivalEvaluation) -> Chart:
+    axes = make_square("Predicted share without the event", "Observed share")
+    bins = evaluation.calibration.iloc[1:]
+    axes.vlines(bins["predicted"], bins["low"], bins["high"], COLOURS[0], linewidth=1)
+    axes.scatter(bins["predicted"], bins["observed"], 24, COLOURS[0], clip_on=False, zorder=3)
+    legend = [(COLOURS[0], "the model, with 95% intervals")]
+    caption = (
+        "Patients are binned by their predicted survival, and each bin's is observed by "
+        "Kaplan–Meier. True probabilities lie on the diagonal."
+    )
+    return Chart(f"Calibration at {evaluation.horizon:g}", as_svg(axes), legend, caption)
+
+
+def _methods(evaluation: SurvivalEvaluation) -> str:
+    """A paragraph for a paper."""
+    endpoint, settings = evaluation.endpoint, evaluation.settings
+    version = evaluation.provenance["versions"]["featurekit"]
+    tested = counted(evaluation.n_patients, "tested patient")
+    sentences = [
+        f"The outcome was {endpoint}, with right censoring. Of "
+        f"{tested}, {evaluation.n_events:,} had the event."
+    ]
+    if evaluation.n_rows > evaluation.n_patients:
+        sentences.append(evaluation.rule.replace(" is ", " was ").replace(" has ", " had "))
+    sentences.append(evaluation.recipe)
+    if evaluation.is_validation:
+        trained = counted(settings["trained_on"]["n_patients"], "patient")
+        sentences.append(f"The model was trained on {trained}, and applied here without refitting.")
+    else:
+        sentences.append(
+            f"The model was tested by {evaluation.design}, and every step was fitted on the "
+            "training patients alone."
+        )
+    if evaluation.controls:
+        names = "; ".join(evaluation.titles[each["model"]].lower() for each in evaluation.controls)
+        sentences.append(
+            f"As controls, Cox models were fitted on the same training patients ({names}). They "
+            "had a ridge penalty of 1 on standardised columns, and took any size as its logarithm."
+        )
+    sentences.append(
+        f"We report Harrell's C, Uno's C up to a horizon of {evaluation.horizon:g}, and the "
+        "cumulative/dynamic AUC and the Brier score at that horizon. The last three were weighted "
+        "by the inverse of the Kaplan–Meier probability of remaining uncensored."
+    )
+    is_cross_validated = len(evaluation.predictions.groupby(["repeat", "fold"])) > 1
+    if is_cross_validated:
+        sentences.append("Only patients of the same test fold were compared with each other.")
+    if evaluation.sites:
+        sentences.append("Figures within sites compare only patients of the same site.")
+    widened = ", with the variance doubled for cross-validation" if is_cross_validated else ""
+    sentences.append(
+        f"The 95% intervals, and those of paired differences, are from {settings['resamples']:,} "
+        f"Bayesian bootstrap resamples of the patients{widened}. Risk groups were cut at the "
+        f"median risk of the training patients. The analysis used featurekit {version}."
+    )
+    return " ".join(sentences)

@@ -1,0 +1,132 @@
+"""What the figures mean, in sentences. The first says whether the features add anything."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.messages import Message
+from featurekit._core.text import counted, option
+from featurekit.survival._controls import KNOWS, SITE
+from featurekit.survival._patients import USUAL_SIZES, describe_rule
+from featurekit.survival._result import SurvivalEvaluation
+from featurekit.survival._scoring import Figures, leading
+
+_FEW_EVENTS = 50
+_SUSPECT_C = 0.9
+_MISCALIBRATED = 0.05  # A smaller gap in survival is not worth a warning, however sure.
+
+
+def findings(evaluation: SurvivalEvaluation, has_features: bool) -> Iterator[Message]:
+    """The results, and then what casts doubt on them."""
+    yield _verdict(evaluation, has_features)
+    yield Message("cohort", "result", _cohort(evaluation))
+    yield from _sites(evaluation)
+    yield from _calibration(evaluation)
+
+    if evaluation.n_events < _FEW_EVENTS:
+        text = (
+            f"There are only {counted(evaluation.n_events, 'event')}. The figures are as sure as "
+            "the events make them, however many patients there are."
+        )
+        yield Message("few_events", "warning", text)
+    if leading(evaluation.headline)["intervals"]["c_index"][0] > _SUSPECT_C:
+        text = (
+            f"A C above {_SUSPECT_C} is rare in prognosis. Check that every column was known at "
+            "the time of the scan."
+        )
+        yield Message("suspect_c_index", "warning", text)
+    if evaluation.size is None and has_features:
+        text = (
+            "There is no control of size, which is often all that such features know. Name a "
+            f"column of volumes or diameters with {option('size')}."
+        )
+        yield Message("no_size_control", "warning", text)
+    elif evaluation.size in USUAL_SIZES:
+        text = f"The size was {evaluation.size!r}. To take another, use {option('size')}."
+        yield Message("size_column", "note", text)
+    if evaluation.n_rows > evaluation.n_patients:
+        yield Message("several_rows", "note", describe_rule(evaluation.size))
+
+
+def with_interval(figures: Figures, sign: str = "") -> str:
+    """Harrell's C, or a gain in it."""
+    low, high = figures["intervals"]["c_index"]
+    return f"{figures['c_index']:{sign}z.3f} (95% interval {low:{sign}z.3f} to {high:{sign}z.3f})"
+
+
+def _verdict(evaluation: SurvivalEvaluation, has_features: bool) -> Message:
+    own = leading(evaluation.headline)
+    if np.isnan(own["c_index"]):
+        text = "There is no C, since no two patients of one fold and site can be compared."
+        return Message("no_c_index", "result", text)
+    where = " within sites" if evaluation.sites else ""
+    figure = f"Harrell's C{where} is {with_interval(own)}"
+    rivals = [result for result in evaluation.controls if result["model"] != SITE]
+    if not rivals or not has_features:
+        if evaluation.beats_chance:
+            text = f"The model beats chance, with no control to beat: {figure}."
+            return Message("beats_chance", "result", text)
+        subject = (
+            "The features add nothing clear to" if has_features else "The model is no better than"
+        )
+        return Message("no_better_than_chance", "result", f"{subject} chance: {figure}.")
+
+    # The features add something only if the model beats every control, so the closest decides.
+    closest = min(rivals, key=lambda rival: leading(rival["gain"])["intervals"]["c_index"][0])
+    gain, knows = leading(closest["gain"]), KNOWS[closest["model"]]
+    low, high = gain["intervals"]["c_index"]
+    detail = (
+        f"{figure}, against {leading(closest)['c_index']:.3f} for {knows} alone, a gain of "
+        f"{with_interval(gain, '+')}."
+    )
+    if low > 0 and evaluation.beats_chance:
+        beaten = KNOWS[rivals[-1]["model"]]
+        return Message("features_add", "result", f"The features add to {beaten}: {detail}")
+    if high < 0:
+        text = f"The features add nothing, and the model is worse than {knows} alone: {detail}"
+    elif not evaluation.beats_chance:
+        text = f"The features add nothing clear, and the model does not beat chance: {detail}"
+    else:
+        text = f"The features add nothing clear to {knows}: {detail}"
+    return Message("features_add_nothing", "result", text)
+
+
+def _cohort(evaluation: SurvivalEvaluation) -> str:
+    return (
+        f"Tested by {evaluation.design} on {counted(evaluation.n_patients, 'patient')}, of whom "
+        f"{evaluation.n_events:,} had the event. The outcome is {evaluation.endpoint}, and the "
+        f"horizon is {evaluation.horizon:g}."
+    )
+
+
+def _sites(evaluation: SurvivalEvaluation) -> Iterator[Message]:
+    for control in evaluation.controls:
+        if control["model"] == SITE and control["intervals"]["c_index"][0] > 0.5:
+            text = (
+                f"The site alone has a C of {control['c_index']:.3f}, so a model can score by "
+                f"telling the sites apart. With sites pooled, its C is "
+                f"{evaluation.headline['c_index']:.3f}. Quote the one within sites."
+            )
+            yield Message("site_predicts", "warning", text)
+
+
+def _calibration(evaluation: SurvivalEvaluation) -> Iterator[Message]:
+    horizon = f"{evaluation.horizon:g}"
+    if pd.isna(evaluation.headline["brier"]):
+        text = (
+            f"Some figures at the horizon of {horizon} are missing, since nobody was followed "
+            f"beyond it in the tested or in some training rows. Give a shorter {option('horizon')}."
+        )
+        yield Message("beyond_follow_up", "warning", text)
+        return
+    overall = evaluation.calibration.iloc[0]
+    gap = overall["predicted"] - overall["observed"]
+    is_outside = overall["predicted"] < overall["low"] or overall["predicted"] > overall["high"]
+    if is_outside and abs(gap) > _MISCALIBRATED:
+        text = (
+            f"The model is too {'hopeful' if gap > 0 else 'gloomy'} here: it expects "
+            f"{overall['predicted']:.0%} to be without the event at {horizon}, and "
+            f"{overall['observed']:.0%} were."
+        )
+        yield Message("miscalibrated", "warning", text)
