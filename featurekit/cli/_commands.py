@@ -189,6 +189,10 @@ class PredictOptions(InputOptions):
             "--explain",
         ),
     ] = False
+    outlines: Annotated[
+        bool,
+        in_panel(EVERYDAY, "Add each lesion's mask and picture, in NAME-outlines/.", "--outlines"),
+    ] = False
 
 
 @dataclass(kw_only=True)

@@ -31,6 +31,9 @@ _INPUTS = (
     "detector",
     "marks",
     "ignore",
+    "earlier",
+    "later",
+    "folder",
 )
 
 

@@ -16,7 +16,7 @@ log = logging.getLogger("featurekit")
 _FOR_TIMES = "time event event_value horizon size"
 _FOR_CLASSES = (
     "label classes positive map_class sensitivity specificity kernel baselines nested permutations "
-    "against copies recipe roi every epochs explain"
+    "against copies recipe roi every epochs explain outlines"
 )
 _SHOWN = 40
 
