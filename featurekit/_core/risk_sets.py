@@ -8,7 +8,7 @@ import numpy as np
 def is_outcome(y: Any) -> bool:
     """Whether ``y`` has two fields: whether the event happened, and then the time."""
     dtype = getattr(y, "dtype", None)
-    names = getattr(dtype, "names", None) or ()
+    names = list(getattr(dtype, "names", None) or ())
     return len(names) == 2 and y[names[0]].dtype == bool
 
 

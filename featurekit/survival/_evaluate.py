@@ -238,10 +238,8 @@ def _set_up(
         X = X[[name for name in inputs.columns if name in X]]  # The model lists any that it lacks.
     study = make_study(cases, X, y, endpoint, size, sizes, memory)
     if inputs.columns:
-        messages = [
-            *_leaks.check_values(study.patients.X, study.y),
-            *inputs.doubts(study.patients.X),
-        ]
+        imputed = (replace(each, level="note") for each in inputs.doubts(study.patients.X))
+        messages = [*_leaks.check_values(study.patients.X, study.y), *imputed]
         study = replace(study, messages=[*study.messages, *messages])
     return _Setup(model, study, data.settings.get("window") if isinstance(data, Dataset) else None)
 

@@ -10,7 +10,6 @@ from featurekit._cases.cases import Cases
 from featurekit._core.cache import Memory
 from featurekit._core.cells import as_measurements
 from featurekit._core.grouping import numbered
-from featurekit._core.images import Images
 from featurekit._core.lesions import DIAMETER, SIZE_FEATURE
 from featurekit._core.shipped import OUTLINER
 from featurekit._core.text import listing, option
@@ -99,7 +98,7 @@ def gather(cases: Cases, X: Any, sizes: np.ndarray | None) -> Patients:
 
 
 def _cases_at(cases: Cases, places: np.ndarray) -> Cases:
-    images = None if cases.images is None else Images(cases.images[places])
+    images = None if cases.images is None else cases.images[places]
     return replace(cases.subset(places), images=images)
 
 

@@ -109,7 +109,7 @@ def _check_times_by_row(source: Source, time: str, options: dict[str, Any]) -> N
     header_row = options.get("header_row")
     if isinstance(header_row, dict):
         return  # The rows then go by their names.
-    layout = {"header_row": header_row, "decimal": options.get("decimal")}
+    layout: Any = {"header_row": header_row, "decimal": options.get("decimal")}
     table = read_table(source, lambda _: False, **layout).rename(columns=str.strip)
     if time in table:
         try:

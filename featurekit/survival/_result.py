@@ -126,7 +126,7 @@ class SurvivalEvaluation(Scores):
             figures["brier"] = (result, "brier")
             if "gain" in result:
                 figures["gain"] = (leading(result["gain"]), "c_index")
-            line = {}
+            line: dict[str, float] = {}
             for name, (own, metric) in figures.items():
                 low, high = own["intervals"][metric]
                 line |= {name: own[metric], f"{name}_low": low, f"{name}_high": high}

@@ -52,7 +52,7 @@ class Study:
         known["time"], known["event"] = self.y["time"], self.y["event"].astype(int)
         known = known.iloc[places].reset_index(drop=True)
 
-        tables = []
+        tables: list[pd.DataFrame] = []
         for name, own in answers.items():
             role = "control" if tables else "headline"
             tables.append(known.assign(model=name, role=role).join(own))

@@ -1,0 +1,265 @@
+"""Evaluating, training, validating and predicting, from Python."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import featurekit
+from featurekit import load_metadata, load_model, save_model, survival
+from featurekit.datasets import make_phantoms, read_features
+from featurekit.survival import evaluate, predict, read_cohort, train, validate
+
+COLUMNS = {"time": "days", "event": "died"}
+QUICK = COLUMNS | {"n_folds": 3, "controls": False}
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def codes(result):
+    return [message.code for message in result.messages]
+
+
+@pytest.fixture(scope="module")
+def trained(cohort):
+    return train(None, cohort(), clinical=["age", "stage"], n_folds=3, horizon=365, **COLUMNS)
+
+
+def test_the_first_sentence_says_whether_the_features_add_anything(cohort, trained):
+    result = trained.evaluation_
+    assert codes(result)[0] == "features_add"
+    names = ["model", "control/size", "control/clinical", "control/size+clinical"]
+    assert result.results.index.tolist() == names
+    assert_allclose(result.results["gain"][1:], result.c_index - result.results["c_index"][1:])
+
+    only_size = evaluate(None, cohort(of_size=1.2, of_texture=0), n_folds=3, **COLUMNS)
+    assert only_size.beats_chance
+    assert codes(only_size)[0] == "features_add_nothing"
+
+
+def test_a_patients_own_outcome_never_reaches_their_answer(cohort):
+    frame = cohort().assign(fold=np.arange(120) % 3)
+    other = frame.copy()
+    in_first = frame["fold"] == 0
+    other.loc[in_first, ["days", "died"]] = frame.loc[in_first, ["days", "died"]].to_numpy()[::-1]
+    answers = []
+    for table in (read_cohort(each, **COLUMNS) for each in (frame, other)):
+        model = survival.make_model(table, k=3, **COLUMNS)
+        found = evaluate(model, table, horizon=365, **COLUMNS).predictions
+        answers.append(found.query("fold == 0")[["risk", "risk_group", "survival"]])
+    assert_frame_equal(*answers)
+
+
+def test_folds_balance_the_events_and_keep_copies_together(cohort):
+    frame = cohort()
+    copies = frame[:10].assign(patient=frame["patient"] + "b").dropna()
+    table = read_cohort(pd.concat([frame, copies], ignore_index=True), group="patient", **COLUMNS)
+    result = evaluate(None, table, **QUICK)
+    tested = result.tested
+    assert tested.groupby(tested["patient"].str.rstrip("b"))["fold"].nunique().max() == 1
+    assert np.ptp(tested.groupby("fold")["event"].sum()) <= 2
+    assert "linked_patients" in codes(result)
+
+
+def test_a_patient_is_judged_by_their_largest_lesion(cohort):
+    frame = cohort()
+    smaller = cohort(seed=1).assign(**frame[["patient", "days", "died"]])
+    smaller["diameter_mm"] = frame["diameter_mm"] / 2
+    both = evaluate(None, pd.concat([smaller, frame], ignore_index=True), **QUICK)
+    assert (both.n_patients, both.n_rows) == (120, 240)
+    assert_allclose(both.predictions["risk"], evaluate(None, frame, **QUICK).predictions["risk"])
+
+    smaller.loc[3, "days"] += 1
+    with pytest.raises(ValueError, match=r"one time and one event.*P0x003"):
+        evaluate(None, pd.concat([smaller, frame], ignore_index=True), **QUICK)
+
+
+def test_without_sizes_a_patient_has_the_mean_of_their_rows(cohort):
+    frame = cohort().drop(columns="diameter_mm")
+    shifts = np.random.default_rng(0).normal(size=120)
+    halves = [frame.assign(texture=frame["texture"] + sign * shifts) for sign in (1, -1)]
+    both = evaluate(None, pd.concat(halves, ignore_index=True), **QUICK)
+    alone = evaluate(None, frame, **QUICK)
+    assert_allclose(both.predictions["risk"], alone.predictions["risk"], atol=1e-6)
+    assert "no_size_control" in codes(both)
+
+
+def test_features_that_only_tell_the_site_score_nothing_within_sites(cohort):
+    frame = cohort(n=200, of_texture=0)
+    is_north = np.arange(200) % 2
+    frame = frame.assign(centre=is_north, texture=frame["texture"] + 9 * is_north)
+    frame["days"] = np.ceil(frame["days"] / (1 + 9 * is_north))
+    result = evaluate(None, frame, site="centre", n_folds=3, **COLUMNS)
+    assert result.headline["c_index"] > 0.62
+    assert result.summary["c_index"] == result.headline["within_site"]["c_index"] < 0.56
+    assert "site_predicts" in codes(result)
+    assert "centre" not in set(result.features["feature"])
+    by_site = evaluate(None, frame, site="centre", split="site", **COLUMNS).tested
+    assert by_site.groupby("fold")["site"].nunique().tolist() == [1, 1]
+
+
+def test_where_everyone_had_the_event_folds_balance_the_times(cohort):
+    tested = evaluate(None, cohort().query("died == 1"), **QUICK).tested
+    is_early = tested["time"] < tested["time"].median()
+    assert is_early.groupby(tested["fold"]).sum().tolist() == [13, 13, 13]
+
+
+@pytest.mark.parametrize("reading", [{"label": "died"}, {"labelled": False}, {"label": "stage"}])
+def test_time_and_event_are_no_features_however_the_table_was_read(cohort, reading):
+    table = read_features(cohort(), **reading)
+    result = featurekit.evaluate(featurekit.make_model(table, **COLUMNS), table, **QUICK)
+    assert not {"days", "died"} & set(result.features["feature"])
+    assert result.c_index == evaluate(None, cohort(), **QUICK).c_index
+
+
+def test_a_model_that_takes_the_time_is_refused(cohort):
+    table = read_features(cohort(), label="died")
+    model = featurekit.make_model(table, classifier=survival.CoxModel())
+    with pytest.raises(ValueError, match="takes 'days' for a feature"):
+        evaluate(model, table, **QUICK)
+    with pytest.raises(ValueError, match="gives the time, so it cannot be clinical"):
+        evaluate(None, table, clinical=["days"], **QUICK)
+    with pytest.raises(ValueError, match="needs time= and event="):
+        featurekit.evaluate(model, table)
+
+
+def test_other_spellings_of_the_outcome_are_no_features(cohort):
+    frame = cohort()
+    with pytest.raises(ValueError, match="'t2' puts the patients in the order of their times"):
+        evaluate(None, frame.assign(t2=frame["days"] / 30.4), **QUICK)
+    with pytest.raises(ValueError, match="'PFS_months' is named as follow-up"):
+        evaluate(None, frame.assign(PFS_months=frame["noise_0"] ** 2), **QUICK)
+    result = evaluate(None, frame.assign(well=1 - frame["died"]), **QUICK)
+    assert "well" not in set(result.features["feature"])
+    nearly = frame.assign(well=frame["died"] + frame["noise_0"] / 5)
+    assert "column_shortcut" in codes(evaluate(None, nearly, **QUICK))
+
+
+@pytest.mark.parametrize(
+    ("name", "of_event", "of_censored"),
+    [("alive", 0, 1), ("CNSR", 0, 1), ("status", 2, 1), ("status", "Dead", "Alive")],
+)
+def test_an_event_is_never_read_upside_down(cohort, name, of_event, of_censored):
+    frame = cohort()
+    frame[name] = frame.pop("died").map({1: of_event, 0: of_censored})
+    with pytest.raises(ValueError, match="Name the value that means the event, with event_value="):
+        evaluate(None, frame, **QUICK | {"event": name})
+    result = evaluate(None, frame, event_value=of_event, **QUICK | {"event": name})
+    assert result.tested.sort_values("place")["event"].tolist() == cohort()["died"].tolist()
+    with pytest.raises(ValueError, match="is never 'gone'"):
+        evaluate(None, frame, event_value="gone", **QUICK | {"event": name})
+
+
+def test_faulty_times_are_refused_by_row(cohort, tmp_path):
+    frame = cohort().astype({"days": object})
+    frame.loc[[2, 5, 7], "days"] = [None, -3, ">60"]
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    frame[["patient", "days", "died"]][::-1].to_csv(tmp_path / "patients.csv", index=False)
+    with pytest.raises(ValueError, match=r"(?s)all.csv.*empty in row 4.*row 7.*'>60', in row 9"):
+        read_cohort(tmp_path / "all.csv", **COLUMNS)
+    features = frame.drop(columns=["days", "died"])
+    with pytest.raises(ValueError, match=r"(?s)patients.csv.*empty in row 119"):
+        read_cohort(features, join=tmp_path / "patients.csv", **COLUMNS)
+    with pytest.raises(ValueError, match="negative in P0x005"):
+        evaluate(None, read_features(frame.drop(index=7), label="died"), **QUICK)
+
+
+@pytest.mark.parametrize(
+    "name", ["survival_days", "Survival.time", "OSMonths", "follow-up", "Time"]
+)
+def test_a_run_on_classes_stops_at_follow_up_time(cohort, name):
+    table = read_features(cohort().rename(columns={"days": name}), label="died")
+    for command in (featurekit.evaluate, featurekit.train):
+        with pytest.raises(ValueError, match=r"named as follow-up.*time= and event=.*exclude="):
+            command(featurekit.make_model(table), table)
+
+
+def test_only_whole_words_name_follow_up_time(cohort):
+    names = {"noise_0": "kurtosis", "noise_1": "time_to_peak", "noise_2": "survivin_level"}
+    table = read_features(cohort().rename(columns=names), label="died", exclude=["days"])
+    result = featurekit.evaluate(featurekit.make_model(table), table, n_folds=2, controls=False)
+    assert set(names.values()) <= set(result.features["feature"])
+
+
+def test_a_saved_model_answers_as_before_and_names_no_patient(cohort, trained, tmp_path):
+    save_model(trained, tmp_path / "model.fk")
+    loaded, new = load_model(tmp_path / "model.fk"), cohort(seed=2)
+    found = featurekit.predict(loaded, new.drop(columns=["days", "died"]).iloc[:, ::-1]).patients
+    assert_frame_equal(found, predict(trained, new).patients)
+    assert found["risk"].corr(new["texture"]) > 0.8
+    assert (predict(loaded, new, horizon=900).patients["survival"] < found["survival"]).all()
+    with pytest.raises(ValueError, match="longest follow-up in training"):
+        predict(loaded, new, horizon=5000)
+    assert (predict(loaded, cohort()).patients["risk_group"] == "high").sum() == 60
+    assert "P0x0" not in str(load_metadata(tmp_path / "model.fk"))
+    card = featurekit.show(loaded)
+    assert card.weights["feature"][0] == "texture"
+    assert f"{trained.evaluation_.c_index:.3f}" in repr(card)
+
+
+def test_patients_whom_the_model_cannot_judge_are_flagged(cohort, trained):
+    new = cohort(seed=2)[:6]
+    new.loc[0, "age"], new.loc[1, "stage"] = 999, "IV"
+    new.loc[2, new.filter(like="noise").columns] = np.nan
+    flags = predict(trained, new).patients["flag_codes"].tolist()
+    assert flags == ["out_of_range", "unseen_category", "mostly_empty", "", "", ""]
+
+
+def test_validation_fits_nothing_and_leaves_out_training_patients(cohort, trained):
+    new = cohort(seed=2)
+    result = featurekit.validate(trained, new)
+    answers = predict(trained, new).patients
+    y = survival.make_outcome(new["days"], new["died"])
+    assert result.c_index == pytest.approx(survival.c_index(y, answers["risk"]))
+    assert result.tested["risk_group"].tolist() == answers["risk_group"].tolist()
+    assert codes(result)[0] == "features_add"
+    assert result.log_rank_p_value < 0.001
+
+    mixed = validate(trained, pd.concat([cohort()[:30], new], ignore_index=True))
+    assert (mixed.n_patients, mixed.c_index) == (120, result.c_index)
+    assert "trained_on" in codes(mixed)
+    assert codes(validate(trained, cohort()))[0] == "trained_on_all"
+    in_months = validate(trained, new.assign(months=new.pop("days") / 30), time="months")
+    assert {"other_time_units", "beyond_follow_up"} <= set(codes(in_months))
+
+
+def test_train_leaves_the_test_patients_to_validate(cohort):
+    frame = cohort().assign(split=["train"] * 80 + ["test"] * 40)
+    model = train(None, frame, horizon=365, **QUICK)
+    held_out = evaluate(None, frame, split="given", horizon=365, **COLUMNS)
+    assert model.metadata_["n_patients"] == 80
+    assert_allclose(validate(model, frame).tested["risk"], held_out.tested["risk"])
+
+
+def test_lesions_give_what_their_extracted_features_give():
+    data = make_phantoms(16, 2, unit="lesion")
+    patient = pd.factorize(data.groups)[0]
+    data.rows["days"], data.rows["died"] = 50 + patient * 37 % 400, (patient % 5 > 0).astype(int)
+    model = survival.make_model(data, backbones=["profile", "size"], k=4, **COLUMNS)
+    folds = evaluate(model, data, n_folds=2, **COLUMNS).tested
+
+    table = featurekit.extract(data, backbones=["profile", "size"])
+    table.rows[["days", "died"]] = data.rows[["days", "died"]]
+    sizes = pd.Series(np.exp(table.blocks[1].values[:, 0]))
+    assert_allclose(folds.sort_values("place")["size"], sizes.groupby(patient).max(), atol=1e-3)
+    of_table = survival.make_model(table, k=4, normal_scores=False, **COLUMNS)
+    stored = evaluate(of_table, table, n_folds=2, **COLUMNS).tested
+    assert_allclose(folds["risk"], stored["risk"], atol=1e-3)
+
+    with pytest.raises(ValueError, match="trained on classes"):
+        survival.make_model(data, backbones=["lungcfex24"], **COLUMNS)
+    with pytest.raises(ValueError, match="these are slices"):
+        survival.make_model(make_phantoms(2, 1), **COLUMNS)
+
+
+def test_the_pinned_model_gives_what_it_gave():
+    model = load_model(FIXTURES / "survival-model-format-4.fk")
+    pinned = pd.read_csv(FIXTURES / "survival-model-format-4.csv")
+    found = predict(model, pinned.drop(columns=["risk", "survival"])).patients
+    assert_allclose(found[["risk", "survival"]], pinned[["risk", "survival"]], atol=1e-8)
+    result = validate(model, pinned)
+    assert result.results.index[-1] == "control/size+clinical"
+    assert codes(result)[0] == "trained_on_all"
+    assert "Weights" in repr(featurekit.show(model))
