@@ -51,7 +51,8 @@ def noise(options: argparse.Namespace) -> Iterator[str]:
             covered += low <= 0.5 <= high
         yield (
             f"noise, k = {k}: mean C {np.mean(estimates):.3f} "
-            f"(SD {np.std(estimates, ddof=1):.3f}), and {covered} of {options.runs} intervals cover 0.5"
+            f"(SD {np.std(estimates, ddof=1):.3f}), "
+            f"and {covered} of {options.runs} intervals cover 0.5"
         )
 
 

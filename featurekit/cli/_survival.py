@@ -152,7 +152,8 @@ def _show(evaluation: SurvivalEvaluation) -> None:
     """The verdict, the warnings, and one table."""
     _terminal.show_messages(evaluation.messages)
     rows = []
-    for name, line in evaluation.results.iterrows():
+    # Within sites, the site alone is always at chance.
+    for name, line in evaluation.results.drop(index="control/site", errors="ignore").iterrows():
         rows.append(
             [
                 evaluation.titles[name],

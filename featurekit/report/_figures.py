@@ -57,8 +57,9 @@ def forest(
     rows = [(name, own) for name, own in rows if own]
     left, span, bottom = 20 + 5.5 * max(len(name) for name, _ in rows), 200, 20 * len(rows) + 10
     parts = [_line(left + span * chance, 4, left + span * chance, bottom, "#aab3bc", 1)]
+    missing = "no pairs" if metric == "c_index" else "one class"
     for at, (name, own) in enumerate(rows, 1):
-        y, (low, high), label = 20 * at - 4, own["intervals"][metric], "undefined"
+        y, (low, high), label = 20 * at - 4, own["intervals"][metric], missing
         if pd.notna(own[metric]):
             label = f"{own[metric]:.3f} ({low:.3f} to {high:.3f})"
             parts.append(_line(left + span * low, y, left + span * high, y, COLOURS[0], 1.2))

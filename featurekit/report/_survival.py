@@ -108,7 +108,8 @@ def _survival_chart(evaluation: SurvivalEvaluation) -> Chart:
             continue
         times = np.r_[0, curve["time"]]
         axes.step(times, np.r_[1, curve["survival"]], where="post", color=colour, linewidth=1.5)
-        low, high = np.r_[1, curve["low"]], np.r_[1, curve["high"]]
+        # An undefined interval at the last time would take the step before it away.
+        low, high = np.r_[1, curve["low"].ffill()], np.r_[1, curve["high"].ffill()]
         axes.fill_between(times, low, high, step="post", color=colour, alpha=0.15, linewidth=0)
         censored = curve[curve["censored"] > 0]
         axes.plot(censored["time"], censored["survival"], "|", color=colour, markersize=5, mew=0.7)

@@ -10,7 +10,7 @@ import pandas as pd
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import counted, listing
 from featurekit.models import NO_BETTER_THAN_CHANCE, ModelInputs
-from featurekit.survival._controls import KNOWS
+from featurekit.survival._controls import KNOWS, SITE
 from featurekit.survival._endpoint import Endpoint
 from featurekit.survival._findings import with_interval
 from featurekit.survival._model import SurvivalModel, trained_inputs
@@ -66,7 +66,7 @@ class SurvivalCard:
         yield self.metadata["sentences"][0]
         for result in self.metadata["results"]:
             own, name = leading(result), result["model"]
-            if own["c_index"] is not None:
+            if own["c_index"] is not None and name != SITE:
                 subject = f"{KNOWS[name]} alone" if name in KNOWS else "the model"
                 where = " within sites" if result["within_site"] else ""
                 yield f"Harrell's C{where} of {subject}: {with_interval(own)}"

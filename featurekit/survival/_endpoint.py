@@ -114,12 +114,12 @@ def read_outcome(cases: Cases, event_values: tuple[str, ...]) -> np.ndarray:
     """Each row's event and time, from cases that `without_endpoint` has given."""
     rows = cases.rows.set_axis(cases.paths)
     times = rows[cases.schema.name("time")]
-    check_times(times, "")
+    check_times(times)
     return make_outcome(as_numbers(times), _events(rows[cases.schema.name("event")], event_values))
 
 
-def check_times(cells: pd.Series, rows_are: str) -> None:
-    """Refuse the cells that are no times. Each goes by its index, after ``rows_are``."""
+def check_times(cells: pd.Series) -> None:
+    """Refuse the cells that are no times. Each goes by its index."""
     names, cells = cells.index, cells.reset_index(drop=True)
     numbers, text = as_numbers(cells), stray_text(cells)
     is_text = cells.index.isin(text.index)
@@ -130,7 +130,7 @@ def check_times(cells: pd.Series, rows_are: str) -> None:
         f"text, such as {listing(map(repr, text[:1]))},": is_text,
     }
     lines = [
-        f"it is {fault} in {rows_are}{listing(names[np.asarray(where)].unique(), 20)}"
+        f"it is {fault} in {listing(names[np.asarray(where)].unique(), 20)}"
         for fault, where in faults.items()
         if where.any()
     ]

@@ -17,28 +17,27 @@ from featurekit._cases.plan import Plan, Protocol, Split, make_plan
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_choice
 from featurekit._core.estimators import first_memory
-from featurekit._core.messages import Message, distinct
+from featurekit._core.messages import Message
 from featurekit._core.provenance import json_ready, provenance
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import as_list, counted, listing, option
 from featurekit.datasets import Dataset, FeatureTable
 from featurekit.models import ModelInputs, NoveltyCheck, RangeCheck
-from featurekit.selection import adaptation_warnings, adapted_sites
+from featurekit.selection import ColumnPicker, adaptation_warnings, adapted_sites
 from featurekit.survival import _leaks
 from featurekit.survival._controls import SITE, control_input, make_controls
 from featurekit.survival._endpoint import Endpoint, stated_endpoint
-from featurekit.survival._findings import findings
+from featurekit.survival._findings import findings, in_order
 from featurekit.survival._model import SurvivalModel, as_cohort, check_model, make_model
 from featurekit.survival._patients import find_size, read_sizes, take
 from featurekit.survival._reading import read_cohort, read_for_model
 from featurekit.survival._recipe import describe_model, rank_features
-from featurekit.survival._result import SurvivalEvaluation
+from featurekit.survival._result import FEWEST_EVENTS, SurvivalEvaluation
 from featurekit.survival._scoring import N_RESAMPLES, score_predictions
 from featurekit.survival._stored import PLACE, with_stored_features
 from featurekit.survival._study import Study, fingerprints, labelled_by_event, make_study
 
 logger = logging.getLogger("featurekit")
-_FEWEST_EVENTS = 10
 # The rest of a summary can name files and sites, which must not travel with a model.
 _SAVED = ("outcome", "design", "n_patients", "n_events", "n_rows", "sentences", "results")
 _SAVED_PROVENANCE = ("versions", "weights")
@@ -217,13 +216,18 @@ def _set_up(
 ) -> _Setup:
     """Read and check all that a model is to learn from."""
     columns: Any = {"time": endpoint.time, "event": endpoint.event, "site": site}
+    if model is not None:
+        check_model(model)
+    if not isinstance(data, Dataset | FeatureTable):
+        data = _read(model, data, clinical, columns)
     if model is None:
-        if not isinstance(data, Dataset | FeatureTable):
-            data = read_cohort(data, clinical=clinical, **columns)
         model = make_model(data, clinical=clinical, memory=memory, seed=seed, **columns)
-    check_model(model)
+    elif isinstance(data, FeatureTable) and not ModelInputs.of(model).columns:
+        # A model of a table must find its columns again, in whatever order new data have them.
+        features = with_cohort(as_cohort(data, endpoint), clinical, site).feature_names()
+        model = Pipeline([("columns", ColumnPicker(features)), *model.steps])
     inputs, memory = ModelInputs.of(model), memory or first_memory(model)
-    data = read_for_model(inputs, data, **columns)
+    data = inputs.read_one(data, site)  # This checks that they are what the model takes.
 
     cases, y = labelled_by_event(as_cohort(data, endpoint), endpoint)
     cases = with_cohort(cases, [*inputs.clinical, *clinical], site)
@@ -242,6 +246,16 @@ def _set_up(
         messages = [*_leaks.check_values(study.patients.X, study.y), *imputed]
         study = replace(study, messages=[*study.messages, *messages])
     return _Setup(model, study, data.settings.get("window") if isinstance(data, Dataset) else None)
+
+
+def _read(
+    model: Pipeline | None, source: Any, clinical: list[str], columns: dict[str, Any]
+) -> Dataset | FeatureTable:
+    """As what the model takes. One that does not say is given a table."""
+    inputs = ModelInputs.of(model)
+    if inputs.columns or inputs.unit:
+        return read_for_model(inputs, source, **columns)
+    return read_cohort(source, clinical=clinical, **columns)
 
 
 def _check_columns(
@@ -314,7 +328,7 @@ def _cross_validate(setup: _Setup, protocol: Protocol, horizon: float | None) ->
         *_left_out_of_training(plan),
         *study.messages,
     ]
-    return replace(evaluation, messages=distinct(messages))
+    return replace(evaluation, messages=in_order(messages))
 
 
 def has_features(model: Pipeline) -> bool:
@@ -336,10 +350,10 @@ def _plan(study: Study, protocol: Protocol) -> Plan:
     """Folds that share out the events. With few censored patients, they share out the times."""
     y, cases = study.y, study.patients.cases
     n_events = int(y["event"].sum())
-    if n_events < _FEWEST_EVENTS:
+    if n_events < FEWEST_EVENTS:
         raise ValueError(
             f"only {n_events} of the {counted(len(y), 'patient')} had the event, and a model "
-            f"needs {_FEWEST_EVENTS} or more. The outcome is {study.endpoint}"
+            f"needs {FEWEST_EVENTS} or more. The outcome is {study.endpoint}"
         )
     if len(y) - n_events < protocol.n_folds:
         cases = cases.assign(label=np.where(y["time"] < np.median(y["time"]), "early", "late"))

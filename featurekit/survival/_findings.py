@@ -1,11 +1,10 @@
 """What the figures mean, in sentences. The first says whether the features add anything."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pandas as pd
 
-from featurekit._core.messages import Message
+from featurekit._core.messages import Message, distinct
 from featurekit._core.text import counted, option
 from featurekit.survival._controls import KNOWS, SITE
 from featurekit.survival._patients import USUAL_SIZES, describe_rule
@@ -26,27 +25,27 @@ def findings(evaluation: SurvivalEvaluation, has_features: bool) -> Iterator[Mes
 
     if evaluation.n_events < _FEW_EVENTS:
         text = (
-            f"There are only {counted(evaluation.n_events, 'event')}. The figures are as sure as "
-            "the events make them, however many patients there are."
+            f"Only {counted(evaluation.n_events, 'patient')} had the event. The figures are "
+            "as sure as the events make them, however many patients there are."
         )
         yield Message("few_events", "warning", text)
-    if leading(evaluation.headline)["intervals"]["c_index"][0] > _SUSPECT_C:
+    lowest, _ = leading(evaluation.headline)["intervals"]["c_index"]
+    if evaluation.can_tell and lowest > _SUSPECT_C:
         text = (
             f"A C above {_SUSPECT_C} is rare in prognosis. Check that every column was known at "
             "the time of the scan."
         )
         yield Message("suspect_c_index", "warning", text)
-    if evaluation.size is None and has_features:
-        text = (
-            "There is no control of size, which is often all that such features know. Name a "
-            f"column of volumes or diameters with {option('size')}."
-        )
-        yield Message("no_size_control", "warning", text)
-    elif evaluation.size in USUAL_SIZES:
-        text = f"The size was {evaluation.size!r}. To take another, use {option('size')}."
-        yield Message("size_column", "note", text)
+    if has_features:
+        yield from _size(evaluation)
     if evaluation.n_rows > evaluation.n_patients:
         yield Message("several_rows", "note", describe_rule(evaluation.size))
+
+
+def in_order(messages: Iterable[Message]) -> list[Message]:
+    """Each once: the results, the warnings, and then the notes."""
+    levels = ["result", "warning", "note"]
+    return sorted(distinct(messages), key=lambda message: levels.index(message.level))
 
 
 def with_interval(figures: Figures, sign: str = "") -> str:
@@ -57,9 +56,12 @@ def with_interval(figures: Figures, sign: str = "") -> str:
 
 def _verdict(evaluation: SurvivalEvaluation, has_features: bool) -> Message:
     own = leading(evaluation.headline)
-    if np.isnan(own["c_index"]):
-        text = "There is no C, since no two patients of one fold and site can be compared."
-        return Message("no_c_index", "result", text)
+    if not evaluation.can_tell:
+        text = (
+            f"There is too little to judge the model by: {counted(evaluation.n_events, 'event')}, "
+            f"and {counted(own['n_pairs'], 'pair')} of patients who can be compared."
+        )
+        return Message("too_few_pairs", "result", text)
     where = " within sites" if evaluation.sites else ""
     figure = f"Harrell's C{where} is {with_interval(own)}"
     rivals = [result for result in evaluation.controls if result["model"] != SITE]
@@ -68,12 +70,15 @@ def _verdict(evaluation: SurvivalEvaluation, has_features: bool) -> Message:
             text = f"The model beats chance, with no control to beat: {figure}."
             return Message("beats_chance", "result", text)
         subject = (
-            "The features add nothing clear to" if has_features else "The model is no better than"
+            "The features add nothing clear to"
+            if has_features
+            else "The model is not clearly better than"
         )
         return Message("no_better_than_chance", "result", f"{subject} chance: {figure}.")
 
-    # The features add something only if the model beats every control, so the closest decides.
-    closest = min(rivals, key=lambda rival: leading(rival["gain"])["intervals"]["c_index"][0])
+    # The features add something only if the model beats every control.
+    unbeaten = [each for each in rivals if leading(each["gain"])["intervals"]["c_index"][0] <= 0]
+    closest = max(unbeaten or rivals, key=lambda rival: leading(rival)["c_index"])
     gain, knows = leading(closest["gain"]), KNOWS[closest["model"]]
     low, high = gain["intervals"]["c_index"]
     detail = (
@@ -86,7 +91,7 @@ def _verdict(evaluation: SurvivalEvaluation, has_features: bool) -> Message:
     if high < 0:
         text = f"The features add nothing, and the model is worse than {knows} alone: {detail}"
     elif not evaluation.beats_chance:
-        text = f"The features add nothing clear, and the model does not beat chance: {detail}"
+        text = f"The features add nothing clear, even to chance: {detail}"
     else:
         text = f"The features add nothing clear to {knows}: {detail}"
     return Message("features_add_nothing", "result", text)
@@ -98,6 +103,17 @@ def _cohort(evaluation: SurvivalEvaluation) -> str:
         f"{evaluation.n_events:,} had the event. The outcome is {evaluation.endpoint}, and the "
         f"horizon is {evaluation.horizon:g}."
     )
+
+
+def _size(evaluation: SurvivalEvaluation) -> Iterator[Message]:
+    if evaluation.size is None:
+        text = "There is no control of size, which is often all that such features know."
+        if not evaluation.is_validation:
+            text += f" Name a column of volumes or diameters with {option('size')}."
+        yield Message("no_size_control", "warning", text)
+    elif evaluation.size in USUAL_SIZES and not evaluation.is_validation:
+        text = f"The size was {evaluation.size!r}. To take another, use {option('size')}."
+        yield Message("size_column", "note", text)
 
 
 def _sites(evaluation: SurvivalEvaluation) -> Iterator[Message]:

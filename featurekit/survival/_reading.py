@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from featurekit._core.cache import Memory
 from featurekit._core.messages import Message
 from featurekit._core.text import SPELLING, as_list, counted, option
@@ -92,15 +94,17 @@ def _event_as_label(event: str) -> Iterator[None]:
 
 
 def _as_cohort(data: Data, source: Any, time: str, options: dict[str, Any]) -> Data:
+    blocks = data.blocks if isinstance(data, FeatureTable) else []
+    features = [str(name) for block in blocks for name in block.columns]
     try:
-        cells = data.rows[find_column(data.rows, time)]
+        time = find_column([*data.rows, *features], time)
     except ValueError as error:
         raise ValueError(f"{option('time')}: {error}") from None
     try:
-        check_times(cells, "")
+        check_times(data.rows.get(time, pd.Series()))  # `evaluate` checks one among the features.
     except ValueError:
         for table in filter(is_table, [*as_sources(source), *as_sources(options.get("join", ()))]):
-            _check_times_by_row(table, str(cells.name), options)
+            _check_times_by_row(table, time, options)
     return replace(data, messages=list(map(_of_events, data.messages)))
 
 
@@ -113,7 +117,7 @@ def _check_times_by_row(source: Source, time: str, options: dict[str, Any]) -> N
     table = read_table(source, lambda _: False, **layout).rename(columns=str.strip)
     if time in table:
         try:
-            check_times(table[time], "row ")
+            check_times(table[time].add_prefix("row "))
         except ValueError as error:
             raise ValueError(f"{title_of(source)}: {error}") from None
 

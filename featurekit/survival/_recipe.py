@@ -23,7 +23,7 @@ from featurekit.survival._cox import PENALTIES
 
 def describe_model(model: Pipeline, fitted: Sequence[Pipeline]) -> str:
     """Sentences on the steps of ``model``, and on what they did in these fits."""
-    return " ".join([*_features(model), *_selection(fitted), _cox(model, fitted)])
+    return " ".join([*_features(model), *_selection(fitted), *_scaling(model), _cox(model, fitted)])
 
 
 def _features(model: Pipeline) -> Iterator[str]:
@@ -57,7 +57,11 @@ def _features(model: Pipeline) -> Iterator[str]:
             "selection, in which missing values were imputed by the training median or commonest "
             "category, and categories were one-hot encoded."
         )
-    if all("scale" in block.named_steps for block in blocks.values()):
+
+
+def _scaling(model: Pipeline) -> Iterator[str]:
+    blocks = blocks_of(model).values()
+    if blocks and all("scale" in block.named_steps for block in blocks):
         yield "Each block was standardised and scaled to a total variance of 1."
 
 
@@ -71,9 +75,9 @@ def _selection(fitted: Sequence[Pipeline]) -> Iterator[str]:
         yield f"No feature was dropped by selection, which keeps up to {first.k:,} in each block."
         return
     bins = "overlapping" if isinstance(first, FuzzyEntropySelector) else "quantile"
-    kept = f"best {first.k:,}" if first.rule == "k" else "above-average"
+    kept = f"best {first.k:,}" if first.rule == "k" else "better than average"
     yield (
-        f"In each block the {kept} features were kept, by the information that their "
+        f"In each block of features the {kept} were kept, by the information that their "
         f"{first.n_bins} {bins} bins gave about the hazard (the Kullback–Leibler divergence of the "
         "observed from the expected events, which is featurekit's own extension of entropy "
         "selection). Selection was repeated in each inner fold."

@@ -17,6 +17,8 @@ from featurekit.survival._scoring import Figures, Scores, leading
 from featurekit.survival._statistics import RANKING_METRICS
 
 FORMAT = 1
+# A few pairs can all be right by chance, and then so is every resample of them.
+FEWEST_EVENTS, _FEWEST_PAIRS = 10, 50
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -82,9 +84,15 @@ class SurvivalEvaluation(Scores):
         return leading(self.headline)["c_index"]
 
     @property
+    def can_tell(self) -> bool:
+        """Whether there are enough events and pairs of patients for a verdict."""
+        has_pairs = leading(self.headline)["n_pairs"] >= _FEWEST_PAIRS
+        return has_pairs and self.n_events >= FEWEST_EVENTS
+
+    @property
     def beats_chance(self) -> bool:
-        """Whether the interval of `c_index` lies above 0.5."""
-        return leading(self.headline)["intervals"]["c_index"][0] > 0.5
+        """Whether there are, and the interval of `c_index` lies above 0.5."""
+        return self.can_tell and leading(self.headline)["intervals"]["c_index"][0] > 0.5
 
     @property
     def tested(self) -> pd.DataFrame:

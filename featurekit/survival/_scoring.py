@@ -141,7 +141,7 @@ class _Scorer:
 
 def _ranking(counts: Any) -> Draws:
     right, total = counts
-    return dict(zip(RANKING_METRICS, share(right, total), strict=True))
+    return dict(zip(RANKING_METRICS, share(right, total), strict=True)) | {"n_pairs": total[0]}
 
 
 def _difference(first: Draws, second: Draws) -> Draws:
@@ -149,11 +149,14 @@ def _difference(first: Draws, second: Draws) -> Draws:
 
 
 def _figures(draws: Draws) -> Figures:
-    estimates = {metric: float(values[0]) for metric, values in draws.items()}
-    intervals = {
-        metric: np.quantile(values[1:], [0.025, 0.975]).tolist() for metric, values in draws.items()
-    }
-    return estimates | {"intervals": intervals}
+    figures: Figures = {"intervals": {}}
+    for metric, (estimate, *resampled) in draws.items():
+        if metric == "n_pairs":  # Those that Harrell's C compares.
+            figures[metric] = round(estimate)
+        else:
+            figures[metric] = float(estimate)
+            figures["intervals"][metric] = np.quantile(resampled, [0.025, 0.975]).tolist()
+    return figures
 
 
 def _counts(rows: pd.DataFrame) -> dict[str, int]:

@@ -9,14 +9,14 @@ import numpy as np
 from featurekit._cases.cohort import with_cohort
 from featurekit._core.cache import Memory
 from featurekit._core.estimators import first_memory
-from featurekit._core.messages import Message, distinct
+from featurekit._core.messages import Message
 from featurekit._core.provenance import json_ready, provenance
 from featurekit._core.text import counted
 from featurekit.models import flag_columns, model_messages
 from featurekit.survival._controls import control_input, usable
 from featurekit.survival._endpoint import Endpoint, stated_endpoint
 from featurekit.survival._evaluate import has_features
-from featurekit.survival._findings import findings
+from featurekit.survival._findings import findings, in_order
 from featurekit.survival._model import SurvivalModel, as_cohort, trained_horizon, trained_inputs
 from featurekit.survival._predict import doubts, patient_flags, site_column, sizes_for
 from featurekit.survival._reading import read_for_model
@@ -117,7 +117,7 @@ def validate(
         *study.messages,
         *model_messages(model),
     ]
-    return replace(evaluation, messages=distinct(messages))
+    return replace(evaluation, messages=in_order(messages))
 
 
 def _endpoint(

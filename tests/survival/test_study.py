@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import featurekit
 from featurekit import load_metadata, load_model, save_model, survival
@@ -112,6 +114,16 @@ def test_time_and_event_are_no_features_however_the_table_was_read(cohort, readi
     result = featurekit.evaluate(featurekit.make_model(table, **COLUMNS), table, **QUICK)
     assert not {"days", "died"} & set(result.features["feature"])
     assert result.c_index == evaluate(None, cohort(), **QUICK).c_index
+
+
+def test_a_pipeline_of_ones_own_finds_its_columns_by_name(cohort):
+    model = train(make_pipeline(StandardScaler(), survival.CoxModel(2)), cohort(), **QUICK)
+    new, names = cohort(seed=1), cohort().select_dtypes("number").columns.drop(["days", "died"])
+    y = survival.make_outcome(cohort()["days"], cohort()["died"])
+    plain = make_pipeline(StandardScaler(), survival.CoxModel(2)).fit(cohort()[names], y)
+    assert_allclose(
+        predict(model, new.iloc[:, ::-1]).patients["risk"], plain.predict(new[names]), atol=1e-6
+    )
 
 
 def test_a_model_that_takes_the_time_is_refused(cohort):
@@ -223,6 +235,13 @@ def test_validation_fits_nothing_and_leaves_out_training_patients(cohort, traine
     assert codes(validate(trained, cohort()))[0] == "trained_on_all"
     in_months = validate(trained, new.assign(months=new.pop("days") / 30), time="months")
     assert {"other_time_units", "beyond_follow_up"} <= set(codes(in_months))
+
+
+def test_a_few_pairs_that_are_all_right_prove_nothing(cohort, trained):
+    new = cohort(seed=2)[:4].assign(texture=[2.1, 0.9, -0.8, -2.2], days=[9, 99, 500, 900], died=1)
+    result = validate(trained, new)
+    assert (result.c_index, result.headline["n_pairs"]) == (1, 6)
+    assert (codes(result)[0], result.beats_chance) == ("too_few_pairs", False)
 
 
 def test_train_leaves_the_test_patients_to_validate(cohort):
