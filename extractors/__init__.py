@@ -4,6 +4,7 @@ from typing import Any
 
 from featurekit.extractors._base import Extractor
 from featurekit.extractors._dcnn import DCNNExtractor
+from featurekit.extractors._density import DensityExtractor
 from featurekit.extractors._dinov2 import DINOv2Extractor
 from featurekit.extractors._function import FunctionExtractor
 from featurekit.extractors._hub.extractor import HubExtractor
@@ -38,12 +39,14 @@ BACKBONES: dict[str, type[Extractor]] = {
     "profile": ProfileExtractor,
     "dinov2": DINOv2Extractor,
     "size": SizeExtractor,
+    "density": DensityExtractor,
 }
 
 __all__ = [
     "BACKBONES",
     "DCNNExtractor",
     "DINOv2Extractor",
+    "DensityExtractor",
     "Extractor",
     "FunctionExtractor",
     "HubExtractor",

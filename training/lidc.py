@@ -41,7 +41,7 @@ class HardCopies(BaseEstimator):
     def fit_resample(self, X: Any, y: Any) -> tuple[Images, np.ndarray]:
         both, labels = StretchedCopies().fit_resample(X, y)
         lesions = as_lesions(both, "HardCopies")[: len(y)]
-        noisy = [_copy(lesion, _noisy) for lesion in lesions]
+        noisy = [noisy_copy(lesion) for lesion in lesions]
         chosen = [
             at for at, lesion in enumerate(lesions) if _seed(lesion) % 100 < 100 * _CALCIFIED_SHARE
         ]
@@ -49,6 +49,11 @@ class HardCopies(BaseEstimator):
         self.sample_indices_ = np.r_[np.tile(np.arange(len(y)), 3), chosen].astype(int)
         labels = np.concatenate([labels, y, np.full(len(chosen), "benign")])
         return Images([*both.slices, *noisy, *calcified]), labels
+
+
+def noisy_copy(lesion: BaseLesion) -> DerivedLesion:
+    """A single slice, as a scan at a low dose would show it."""
+    return _copy(lesion, _noisy)
 
 
 def _seed(lesion: BaseLesion) -> int:

@@ -23,7 +23,8 @@ class Patch:
 
     ``centre`` is a fractional index into ``volume.array``, and ``mask`` has that array's shape.
     ``field_mm`` is the width of the square that shows the lesion whole. The patch starts at the
-    index ``start`` of a scan of ``scan_shape``.
+    index ``start`` of a scan of ``scan_shape``. ``is_outline`` says that featurekit drew the mask,
+    and nobody has changed it.
     """
 
     volume: Volume
@@ -32,6 +33,7 @@ class Patch:
     field_mm: float
     start: tuple[int, ...]
     scan_shape: tuple[int, ...]
+    is_outline: bool = False
 
     @classmethod
     def around(
@@ -73,6 +75,11 @@ class Patch:
     def is_flat(self) -> bool:
         """Whether the scan is a single slice or a picture."""
         return len(self.volume.array) == 1
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """Where it lies in its scan."""
+        return tuple(map(slice, self.start, np.add(self.start, self.volume.array.shape)))
 
     def indices(self, offsets: np.ndarray) -> np.ndarray:
         """Offsets from the centre, (..., 3) in mm towards the head, back and left, as indices."""
@@ -131,12 +138,31 @@ class Patch:
         values = _interpolated(values, at_rows[:, first])
         return _interpolated(values.T, at_columns[:, second]).T.astype(np.float32, "C")
 
+    def inner_point(self) -> np.ndarray:
+        """In the patient: the centre or, where that lies outside the mask, its nearest voxel."""
+        centre = self.volume.to_patient(self.centre)
+        if self.mask is None or self.mask[*self.centre.round().astype(int)]:
+            return centre
+        voxels = self.volume.to_patient(np.argwhere(self.mask))
+        return voxels[np.linalg.norm(voxels - centre, axis=1).argmin()]
+
+    def is_cut_off(self) -> bool:
+        """Whether the mask reaches the edge of the scan, beyond which the lesion may go on."""
+        voxels = np.argwhere(np.asarray(self.mask)) + self.start
+        return bool((voxels == 0).any() or (voxels + 1 == self.scan_shape).any())
+
+    def mask_checksum(self) -> str:
+        """A short hash of the mask's voxels in the scan. A letter keeps it text in a spreadsheet."""
+        voxels = np.argwhere(np.asarray(self.mask)) + self.start
+        return "m" + hashlib.sha256(voxels.astype("<i4").tobytes()).hexdigest()[:8]
+
     def digest(self) -> str:
         """A hash of all that features can depend on."""
         geometry = [*self.volume.affine[:3, :3].flat, *self.centre, self.field_mm]
         digest = hashlib.sha256(repr((self.start, self.scan_shape)).encode())
         for part in (np.round(geometry, 4) + 0.0, self.volume.array.astype(np.float32), self.mask):
             digest.update(b"" if part is None else part.tobytes())
+        digest.update(b"outline" if self.is_outline else b"")
         return digest.hexdigest()[:32]
 
 

@@ -15,8 +15,13 @@ from featurekit._core.checks import check_choice
 SHIPPED = Path(__file__).parents[1] / "shipped"
 
 #: For each parameter that names weights, its choices, from the oldest to the newest.
-WEIGHTS = {"outliner": ("outliner-1", "outliner-2"), "lung_finder": ("lungs-1",)}
+WEIGHTS = {
+    "outliner": ("outliner-1", "outliner-2"),
+    "lung_finder": ("lungs-1",),
+    "traits": ("traits-1",),
+}
 OUTLINER, LUNG_FINDER = WEIGHTS["outliner"][-1], WEIGHTS["lung_finder"][-1]
+TRAITS = WEIGHTS["traits"][-1]
 
 
 def check_shipped(kind: str, name: str) -> None:

@@ -15,7 +15,7 @@ from typer.models import ArgumentInfo
 
 import featurekit
 from featurekit._core.text import SPELLING
-from featurekit.cli import _commands, _options
+from featurekit.cli import _commands, _growth_options, _options
 from featurekit.cli._output import (
     NotTwiceInARow,
     PrintableFormatter,
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _COMMANDS = {
     "detect": (_commands.DetectOptions, "_detect:run"),
+    "follow": (_growth_options.FollowOptions, "_follow:run"),
+    "remeasure": (_growth_options.RemeasureOptions, "_follow:run_again"),
     "evaluate": (_commands.EvaluateOptions, "_evaluate:run"),
     "train": (_commands.TrainOptions, "_train:run"),
     "validate": (_commands.ValidateOptions, "_validate:run"),
@@ -86,6 +88,7 @@ def _featurekit(
 
     \b
     featurekit detect scans/ --out found/
+    featurekit follow 2025/ 2026/ --out growth/
     featurekit predict lidc clicks.csv
     featurekit evaluate nodules.csv --unit lesion --out out/
     featurekit train nodules.csv --unit lesion --out model.fk

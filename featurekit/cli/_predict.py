@@ -5,18 +5,22 @@ from pathlib import Path
 import pandas as pd
 
 from featurekit._core.outputs import Outputs
-from featurekit.cli import _context, _terminal
+from featurekit.cli import _context, _survival, _terminal
 from featurekit.cli._commands import PredictOptions
 from featurekit.cli._output import say
-from featurekit.models import Prediction, predict
+from featurekit.models import MEASURES, Prediction, predict
 
 _SHOWN = 40
+_ONLY_IN_FILE = set(MEASURES) - {"diameter_mm", "mean_diameter_mm", "volume_mm3", "texture"}
 
 
 def run(options: PredictOptions) -> None:
     sources = [*(options.scans or []), *map(str, options.features or [])]
     _context.check_out_file(options, "predict", Prediction.files(options.out)[1:])
     model = _context.load_classifier(options)
+    if _survival.applies(options, model):
+        _survival.predict(model, sources, options)
+        return
     found = predict(
         model,
         sources,
@@ -25,6 +29,7 @@ def run(options: PredictOptions) -> None:
         **_context.class_order(options),
         **_context.reading(options),
     )
+    _write_outlines(found, options)
     written = found.save(options.out)
     _write_heat_maps(found, options.out.with_name(f"{options.out.stem}-explained"))
 
@@ -42,27 +47,43 @@ def run(options: PredictOptions) -> None:
 
 
 def _write_heat_maps(found: Prediction, folder: Path) -> None:
-    """Those of an earlier run go, since they would pass for these rows'."""
-    outputs = Outputs(folder, "predict")
-    earlier = set(outputs.written_earlier())
+    written = []
     if found.explanations:
         from featurekit.report import explained_captions, write_explanations
 
         names, captions = found.rows["path"].tolist(), explained_captions(found)
-        earlier -= set(
-            write_explanations(found.images, found.explanations, names, folder, captions)
-        )
+        written = write_explanations(found.images, found.explanations, names, folder, captions)
         say(f"Wrote heat maps to {folder}")
+    _remove_earlier(folder, written)
+
+
+def _write_outlines(found: Prediction, options: PredictOptions) -> None:
+    folder, written = options.out.with_name(f"{options.out.stem}-outlines"), []
+    if options.outlines:
+        from featurekit.report import write_outlines
+
+        written = write_outlines(found, folder)
+        say(f"Wrote masks and pictures to {folder}")
+    # A manifest may name an earlier run's masks, so those stay.
+    _remove_earlier(folder, [*written, *folder.glob("*.nii.gz")])
+
+
+def _remove_earlier(folder: Path, kept: list[Path]) -> None:
+    """The pictures of an earlier run go, since they would pass for these rows'."""
+    outputs = Outputs(folder, "predict")
+    earlier = set(outputs.written_earlier()) - set(kept)
     for path in earlier.difference(outputs.foreign(earlier)):
         path.unlink()
 
 
 def _show(title: str, frame: pd.DataFrame) -> None:
     """Print the first rows, each with any flag beside its answer."""
-    shown = frame.head(_SHOWN).drop(columns=["threshold", "flag_codes"], errors="ignore")
+    shown = frame.head(_SHOWN).drop(
+        columns=["threshold", "flag_codes", *_ONLY_IN_FILE], errors="ignore"
+    )
     if "diameter_from" in shown and "column" not in set(shown["diameter_from"]):
         shown = shown.drop(columns="diameter_from")
-    for name in shown.filter(["diameter_mm", "volume_mm3", "mean_hu"]):
+    for name in shown.filter(["diameter_mm", "mean_diameter_mm", "volume_mm3"]):
         shown[name] = shown[name].map("{:g}".format, na_action="ignore")
     if not any(shown["flag"]):
         shown = shown.drop(columns="flag")

@@ -7,6 +7,7 @@ from featurekit.datasets._dataset import Dataset
 from featurekit.datasets._features.read import read_features
 from featurekit.datasets._features.table import FeatureBlock, FeatureTable, as_frame, feature_names
 from featurekit.datasets._features.write import write_features
+from featurekit.datasets._follow_up import FollowUp, make_follow_up
 from featurekit.datasets._formats.grey import LUNG_WINDOW
 from featurekit.datasets._formats.read import read_image
 from featurekit.datasets._formats.slices import as_images
@@ -26,6 +27,7 @@ from featurekit.datasets._scans.marks import (
     unlisted_scans,
 )
 from featurekit.datasets._scans.read import read_volume
+from featurekit.datasets._scans.visits import Visit, list_visits
 from featurekit.datasets._similarity.duplicates import Fingerprints, near_duplicates
 from featurekit.datasets._similarity.groups import infer_groups
 from featurekit.datasets._sources.finder import map_classes
@@ -36,9 +38,11 @@ __all__ = [
     "FeatureBlock",
     "FeatureTable",
     "Fingerprints",
+    "FollowUp",
     "Images",
     "Lesion",
     "ListedScan",
+    "Visit",
     "Volume",
     "as_dataset",
     "as_frame",
@@ -51,9 +55,11 @@ __all__ = [
     "join_table",
     "lesion_locators",
     "list_scans",
+    "list_visits",
     "load_images",
     "load_lesions",
     "load_sources",
+    "make_follow_up",
     "make_phantoms",
     "map_classes",
     "mark_radii",

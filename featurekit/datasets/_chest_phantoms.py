@@ -15,8 +15,8 @@ from featurekit._core.volumes import Volume
 from featurekit.datasets._formats.write import write_volume
 from featurekit.tables import write_csv
 
-_SIZE_MM = np.array([200, 190, 260])
-_SPACING = np.array([2.0, 1, 1])
+SIZE_MM = np.array([200, 190, 260])
+SPACING = np.array([2.0, 1, 1])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,14 +44,11 @@ def draw_chests(n_patients: int, per_patient: int, random_state: int | None) -> 
     scans, masks, marks = {}, {}, []
     for patient, seed in enumerate(np.random.SeedSequence(random_state).spawn(n_patients)):
         name, rng = f"chest-{patient:03d}", np.random.default_rng(seed)
-        hu, lungs = _anatomy(rng)
+        hu, lungs = anatomy(rng)
         kinds = np.resize(["solid", "on the wall", "solid", "ground glass"], per_patient).tolist()
         kinds = ["mass"] * (patient % 2) + kinds
         masks[name], nodules = _add_nodules(hu, lungs, kinds, rng)
-        hu = ndimage.gaussian_filter(hu, (0.4, 0.7, 0.7))
-        hu += rng.uniform(10, 20) * rng.standard_normal(hu.shape, np.float32)
-        origin = (-_SIZE_MM[2] / 2, -_SIZE_MM[1] / 2, rng.uniform(-400, 0))
-        scans[name] = Volume.from_spacing(hu.astype(np.int16), tuple(_SPACING), origin)
+        scans[name] = scanned(hu, rng)
         for number, (kind, (index, diameter)) in enumerate(zip(kinds, nodules, strict=True), 1):
             marks.append(
                 [name, number, *scans[name].to_patient(index).round(1), round(diameter, 1), kind]
@@ -60,18 +57,26 @@ def draw_chests(n_patients: int, per_patient: int, random_state: int | None) -> 
     return ChestPhantoms(scans, masks, pd.DataFrame(marks, columns=columns))
 
 
+def scanned(hu: np.ndarray, rng: np.random.Generator) -> Volume:
+    """With a scanner's blur and noise, at some place along its table."""
+    hu = ndimage.gaussian_filter(hu, (0.4, 0.7, 0.7))
+    hu += rng.uniform(10, 20) * rng.standard_normal(hu.shape, np.float32)
+    origin = (-SIZE_MM[2] / 2, -SIZE_MM[1] / 2, rng.uniform(-400, 0))
+    return Volume.from_spacing(hu.astype(np.int16), tuple(SPACING), origin)
+
+
 def _ellipsoid(centre: np.typing.ArrayLike, radii: np.typing.ArrayLike) -> np.ndarray:
     """``centre`` is measured from the middle of the scan."""
-    axes = np.ogrid[tuple(map(slice, (_SIZE_MM / _SPACING).astype(int)))]
-    places = np.add(centre, _SIZE_MM / 2)
-    parts = zip(axes, _SPACING, places, np.broadcast_to(radii, 3), strict=True)
+    axes = np.ogrid[tuple(map(slice, (SIZE_MM / SPACING).astype(int)))]
+    places = np.add(centre, SIZE_MM / 2)
+    parts = zip(axes, SPACING, places, np.broadcast_to(radii, 3), strict=True)
     z, y, x = (
         ((axis * step - at) / radius).astype(np.float32) ** 2 for axis, step, at, radius in parts
     )
     return z + y + x < 1
 
 
-def _anatomy(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def anatomy(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A body with a spine, a heart, an aorta, and two lungs in which vessels branch."""
     hu = np.where(_ellipsoid((0, 0, 0), (np.inf, 92, 127)), 30, -1000).astype(np.float32)
     radii = np.array([105, 60, 43]) * rng.uniform(0.95, 1.03, 3)
@@ -87,7 +92,7 @@ def _anatomy(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     vessels = np.zeros(hu.shape, np.float32)
     for side in (-1, 1):
         for direction in rng.normal((0, 0, side), 0.6, (7, 3)):
-            start = _SIZE_MM / 2 + (rng.uniform(-25, 25), rng.uniform(-10, 10), 6 * side)
+            start = SIZE_MM / 2 + (rng.uniform(-25, 25), rng.uniform(-10, 10), 6 * side)
             _branch(vessels, lungs, start, direction, 2.6, rng)
     hu += vessels * (30 - hu) * lungs
     for density, organ in organs.items():
@@ -108,10 +113,10 @@ def _branch(
     They end before the wall.
     """
     direction, length = direction / np.linalg.norm(direction), rng.uniform(16, 26)
-    ahead = np.clip(start + direction * (length + 8), 0, _SIZE_MM - 1) / _SPACING
+    ahead = np.clip(start + direction * (length + 8), 0, SIZE_MM - 1) / SPACING
     if not lungs[*ahead.astype(int)]:
         return
-    box, offsets = _near(start + direction * length / 2, length / 2 + radius + 2)
+    box, offsets = near(start + direction * length / 2, length / 2 + radius + 2)
     along = np.clip(offsets @ direction, -length / 2, length / 2)
     distances = np.linalg.norm(offsets - along[..., None] * direction, axis=-1)
     widths = radius * (0.85 - 0.3 * along / length)
@@ -120,11 +125,11 @@ def _branch(
         _branch(vessels, lungs, start + direction * length, direction + turn, 0.65 * radius, rng)
 
 
-def _near(centre: np.ndarray, reach: float) -> tuple[tuple[slice, ...], np.ndarray]:
+def near(centre: np.ndarray, reach: float) -> tuple[tuple[slice, ...], np.ndarray]:
     """The box of voxels about a place, and each one's offset from it."""
-    bounds = np.clip([centre - reach, centre + reach + _SPACING], 0, _SIZE_MM) / _SPACING
+    bounds = np.clip([centre - reach, centre + reach + SPACING], 0, SIZE_MM) / SPACING
     box = tuple(map(slice, *bounds.astype(int)))
-    return box, np.moveaxis(np.mgrid[box], 0, -1) * _SPACING - centre
+    return box, np.moveaxis(np.mgrid[box], 0, -1) * SPACING - centre
 
 
 def _add_nodules(
@@ -134,7 +139,7 @@ def _add_nodules(
     numbers, nodules = np.zeros(hu.shape, np.uint8), []
     depth = ndimage.distance_transform_edt(lungs[:, ::2, ::2], 2)
     places = 2.0 * np.argwhere(depth > 0)
-    depths, is_free = depth[depth > 0], np.abs(places[:, 2] - _SIZE_MM[2] / 2) > 50
+    depths, is_free = depth[depth > 0], np.abs(places[:, 2] - SIZE_MM[2] / 2) > 50
     for number, kind in enumerate(kinds, 1):
         radius = rng.uniform(*{"mass": (20, 28), "ground glass": (6, 9)}.get(kind, (3.5, 8)))
         is_attached = kind in ("mass", "on the wall")
@@ -143,9 +148,9 @@ def _add_nodules(
             raise ValueError(f"a chest has no room for {len(kinds)} nodules")
         centre = rng.choice(places[fits & is_free])
         is_free &= np.linalg.norm(places - centre, axis=1) > radius + 18
-        box, offsets = _near(centre, radius)
+        box, offsets = near(centre, radius)
         inside = (np.linalg.norm(offsets * rng.uniform(1, 1.15, 3), axis=-1) < radius) & lungs[box]
         hu[box][inside] = np.maximum(hu[box][inside], -520 if kind == "ground glass" else 25)
         numbers[box][inside] = number
-        nodules.append((centre / _SPACING, 2 * radius))
+        nodules.append((centre / SPACING, 2 * radius))
     return numbers, nodules

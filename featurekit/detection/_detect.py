@@ -4,10 +4,12 @@ import copy
 import math
 import os
 import pkgutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,8 +20,9 @@ from featurekit._core.lesions import ArrayLesion
 from featurekit._core.messages import Message, collecting, log
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import ListedScan, list_scans
-from featurekit.detection._detector import LISTED, NoduleDetector
+from featurekit.detection._detector import NoduleDetector
 from featurekit.detection._examine import NO_MEMORY, Examined, examine
+from featurekit.detection._findings import Finding
 from featurekit.detection._froc import Froc, froc_of
 from featurekit.detection._marks import POINT, Marks, marks_of
 from featurekit.detection._scans import each_scan
@@ -47,7 +50,7 @@ class Detection:
     ----------
     nodules : DataFrame
         The listed findings, each scan's likeliest first: ``path, patient, lesion``, the point,
-        ``diameter_mm, volume_mm3, mean_hu``, the ``nodule_score``, the ``side`` and the
+        the columns of `lesion_measures`, the ``nodule_score``, the ``side`` and the
         ``slice``, the model's answer, and a ``flag`` with its ``flag_codes``. With a mask of lobes,
         ``lobe`` has the label that it gives.
     lesser : DataFrame
@@ -154,14 +157,27 @@ def detect(
     >>> detect(chests.scans, marks=chests.marks).froc.at(0.5)[0]
     2
     """
-    model, detector = _ready(model, detector, memory)
+    model, detector = ready(model, detector, memory)
     if ignore is not None and marks is None:
         raise ValueError(f"{option('ignore')} has no effect without {option('marks')}")
     every_series = list_scans(scans, **layout)
     with collecting(quiet=False) as messages:
         truth = None if marks is None else marks_of(every_series, marks, ignore, **layout)
     studies = studies_of(every_series, truth, lungs)
+    found = detection_of(studies, model, detector, n_jobs)
+    curve = None
+    if marks is not None:
+        chosen = zip(studies, found.examined, strict=True)
+        own_marks = [study.choices[examined.choice].marks for study, examined in chosen]
+        curve, doubts = _against_marks(found.listed, found.examined, own_marks)
+        messages += doubts
+    return replace(found, froc=curve, messages=[*messages, *found.messages])
 
+
+def detection_of(
+    studies: list[Study], model: Any, detector: NoduleDetector, n_jobs: int | None
+) -> Detection:
+    """Examine each study, and score its findings."""
     searched, examined, frames = [], list[Examined](), []
     results = each_scan(examine, [(study, detector) for study in studies], n_jobs)
     for at, (study, result) in enumerate(zip(studies, results, strict=True)):
@@ -180,16 +196,13 @@ def detect(
         found, table = found.drop(columns="series"), table.drop(columns="series")
     if not found["lobe"].any():
         found = found.drop(columns="lobe")
-    curve = None
-    if marks is not None:
-        curve, doubts = _against_marks(listed, examined, [series.marks for series in searched])
-        messages += doubts
-    messages += [*model_messages(model), Message("no_diagnosis", "note", NO_DIAGNOSIS)]
-    is_listed = (found["nodule_score"] >= LISTED).to_numpy(bool)
-    return Detection(found[is_listed], found[~is_listed], table, curve, messages, examined, listed)
+    messages = [*model_messages(model), Message("no_diagnosis", "note", NO_DIAGNOSIS)]
+    is_listed = found.pop("is_listed").to_numpy(bool)
+    return Detection(found[is_listed], found[~is_listed], table, None, messages, examined, listed)
 
 
-def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetector]:
+def ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetector]:
+    """The model and the detector, read from any files and checked."""
     if isinstance(model, str | os.PathLike):
         set_memory(model := load_model(model), memory)
     inputs = ModelInputs.of(model)
@@ -203,6 +216,23 @@ def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetect
             f"{option('model')} must be a model of lesions that takes no columns of a table. A "
             f"detector of your own is given as {option('detector')}"
         )
+    return model, as_detector(detector, memory)
+
+
+def as_detector(detector: Any, memory: Memory = None) -> NoduleDetector:
+    """The detector that an argument stands for.
+
+    Parameters
+    ----------
+    detector : NoduleDetector, its file, or None for the shipped one
+    memory : path or joblib.Memory, optional
+        A cache for it to use.
+
+    Returns
+    -------
+    NoduleDetector
+        A fitted copy.
+    """
     if isinstance(detector, str | os.PathLike):
         detector = load_model(detector)
     detector = NoduleDetector.shipped() if detector is None else copy.copy(detector)
@@ -212,7 +242,7 @@ def _ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetect
         )
     check_is_fitted(detector)
     detector.check_weights()
-    return model, detector.set_params(memory=memory or detector.memory)
+    return detector.set_params(memory=memory or detector.memory)
 
 
 def _against_marks(
@@ -258,10 +288,11 @@ def _scored(result: Examined, scan: ListedScan, model: Any) -> pd.DataFrame:
     rows = pd.DataFrame(names | {"lesion": rows.index + 1}, rows.index).join(rows)
     found = pd.DataFrame(
         {
-            "nodule_score": [math.floor(each.score * 1000) / 1000 for each in findings],
+            "nodule_score": [np.floor(each.score * 1000) / 1000 for each in findings],
             "side": [each.side for each in findings],
             "lobe": [each.lobe for each in findings],
             "slice": [scan.slice_at(each.point)[0] for each in findings],
+            "is_listed": [each.is_listed for each in findings],
         }
     )
     if not findings:
@@ -272,16 +303,23 @@ def _scored(result: Examined, scan: ListedScan, model: Any) -> pd.DataFrame:
     answers = prediction.rows.drop(columns=["path", "slice", "group", "diameter_from"]).round(4)
     measures, answers = answers[list(MEASURES)], answers.drop(columns=list(MEASURES))
     flags = [
-        [may_be_no_nodule(), *of_model] if finding.is_doubtful else of_model
+        [*_doubts(finding), *of_model]
         for finding, of_model in zip(findings, prediction.flags, strict=True)
     ]
     return rows.join([measures, found, answers.assign(**flag_columns(flags))])
 
 
+def _doubts(finding: Finding) -> Iterator[Message]:
+    if finding.is_doubtful:
+        yield may_be_no_nodule()
+    if finding.patch and finding.patch.is_cut_off():
+        yield Message("cut_off", "warning", "it reaches the edge of the scan, so it may be larger")
+
+
 def _account(study: Study, result: Examined, findings: pd.DataFrame) -> dict[str, Any]:
     """A scan's row in the table of scans."""
     scan, was_searched = study.choices[result.choice].listed, result.status in ("ok", "limited")
-    flags = findings["flag"][findings["nodule_score"] >= LISTED]
+    flags = findings["flag"][findings["is_listed"].to_numpy(bool)]
     notes = [result.note]
     if study.n_series > 1 and was_searched:
         which = "this one" if math.isnan(scan.series_number) else f"series {scan.series_number:.0f}"

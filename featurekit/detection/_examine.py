@@ -9,7 +9,7 @@ from featurekit._core.devices import is_out_of_memory
 from featurekit._core.volumes import Volume
 from featurekit.detection._chest import NoLungs
 from featurekit.detection._detector import LISTED, NoduleDetector
-from featurekit.detection._findings import Finding, outlined_findings
+from featurekit.detection._findings import Finding, given_findings, outlined_findings
 from featurekit.detection._limits import searched_litres
 from featurekit.detection._lung_mask import LungMask
 from featurekit.detection._marks import POINT
@@ -46,7 +46,7 @@ class Examined:
         """A label image on the scan's grid, in which each finding has its number."""
         if self.affine is None:
             raise ValueError(f"this scan was not searched: {self.note}")
-        array = np.zeros(self.shape, np.uint8)
+        array = np.zeros(self.shape, np.min_scalar_type(len(self.findings)))
         for number, finding in enumerate(self.findings, 1):
             array[finding.box][finding.mask] = number
         return Volume(array, self.affine)
@@ -71,33 +71,38 @@ def examine(study: Study, detector: NoduleDetector) -> Examined:
         except (ValueError, OSError) as error:
             path = study.choices[0].listed.path
             return Examined("failed", str(error).removeprefix(f"cannot read {path}: "))
-        return _searched(opened, detector, study.choices.index(opened.series))
+        return replace(examine_opened(opened, detector), choice=study.choices.index(opened.series))
     except Exception as error:
         if not is_out_of_memory(error):
             raise
         return Examined("failed", NO_MEMORY)
 
 
-def _searched(opened: Opened, detector: NoduleDetector, choice: int) -> Examined:
-    scan, chest, limits = opened.scan, opened.chest, list(opened.limits)
-    ranked = detector.rank(detector.candidates(scan, chest))
+def examine_opened(opened: Opened, detector: NoduleDetector) -> Examined:
+    """Search a scan that has been read, unless its nodules are given."""
+    if opened.series.given is not None:
+        return _examined(opened, given_findings(opened, opened.series.given, detector.outliner))
+    ranked = detector.rank(detector.candidates(opened.scan, opened.chest))
     n_listed = (ranked["nodule_score"] >= LISTED).sum()
     count = min(n_listed, _MOST_LISTED) + _MOST_LESSER
     if n_listed > count:
-        limits.append(
-            f"it has {n_listed:,} findings or more, of which the first {count} were outlined"
-        )
+        limit = f"it has {n_listed:,} findings or more, of which the first {count} were outlined"
+        opened = replace(opened, limits=[*opened.limits, limit])
     outlined = ranked[:count].query("nodule_score >= @_LEAST_SHOWN")
     findings = outlined_findings(opened, outlined, detector.outliner)
     rows = pd.DataFrame(
         [[*each.point, each.score] for each in findings], columns=[*POINT, "nodule_score"]
     )
+    candidates = pd.concat([rows, ranked[len(outlined) :][list(rows)]], ignore_index=True)
+    return replace(_examined(opened, findings), candidates=candidates)
+
+
+def _examined(opened: Opened, findings: list[Finding]) -> Examined:
+    scan, chest, limits = opened.scan, opened.chest, opened.limits
     return Examined(
         status="limited" if limits else "ok",
         note="; ".join([*limits, *opened.faults]),
-        choice=choice,
         findings=findings,
-        candidates=pd.concat([rows, ranked[len(outlined) :][list(rows)]], ignore_index=True),
         empty_marks=opened.empty_marks(),
         searched_litres=round(searched_litres(chest), 2),
         lung_mask=LungMask.of(chest),

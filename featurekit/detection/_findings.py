@@ -1,23 +1,26 @@
 """From the best candidates of a scan to its findings: each lesion once, with its outline."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from featurekit._core.cells import as_numbers
 from featurekit._core.diameter import around_point
 from featurekit._core.patches import Patch, largest_piece
+from featurekit._core.presence import NOTHING_THERE
 from featurekit._core.volumes import Volume
+from featurekit.datasets import Visit
 from featurekit.detection._chest import Chest
 from featurekit.detection._detector import LISTED
 from featurekit.detection._grids import values_at
 from featurekit.detection._marks import POINT
-from featurekit.detection._outline import box_of
 from featurekit.detection._studies import Opened
 from featurekit.detection._views import draw_views
-from featurekit.preprocessing import shipped_outliner
+from featurekit.models import lesion_flags, may_be_no_nodule
+from featurekit.preprocessing import outlined_patch, shipped_outliner
 
 _JOINED = 0.12  # The share of an outline's surface at which another one is the same lesion.
 
@@ -28,18 +31,25 @@ class Finding:
 
     ``side`` and ``third`` are empty where they are unsure. ``lobe`` is its label in the user's mask
     of lobes, or 0. ``picture`` is a JPEG, and ``patch`` is kept only until it has been scored.
+    ``checksum`` is empty for the user's own mask, and ``is_given`` says that a table gave it.
     """
 
     point: np.ndarray
-    score: float
     side: str
     third: str
     lobe: int
-    is_doubtful: bool
     box: tuple[slice, ...]
     mask: np.ndarray
+    checksum: str
     picture: bytes | None
     patch: Patch | None
+    score: float = np.nan
+    is_doubtful: bool = False
+    is_given: bool = False
+
+    @property
+    def is_listed(self) -> bool:
+        return self.is_given or self.score >= LISTED
 
     @property
     def place(self) -> str:
@@ -53,30 +63,56 @@ def outlined_findings(opened: Opened, ranked: pd.DataFrame, outliner: str) -> li
     scan, chest = opened.scan, opened.chest
     numbers = np.zeros(scan.array.shape, np.uint8)
     lesions = list(_outline_each(scan, chest, ranked, outliner, numbers))
-    has_lobes = opened.labels is not None and len(np.unique(opened.labels.array[::2, ::8, ::8])) > 3
-    findings, whole = [], np.zeros(numbers.shape, bool)
-    boxes = ndimage.find_objects(numbers)
-    for number, (box, (score, is_doubtful)) in enumerate(zip(boxes, lesions, strict=True), 1):
-        mask = numbers[box] == number
-        whole[box] = mask
-        patch = Patch.around(scan, mask=whole)
-        whole[box] = False
-        point = _inner_point(patch)
-        voxels = scan.to_patient(np.argwhere(mask) + [side.start for side in box])
-        finding = Finding(
-            point=point,
-            score=score,
-            side=chest.side(voxels[:: len(voxels) // 1000 + 1]),
-            third=chest.third(point),
-            lobe=_lobe(opened.labels, patch) if has_lobes else 0,
-            is_doubtful=is_doubtful,
-            box=box,
-            mask=mask,
-            picture=None if opened.series.listed.has_text else draw_views(patch, chest),
-            patch=patch,
-        )
-        findings.append(finding)
+    findings = []
+    for number, (box, (score, is_doubtful)) in enumerate(
+        zip(ndimage.find_objects(numbers), lesions, strict=True), 1
+    ):
+        finding = _finding(opened, box, numbers[box] == number, is_outline=True)
+        findings.append(replace(finding, score=score, is_doubtful=is_doubtful))
     return sorted(findings, key=lambda finding: -finding.score)
+
+
+def given_findings(opened: Opened, visit: Visit, outliner: str) -> list[Finding]:
+    """The findings that a table gives, in its order. A point without a mask is outlined."""
+    assert visit.lesions is not None and visit.rows is not None
+    scan, rows, findings = opened.scan, visit.rows, []
+    scores = as_numbers(rows.get("nodule_score", pd.Series("", rows.index)))
+    flags = lesion_flags(visit.lesions, rows, [[] for _ in visit.lesions], outliner)
+    for number, lesion, score, doubts in zip(rows.index, visit.lesions, scores, flags, strict=True):
+        if lesion.shows_nothing:
+            raise ValueError(f"in row {number} of its table there is {NOTHING_THERE}")
+        patch = outlined_patch(lesion, outliner)
+        # By position, since a series with uneven slices may have been put on another grid.
+        points = patch.volume.to_patient(np.argwhere(np.asarray(patch.mask)))
+        voxels = scan.to_index(points).round().astype(int).clip(0, np.subtract(scan.array.shape, 1))
+        first = voxels.min(axis=0)
+        mask = np.zeros(np.ptp(voxels, axis=0) + 1, bool)
+        mask[*(voxels - first).T] = True
+        box = tuple(map(slice, first.tolist(), (first + mask.shape).tolist()))
+        finding = _finding(opened, box, mask, patch.is_outline)
+        is_doubtful = may_be_no_nodule() in doubts
+        findings.append(replace(finding, score=score, is_doubtful=is_doubtful, is_given=True))
+    return findings
+
+
+def _finding(opened: Opened, box: tuple[slice, ...], mask: np.ndarray, is_outline: bool) -> Finding:
+    scan, chest = opened.scan, opened.chest
+    whole = np.zeros(scan.array.shape, bool)
+    whole[box] = mask
+    patch = replace(Patch.around(scan, mask=whole), is_outline=is_outline)
+    point = patch.inner_point()
+    voxels = scan.to_patient(np.argwhere(mask) + [side.start for side in box])
+    return Finding(
+        point=point,
+        side=chest.side(voxels[:: len(voxels) // 1000 + 1]),
+        third=chest.third(point),
+        lobe=_lobe(opened.labels, patch) if opened.has_lobes else 0,
+        box=box,
+        mask=mask,
+        checksum=patch.mask_checksum() if is_outline else "",
+        picture=None if opened.series.listed.has_text else draw_views(patch, chest),
+        patch=patch,
+    )
 
 
 def _outline_each(
@@ -95,7 +131,7 @@ def _outline_each(
         patch = around_point(scan, centre)
         if patch.field_mm < 3 * row["radius"]:
             patch = Patch.around(scan, centre, width_mm=3 * row["radius"])
-        found, taken = shipped_outliner(outliner)(patch), numbers[box_of(patch)]
+        found, taken = shipped_outliner(outliner)(patch), numbers[patch.box]
         mask = _within_lungs(found.mask, patch, chest, row["radius"])
         free = mask & (taken == 0)
         if not free.any():
@@ -130,17 +166,8 @@ def _within_lungs(mask: np.ndarray, patch: Patch, chest: Chest, radius: float) -
     return cut
 
 
-def _inner_point(patch: Patch) -> np.ndarray:
-    """The mask's centre or, where that lies outside it, its nearest voxel."""
-    assert patch.mask is not None
-    if patch.mask[*patch.centre.round().astype(int)]:
-        return patch.volume.to_patient(patch.centre)
-    voxels = patch.volume.to_patient(np.argwhere(patch.mask))
-    return voxels[np.linalg.norm(voxels - patch.volume.to_patient(patch.centre), axis=1).argmin()]
-
-
 def _lobe(labels: Volume | None, patch: Patch) -> int:
     """The commonest label in and next to the lesion, since some tools leave a hole for it."""
     assert labels is not None
-    near = labels.array[box_of(patch)][ndimage.binary_dilation(patch.mask, iterations=3)]
+    near = labels.array[patch.box][ndimage.binary_dilation(patch.mask, iterations=3)]
     return int(np.bincount(near[near > 0], minlength=1).argmax())

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from featurekit._core.patches import Patch
 from featurekit._core.presence import NOTHING_THERE
 from featurekit._core.shipped import OUTLINER
 from featurekit._core.volumes import Volume
@@ -26,10 +25,5 @@ def outline(volume: Volume, point: ArrayLike, *, outliner: str = OUTLINER) -> np
     if (lesion := Lesion(volume, point)).shows_nothing:
         raise ValueError(f"there is {NOTHING_THERE}")
     mask = np.zeros(volume.array.shape, bool)
-    mask[box_of(lesion.patch())] = shipped_outliner(outliner)(lesion.patch()).mask
+    mask[lesion.patch().box] = shipped_outliner(outliner)(lesion.patch()).mask
     return mask
-
-
-def box_of(patch: Patch) -> tuple[slice, ...]:
-    """Where a patch lies in its scan."""
-    return tuple(map(slice, patch.start, np.add(patch.start, patch.volume.array.shape)))

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from featurekit._core.messages import collecting
 from featurekit._core.text import counted, listing, option
 from featurekit._core.volumes import Volume
-from featurekit.datasets import ListedScan, describe_empty_marks, read_labels
+from featurekit.datasets import ListedScan, Visit, describe_empty_marks, read_labels
 from featurekit.detection._chest import Chest, NoLungs
 from featurekit.detection._limits import limits_of, searched_litres
 from featurekit.detection._lungs import Lungs
@@ -25,11 +26,15 @@ _MASK_ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A scan with its marks, and with any mask of its lungs that the user gave."""
+    """A scan with its marks, and with any mask of its lungs that the user gave.
+
+    ``given`` has its nodules, if a table gave them and none are to be searched for.
+    """
 
     listed: ListedScan
     marks: Marks
     lungs: Path | Volume | None = None
+    given: Visit | None = None
 
     def open(self, lung_finder: str) -> "Opened":
         """Read it and find its lungs."""
@@ -66,6 +71,11 @@ class Opened:
     limits: list[str]
     #: A clause on each other series of its study that could not be read.
     faults: Sequence[str] = ()
+
+    @cached_property
+    def has_lobes(self) -> bool:
+        """Whether the user's labels are more than a right and a left lung."""
+        return self.labels is not None and len(np.unique(self.labels.array[::2, ::8, ::8])) > 3
 
     def empty_marks(self) -> str:
         """A sentence on the marks at which the scan shows nothing, or ``""``."""
@@ -129,6 +139,13 @@ def studies_of(
         ]
         studies.append(Study(choices, len(series)))
     return studies if lungs is None else _with_lungs(studies, lungs)
+
+
+def study_of(visit: Visit) -> Study:
+    """A visit's series, with any nodules that it has."""
+    given = None if visit.lesions is None else visit
+    series = [Series(scan, Marks(), given=given) for scan in visit.series]
+    return Study(sorted(series, key=_preference), len(series))
 
 
 def _preference(series: Series) -> tuple[float, ...]:

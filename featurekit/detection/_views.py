@@ -1,39 +1,24 @@
 """Pictures for the report: of each finding, and of the lungs that were searched."""
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 from scipy import ndimage
 
-from featurekit._core.lesions import Crop
-from featurekit._core.patches import Patch
-from featurekit._core.scale_bar import with_scale_bar
+from featurekit._core.patches import FIELD_MM, Patch
+from featurekit._core.views import OUTLINE_COLOUR, PANEL_PIXELS, as_jpeg, draw_planes, side_by_side
 from featurekit._core.volumes import Volume
 from featurekit.detection._chest import Chest
 from featurekit.detection._lungs import LEFT, RIGHT
 
-_PIXELS, _GAP = 200, 3
-_CROP = Crop(size_mm=56, pixels=_PIXELS, window=(-500, 1500))
-_COLOUR = (255, 120, 0)
+_WIDTH_MM = 56  # For a lesion of the usual field.
 _LUNG_COLOURS = {RIGHT: (70, 170, 255), LEFT: (255, 210, 0)}
 _DENSE_COLOUR = (230, 40, 40)
 
 
 def draw_views(patch: Patch, chest: Chest) -> bytes:
     """A JPEG of the axial, coronal and sagittal planes, and of the whole chest from the front."""
-    assert patch.mask is not None
-    mask = replace(patch, volume=replace(patch.volume, array=patch.mask.astype(np.float32)))
-    insides = replace(_CROP, pixels=4 * _PIXELS, window=(0.5, 1)).pictures(mask)
-    panels = []
-    for grey, inside in zip(_CROP.pictures(patch), insides, strict=True):
-        contours, _ = cv2.findContours(
-            (inside > 127).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE
-        )
-        panel = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
-        panels.append(cv2.polylines(panel, contours, True, _COLOUR, 1, cv2.LINE_AA, shift=2))
-    panels[0] = with_scale_bar(panels[0], patch.field_mm * _CROP.size_mm / Crop.size_mm)
-    return _side_by_side([*panels, _overview(patch, chest)])
+    planes = draw_planes(patch, _WIDTH_MM * patch.field_mm / FIELD_MM)
+    return as_jpeg(side_by_side([*planes, _overview(patch, chest)]))
 
 
 def draw_lungs(scan: Volume, chest: Chest) -> bytes:
@@ -44,7 +29,7 @@ def draw_lungs(scan: Volume, chest: Chest) -> bytes:
     voxels = scan.to_index(chest.coarse.to_patient(np.argwhere(chest.sides)[::50]))
     middle = np.array([np.median(voxels[:, 0]), *np.subtract(scan.array.shape[1:], 1) / 2])
     width_mm = max(scan.array.shape[2] * scan.spacing[2], np.ptp(voxels[:, 0]) * scan.spacing[0])
-    rows, columns = (np.indices((_PIXELS, _PIXELS)) / (_PIXELS - 1) - 0.5) * width_mm
+    rows, columns = (np.indices((PANEL_PIXELS, PANEL_PIXELS)) / (PANEL_PIXELS - 1) - 0.5) * width_mm
     level = np.zeros(rows.shape)
     coronal = np.stack([-rows, level, columns], axis=-1) / scan.spacing + middle
     coronal[..., 1] = np.median(voxels[:, 1])
@@ -52,7 +37,7 @@ def draw_lungs(scan: Volume, chest: Chest) -> bytes:
     for height in np.percentile(voxels[:, 0], (92, 55, 15)):
         planes.append(np.stack([level, rows, columns], axis=-1) / scan.spacing + middle)
         planes[-1][..., 0] = height
-    return _side_by_side([_with_lungs(scan, chest, indices) for indices in planes])
+    return as_jpeg(side_by_side([_with_lungs(scan, chest, indices) for indices in planes]))
 
 
 def _with_lungs(scan: Volume, chest: Chest, indices: np.ndarray) -> np.ndarray:
@@ -75,18 +60,12 @@ def _grey(hu: np.ndarray) -> np.ndarray:
     return np.clip((hu + 1250) * 255 / 1500, 0, 255)
 
 
-def _side_by_side(panels: list[np.ndarray]) -> bytes:
-    gap = np.full((_PIXELS, _GAP, 3), 255, np.uint8)
-    picture = np.hstack([part for panel in panels for part in (gap, panel)][1:])
-    return cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
-
-
 def _overview(patch: Patch, chest: Chest) -> np.ndarray:
     """The coronal plane through the finding, with a ring about it."""
     hu = chest.fine.array
     z, y, x = chest.fine.to_index(patch.volume.to_patient(patch.centre))
     plane = hu[::-1, int(np.clip(y, 0, hu.shape[1] - 1))]
-    zoom = _PIXELS / max(plane.shape)
+    zoom = PANEL_PIXELS / max(plane.shape)
     grey = cv2.resize(
         _grey(plane),
         None,
@@ -94,12 +73,12 @@ def _overview(patch: Patch, chest: Chest) -> np.ndarray:
         fy=zoom,
         interpolation=cv2.INTER_AREA,
     )
-    top, left = (_PIXELS - np.array(grey.shape)) // 2
-    panel = np.zeros((_PIXELS, _PIXELS, 3), np.uint8)
+    top, left = (PANEL_PIXELS - np.array(grey.shape)) // 2
+    panel = np.zeros((PANEL_PIXELS, PANEL_PIXELS, 3), np.uint8)
     panel[top : top + grey.shape[0], left : left + grey.shape[1]] = grey[..., None]
     centre = round(left + x * zoom), round(top + (len(hu) - 1 - z) * zoom)
-    cv2.circle(panel, centre, round(0.45 * patch.field_mm * zoom), _COLOUR, 1, cv2.LINE_AA)
-    letters = (("R", 4), ("L", _PIXELS - 14)) if chest.lungs.pose.is_as_stated else ()
+    cv2.circle(panel, centre, round(0.45 * patch.field_mm * zoom), OUTLINE_COLOUR, 1, cv2.LINE_AA)
+    letters = (("R", 4), ("L", PANEL_PIXELS - 14)) if chest.lungs.pose.is_as_stated else ()
     for letter, at in letters:
         for colour, width in (((0, 0, 0), 3), ((255, 255, 0), 1)):
             cv2.putText(

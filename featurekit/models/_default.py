@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from featurekit._cases.cohort import with_cohort
 from featurekit._core.cache import Memory
 from featurekit._core.checks import check_choice
 from featurekit._core.estimators import learns_from_labels, walk
-from featurekit._core.lesions import as_lesions
+from featurekit._core.lesions import BaseLesion, as_lesions
 from featurekit._core.rows import IMAGE
 from featurekit._core.text import as_list, option
 from featurekit.classifiers import KERNELS, KernelSVM
@@ -73,7 +73,8 @@ def make_model(
     data : Dataset, FeatureTable, images, "slice" or "lesion"
     backbones : list or dict of names and transformers
         Each gives a block of features. By default LungCFEx24 and VGG16 for slices; for lesions
-        VGG16, DINOv2, the profile, the size and, if all have masks, radiomics. Radiomics that is
+        VGG16, DINOv2, the profile, the size, and then radiomics if all have masks, or the
+        measures by density if none has a mask or a diameter. Radiomics that is
         named, as is ``"ibsi"`` for its whole set, outlines the lesions that have none. A name with
         a slash is the model of a `HubExtractor`. A table has its own blocks.
     classifier : estimator, or the name of a kernel
@@ -283,10 +284,15 @@ def _described(data: Any, clinical: Iterable[str]) -> Cases:
     return with_cohort(cases, clinical, None)
 
 
-def _have_masks(cases: Cases) -> bool:
+def _all_lesions(cases: Cases, test: Callable[[BaseLesion], bool]) -> bool:
+    """Whether there are lesions, and each passes the test."""
     if not cases.images:
         return False
-    return all(lesion.has_mask for lesion in as_lesions(cases.images, "make_model"))
+    return all(map(test, as_lesions(cases.images, "make_model")))
+
+
+def _have_masks(cases: Cases) -> bool:
+    return _all_lesions(cases, lambda lesion: lesion.has_mask)
 
 
 def _preprocessing(cases: Cases, blocks: Any, roi: str, recipe: str, memory: Memory) -> list[Any]:
@@ -308,6 +314,8 @@ def _backbones(cases: Cases, backbones: Iterable[Any] | None, **settings: Any) -
         backbones = ["vgg16", "dinov2", "profile", "size"]
         if _have_masks(cases):
             backbones.append("radiomics")
+        elif _all_lesions(cases, lambda lesion: lesion.size_source == "image"):
+            backbones.append("density")
     elif backbones is None:
         backbones = ["lungcfex24", "vgg16"]
     elif hasattr(backbones, "fit") or isinstance(backbones, PathLike):
@@ -330,6 +338,8 @@ def _extractor(backbone: Any, cases: Cases, settings: dict[str, Any]) -> Any:
 
     if isinstance(backbone, PathLike):
         backbone = str(Path(backbone).expanduser().absolute())
+    if backbone == "density":
+        settings = settings | {"with_volume": _all_lesions(cases, lambda each: not each.is_flat)}
     if isinstance(backbone, str):
         return make_backbone(backbone, cases.unit, **settings)
     if not hasattr(backbone, "fit"):

@@ -9,15 +9,12 @@ import pandas as pd
 from featurekit._core.cells import as_texts
 from featurekit._core.lesions import DIAMETER, BaseLesion
 from featurekit._core.messages import Message
-from featurekit._core.parallel import in_parallel
 from featurekit._core.presence import NOTHING_THERE
-from featurekit._core.progress import progress
 from featurekit._core.text import counted, listing
 from featurekit.preprocessing import NO_NODULE, measure
 
 Flags: TypeAlias = list[list[Message]]  # Those of each row.
 
-MEASURES = {DIAMETER: 1, "volume_mm3": 0, "mean_hu": 0}  # Each with its decimals.
 NO_LUNGS = "no_lungs"
 _NO_NODULE = "no_nodule"
 _MOST_TOLD = 4  # Of one row's flags.
@@ -54,26 +51,6 @@ def has_flag(rows: pd.DataFrame, code: str) -> pd.Series:
 def may_be_no_nodule() -> Message:
     """The flag of a point or a finding that may lie on the heart, a vessel or the chest wall."""
     return flag(_NO_NODULE, NO_NODULE)
-
-
-def lesion_measures(lesions: Sequence[BaseLesion], takes_size: bool, outliner: str) -> pd.DataFrame:
-    """Each lesion's measures, from its mask or its outline. Where there is nothing, they are NaN.
-
-    If the model ``takes_size`` from the user's column, that is the diameter shown.
-    """
-    rows = []
-    found = in_parallel(
-        lambda lesion: None if lesion.shows_nothing else measure(lesion, outliner), lesions
-    )
-    for lesion, measured in zip(progress(lesions, "Measuring lesions"), found, strict=True):
-        row = dict.fromkeys(MEASURES, np.nan) | {"diameter_from": ""}
-        if measured is not None:
-            row = {name: getattr(measured, name) for name in MEASURES}
-            row["diameter_from"] = "mask" if lesion.has_mask else "outline"
-        if takes_size and lesion.size_source == "column":
-            row |= {DIAMETER: lesion.diameter_mm, "diameter_from": "column"}
-        rows.append(row)
-    return pd.DataFrame(rows).round(MEASURES)
 
 
 def lesion_flags(

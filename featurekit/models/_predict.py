@@ -20,6 +20,7 @@ from featurekit._core.messages import Message, distinct
 from featurekit._core.outputs import Outputs
 from featurekit._core.question import Question, stated_order
 from featurekit._core.routing import requested
+from featurekit._core.shipped import OUTLINER
 from featurekit._core.text import listing, option
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
@@ -29,10 +30,10 @@ from featurekit.models._flags import (
     flag,
     flag_columns,
     lesion_flags,
-    lesion_measures,
     overruled_diameters,
 )
 from featurekit.models._inputs import Data, ModelInputs
+from featurekit.models._measures import lesion_measures
 from featurekit.models._patients import Pooling
 from featurekit.models._weights import Linear, largest
 from featurekit.selection import adaptation_warnings, adapted_sites
@@ -72,6 +73,8 @@ class Prediction:
         then has the largest in words, with the class that they speak for.
     adapted_sites : sequence of str
         The new sites whose effect ComBat estimated from these very rows.
+    outliner : str
+        The name of the shipped weights that outlined any points.
     """
 
     rows: pd.DataFrame
@@ -85,6 +88,7 @@ class Prediction:
     explanations: list[_explain.Explanation]
     contributions: pd.DataFrame | None = None
     adapted_sites: Sequence[str] = ()
+    outliner: str = OUTLINER
 
     @property
     def warnings(self) -> list[str]:
@@ -228,6 +232,7 @@ def predict(
         explanations=explanations,
         contributions=contributions,
         adapted_sites=adapted,
+        outliner=inputs.outliner,
     )
 
 

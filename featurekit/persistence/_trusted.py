@@ -9,14 +9,15 @@ _NAMES = {
     "featurekit.detection": "NoduleDetector",
     "featurekit.evaluation": """CalibratedModel NoveltyCheck Question RangeCheck
         SizedUnion StratifiedGroupSplit""",
-    "featurekit.extractors": """DCNNExtractor DINOv2Extractor FunctionExtractor HubExtractor
-        HybridExtractor InceptionV3Extractor KerasExtractor LungCFEx24Extractor ProfileExtractor
-        RadiomicsExtractor ResNet50Extractor RobustFeatures SizeExtractor TextureExtractor
-        VGG16Extractor XceptionExtractor""",
+    "featurekit.extractors": """DCNNExtractor DINOv2Extractor DensityExtractor FunctionExtractor
+        HubExtractor HybridExtractor InceptionV3Extractor KerasExtractor LungCFEx24Extractor
+        ProfileExtractor RadiomicsExtractor ResNet50Extractor RobustFeatures SizeExtractor
+        TextureExtractor VGG16Extractor XceptionExtractor""",
     "featurekit.preprocessing": """Augmenter Denoiser Enhancer LesionCropper LungSegmenter
         NoduleExtractor StretchedCopies""",
     "featurekit.selection": """BlockScaler ClinicalEncoder ColumnPicker FuzzyEntropySelector
         ComBat CorrelationPruner NormalScores ShannonEntropySelector fuzzy_gain shannon_gain""",
+    "featurekit.survival": "CoxModel SurvivalModel",
     # What scikit-learn's estimators hold once fitted, or take as parameters.
     "numpy": "dtype mean median",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",

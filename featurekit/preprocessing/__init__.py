@@ -3,9 +3,15 @@
 from featurekit.preprocessing._augmenter import Augmenter
 from featurekit.preprocessing._cropper import LesionCropper
 from featurekit.preprocessing._denoiser import Denoiser
+from featurekit.preprocessing._density import Sizes
 from featurekit.preprocessing._enhancer import Enhancer
 from featurekit.preprocessing._lungs import find_lungs, lung_mask
-from featurekit.preprocessing._measuring import NO_NODULE, measure
+from featurekit.preprocessing._measuring import (
+    NO_NODULE,
+    measure,
+    measure_by_density,
+    outlined_patch,
+)
 from featurekit.preprocessing._nodules import NoduleExtractor
 from featurekit.preprocessing._outliner import shipped_outliner
 from featurekit.preprocessing._segmenter import LungSegmenter
@@ -19,9 +25,12 @@ __all__ = [
     "LesionCropper",
     "LungSegmenter",
     "NoduleExtractor",
+    "Sizes",
     "StretchedCopies",
     "find_lungs",
     "lung_mask",
     "measure",
+    "measure_by_density",
+    "outlined_patch",
     "shipped_outliner",
 ]

@@ -12,6 +12,7 @@ from featurekit._core.parallel import in_a_process
 from featurekit._core.patches import Patch
 from featurekit._core.shipped import OUTLINER
 from featurekit._core.spool import prepared
+from featurekit.preprocessing._density import Sizes, sizes_by_density
 from featurekit.preprocessing._outliner import shipped_outliner
 
 NO_NODULE = (
@@ -46,8 +47,65 @@ class _Outlined(NamedTuple):
 
 def measure(lesion: BaseLesion, outliner: str = OUTLINER) -> Measures:
     """Measure a lesion under its mask, or under the outline that ``outliner`` gives its point."""
-    source = lesion.source if isinstance(lesion, CentredLesion) else lesion
-    return _outlined(source, outliner).measures
+    return _outlined(_as_given(lesion), outliner).measures
+
+
+def measure_by_density(lesion: BaseLesion, outliner: str = OUTLINER) -> Sizes:
+    """Measure a nodule by its densities, so that the slices and the kernel matter little.
+
+    Parameters
+    ----------
+    lesion : Lesion
+        Its mask, or else the outline of its point, says where to sum the densities.
+    outliner : str
+        The name of the shipped weights that draw that outline: by default the newest.
+
+    Returns
+    -------
+    Sizes
+        The volume is by density under your own mask too. `measure` gives the mask's own.
+
+    Examples
+    --------
+    >>> from featurekit.datasets import Lesion, Volume
+    >>> ball = np.linalg.norm(np.indices((60, 60, 60)) - 30, axis=0) < 10
+    >>> scan = Volume.from_spacing(np.where(ball, 30, -850), (0.5, 0.5, 0.5))
+    >>> sizes = measure_by_density(Lesion(scan, point=(15, 15, 15)))
+    >>> round(sizes.mean_diameter_mm), round(sizes.volume_mm3, -1)
+    (10, 520.0)
+    """
+    source = _as_given(lesion)
+
+    def measured() -> Sizes:
+        patch = outlined_patch(source, outliner)
+        return in_a_process(sizes_by_density, patch.volume, patch.mask)
+
+    return prepared(("sizes", source.patch_digest, None if source.has_mask else outliner), measured)
+
+
+def outlined_patch(lesion: BaseLesion, outliner: str = OUTLINER) -> Patch:
+    """The part of the scan around a lesion, with the mask under which it is measured.
+
+    Parameters
+    ----------
+    lesion : Lesion
+    outliner : str
+        The name of the shipped weights that outline a lesion without a mask.
+
+    Returns
+    -------
+    Patch
+        It has a ``volume`` and a ``mask`` on that volume's grid. ``is_outline`` says that the mask
+        is featurekit's, and not the user's.
+    """
+    source = _as_given(lesion)
+    if source.has_mask:
+        return source.patch()
+    return _centred(source, True, outliner, source.patch())
+
+
+def _as_given(lesion: BaseLesion) -> BaseLesion:
+    return lesion.source if isinstance(lesion, CentredLesion) else lesion
 
 
 def _outlined(lesion: BaseLesion, outliner: str) -> _Outlined:
@@ -92,7 +150,7 @@ def _centred(lesion: BaseLesion, is_outlined: bool, outliner: str, patch: Patch)
     if is_outlined:
         mask = np.zeros(patch.volume.array.shape, bool)
         mask.flat[voxels] = True
-        patch = replace(patch, mask=mask)
+        patch = replace(patch, mask=mask, is_outline=True)
     shift = np.linalg.norm((found.centre - patch.centre) * patch.volume.spacing)
     if is_outlined or (_SHIFTS_MM[0] < shift < _SHIFTS_MM[1] and not found.is_doubtful):
         return replace(patch, centre=found.centre, field_mm=found.field_mm)

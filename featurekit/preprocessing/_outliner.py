@@ -6,10 +6,10 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from scipy.special import expit
 
 from featurekit._core.cavities import without_cavities
 from featurekit._core.patches import Patch, largest_piece
+from featurekit._core.perceptrons import apply_perceptron
 from featurekit._core.shipped import OUTLINER, shipped_weights
 from featurekit.preprocessing._rays import Fan, directions, into_lesion
 from featurekit.preprocessing._voxels import Voxels
@@ -77,14 +77,7 @@ class Outliner:
         return Outline(fan, radii, float(self.apply(f"{kind}.doubt", fan.shape_features())), self)
 
     def apply(self, network: str, values: np.ndarray) -> np.ndarray:
-        shape, values = values.shape[:-1], values.reshape(-1, values.shape[-1])
-        for layer in range(sum(name.startswith(network) for name in self.weights) // 2):
-            weights, bias = (
-                self.weights[f"{network}.{layer}.{part}"] for part in ("weights", "bias")
-            )
-            values = (np.maximum(values, 0, out=values) if layer else values) @ weights
-            values += bias
-        return expit(values).reshape(shape)
+        return apply_perceptron(self.weights, network, values)
 
 
 def shipped_outliner(name: str = OUTLINER) -> Outliner:

@@ -1,25 +1,30 @@
 """What `detect` found, as tables, masks and pages."""
 
-import base64
 import os
-import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
 import joblib
 import pandas as pd
 
-from featurekit._core.files import atomic_path
+from featurekit._core.lesions import CHECKSUM
 from featurekit._core.outputs import Outputs
 from featurekit._core.text import counted, listing
 from featurekit.datasets import write_volume
 from featurekit.detection import Detection
 from featurekit.report._charts import froc_chart
+from featurekit.report._folders import (
+    jpeg_source,
+    mask_name,
+    page_of,
+    resolved,
+    seen_from,
+    write_folder,
+)
 from featurekit.report._page import template
-from featurekit.tables import read_csv, write_csv
-
-_SCANS_A_PAGE = 50
+from featurekit.tables import read_csv
 
 
 def detection_files(out: Path, has_curve: bool = False) -> list[Path]:
@@ -36,12 +41,12 @@ def check_same_batch(out: Path, scans: Iterable[tuple[str, str]]) -> None:
     table = out / "scans.csv"
     if not Outputs(out, "detect").is_ours(table):
         return
-    new = {((out / _seen_from(out, path)).resolve(), series) for path, series in scans}
+    new = {resolved(out, seen_from(out, path), series) for path, series in scans}
     others = [
         scan["path"]
         for scan in read_csv(table).to_dict("records")
         if scan["status"] != "failed"
-        and ((out / scan["path"]).resolve(), scan.get("series", "")) not in new
+        and resolved(out, scan["path"], scan.get("series", "")) not in new
     ]
     if others:
         raise ValueError(
@@ -62,29 +67,16 @@ def write_detection(
     series = found.scans.get("series", [""] * len(found.scans))
     check_same_batch(out, zip(found.scans["path"], series, strict=True))
     masks, lungs = _mask_names(found)
-    tables = {out / name: table for name, table in _tables(found, masks, lungs, out).items()}
-    pages = {out / name: page for name, page in _pages(found, images).items()}
+    writers = {out / name: partial(_write_mask, found, at, False) for at, name in masks.items()}
+    writers |= {out / name: partial(_write_mask, found, at, True) for at, name in lungs.items()}
+    tables, pages = _tables(found, masks, lungs, out), _pages(found, images)
+    return write_folder(Outputs(out, "detect"), tables, writers, pages, detection_files(out))
 
-    outputs = Outputs(out, "detect")
-    new = [*tables, *pages, *(out / name for name in (*masks.values(), *lungs.values()))]
-    with outputs.replacing([*new, *detection_files(out)]):
-        for place, name in masks.items():
-            write_volume(
-                found.listed[place].in_file_order(found.examined[place].labels()), out / name
-            )
-        for place, name in lungs.items():
-            write_volume(
-                found.listed[place].in_file_order(found.examined[place].lungs()), out / name
-            )
-        for path, table in tables.items():
-            write_csv(table, path)
-        for path, page in pages.items():
-            with atomic_path(path) as partial:
-                partial.write_text(page, encoding="utf-8")
-    for path in set(outputs.written_earlier()) - set(new):
-        if path.parent == out and outputs.is_ours(path):  # A copy of a table may need its masks.
-            path.unlink()
-    return [*tables, out / "masks", *pages]
+
+def _write_mask(found: Detection, place: int, of_lungs: bool, path: Path) -> None:
+    examined = found.examined[place]
+    labels = examined.lungs() if of_lungs else examined.labels()
+    write_volume(found.listed[place].in_file_order(labels), path)
 
 
 def _mask_names(found: Detection) -> tuple[dict[int, str], dict[int, str]]:
@@ -94,13 +86,13 @@ def _mask_names(found: Detection) -> tuple[dict[int, str], dict[int, str]]:
     """
     masks, lungs = {}, {}
     for place, examined in enumerate(found.examined):
-        stem = re.sub(r"[^\w-]+", "_", found.scans["patient"].iloc[place])[:60]
+        patient = found.scans["patient"].iloc[place]
         if examined.findings:
             digest = joblib.hash([examined.affine, [(f.box, f.mask) for f in examined.findings]])
-            masks[place] = f"masks/{stem}-{digest[:8]}.nii.gz"
+            masks[place] = mask_name(patient, digest[:8])
         if examined.lung_mask:
             digest = joblib.hash([examined.affine, examined.lung_mask.compressed])
-            lungs[place] = f"masks/{stem}-lungs-{digest[:8]}.nii.gz"
+            lungs[place] = mask_name(patient, f"lungs-{digest[:8]}")
     return masks, lungs
 
 
@@ -108,29 +100,20 @@ def _tables(
     found: Detection, masks: dict[int, str], lungs: dict[int, str], out: Path
 ) -> dict[str, pd.DataFrame]:
     def with_paths_from_out(table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(path=[_seen_from(out, path) for path in table["path"]])
+        return table.assign(path=[seen_from(out, path) for path in table["path"]])
 
     tables = {"scans.csv": with_paths_from_out(found.scans).assign(lungs=pd.Series(lungs))}
+    of_findings = {place: enumerate(each.findings, 1) for place, each in enumerate(found.examined)}
     for name, findings in {"nodules.csv": found.nodules, "lesser.csv": found.lesser}.items():
         manifest = with_paths_from_out(findings)
+        numbered = [next(of_findings[place]) for place in manifest.index]
         after_point = list(manifest).index("z_mm") + 1
-        manifest.insert(after_point, "structure", manifest["lesion"])
+        manifest.insert(after_point, "structure", [number for number, _ in numbered])
         manifest.insert(after_point, "mask", [masks[place] for place in manifest.index])
-        tables[name] = manifest
+        tables[name] = manifest.assign(**{CHECKSUM: [each.checksum for _, each in numbered]})
     if found.froc:
         tables["froc.csv"] = found.froc.curve[1:]
     return tables
-
-
-def _seen_from(out: Path, path: str) -> str:
-    """A scan's path as it holds in a manifest in ``out``. A volume in memory has only a name."""
-    if Path(path).is_absolute() or not Path(path).exists():
-        return path
-    absolute = Path(path).resolve()
-    try:
-        return Path(os.path.relpath(absolute, out.resolve())).as_posix()
-    except ValueError:  # No path leads from one of Windows's drives to another.
-        return absolute.as_posix()
 
 
 def _pages(found: Detection, images: bool) -> dict[str, str]:
@@ -141,17 +124,16 @@ def _pages(found: Detection, images: bool) -> dict[str, str]:
     rows = pd.concat([found.nodules.assign(is_listed=True), found.lesser.assign(is_listed=False)])
     scans: list[dict[str, Any]] = found.scans.to_dict("records")
     for at, (scan, examined) in enumerate(zip(scans, found.examined, strict=True)):
-        page = at // _SCANS_A_PAGE + 1
-        scan |= {"number": at + 1, "page": "report.html" if page == 1 else f"report-{page}.html"}
+        scan |= {"number": at + 1, "page": page_of(at)}
         listed = found.listed[at]
         scan["title"] = listed.title or PurePath(scan["path"]).name
-        scan["source"] = images and examined.lung_picture and _source(examined.lung_picture)
+        scan["source"] = images and examined.lung_picture and jpeg_source(examined.lung_picture)
         scan["findings"] = [
             row
             | {
                 "place": finding.place,
                 "image": listed.slice_at(finding.point)[1],
-                "source": images and finding.picture and _source(finding.picture),
+                "source": images and finding.picture and jpeg_source(finding.picture),
             }
             for row, finding in zip(
                 rows[rows.index == at].to_dict("records"), examined.findings, strict=True
@@ -164,7 +146,3 @@ def _pages(found: Detection, images: bool) -> dict[str, str]:
         )
         for page in dict.fromkeys(scan["page"] for scan in scans)
     }
-
-
-def _source(jpeg: bytes) -> str:
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()

@@ -1,6 +1,8 @@
 """Opening a DICOM file, and looking up its tags."""
 
 import zlib
+from contextlib import suppress
+from datetime import date
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ _FUNCTIONAL_GROUPS = {
     "SliceThickness": "PixelMeasuresSequence",
     "ReferencedSegmentNumber": "SegmentIdentificationSequence",
 }
+_LAST_PLACEHOLDER = 1900  # Anonymisers write such a year for a date that they have removed.
 _SHARED, _PER_FRAME = Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")
 
 
@@ -71,6 +74,16 @@ def bytes_of(data: pydicom.Dataset, keyword: str) -> bytes:
     element = data.get_item(keyword, keep_deferred=True)
     value = (element.value or b"") if element else b""
     return (value if isinstance(value, bytes) else str(value).encode()).strip(b" \0")
+
+
+def day_of(data: pydicom.Dataset) -> float:
+    """The day of the study, counted from the year 1, or NaN."""
+    for keyword in ("StudyDate", "SeriesDate", "AcquisitionDate"):
+        with suppress(ValueError):
+            day = date.fromisoformat(bytes_of(data, keyword).decode().replace(".", ""))
+            if day.year > _LAST_PLACEHOLDER:
+                return day.toordinal()
+    return nan
 
 
 def id_of(data: pydicom.Dataset, keyword: str) -> str:

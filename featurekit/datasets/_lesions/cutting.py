@@ -39,6 +39,8 @@ class Target:
     slice_number: int | None = None
     mask: Path | None = None
     structure: str = ""
+    #: That of the mask as featurekit wrote it, if it did.
+    checksum: str = ""
 
 
 class _Choices(NamedTuple):
@@ -134,7 +136,8 @@ class OpenScan:
         centre = self._centre(target)
         if target.mask is not None:
             labels = self._labels(target.mask, target.structure, centre)
-            return around_mask(volume, labels, centre, f"its mask {target.mask}")
+            patch = around_mask(volume, labels, centre, f"its mask {target.mask}")
+            return replace(patch, is_outline=patch.mask_checksum() == target.checksum)
         if centre is None:
             centre = centre_of_crop(volume)
             if target.slice_number is not None:

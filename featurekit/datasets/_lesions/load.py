@@ -13,6 +13,7 @@ import pandas as pd
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.files import WriteError
 from featurekit._core.images import Images
+from featurekit._core.lesions import CHECKSUM
 from featurekit._core.messages import Message, collecting, keeps_messages, note, tell_by_row, warn
 from featurekit._core.parallel import attempts
 from featurekit._core.progress import progress
@@ -257,4 +258,5 @@ def _target(row: Row) -> Target:
         int(row["slice"]) if row.get("slice") else None,
         row["mask"].absolute() if row.get("mask") else None,
         row.get("_structure", ""),
+        row.get(CHECKSUM, ""),
     )

@@ -16,6 +16,7 @@ from featurekit._core.text import listing
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.names import filled_column, first_column, names_patients, role_of
 from featurekit.datasets._columns.options import TableOptions
+from featurekit.datasets._formats.dicom_tags import day_of, open_dicom
 from featurekit.datasets._formats.geometry import Grid, Turn
 from featurekit.datasets._formats.header import Kind, hashed
 from featurekit.datasets._formats.read import FORMATS, is_picture
@@ -79,6 +80,17 @@ class ListedScan:
     def series_number(self) -> float:
         """DICOM's, or NaN."""
         return self.source.header.series_number if isinstance(self.source, Scan) else np.nan
+
+    def day(self) -> float:
+        """The day of its study by DICOM's header, or NaN. Only a difference may be shown."""
+        if not isinstance(self.source, Scan) or not self.source.header.is_dicom:
+            return np.nan
+        return day_of(open_dicom(self.source.files[0].path))
+
+    def is_of_another_patient(self, other: "ListedScan") -> bool:
+        """Whether both have a patient's id in their headers, and these differ."""
+        headers = [each.source.header for each in (self, other) if isinstance(each.source, Scan)]
+        return len({each.patient for each in headers if each.patient and not each.is_anonymous}) > 1
 
     def slice_at(self, point: np.ndarray) -> tuple[int, float]:
         """The slice nearest to a point: its number in a manifest, and DICOM's for it, or NaN."""

@@ -1,0 +1,65 @@
+"""``featurekit follow`` and ``featurekit remeasure``."""
+
+from typing import Any
+
+import pandas as pd
+
+from featurekit.cli import _context, _detect, _terminal
+from featurekit.cli._growth_options import FollowOptions, RemeasureOptions
+from featurekit.cli._output import say
+from featurekit.growth import Growth, follow, remeasure
+from featurekit.report import detection_files, growth_files
+
+_SHOWN = 40
+_FORMATS = {
+    "earlier_volume_mm3": "{:.0f}",
+    "volume_mm3": "{:.0f}",
+    "mean_diameter_mm": "{:.1f}",
+    "change": "{:+z.0%}",
+    "doubling_days": "{:.0f}",
+}
+
+
+def run(options: FollowOptions) -> None:
+    _context.check_out_folder(options, "follow", growth_files(options.out))
+    running: Any = options
+    with _context.workers(running):
+        growth = follow(
+            options.earlier,
+            options.later,
+            days=options.days,
+            detector=options.detector,
+            memory=_context.memory(running),
+            **_context.layout(options),
+        )
+    _save_and_show(growth, options)
+
+
+def run_again(options: RemeasureOptions) -> None:
+    folder = options.folder if options.folder.is_dir() else options.folder.parent
+    if folder.resolve() == options.out.resolve():
+        raise ValueError(f"--out {options.out} holds your corrections: choose another folder")
+    if (folder / "growth.csv").is_file():
+        _context.check_out_folder(options, "follow", growth_files(options.out))
+    else:
+        _context.check_out_folder(options, "detect", detection_files(options.out))
+    running: Any = options
+    with _context.workers(running):
+        result = remeasure(options.folder, model=options.model, memory=_context.memory(running))
+    if isinstance(result, Growth):
+        _save_and_show(result, options)
+    else:
+        _detect.save_and_show(result, options.out, options.images)
+
+
+def _save_and_show(growth: Growth, options: FollowOptions | RemeasureOptions) -> None:
+    growth.save(options.out, images=options.images)
+    if len(growth.nodules):
+        shown = growth.nodules[["patient", "lesion", "side", "status", *_FORMATS]].head(_SHOWN)
+        for name, pattern in _FORMATS.items():
+            shown[name] = ["" if pd.isna(cell) else pattern.format(cell) for cell in shown[name]]
+        title = "Nodules"
+        if len(shown) < len(growth.nodules):
+            title += f" (the first {_SHOWN} of {len(growth.nodules):,})"
+        _terminal.show_table(title, list(shown), shown.itertuples(index=False))
+    say(f"\n{growth!r}\nWrote growth.csv, pairs.csv, masks/ and report.html to {options.out}")

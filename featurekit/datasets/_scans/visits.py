@@ -1,0 +1,190 @@
+"""Visits: each of a patient's studies, with its day and any nodules that a table gives it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.cells import as_numbers
+from featurekit._core.grouping import numbered
+from featurekit._core.lesions import BaseLesion, as_lesions
+from featurekit._core.text import listing
+from featurekit.datasets._columns.faults import row_numbers
+from featurekit.datasets._columns.locations import has_points_or_boxes
+from featurekit.datasets._columns.names import filled_column, first_column, names_patients, role_of
+from featurekit.datasets._columns.options import TableOptions
+from featurekit.datasets._lesions.load import load_lesions
+from featurekit.datasets._scans.listing import ListedScan, list_scans
+from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file
+from featurekit.tables import Source, as_source, is_table, title_of
+
+_NODULES, _SCANS = "nodules.csv", "scans.csv"  # As `detect` calls them.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Visit:
+    """One study of a patient.
+
+    Attributes
+    ----------
+    series : list of ListedScan
+        Its reconstructions, of which one is to be used.
+    lesions : list of Lesion, or None
+        The nodules that a table gave it, which may be none. It is None if they are yet to be found.
+    rows : DataFrame or None
+        That table's row for each of them, as text.
+    stated_day : float
+        From a table, or NaN.
+    """
+
+    series: list[ListedScan]
+    lesions: Sequence[BaseLesion] | None = None
+    rows: pd.DataFrame | None = None
+    stated_day: float = np.nan
+
+    @property
+    def patient(self) -> str:
+        """As an output names them."""
+        return self.series[0].patient
+
+    def day(self) -> float:
+        """Its day, by the table or else by its header, or NaN. Only a difference may be shown."""
+        return self.series[0].day() if np.isnan(self.stated_day) else self.stated_day
+
+
+def list_visits(source: Any, **layout: Any) -> list[Visit]:
+    """The studies that a folder, a table or some volumes hold.
+
+    Parameters
+    ----------
+    source : path, DataFrame, Volume, or a list or dict of volumes
+        Scans, as for `list_scans`. A manifest of nodules gives its scans with those nodules, and so
+        does a folder that `detect` wrote. Any other table has a ``path`` in each row, which leads
+        to one of these. It may have a ``patient``, and a ``day`` counted from any start or a
+        ``date`` as in 2025-12-31.
+    header_row, decimal
+        As for `read_features`.
+
+    Returns
+    -------
+    list of Visit
+    """
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        return _of_scans(list_scans(source))
+    source = as_source(source)
+    if isinstance(source, Path):
+        if not source.exists():
+            raise FileNotFoundError(f"there is no file or folder {str(source)!r}")
+        if (source / _NODULES).is_file() and (source / _SCANS).is_file():
+            source = source / _NODULES
+        if source.name == _NODULES and source.with_name(_SCANS).is_file():
+            return _of_findings(source, layout)
+    if not is_table(source):
+        return _of_scans(list_scans(source))
+    table = TableOptions(**layout).read_text(source)
+    if has_points_or_boxes(table.columns) or "mask" in map(role_of, table):
+        return _of_manifest(source, table, layout)
+    return list(_of_cohort(source, table))
+
+
+def _of_scans(scans: Sequence[ListedScan]) -> list[Visit]:
+    studies = defaultdict[str | int, list[ListedScan]](list)
+    for place, scan in enumerate(scans):
+        studies[scan.study or place].append(scan)
+    return [Visit(series) for series in studies.values()]
+
+
+def _of_findings(nodules: Path, layout: dict[str, Any]) -> list[Visit]:
+    """What `detect` wrote. Only scans.csv has the scans without a nodule."""
+    has_rows = b"\n" in nodules.read_bytes().strip(b" ,;\t\r\n\0")
+    visits = []
+    if has_rows:
+        visits = _of_manifest(nodules, TableOptions(**layout).read_text(nodules), layout)
+    with_nodules = {_key(visit.series[0]): visit for visit in visits}
+    in_order = [
+        with_nodules.pop(_key(scan), Visit([scan], [], pd.DataFrame()))
+        for scan in list_scans(nodules.with_name(_SCANS))
+    ]
+    return [*in_order, *with_nodules.values()]
+
+
+def _key(scan: ListedScan) -> tuple[Path, str]:
+    return Path(scan.path).resolve(), scan.series
+
+
+def _of_manifest(manifest: Source, table: pd.DataFrame, layout: dict[str, Any]) -> list[Visit]:
+    data = load_lesions(manifest, labelled=False, ask=False, **layout)
+    if len(data) != len(table):
+        raise ValueError(f"{title_of(manifest)} must name one scan in each row, by its path")
+    # A diameter in the table may be that of a mask which has been corrected since.
+    lesions = [each.with_diameter(np.nan) for each in as_lesions(data.images, "A visit")]
+    series = filled_column(table, SERIES_COLUMNS)
+    scans = pd.DataFrame(
+        {"path": data.paths, "series": "" if series is None else series.to_numpy()}
+    )
+    patients, visits = _patients(table), []
+    for (path, number), places in scans.groupby(["path", "series"], sort=False).indices.items():
+        named = pd.DataFrame({"path": [path], "series": number, "patient": patients[places[0]]})
+        own = [lesions[place] for place in places]
+        visits.append(Visit(list_scans(named)[:1], own, table.iloc[places]))
+    return visits
+
+
+def _patients(table: pd.DataFrame) -> list[str]:
+    """Each row's patient, or ``""``. People's names become numbers."""
+    column = next(filter(names_patients, table), None)
+    if column is None:
+        return [""] * len(table)
+    is_named = "name" in column.lower() and all(table[column])
+    return list(numbered(table[column]) if is_named else table[column])
+
+
+def _of_cohort(source: Source, table: pd.DataFrame) -> Iterator[Visit]:
+    paths = first_column(table, lambda name: role_of(name) == "path")
+    if paths is None or not all(paths):
+        raise ValueError(
+            f"{title_of(source)} needs a path in every row. Its header reads: "
+            + listing(map(repr, table))
+        )
+    series = filled_column(table, SERIES_COLUMNS)
+    rows = pd.DataFrame({"path": paths, "series": "" if series is None else series})
+    rows = rows.assign(patient=_patients(table), day=_days(table, title_of(source)))
+    folder = source.parent if isinstance(source, Path) else Path()
+    for row in rows.drop_duplicates().itertuples():
+        path = locate_file(folder, row.path)
+        if row.series or not path.exists():  # A missing scan stops no other patient.
+            visits = _of_scans(list_scans(pd.DataFrame({"path": [path], "series": row.series})))
+        else:
+            visits = list_visits(path)
+        if len(visits) > 1 and (row.patient or not np.isnan(row.day)):
+            raise ValueError(
+                f"{title_of(source)}, row {row.Index}: {path} holds {len(visits)} studies. Give "
+                "each a row, with its own folder"
+            )
+        for visit in visits:
+            named = [replace(scan, patient=row.patient or scan.patient) for scan in visit.series]
+            yield replace(visit, series=named, stated_day=row.day)
+
+
+def _days(table: pd.DataFrame, title: str) -> pd.Series:
+    """Each row's day. If one has it, all must: a header's date counts from another start."""
+    days, dates = filled_column(table, "day days"), filled_column(table, "date studydate scandate")
+    if days is not None:
+        found, expected = as_numbers(days), "a number of days"
+    elif dates is not None:
+        # 01/02/2025 could be either of two days, and a year alone is none.
+        is_whole = dates.str.match(r"\d{4}-\d\d-\d\d|\d{8}$")
+        parsed = pd.to_datetime(dates.where(is_whole), format="ISO8601", errors="coerce", utc=True)
+        found = (parsed - pd.Timestamp(0, tz="UTC")).dt.days
+        expected = "a date as in 2025-12-31"
+    else:
+        return pd.Series(np.nan, table.index)
+    is_missing = ~np.isfinite(found.astype(float))
+    if is_missing.any():
+        raise ValueError(f"{title} needs {expected} in {row_numbers(is_missing)}")
+    return found.astype(float)

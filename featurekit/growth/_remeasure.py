@@ -1,0 +1,137 @@
+"""Measuring again what `detect` or `follow` wrote, once a person has corrected it."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurekit._core.cache import Memory
+from featurekit._core.cells import as_numbers
+from featurekit._core.lesions import CHECKSUM
+from featurekit._core.text import listing, option
+from featurekit.datasets import Visit, list_scans, list_visits
+from featurekit.detection import Detection, remeasure_findings
+from featurekit.growth._compare import POINT
+from featurekit.growth._follow import Growth, growth_of
+from featurekit.growth._pairs import Pair
+from featurekit.tables import read_table
+
+_OF_A_NODULE = (*POINT, "mask", "structure", CHECKSUM)
+_PREFIXES = ("earlier_", "")
+
+
+def remeasure(
+    folder: str | os.PathLike[str],
+    *,
+    model: Any = None,
+    memory: Memory = None,
+    n_jobs: int | None = None,
+) -> Detection | Growth:
+    """Measure the nodules in a folder of results again, as you have corrected them.
+
+    You may have changed masks, moved points and cleared their masks, and deleted or added rows.
+    Nothing is searched for, and nothing in the folder is changed. Save the result to draw the
+    report again.
+
+    Parameters
+    ----------
+    folder : path
+        What `detect` or `follow` wrote, or its nodules.csv or growth.csv.
+    model : model of lesions, or its file
+        For the findings of `detect`: the one that scores them. By default ``"lidc"``.
+    memory, n_jobs
+        As for `detect`.
+
+    Returns
+    -------
+    Detection or Growth
+        As the folder held. Each row keeps its ``lesion``, and the columns that you added.
+    """
+    path = Path(folder).expanduser()
+    table = path / "growth.csv" if path.is_dir() else path
+    if table.name != "growth.csv" or not table.is_file():
+        model = "lidc" if model is None else model
+        return remeasure_findings(path, model=model, memory=memory, n_jobs=n_jobs)
+    if model is not None:
+        raise ValueError(f"{option('model')} has no effect on growth.csv, which holds no scores")
+
+    needed = [prefix + name for prefix in _PREFIXES for name in ("path", *_OF_A_NODULE)]
+    rows = _read(table, [*needed, "lesion"])
+    accounts = _read(table.with_name("pairs.csv"), ["patient", "path", "earlier_path", "days"])
+    accounts["days"] = as_numbers(accounts["days"])
+    is_listed = _keys(rows).isin(_keys(accounts))
+    if not is_listed.all():
+        raise ValueError(
+            f"{table}, row {rows.index[~is_listed][0]}: its path and earlier_path are those of no "
+            "pair in pairs.csv"
+        )
+    of_pairs = [rows[_keys(rows) == key] for key in _keys(accounts)]
+    records = accounts.to_dict("records")
+    pairs = [_pair(*each, table) for each in zip(records, of_pairs, strict=True)]
+    growth = growth_of(pairs, None, memory, n_jobs)
+    return replace(growth, nodules=_with_own_columns(growth.nodules, of_pairs))
+
+
+def _read(path: Path, needed: list[str]) -> pd.DataFrame:
+    table = read_table(path, needed.__contains__)
+    missing = [name for name in needed if name not in table]
+    if missing:
+        raise ValueError(f"{path} has lost its column {listing(missing)}")
+    return table
+
+
+def _keys(table: pd.DataFrame) -> pd.Series:
+    """For each row, one text that names both of its scans."""
+    scans = table.reindex(columns=["path", "series", "earlier_path", "earlier_series"])
+    return scans.fillna("").agg("\n".join, axis=1)
+
+
+def _pair(account: dict[Any, Any], rows: pd.DataFrame, table: Path) -> Pair:
+    if rows["lesion"].duplicated().any() or not all(rows["lesion"]):
+        raise ValueError(f"{table}: give each nodule of {account['patient']} a lesion of its own")
+    earlier, later = (_visit(account, rows, prefix, table) for prefix in _PREFIXES)
+    is_sound = account.get("status") not in ("failed", "refused")
+    fault = "" if is_sound else account.get("note") or "it was not compared"
+    if is_sound and not account["days"] >= 0:
+        raise ValueError(f"pairs.csv needs the days between the scans of {account['patient']}")
+    return Pair(earlier, later, account["days"], fault, are_matched=True)
+
+
+def _visit(account: dict[Any, Any], rows: pd.DataFrame, prefix: str, table: Path) -> Visit | None:
+    """One scan of a pair, with its nodules. The place of one that it did not show is none."""
+    if not account[f"{prefix}path"]:
+        return None
+    scan = {
+        "path": str(table.parent / account[f"{prefix}path"]),
+        "series": account.get(f"{prefix}series", ""),
+        "patient": account["patient"],
+    }
+    is_there = rows.filter([f"{prefix}mask", f"{prefix}volume_mm3"]).ne("").any(axis=1)
+    if "status" in rows:  # A row that the user added has only points.
+        is_there |= (rows["status"] == "") & (rows[prefix + POINT[0]] != "")
+    own = rows.loc[is_there, [prefix + name for name in _OF_A_NODULE]].set_axis(
+        _OF_A_NODULE, axis=1
+    )
+    if own.empty:
+        return Visit(list_scans(pd.DataFrame([scan])), [], pd.DataFrame())
+    own["mask"] = [cell and str(table.parent / cell) for cell in own["mask"]]
+    own[list(POINT)] = own[list(POINT)].apply(as_numbers)
+    own = own.assign(**scan, lesion=rows["lesion"], flag=rows.get("note", ""))
+    try:
+        (visit,) = list_visits(own.reset_index(drop=True))
+    except ValueError as error:
+        which = f"the {'earlier' if prefix else 'later'} scan of {account['patient']}"
+        raise ValueError(f"{table}, among the nodules in {which}: {error}") from None
+    assert visit.rows is not None
+    return replace(visit, rows=visit.rows.set_axis(own.index))
+
+
+def _with_own_columns(nodules: pd.DataFrame, of_pairs: list[pd.DataFrame]) -> pd.DataFrame:
+    of_files = [prefix + name for prefix in _PREFIXES for name in _OF_A_NODULE]
+    own = pd.concat([rows.set_index("lesion") for rows in of_pairs], keys=np.arange(len(of_pairs)))
+    own = own.drop(columns=[*nodules, *of_files], errors="ignore")
+    own = own.reindex(list(zip(nodules.index, nodules["lesion"], strict=True)))
+    return nodules.assign(**own.set_axis(nodules.index))
