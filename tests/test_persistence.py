@@ -325,7 +325,14 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
 
 def test_every_public_estimator_is_pinned_by_a_file():
     public = set()
-    for stage in ("preprocessing", "extractors", "selection", "classifiers", "evaluation"):
+    for stage in (
+        "preprocessing",
+        "extractors",
+        "selection",
+        "classifiers",
+        "evaluation",
+        "survival",
+    ):
         package = importlib.import_module(f"featurekit.{stage}")
         for item in (getattr(package, name) for name in package.__all__):
             is_estimator = inspect.isclass(item) and issubclass(item, BaseEstimator)
