@@ -223,7 +223,10 @@ def _is_filled(column: pd.Series) -> pd.Series:
 def _without_repeated_headers(body: pd.DataFrame, title: str) -> pd.DataFrame:
     """Files that were joined end to end repeat their header."""
     header = list(body)
-    suspects = body[as_texts(body.iloc[:, 0]) == header[0]].astype(object)
+    starts_alike = as_texts(body.iloc[:, 0]) == header[0]
+    if not starts_alike.any():
+        return body
+    suspects = body[starts_alike].astype(object)
     repeats = suspects.index[(suspects.map(as_text) == header).all(axis=1)]
     if len(repeats):
         text = f"Passed over, since they repeat the header: {counted(len(repeats), 'row')}."

@@ -30,10 +30,11 @@ class RidgePath:
 
     def __init__(self, X: np.ndarray, y: np.ndarray) -> None:
         self._risk_sets = RiskSets(y)
-        left, lengths, self._axes = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
-        self._scores = left * lengths
-        self._curvatures = lengths**2 * self._risk_sets.events.mean()
-        self._weights = np.zeros(len(lengths))
+        centred = X - X.mean(axis=0)
+        self._axes = _principal_axes(centred)
+        self._scores = centred @ self._axes.T
+        self._curvatures = (self._scores**2).sum(axis=0) * self._risk_sets.events.mean()
+        self._weights = np.zeros(len(self._axes))
 
     def coefficients(self, penalty: float, tolerance: float) -> np.ndarray:
         """Those that maximise the log partial likelihood, less ``penalty / 2`` × their squares."""
@@ -56,6 +57,16 @@ class RidgePath:
         )
         self._weights = found.x * steps
         return self._weights @ self._axes
+
+
+def _principal_axes(centred: np.ndarray) -> np.ndarray:
+    """One in each row, from the smaller of the two Gram matrices, which is faster than an SVD."""
+    if centred.shape[1] <= len(centred):
+        return np.linalg.eigh(centred.T @ centred).eigenvectors.T
+    squares, vectors = np.linalg.eigh(centred @ centred.T)
+    has_spread = squares >= 1e-12 * squares[-1]
+    lengths = np.sqrt(np.maximum(squares[has_spread], 1e-300))
+    return (vectors[:, has_spread] / lengths).T @ centred
 
 
 @dataclass(frozen=True, repr=False)

@@ -133,6 +133,12 @@ def test_the_penalty_balances_the_gradient_of_statsmodels(width, penalty):
     assert_allclose(gradient, penalty * coefficients, atol=1e-5)
 
 
+@pytest.mark.parametrize("width", [2, 100])
+def test_constant_features_give_everyone_one_risk(width):
+    X, y = np.ones((60, width)), draw(0)[1]
+    assert not CoxModel().fit(X, y).predict(X).any()
+
+
 def test_noise_is_shrunk_even_after_a_selector_has_seen_the_outcomes():
     X, y = draw(0, n=120, p=400)
     assert CoxModel().fit(X[:, :3], y).predict(X[:, :3]).std() > 0.6
