@@ -8,7 +8,7 @@ SCANS holds a folder of DICOM for each patient. --keep writes the first pair as 
 import argparse
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -194,15 +194,18 @@ def pairs(options: argparse.Namespace) -> None:
 
 
 def people(options: argparse.Namespace) -> None:
-    """The likeness of one scan's reconstructions, and of every two people."""
+    """The likeness of one scan's reconstructions, and of each person with the next."""
     detector, searched = as_detector(None), {}
     for name in (*RECONSTRUCTIONS, *options.only):
         (visit,) = list_visits(options.scans / name)
         searched[name] = search_visit(Visit(visit.series, [], pd.DataFrame()), detector)
-    groups = {"one person": RECONSTRUCTIONS, "two people": (RECONSTRUCTIONS[0], *options.only)}
+    groups = {
+        "one person": combinations(RECONSTRUCTIONS, 2),
+        "two people": pairwise((RECONSTRUCTIONS[0], *options.only)),
+    }
     for title, names in groups.items():
         found = [
-            Alignment.of(searched[a], searched[b]).likeness() for a, b in combinations(names, 2)
+            Alignment.of(searched[first], searched[second]).likeness for first, second in names
         ]
         print(f"{title}: {len(found)} pairs, from {min(found):.2f} to {max(found):.2f}", flush=True)
 

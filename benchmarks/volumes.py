@@ -21,8 +21,8 @@ from scipy.optimize import minimize
 from benchmarks._nodules import GLASS_HU, Ball, Places, box_around, noisy, paste, thickened, turned
 from featurekit._core.diameter import around_point
 from featurekit._core.lesions import ArrayLesion
-from featurekit.datasets import Volume, read_volume
-from featurekit.detection import NoduleDetector, find_lungs
+from featurekit.datasets import Volume, list_visits, read_volume
+from featurekit.detection import as_detector, find_lungs, search_visit
 from featurekit.growth import volume_error
 from featurekit.growth._change import error_terms
 from featurekit.models import nodule_traits
@@ -114,8 +114,9 @@ def balls(data: Path, scans: Path) -> None:
 
 
 def findings(scan: Volume) -> np.ndarray:
-    """The points of the detector's findings."""
-    return NoduleDetector.shipped().predict(scan).query("nodule_score >= 0.5")[POINT].to_numpy()
+    """The points of what `detect` lists."""
+    searched = search_visit(list_visits(scan)[0], as_detector(None))
+    return np.array([finding.point for finding in searched.findings])
 
 
 def is_whole_nodule(scan: Volume, point: np.ndarray) -> bool:
@@ -155,7 +156,7 @@ def repeated(part: Volume, point: np.ndarray, others: dict[str, Volume]) -> Iter
 
 @cache
 def real_repeats(data: Path, scans: Path) -> pd.DataFrame:
-    """Every second one of RIDER's nodules, and none of the others, was seen while building."""
+    """RIDER's nodules were seen while the method was built."""
     marks = pd.read_csv(data / "chests/nodules.csv")
     rng, rows = np.random.default_rng(2), []
     for name in ("RIDER-0117", *THIN_SCANS):
@@ -206,6 +207,8 @@ def errors(data: Path, scans: Path) -> None:
         print(f"{way}: {_fitted(terms, changes).round(3).tolist()}; ", end="")
         print(f"{np.mean(np.abs(changes) <= limits):.1%} of {len(table)} repeats of ", end="")
         print(f"{table['nodule'].nunique()} nodules are within their limit, in five folds")
+        is_held = pd.Series(np.abs(changes) <= limits).groupby(table["how"], sort=False)
+        print(is_held.agg(["sum", "size"]).T.to_string())
 
     print("The least growth that two such scans could show of a free solid nodule, as it ships:")
     limits = {

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.metrics import RocCurveDisplay
 
-from featurekit import detect, make_model, predict, train
-from featurekit.datasets import Volume, load_lesions, make_phantoms
+from featurekit import detect, follow, make_model, predict, train
+from featurekit.datasets import Volume, load_lesions, make_follow_up, make_phantoms
 from featurekit.detection import Detection, outline
 from featurekit.evaluation import evaluate
 from featurekit.preprocessing import LesionCropper, LungSegmenter
@@ -68,7 +68,7 @@ def scan_to_nodules(scan: Volume, listed: list[tuple[np.ndarray, pd.Series]]) ->
     for at, (views, row) in enumerate(listed):
         side = len(views)
         axial, coronal = views[:, :side], views[:, side + 3 : 2 * side + 3]
-        title = f"{row.diameter_mm:.0f} mm, {row.volume_mm3 / 1000:.1f} ml"
+        title = f"{row.mean_diameter_mm:.0f} mm, {row.volume_mm3 / 1000:.1f} ml"
         show(axes[at], np.vstack([axial, np.full((3, side, 3), 255, np.uint8), coronal]), title)
     return figure
 
@@ -76,7 +76,7 @@ def scan_to_nodules(scan: Volume, listed: list[tuple[np.ndarray, pd.Series]]) ->
 def report_rows(listed: list[tuple[np.ndarray, pd.Series]]) -> Figure:
     figure, axes = plt.subplots(len(listed), figsize=(6, 1.75 * len(listed)), layout="constrained")
     for each, (views, row) in zip(axes, listed, strict=True):
-        title = f"{row.diameter_mm:.0f} mm, nodule score {row.nodule_score:.2f}"
+        title = f"{row.mean_diameter_mm:.0f} mm, nodule score {row.nodule_score:.2f}"
         show(each, views, title)
     return figure
 
@@ -89,6 +89,18 @@ def click_to_outline(scan: Volume, point: tuple[float, float, float]) -> Figure:
     left.plot(25, 25, "+", color=ORANGE, markersize=14, markeredgewidth=2)
     show(right, scan.array[near], "Its outline", **LUNG)
     right.contour(outline(scan, point)[near], [0.5], colors=ORANGE)
+    return figure
+
+
+def then_and_now() -> Figure:
+    scans = make_follow_up()
+    growth = follow(scans.earlier, scans.later, days=365)
+    statuses = growth.nodules["status"].tolist()
+    figure, rows = plt.subplots(3, 2, figsize=(6.4, 5.6), layout="constrained")
+    for (left, right), status in zip(rows, ("grown", "new", "gone"), strict=True):
+        pictures = growth.compared[0].pictures[statuses.index(status)]
+        show(left, np.asarray(Image.open(io.BytesIO(pictures.earlier))), f"{status}: earlier")
+        show(right, np.asarray(Image.open(io.BytesIO(pictures.later))), f"{status}: later")
     return figure
 
 
@@ -144,6 +156,7 @@ def draw(folder: Path) -> None:
     save(scan_to_nodules(scans["chest-001"], findings(found, 1)[:3]), folder / "detect.jpg")
     save(report_rows(findings(found, 0)[:4]), folder / "findings.jpg")
     save(click_to_outline(scans["chest-001"], (86, 31, -313)), folder / "outline.jpg")
+    save(then_and_now(), folder / "growth.jpg")
     save(crops(), folder / "crops.jpg")
     save(roc_curves(), folder / "roc.png")
     save(slices(), folder / "slices.jpg")

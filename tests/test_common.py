@@ -23,6 +23,7 @@ from featurekit.datasets import make_phantoms
 from featurekit.extractors import (
     BACKBONES,
     DCNNExtractor,
+    DensityExtractor,
     DINOv2Extractor,
     Extractor,
     HybridExtractor,
@@ -73,7 +74,13 @@ ESTIMATORS = [
     NetworkClassifier(LungCFEx24Extractor(input_size=32, epochs=1, batch_size=8)),
     NetworkClassifier(TextureExtractor()),
 ]
-FOR_LESIONS = [LesionCropper(), ProfileExtractor(), RadiomicsExtractor(), SizeExtractor()]
+FOR_LESIONS = [
+    LesionCropper(),
+    DensityExtractor(),
+    ProfileExtractor(),
+    RadiomicsExtractor(),
+    SizeExtractor(),
+]
 DATA = make_phantoms(3, 1, size=64)
 X, Y = DATA.images, DATA.labels
 

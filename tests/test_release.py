@@ -53,6 +53,10 @@ def assert_same(found, released, but=()):
     """Another processor rounds differently, which the SVM's tolerance lets through."""
     old, new = pd.read_csv(released).rename(columns={"rows": "lesions"}), pd.read_csv(found)
     kept = [name for name in old if not name.startswith(("flag", *but)) or name == "flagged"]
+    if "volume_mm3" in old:  # That of a point was its outline's voxels, and is now by density.
+        old["volume_mm3"] = old["volume_mm3"].mask(
+            new["volume_from"] == "density", new["volume_mm3"]
+        )
     pd.testing.assert_frame_equal(new[kept], old[kept], atol=5e-3)
     if "flag" in old:  # Its words may change, and a speck of a mask was not flagged.
         assert (new["flag"].isna() | new["flag_codes"].eq("tiny_mask")).equals(old["flag"].isna())

@@ -1,11 +1,12 @@
 """Train the models that ship, and write them into featurekit/shipped/.
 
     python -m training [lungs outliner detector lidc traits] --scans scans.csv --marks marks.csv \\
-        --ignore ignore.csv --nodules lidc-3d.csv --lesions lidc-2d.csv --traits lidc-traits.csv
+        --ignore ignore.csv --nodules lidc-3d.csv --lesions lidc-2d.csv \\
+        --traits lidc-traits.csv
 
-docs/detection.md and docs/nodules.md name the data. They must allow any use. A run that was stopped goes on where it
-was. Weights that have been released never change: first give the new ones a name, in
-featurekit/_core/shipped.py.
+docs/detection.md and docs/nodules.md name the data. They must allow any use. A run that was stopped
+goes on where it was. Weights that have been released never change: first give the new ones a name,
+in featurekit/_core/shipped.py.
 """
 
 import argparse

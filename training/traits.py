@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
 from sklearn.metrics import cohen_kappa_score
 from sklearn.model_selection import GroupKFold
 from sklearn.neural_network import MLPRegressor
@@ -35,7 +36,7 @@ class Rated:
 
     @classmethod
     def read(cls, lesions: Path, traits: Path, with_copies: bool = False) -> Self:
-        """The manifest's rated nodules, each once, and perhaps again with the noise of a low dose."""
+        """The manifest's rated nodules, each once, and perhaps again with a low dose's noise."""
         data = load_lesions(lesions)
         ratings = pd.read_csv(traits).set_index("lesion").reindex(data.rows["lesion"])
         is_kept = (ratings["texture"].notna() & ~ratings["nodule"].duplicated()).to_numpy()
@@ -71,11 +72,21 @@ def fit_traits(rated: Rated) -> dict[str, np.ndarray]:
         ),
     }
     for name, (scores, classes) in tasks.items():
+        fit = _averaged if name == "solidity" else _linear
         unseen = np.zeros(len(X))
         for train, test in GroupKFold(3).split(X, groups=rated.ratings["patient"]):
-            unseen[test] = apply_perceptron(_averaged(name, X[train], scores[train]), name, X[test])
-        weights |= {f"cuts.{name}": _best_cuts(unseen, classes), **_averaged(name, X, scores)}
+            unseen[test] = apply_perceptron(fit(name, X[train], scores[train]), name, X[test])
+        weights |= {f"cuts.{name}": _best_cuts(unseen, classes), **fit(name, X, scores)}
     return weights
+
+
+def _linear(name: str, X: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """A ridge regression, as a perceptron without a hidden layer."""
+    ridge = Ridge(1000).fit(X, logit(scores)[:, None])
+    return {
+        f"{name}.0.weights": ridge.coef_.reshape(-1, 1).astype(np.float32),
+        f"{name}.0.bias": ridge.intercept_.astype(np.float32),
+    }
 
 
 def _averaged(name: str, X: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:

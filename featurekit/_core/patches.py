@@ -152,7 +152,7 @@ class Patch:
         return bool((voxels == 0).any() or (voxels + 1 == self.scan_shape).any())
 
     def mask_checksum(self) -> str:
-        """A short hash of the mask's voxels in the scan. A letter keeps it text in a spreadsheet."""
+        """A short hash of the mask's voxels in the scan. A letter keeps it text in Excel."""
         voxels = np.argwhere(np.asarray(self.mask)) + self.start
         return "m" + hashlib.sha256(voxels.astype("<i4").tobytes()).hexdigest()[:8]
 

@@ -11,7 +11,8 @@ def apply_perceptron(
 ) -> np.ndarray:
     """One number from 0 to 1 for each row of ``values``, whose last axis has the features.
 
-    ``weights`` has the network's layers, as ``<network>.0.weights``, ``<network>.0.bias`` and so on.
+    ``weights`` has the network's layers, as ``<network>.0.weights``, ``<network>.0.bias`` and so
+    on.
     """
     shape, values = values.shape[:-1], values.reshape(-1, values.shape[-1])
     for layer in range(sum(name.startswith(network) for name in weights) // 2):

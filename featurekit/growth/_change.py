@@ -10,8 +10,8 @@ _Z = 1.96  # For 95%.
 # For each way to measure, what each of `error_terms` adds to the standard deviation of a volume's
 # logarithm. `python -m benchmarks.volumes errors` fits them.
 _COEFFICIENTS = {
-    "density": (0.02, 0.2, 0.1, 0.2, 0.05),
-    "mask": (0.05, 0.5, 0.3, 0.2, 0.05),
+    "density": (0.02, 0.181, 0.382, 0.284, 0.153),
+    "mask": (0.03, 0.003, 0.337, 0.271, 0.186),
 }
 
 
@@ -111,7 +111,7 @@ class Change:
         return self.ratio - 1, self.ratio / factor - 1, self.ratio * factor - 1
 
     def doubling_days(self) -> tuple[float, float, float]:
-        """The doubling time, and its shortest and its longest. All are NaN unless growth is sure."""
+        """The doubling time, with its shortest and longest. All are NaN unless growth is sure."""
         change, low, high = self.relative()
         if low <= 0 or not self.days:
             return np.nan, np.nan, np.nan

@@ -13,7 +13,7 @@ from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets import ListedScan, Visit
 from featurekit.detection import NoduleDetector, Searched, search_visit
-from featurekit.growth._change import Change, volume_error
+from featurekit.growth._change import GROWTH, Change, volume_error
 from featurekit.growth._matching import Seen, Sighting, Track, tracks_of
 from featurekit.growth._pairs import Pair
 from featurekit.growth._pictures import Pictures, draw_track
@@ -27,6 +27,7 @@ CHANGES = ("change", "change_low", "change_high")
 DOUBLINGS = ("doubling_days", "doubling_days_low", "doubling_days_high")
 POINT = ("x_mm", "y_mm", "z_mm")
 _OF_A_SCAN = (*POINT, "slice", *MEASURES, CHECKSUM)
+_LEAST_AGREEMENT = 1 / 3  # Of a change of volume, the share that the densities must show.
 COLUMNS = (
     *("lesion", *POINT, "status", *CHANGES, *DOUBLINGS, "days", "mass_change", "side"),
     *_OF_A_SCAN[len(POINT) :],
@@ -63,7 +64,7 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Compared:
-    """What one pair gave. ``rows`` and ``pictures`` have its nodules, in the order of the labels."""
+    """What one pair gave. ``rows`` and ``pictures`` have its nodules, in the labels' order."""
 
     status: str
     note: str = ""
@@ -94,7 +95,7 @@ def compare_pair(pair: Pair, detector: NoduleDetector) -> Compared:
 
 def compare_searched(pair: Pair, earlier: Searched, later: Searched, outliner: str) -> Compared:
     alignment = Alignment.of(earlier, later)
-    likeness = round(alignment.likeness(), 2)
+    likeness = round(alignment.likeness, 2)
     if likeness < SAME_VESSELS:
         note = (
             f"the scans do not look like one person's: the vessels of their lungs correlate by "
@@ -162,15 +163,20 @@ def _row(track: Track, earlier: Searched, later: Searched, days: float) -> dict[
         row["found_in"] = "later" if track.earlier.number is None else "both"
         row["side"] = later.findings[track.later.number].side
 
-    doubts = list(_doubts(track, earlier, later))
-    notes = list(doubts)
+    doubts, notes = list(_doubts(track, earlier, later)), []
     if track.earlier.patch and track.later.patch:
-        change = _change(track, before, now, days)
+        change = _change(track, {before["texture"], now["texture"]} != {"solid"}, days)
         row |= zip(CHANGES, np.round(change.relative(), 3), strict=True)
         row |= zip(DOUBLINGS, np.round(change.doubling_days()), strict=True)
         masses = track.earlier.sizes().mass_mg, track.later.sizes().mass_mg
-        row["mass_change"] = round(masses[1] / masses[0] - 1, 3) if masses[0] else np.nan
+        row["mass_change"] = round(masses[1] / masses[0] - 1, 3)
         status = change.status
+        if status in ("grown", "shrunk"):
+            doubts += _doubts_of_change(track, change)
+        elif row["mass_change"] > max(GROWTH, change.limit):
+            notes.append(
+                f"it has become denser, and its mass has grown by {row['mass_change']:.0%}"
+            )
         if status == "uncertain":
             notes.append(f"these scans could not have shown a growth of under {change.limit:.0%}")
         if before["volume_from"] != now["volume_from"]:
@@ -180,7 +186,7 @@ def _row(track: Track, earlier: Searched, later: Searched, days: float) -> dict[
     if doubts:
         status = "uncertain"
         row |= dict.fromkeys(DOUBLINGS, np.nan)
-    return row | {"status": status, "days": days, "note": "; ".join(notes)}
+    return row | {"status": status, "days": days, "note": "; ".join([*doubts, *notes])}
 
 
 def _measures(sighting: Sighting, searched: Searched) -> dict[str, Any]:
@@ -196,10 +202,9 @@ def _measures(sighting: Sighting, searched: Searched) -> dict[str, Any]:
     return row
 
 
-def _change(track: Track, before: dict[str, Any], now: dict[str, Any], days: float) -> Change:
+def _change(track: Track, is_subsolid: bool, days: float) -> Change:
     """By the masks' own volumes if the user drew both, and otherwise by density."""
-    volume_from = "mask" if before["volume_from"] == now["volume_from"] == "mask" else "density"
-    is_subsolid = {before["texture"], now["texture"]} != {"solid"}
+    volume_from = "mask" if _are_both_drawn(track) else "density"
     volumes, errors = [], []
     for sighting in (track.earlier, track.later):
         assert sighting.patch is not None
@@ -216,8 +221,22 @@ def _change(track: Track, before: dict[str, Any], now: dict[str, Any], days: flo
     return Change(volumes[1] / volumes[0], float(np.hypot(*errors)), days)
 
 
+def _are_both_drawn(track: Track) -> bool:
+    return all(each.patch and not each.patch.is_outline for each in (track.earlier, track.later))
+
+
 def _mask_volume(patch: Patch) -> float:
     return float(np.sum(np.asarray(patch.mask)) * np.prod(patch.volume.spacing))
+
+
+def _doubts_of_change(track: Track, change: Change) -> Iterator[str]:
+    """A faint nodule's volume rests on its contrast, which is easily misjudged."""
+    for which, sighting in {"earlier": track.earlier, "later": track.later}.items():
+        if sighting.seen is Seen.FAINTLY:
+            yield f"in the {which} scan {sighting.seen.value}"
+    ratio = track.later.sizes().excess_mg / track.earlier.sizes().excess_mg
+    if not _are_both_drawn(track) and np.log(ratio) / np.log(change.ratio) < _LEAST_AGREEMENT:
+        yield "its volume has changed, but its sum of densities has not changed with it"
 
 
 def _doubts(track: Track, earlier: Searched, later: Searched) -> Iterator[str]:

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from featurekit._core.diameter import around_point
 from featurekit._core.lesions import ArrayLesion
-from featurekit._core.patches import Patch
+from featurekit._core.patches import Patch, largest_piece
 from featurekit._core.volumes import Volume
 from featurekit.detection import Searched
 from featurekit.growth._registration import Alignment, Place
@@ -27,6 +27,7 @@ class Seen(Enum):
 
     FOUND = "it was listed"
     MEASURED = "it was not listed, but is there"
+    FAINTLY = "it could be measured only under the other scan's outline"
     NOTHING = "there is lung, or a vessel"
     HIDDEN = "its place is too dense to show it"
     OUT_OF_VIEW = "its place is out of view"
@@ -127,22 +128,43 @@ def _look(
     lesion = ArrayLesion(around_point(scan, index))
     if np.median(lesion.patch().volume.array) <= -1020:  # Outside the reconstructed circle.
         return replace(nothing, seen=Seen.OUT_OF_VIEW)
-    if lesion.shows_nothing:
-        return nothing
+    others = [other.patch for other in taken if other.patch]
+    if not lesion.shows_nothing:
+        patch = outlined_patch(lesion, outliner)
+        is_doubtful = measure(lesion, outliner).is_doubtful
+        there = replace(nothing, seen=Seen.MEASURED, point=patch.inner_point(), patch=patch)
+        is_taken = any(_holds(other, there.point) for other in others)
+        if not is_taken and _is_same_nodule(there, nodule, place, is_doubtful):
+            return replace(there, is_doubtful=is_doubtful)
+        is_larger = _radius(there) > _radius(nodule) + _slack(place)
+        if _holds(patch, place.point) and (is_taken or is_larger):
+            return replace(nothing, seen=Seen.HIDDEN)
 
-    patch = outlined_patch(lesion, outliner)
-    is_doubtful = measure(lesion, outliner).is_doubtful
-    there = Sighting(Seen.MEASURED, patch.inner_point(), patch, None, is_doubtful, place.is_sure)
+    # What the outliner cannot make out may be there all the same, as a faint patch or a vessel is.
+    there = replace(nothing, seen=Seen.FAINTLY, patch=_with_mask_of(nodule, lesion.patch()))
+    is_taken = any(_holds(other, place.point) for other in others)
+    is_there = not is_taken and there.sizes().excess_mg > nodule.sizes().excess_mg / _ALIKE
+    return there if is_there else nothing
+
+
+def _is_same_nodule(there: Sighting, nodule: Sighting, place: Place, is_doubtful: bool) -> bool:
     sizes = there.sizes()
     if sizes.volume_mm3 < _SMALLEST_MM3 or sizes.core_hu < _FAINTEST_HU:
-        return nothing
-    is_near = np.linalg.norm(there.point - place.point) < _radius(nodule) / 2 + _slack(place)
+        return False
+    if np.linalg.norm(there.point - place.point) > _radius(nodule) / 2 + _slack(place):
+        return False
     is_alike = 1 / _ALIKE < sizes.volume_mm3 / nodule.sizes().volume_mm3 < _ALIKE
-    is_taken = any(_holds(other.patch, there.point) for other in taken if other.patch)
-    if is_near and not is_taken and (is_alike or not (is_doubtful or _is_vessel(there))):
-        return there
-    is_covered = _holds(patch, place.point) and _radius(there) > _radius(nodule)
-    return replace(nothing, seen=Seen.HIDDEN) if is_covered else nothing
+    return is_alike or not (is_doubtful or _is_vessel(there))
+
+
+def _with_mask_of(nodule: Sighting, patch: Patch) -> Patch:
+    """Another scan's patch, with the nodule's mask laid about its centre."""
+    source = nodule.patch
+    assert source is not None and source.mask is not None
+    indices = source.volume.to_index(nodule.point + patch.offsets()[..., ::-1])
+    mask = ndimage.map_coordinates(source.mask, np.moveaxis(indices, -1, 0), order=0)
+    mask[*patch.centre.round().astype(int)] = True
+    return replace(patch, mask=largest_piece(mask), is_outline=True)
 
 
 def _holds(patch: Patch, point: np.ndarray) -> bool:

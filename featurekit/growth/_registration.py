@@ -4,7 +4,9 @@ Demons bring the lungs' edges and large vessels together. The pattern of the sma
 is a person's own, then settles each place to a millimetre or so.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,7 +25,9 @@ _STIFFNESS = 1.0  # The field is smoothed over this many voxels, so that it cann
 _VESSEL_HU = 500  # Above the lung. Anything denser counts alike, so contrast agent does not matter.
 _BLOCK, _SEARCH = 8, 4  # In voxels: half of a block's side, and how far it may be moved.
 _N_BLOCKS = 60
-_OUT_OF_VIEW = 2  # Beyond any value of a picture.
+# In a picture of the lungs: their darkest value, and what stands for a nodule and for no scan.
+_DARKEST, _NODULE, _OUT_OF_VIEW = -0.25, -0.5, 2
+_SURELY_ALIGNED = 0.6  # A likeness at which no other start is tried.
 #: The correlation of two blocks of vessels from which they are taken for the same place.
 SAME_VESSELS = 0.4
 
@@ -55,17 +59,29 @@ class Alignment:
     def of(cls, earlier: Searched, later: Searched) -> Self:
         thickness = max(each.scan.spacing[0] for each in (earlier, later))
         moving, fixed = (_lung_picture(each, thickness) for each in (earlier, later))
-        shift = _rough_shift(fixed, moving)
+        tried = []
+        for shift in _rough_shifts(fixed, moving):
+            tried.append(cls._starting_from(shift, fixed, moving))
+            if tried[-1].likeness >= _SURELY_ALIGNED:
+                break
+        return max(tried, key=lambda alignment: alignment.likeness)
+
+    @classmethod
+    def _starting_from(cls, shift: np.ndarray, fixed: Volume, moving: Volume) -> Self:
         shifted = _laid_over(moving, fixed, sitk.TranslationTransform(3, shift.tolist()))
         # Where the earlier scan shows nothing, the demons must find nothing to correct.
         shifted = np.where(shifted == _OUT_OF_VIEW, fixed.array, shifted)
-        shifts = _demons(_as_image(fixed), _as_image(Volume(shifted, fixed.affine))) + shift
+        # Nor must they chase nodules, which may have changed.
+        plain = (replace(fixed, array=own * (own >= _DARKEST)) for own in (fixed.array, shifted))
+        shifts = _demons(*map(_as_image, plain)) + shift
         field = _as_image(Volume(shifts, fixed.affine))
         pictures = fixed.array, _laid_over(moving, fixed, sitk.DisplacementFieldTransform(field))
-        is_shared = ndimage.minimum_filter(np.maximum(*pictures) < 1, 5)
+        is_lung = (np.maximum(*pictures) < 1) & (np.minimum(*pictures) >= _DARKEST)
+        is_shared = ndimage.minimum_filter(is_lung, 5)
         vessels = (_vessels(picture, is_shared) for picture in pictures)
         return cls(fixed, shifts, *vessels, is_shared)
 
+    @cached_property
     def likeness(self) -> float:
         """The median correlation of the vessels, over blocks all through the lung in both scans."""
         shares = ndimage.uniform_filter(self.is_shared.astype(np.float32), 2 * _BLOCK + 1)
@@ -96,7 +112,7 @@ class Alignment:
         return ndimage.map_coordinates(self.shifts, where, order=1, mode="nearest")
 
     def _best_match(self, index: np.ndarray) -> tuple[np.ndarray, float]:
-        """How far the earlier vessels still lie from those about an index, and their correlation."""
+        """How far the earlier vessels lie from those about an index, and their correlation."""
         block = _cube(self.vessels, index, _BLOCK)
         if not block.any():
             return np.zeros(3), 0.0
@@ -111,10 +127,10 @@ class Alignment:
 
 
 def _lung_picture(searched: Searched, thickness: float) -> Volume:
-    """Along the patient's axes: 0 in lung and nodules, near 1 in vessels, and 1 outside the lungs.
+    """Along the patient's axes: 0 in plain lung, near 1 in vessels, and 1 outside the lungs.
 
-    The lung's own density is taken away, since it changes with the breath. Nodules are, since they
-    may have changed too. Both scans are blurred to the same ``thickness`` of slices.
+    The lung's own density is taken away, since it changes with the breath. Both scans are
+    blurred to the same ``thickness`` of slices.
     """
     chest, is_lung = searched.chest, searched.lungs.array > 0
     hu = np.clip((chest.array - np.median(chest.array[is_lung])) / _VESSEL_HU, -0.2, 0.95)
@@ -123,7 +139,7 @@ def _lung_picture(searched: Searched, thickness: float) -> Volume:
         voxels = np.argwhere(finding.mask) + [side.start for side in finding.box]
         indices = chest.to_index(searched.scan.to_patient(voxels)).round().astype(int)
         is_nodule[*indices.clip(0, np.subtract(hu.shape, 1)).T] = True
-    hu[ndimage.binary_dilation(is_nodule)] = 0
+    hu[ndimage.binary_dilation(is_nodule)] = _NODULE
     hu[~is_lung] = 1.01
     blur = 0.4 * np.sqrt(max(thickness**2 - searched.scan.spacing[0] ** 2, 0)) / _STEP_MM
     hu = ndimage.gaussian_filter(hu, (blur, 0, 0))
@@ -158,8 +174,21 @@ def _laid_over(moving: Volume, fixed: Volume, transform: sitk.Transform) -> np.n
     return sitk.GetArrayFromImage(sitk.Resample(*images, transform, sitk.sitkLinear, _OUT_OF_VIEW))
 
 
-def _rough_shift(fixed: Volume, moving: Volume) -> np.ndarray:
-    """From one to the other, by their correlation. Either may show only a part of the lungs."""
+def _rough_shifts(fixed: Volume, moving: Volume) -> Iterator[np.ndarray]:
+    """From one to the other, likeliest first. Either may show only a part of the lungs.
+
+    After the best correlation come those that join the lungs' tops, their middles and their bases.
+    """
+    yield _shift_by_correlation(fixed, moving)
+    first, second = (each.to_patient(np.argwhere(each.array < 1)[::20]) for each in (fixed, moving))
+    across = (second.mean(axis=0) - first.mean(axis=0))[:2]
+    for share in (99, 50, 1):
+        yield np.append(
+            across, np.percentile(second[:, 2], share) - np.percentile(first[:, 2], share)
+        )
+
+
+def _shift_by_correlation(fixed: Volume, moving: Volume) -> np.ndarray:
     first, second = (
         ndimage.uniform_filter(each.array, 4)[2::4, 2::4, 2::4] for each in (fixed, moving)
     )

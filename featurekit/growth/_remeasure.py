@@ -85,8 +85,10 @@ def _read(path: Path, needed: list[str]) -> pd.DataFrame:
 
 def _keys(table: pd.DataFrame) -> pd.Series:
     """For each row, one text that names both of its scans."""
-    scans = table.reindex(columns=["path", "series", "earlier_path", "earlier_series"])
-    return scans.fillna("").agg("\n".join, axis=1)
+    scans = table.reindex(
+        columns=["path", "series", "earlier_path", "earlier_series"], fill_value=""
+    )
+    return scans.agg("\n".join, axis=1)
 
 
 def _pair(account: dict[Any, Any], rows: pd.DataFrame, table: Path) -> Pair:

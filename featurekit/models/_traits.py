@@ -22,6 +22,8 @@ from featurekit.preprocessing import measure_by_density, outlined_patch
 
 TEXTURES = NON_SOLID, PART_SOLID, SOLID = "non-solid", "part-solid", "solid"
 _OWN_OUTLINER = "outliner-2"  # The weights learnt from its outlines.
+_COLUMNS = ["texture", "solid_diameter_mm", "calcified"]
+_SURE_CORE_MM = 6  # A solid part that is as long is no vessel, whatever the network says.
 _PERCENTILES = (5, 25, 50, 75, 90, 97, 100)
 _BANDS = (-0.8, -0.3, 0.1, 0.3, 0.5, 0.75, 1)
 _LEVELS_HU = (-600, -450, -300, -150, 0, 150, 250, 400)
@@ -54,15 +56,16 @@ def nodule_traits(lesions: Sequence[BaseLesion], outliner: str = OUTLINER) -> pd
     1      solid       True
     """
     if not len(lesions):
-        return pd.DataFrame(columns=["texture", "solid_diameter_mm", "calcified"])
+        return pd.DataFrame(columns=_COLUMNS)
     scores = trait_scores(trait_features(lesions, outliner), shipped_weights("traits", TRAITS))
-    solid_diameters = []
-    for lesion, texture in zip(lesions, scores["texture"], strict=True):
-        sizes = measure_by_density(lesion, outliner)
+    rows = []
+    for lesion, scored in zip(lesions, scores.itertuples(), strict=True):
+        sizes, texture = measure_by_density(lesion, outliner), scored.texture
+        if texture == NON_SOLID and sizes.solid_axis_mm >= _SURE_CORE_MM:
+            texture = PART_SOLID
         by_texture = {SOLID: sizes.long_axis_mm, PART_SOLID: sizes.solid_axis_mm, NON_SOLID: 0.0}
-        solid_diameters.append(by_texture[texture])
-    traits = scores.assign(solid_diameter_mm=solid_diameters)
-    return traits[["texture", "solid_diameter_mm", "calcified"]]
+        rows.append([texture, by_texture[texture], scored.calcified])
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def trait_scores(features: np.ndarray, weights: Mapping[str, np.ndarray]) -> pd.DataFrame:

@@ -22,12 +22,16 @@ _RIM_MM = 1.5  # How far blur carries density beyond an outline.
 _MARGIN_MM = 9  # Of lung and wall around the outline, from which their densities are taken.
 _SMOOTHING_MM = 0.5  # The standard deviation of a Gaussian.
 _FAINTEST_HU = 60  # The least contrast with the lung that a nodule is taken to have.
+_LIGHTEST_MG = 0.01
 _CORE_SHARE = 0.25  # The core's density is the one that this share of the nodule exceeds.
+_GLASS_SHARE = 0.6  # The same for the ground glass of a subsolid one, which may have a solid core.
 _SHARP_RADIUS_MM = 12  # Blur does as little to the core of any larger ball.
 # A contrast, as a share of soft tissue's, and the one that is used in its place. Blur dims a small
 # nodule more than it would a ball, so anything near soft tissue is taken to be that.
 _SEEN_CONTRASTS = (0, 0.45, 0.7, 1.25, 1.6, 10)
 _USED_CONTRASTS = (0, 0.45, 1.0, 1.0, 1.6, 10)
+_FINEST_MM = 2  # The finest detail that thin slices show at its true density.
+_GLASSY = (0.6, 0.75)  # Contrasts, from that of a surely subsolid nodule to a surely solid one's.
 _NARROW = 0.7  # A part is narrow if it is thinner than this share of the nodule.
 _WIDEST_VESSEL_MM = 8
 _SOLID_HU = -300  # Half of the way from dense ground glass to soft tissue.
@@ -39,8 +43,9 @@ class Sizes:
 
     Attributes
     ----------
-    volume_mm3, mass_mg : float
-        A single slice has neither, so they are NaN there.
+    volume_mm3, mass_mg, excess_mg : float
+        The last is by how much it is heavier than the lung that it displaces. A single slice has
+        none of them, so they are NaN there.
     long_axis_mm, short_axis_mm : float
         In its widest axial slice, at half of its height above the lung: the longest line, and the
         width at a right angle to that.
@@ -54,6 +59,7 @@ class Sizes:
 
     volume_mm3: float
     mass_mg: float
+    excess_mg: float
     long_axis_mm: float
     short_axis_mm: float
     core_hu: float
@@ -72,10 +78,12 @@ def sizes_by_density(scan: Volume, outline: np.ndarray) -> Sizes:
     volume = nodule.volume(nodule.likely_contrast())
     long_axis, short_axis = nodule.axes(volume)
     # Water has 1 mg in a cubic millimetre, and is 1000 HU denser than air.
-    mass = (nodule.excess.sum() * nodule.voxel + volume * (nodule.lung + 1000)) / 1000
+    excess = max(float(nodule.excess.sum()) * nodule.voxel / 1000, _LIGHTEST_MG)
+    mass = excess + volume * max(nodule.lung + 1000, 0) / 1000
     return Sizes(
         volume_mm3=np.nan if nodule.is_flat else volume,
-        mass_mg=np.nan if nodule.is_flat else max(float(mass), 0),
+        mass_mg=np.nan if nodule.is_flat else mass,
+        excess_mg=np.nan if nodule.is_flat else excess,
         long_axis_mm=long_axis,
         short_axis_mm=short_axis,
         core_hu=float(nodule.lung + nodule.contrast),
@@ -122,11 +130,13 @@ class _Nodule:
             offset = float(excess[is_clear].mean())
             lung, excess = lung + offset, excess - offset * (1 - wall)
 
-        # Next to a vessel, a voxel gets no more than the nodule's own blur would give it.
+        # Next to a vessel, a voxel loses that vessel's density, but keeps the nodule's own blur.
         body = outline & (smooth > level / 2)
         own_blur = level * _blurred(body.astype(np.float32), spacing, 2 * SCANNER_BLUR_MM)
         is_shared = is_near_other & ~outline
-        excess[is_shared] = np.minimum(excess, own_blur)[is_shared]
+        of_other = ndimage.grey_dilation(smooth * is_other, footprint=_rim(spacing))
+        own = np.maximum(np.minimum(excess, own_blur), excess - of_other)
+        excess[is_shared] = own[is_shared]
         inner = _box_around(region, np.ones(3))
         is_attached = (is_near_other | (wall > 0.5))[region & ~outline]
         attached_share = float(is_attached.sum() / max(is_attached.size, 1))
@@ -148,10 +158,15 @@ class _Nodule:
     @cached_property
     def contrast(self) -> float:
         """How much denser than the lung its core is, had the scanner not blurred it."""
+        return self._contrast_of(_CORE_SHARE)
+
+    def _contrast_of(self, share: float) -> float:
+        """The contrast that this share of the nodule exceeds. It depends on the volume in turn."""
         volume = 0.7 * self.outline.sum() * self.voxel
-        for _ in range(5):
+        for _ in range(4):
             ball = self._ball(volume)
-            contrast = max(self._core(self.smooth, volume) / ball.core, _FAINTEST_HU)
+            shown = self._exceeded(ball.image, share * ball.volume)
+            contrast = max(self._exceeded(self.smooth, share * volume) / shown, _FAINTEST_HU)
             volume = self.volume(contrast)
         return contrast
 
@@ -161,10 +176,17 @@ class _Nodule:
             return self.contrast
         soft_tissue = SOFT_TISSUE_HU - self.lung
         seen = self.contrast / soft_tissue
-        if seen < 1:  # A nodule that is under two slices tall gets the benefit of the doubt.
-            diameter = np.cbrt(self.volume(soft_tissue) * 6 / np.pi)
-            seen = min(seen * max(self.spacing[0] / diameter + 0.5, 1), 1)
-        return float(soft_tissue * np.interp(seen, _SEEN_CONTRASTS, _USED_CONTRASTS))
+        diameter = np.cbrt(self.volume(soft_tissue) * 6 / np.pi)
+        coarseness = np.hypot(self.spacing[0], _FINEST_MM) / diameter
+        if seen < 1:  # A nodule that is hardly resolved gets the benefit of the doubt.
+            seen = min(seen * max(coarseness + 0.5, 1), 1)
+        contrast = soft_tissue * np.interp(seen, _SEEN_CONTRASTS, _USED_CONTRASTS)
+        # A soft kernel dims a small solid nodule too, so only a large one is taken for glass.
+        glassiness = np.interp(seen, _GLASSY, (1, 0)) * np.interp(coarseness, (0.3, 0.45), (1, 0))
+        if glassiness:
+            of_glass = min(self._contrast_of(_GLASS_SHARE), contrast)
+            contrast += glassiness * (of_glass - contrast)
+        return float(contrast)
 
     def volume(self, contrast: float) -> float:
         """The sum of each voxel's share of a nodule that has this contrast."""
@@ -177,8 +199,11 @@ class _Nodule:
     def axes(self, volume: float) -> tuple[float, float]:
         """The long and the short axis at half height, less what blur does to those of a ball."""
         ball = self._ball(volume)
-        axes = _axes_at(self.smooth, self._core(self.smooth, volume) / 2, self.spacing)
-        seen = np.mean(_axes_at(ball.image, ball.core / 2, self.spacing))
+        axes = _axes_at(
+            self.smooth, self._exceeded(self.smooth, _CORE_SHARE * volume) / 2, self.spacing
+        )
+        half = self._exceeded(ball.image, _CORE_SHARE * ball.volume) / 2
+        seen = np.mean(_axes_at(ball.image, half, self.spacing))
         long_axis, short_axis = np.maximum(np.add(axes, ball.diameter - seen), self.spacing[1])
         return float(long_axis), float(short_axis)
 
@@ -203,10 +228,10 @@ class _Nodule:
         weights = np.maximum(self.smooth, 0) ** 2 + 1e-6 * self.outline
         return np.array(ndimage.center_of_mass(weights))
 
-    def _core(self, image: np.ndarray, volume: float) -> float:
-        """The value that the densest share of a nodule of this volume exceeds."""
+    def _exceeded(self, image: np.ndarray, volume: float) -> float:
+        """The value that the image exceeds in this much of its volume."""
         ranked = np.sort(image, axis=None)[::-1]
-        return float(np.interp(_CORE_SHARE * volume / self.voxel, np.arange(ranked.size), ranked))
+        return float(np.interp(volume / self.voxel, np.arange(ranked.size), ranked))
 
     def _ball(self, volume: float) -> "_Ball":
         """What this scan would show of a ball of that volume, in the nodule's place."""
@@ -226,16 +251,16 @@ class _Nodule:
         shares = _blurred(shares, np.array([thickness / n_parts, *self.spacing[1:]]))
         image = _smoothed(shares.reshape(-1, n_parts, len(y), len(x)).mean(axis=1), self.spacing)
         volume = np.pi * radius**2 * (1 if self.is_flat else 4 / 3 * radius)
-        return _Ball(image, 2 * radius, self._core(image, volume))
+        return _Ball(image, 2 * radius, volume)
 
 
 @dataclass(frozen=True, eq=False)
 class _Ball:
-    """The image of a ball whose contrast is 1, and the value that its ``core`` shows."""
+    """The image of a ball whose contrast is 1."""
 
     image: np.ndarray
     diameter: float
-    core: float
+    volume: float
 
 
 def _without_vessels(outline: np.ndarray, is_dense: np.ndarray, spacing: np.ndarray) -> np.ndarray:
@@ -275,11 +300,14 @@ def _box_around(mask: np.ndarray, margins: np.ndarray) -> tuple[slice, ...]:
 
 
 def _widened(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """By the rim. Across slices, that is one slice if it is more."""
-    steps = np.minimum(spacing, _RIM_MM)
+    return ndimage.binary_dilation(mask, _rim(spacing))
+
+
+def _rim(spacing: np.ndarray) -> np.ndarray:
+    """The voxels within the rim's width of one. Those of the next slice are, however thick."""
+    steps = np.where(spacing < _RIM_MM, spacing, 0.6 * _RIM_MM)
     z, y, x = np.ogrid[tuple(slice(-count, count + 1) for count in (_RIM_MM // steps).astype(int))]
-    ball = (z * steps[0]) ** 2 + (y * steps[1]) ** 2 + (x * steps[2]) ** 2 <= _RIM_MM**2 + 1e-6
-    return ndimage.binary_dilation(mask, ball)
+    return (z * steps[0]) ** 2 + (y * steps[1]) ** 2 + (x * steps[2]) ** 2 <= _RIM_MM**2 + 1e-6
 
 
 def _blurred(image: np.ndarray, spacing: np.ndarray, mm: float = SCANNER_BLUR_MM) -> np.ndarray:

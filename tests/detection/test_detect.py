@@ -33,7 +33,7 @@ def test_every_kind_of_nodule_is_found_and_measured(chests, found):
     for _, mark in chests.marks.iterrows():
         row, mask = nearest(found.nodules, mark), chests.masks[mark["patient"]] == mark["lesion"]
         assert row["diameter_mm"] == pytest.approx(mark["diameter_mm"], abs=2.5, rel=0.2)
-        assert row["volume_mm3"] == pytest.approx(2 * mask.sum(), rel=0.6)
+        assert row["volume_mm3"] == pytest.approx(2 * mask.sum(), rel=0.25)
         assert row["mean_hu"] == pytest.approx(
             chests.scans[mark["patient"]].array[mask].mean(), abs=170
         )
@@ -45,7 +45,7 @@ def test_every_kind_of_nodule_is_found_and_measured(chests, found):
 def test_nodules_csv_is_a_manifest_that_gives_the_same_answers(found, tmp_path):
     found.save(tmp_path)
     table = pd.read_csv(tmp_path / "nodules.csv")
-    assert list(table)[:12] == [
+    assert list(table)[:11] == [
         "path",
         "patient",
         "lesion",
@@ -55,10 +55,9 @@ def test_nodules_csv_is_a_manifest_that_gives_the_same_answers(found, tmp_path):
         "diameter_mm",
         "volume_mm3",
         "mean_hu",
-        "nodule_score",
     ]
     again = predict(load_model("lidc"), tmp_path / "nodules.csv").rows
-    for name in ("diameter_mm", "volume_mm3", "mean_hu", "probability_malignant"):
+    for name in ("diameter_mm", "volume_mm3", "mean_hu", "mass_mg", "probability_malignant"):
         np.testing.assert_allclose(again[name], table[name], atol=1e-3)
     assert table["note"].str.contains("radiologists would rate").all() and again["note"].equals(
         table["note"]

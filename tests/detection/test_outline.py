@@ -65,8 +65,9 @@ def test_predict_measures_a_mask_by_arithmetic_and_a_point_by_its_outline():
     assert rows.loc[0, ["diameter_mm", "volume_mm3", "mean_hu"]].tolist() == pytest.approx(
         expected, rel=0.04
     )
-    assert rows.loc[1, ["diameter_mm", "volume_mm3"]].tolist() == pytest.approx(
-        expected[:2], rel=0.25
+    assert rows["diameter_mm"][1] == pytest.approx(16, rel=0.25)
+    assert rows.loc[1, ["mean_diameter_mm", "volume_mm3"]].tolist() == pytest.approx(
+        expected[:2], rel=0.04
     )
 
 

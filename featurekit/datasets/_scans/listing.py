@@ -16,7 +16,6 @@ from featurekit._core.text import listing
 from featurekit._core.volumes import Volume
 from featurekit.datasets._columns.names import filled_column, first_column, names_patients, role_of
 from featurekit.datasets._columns.options import TableOptions
-from featurekit.datasets._formats.dicom_tags import day_of, open_dicom
 from featurekit.datasets._formats.geometry import Grid, Turn
 from featurekit.datasets._formats.header import Kind, hashed
 from featurekit.datasets._formats.read import FORMATS, is_picture
@@ -85,6 +84,8 @@ class ListedScan:
         """The day of its study by DICOM's header, or NaN. Only a difference may be shown."""
         if not isinstance(self.source, Scan) or not self.source.header.is_dicom:
             return np.nan
+        from featurekit.datasets._formats.dicom_tags import day_of, open_dicom  # Slow to import.
+
         return day_of(open_dicom(self.source.files[0].path))
 
     def is_of_another_patient(self, other: "ListedScan") -> bool:
