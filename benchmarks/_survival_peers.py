@@ -56,7 +56,7 @@ def within_folds(predictions: pd.DataFrame) -> float:
 
 def cross_validate(method: str, path: str, predictions: pd.DataFrame) -> dict:
     """On featurekit's folds, with its features and clinical columns."""
-    start = time.perf_counter()
+    start = time.process_time()
     table = pd.read_csv(path, index_col="PatientID")
     y = Surv.from_arrays(table[EVENT] == 1, table[TIME])
     X = table.select_dtypes("number").drop(columns=[TIME, EVENT])
@@ -68,7 +68,7 @@ def cross_validate(method: str, path: str, predictions: pd.DataFrame) -> dict:
         train, test = (scaler.transform(x) for x in (filled[is_train], filled.loc[fold["patient"]]))
         fit = {"coxnet": coxnet, "forest": forest}[method]
         predictions.loc[fold.index, "risk"] = fit(train, y[is_train], test)
-    return {"c_index": within_folds(predictions), "seconds": time.perf_counter() - start}
+    return {"c_index": within_folds(predictions), "seconds": time.process_time() - start}
 
 
 def figures(predictions: pd.DataFrame, horizon: float) -> dict:

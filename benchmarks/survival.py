@@ -10,10 +10,10 @@ GPL and so is installed apart. Set OMP_NUM_THREADS=1, so that all sides have one
 import argparse
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -115,6 +115,12 @@ def lung1(options: argparse.Namespace) -> Iterator[str]:
             yield f"{peer}: C {ask_peer(options, peer, options.out / 'lung1')['c_index']:.3f}"
 
 
+def processor_seconds() -> float:
+    """Of this process and its children. On one core of a quiet machine, that is the time taken."""
+    used = os.times()
+    return used.user + used.system + used.children_user + used.children_system
+
+
 def speed(options: argparse.Namespace) -> Iterator[str]:
     """The best of three, for the whole process and for the work after its imports."""
     out = options.out / "speed"
@@ -130,17 +136,17 @@ def speed(options: argparse.Namespace) -> Iterator[str]:
     seconds: dict[str, list[float]] = {}
 
     def timed(name: str, start: float) -> None:
-        seconds.setdefault(name, []).append(time.perf_counter() - start)
+        seconds.setdefault(name, []).append(processor_seconds() - start)
 
     for _ in range(3):
-        start = time.perf_counter()
+        start = processor_seconds()
         subprocess.run([*command, "--out", out], check=True, capture_output=True)
         timed("featurekit, the command with controls, intervals and report", start)
-        start = time.perf_counter()
+        start = processor_seconds()
         survival.evaluate(None, options.table, clinical=CLINICAL, controls=False, **LUNG1)
         timed("featurekit, from the file to C and its interval", start)
         for peer in ("coxnet", "forest"):
-            start = time.perf_counter()
+            start = processor_seconds()
             inside = ask_peer(options, peer, out)["seconds"]
             timed(f"{peer}, the script", start)
             seconds.setdefault(f"{peer}, from the file to C", []).append(inside)
