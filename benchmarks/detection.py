@@ -65,7 +65,11 @@ def held_out(sources: Sources, all_marked: Path) -> None:
     for figure in ("mean", "size"):
         print(table.pivot_table("found", "kind", "size", figure, observed=True).round(2))
     print("From 6 mm:", table.query("mm >= 6").groupby("kind")["found"].agg(["mean", "size"]))
-    print("From 40 mm:", table.query("mm >= 40").groupby("place")["found"].agg(["mean", "size"]))
+    large = table.query("mm >= 40")
+    for by in (["place"], ["kind", "place"]):
+        print("From 40 mm:", large.groupby(by)["found"].agg(["mean", "size"]))
+    small = table.query("6 <= mm < 30")
+    print("From 6 to 30 mm:", small.groupby("place")["found"].agg(["mean", "size"]))
 
 
 def masses(sources: Sources, manifest: Path) -> None:

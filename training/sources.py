@@ -58,7 +58,7 @@ def chests(sources: Sources) -> list[np.ndarray]:
 @_KEPT.cache
 def lessons(sources: Sources) -> list[list[Lesson]]:
     """For each scan, the detector's labelled candidates."""
-    return NoduleDetector(n_jobs=-1).lessons(
+    return NoduleDetector(copies=5, n_jobs=-1).lessons(
         sources.scans, sources.marks, sources.ignore, sources.pool()
     )
 

@@ -16,7 +16,7 @@ _Scales = dict[int, tuple[float, ...]]  # For each size of voxel, the scales in 
 _NODULE_SCALES: _Scales = {1: (1.0, 1.45, 2.1), 2: (3.0, 4.4), 4: (6.4, 9.2)}
 _MASS_SCALES = (7, 10, 14, 19, 25)
 _FAINT_SCALES: _Scales = {2: (2.1, 3.0, 4.4), 4: (6.4,)}
-_MOST_SOLID, _MOST_FAINT, _MOST_MASSES = 1300, 500, 80
+_MOST_SOLID, _MOST_FAINT, _MOST_MASSES = 1100, 1100, 80
 _LUNG_HU, _HAZE_HU, _FAINTEST_HU = -850, 250, 8
 
 

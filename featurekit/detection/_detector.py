@@ -36,7 +36,7 @@ from featurekit.detection._studies import Opened, Study, studies_of
 from featurekit.persistence import load_model
 
 LISTED = 0.5  # The least ``nodule_score`` of a finding that is listed.
-_MOST_CANDIDATES = {"nodule": 150, "mass": 10}
+_MOST_CANDIDATES = {"nodule": 150, "mass": 30}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -196,7 +196,8 @@ class NoduleDetector(BaseEstimator):
         # A mass that is not listed must hide no nodule.
         reaches = np.where(found["is_mass"] & ~is_listed_mass, 0, radii)
         # The pass for masses is allowed fewer false findings, so what it lists is the likelier.
-        found["odds"] = odds + is_listed_mass * np.log(PASSES["nodule"][1] / PASSES["mass"][1])
+        ratio = PASSES["nodule"].false_share / PASSES["mass"].false_share
+        found["odds"] = odds + is_listed_mass * np.log(ratio)
         found = found.iloc[strongest(points, reaches, odds + 1000 * is_listed_mass, len(found))]
         found = found.sort_values("odds", ascending=False, kind="stable", ignore_index=True)
         return found.assign(nodule_score=expit(found["odds"])).drop(columns="odds")

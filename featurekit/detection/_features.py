@@ -1,5 +1,6 @@
 """What tells a nodule from a vessel or a wall: how density falls along rays from a candidate."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,13 @@ from featurekit.detection._grids import blurred, halved, values_at
 
 #: Part of every cache key and of a fitted detector. New features go last, and raise it. Those that
 #: are there must keep their meaning, since an earlier detector takes as many as it was fitted on.
-VERSION = 2
+VERSION = 3
 _RAYS = on_sphere(64)
 # In radii of the candidate.
 _SHELLS = np.array([0, 0.3, 0.55, 0.8, 1, 1.25, 1.5, 1.8, 2.2, 2.7, 3.3, 4])
+# The second half of these rays is opposite to the first.
+_LONG_RAYS = np.vstack([on_sphere(128), -on_sphere(128)])
+_LONG_STEPS_MM = np.arange(3, 90, 3)
 _PERCENTILES = (0, 10, 30, 50, 70, 90, 100)
 
 
@@ -28,33 +32,42 @@ class Candidates(NamedTuple):
 
 def find_candidates(chest: Chest) -> dict[str, Candidates]:
     """The candidates of the two passes, ``nodule`` and ``mass``."""
-    hu = chest.fine.array + chest.hollows
-    soft = blurred(halved(np.minimum(hu, 100)), 0.8)
-    passes = {
-        "nodule": (nodule_blobs(chest), np.minimum(hu, 400, out=hu), 1),
-        "mass": (mass_blobs(chest), soft, 2),
-    }
-    return {
-        name: Candidates(
-            chest.fine.to_patient(own[0].centres), own[0].radii, _features(chest, *own)
-        )
-        for name, own in passes.items()
-    }
+    return {"nodule": _nodule_candidates(chest), "mass": _mass_candidates(chest)}
 
 
-def _features(chest: Chest, blobs: Blobs, hu: np.ndarray, step: int) -> np.ndarray:
+def _nodule_candidates(chest: Chest) -> Candidates:
+    blobs, hu = nodule_blobs(chest), chest.fine.array + chest.hollows
+    return _candidates(chest, blobs, _along_rays(chest, blobs, np.minimum(hu, 400, out=hu), 1))
+
+
+def _mass_candidates(chest: Chest) -> Candidates:
+    blobs = mass_blobs(chest)
+    soft = blurred(halved(np.minimum(chest.fine.array + chest.hollows, 100)), 0.8)
+    parts = [*_along_rays(chest, blobs, soft, 2), *_of_tissues(chest, blobs)]
+    return _candidates(chest, blobs, parts)
+
+
+def _candidates(chest: Chest, blobs: Blobs, parts: list[np.ndarray]) -> Candidates:
+    columns = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
+    features = np.hstack(columns, dtype=np.float32)
+    return Candidates(chest.fine.to_patient(blobs.centres), blobs.radii, features)
+
+
+def _places(blobs: Blobs) -> np.ndarray:
+    """Indices into the fine grid, as (candidate, ray, shell, 3)."""
     offsets = blobs.radii[:, None, None, None] * _RAYS[:, None] * _SHELLS[:, None]
-    places = blobs.centres[:, None, None] + offsets
-    values = values_at(hu, step, places)  # (candidate, ray, shell)
-    parts = [
+    return blobs.centres[:, None, None] + offsets
+
+
+def _along_rays(chest: Chest, blobs: Blobs, hu: np.ndarray, step: int) -> list[np.ndarray]:
+    """The features that both passes have, from densities in voxels of ``step`` mm."""
+    places = _places(blobs)
+    values = values_at(hu, step, places)
+    return [
         *_of_shape(chest, blobs, places, values),
         *_of_faintness(values),
         *_of_setting(chest, places),
     ]
-    widths = (int(np.prod(part.shape[1:])) for part in parts)
-    return np.hstack(
-        [p.reshape(len(p), n) for p, n in zip(parts, widths, strict=True)], dtype=np.float32
-    )
 
 
 def _of_shape(
@@ -108,8 +121,42 @@ def _of_faintness(values: np.ndarray) -> list[np.ndarray]:
 def _of_setting(chest: Chest, places: np.ndarray) -> list[np.ndarray]:
     """How hollow a candidate was, how surely it lies in a lung, and how clear its scan is."""
     hollows = values_at(chest.hollows, 1, places[:, :, :6:2]).mean(axis=1)
-    shares = chest.lungs.shares
-    in_lung = values_at(shares.array, 1, shares.to_index(chest.fine.to_patient(places[:, :, :7:2])))
+    in_lung = _lung_shares(chest, places[:, :, :7:2])
     steps = np.abs(np.diff(chest.fine.array[::2, ::2], axis=2))[..., ::2][chest.air]
     of_scan = np.log([np.median(steps) + 1, np.clip(chest.thickness, 1, 5)])
     return [np.arcsinh(hollows / 50), in_lung.mean(axis=1), np.tile(of_scan, (len(places), 1))]
+
+
+def _of_tissues(chest: Chest, blobs: Blobs) -> list[np.ndarray]:
+    """What a large candidate is made of, and what lies around it.
+
+    A mass at the apex has little air beside it. But it is of one tissue, where the wall has fat.
+    Densities are capped, or a contrast agent would tell the aorta in some scans and not in others.
+    """
+    places = _places(blobs)[:, :, :9]
+    hu = blurred(np.minimum(chest.coarse.array + halved(chest.hollows), 60), 0.8)
+    values = values_at(hu, 2, places)[..., 1:]
+    is_air = values < -400
+    kinds = (is_air, ~is_air & (values < -40), ~is_air * _lung_shares(chest, places[:, :, 1:]))
+    return [*(np.sqrt(kind.mean(axis=1)) for kind in kinds), *_of_extent(hu, blobs)]
+
+
+def _of_extent(hu: np.ndarray, blobs: Blobs) -> list[np.ndarray]:
+    """How far the tissue goes on, in mm. A mass ends on all sides, and the aorta does not."""
+    places = blobs.centres[:, None, None] + _LONG_RAYS[:, None] * _LONG_STEPS_MM[:, None]
+    values = values_at(hu, 2, places)
+    least = np.median(values[..., :2], axis=(1, 2)) - 60
+    reaches = np.minimum.accumulate(values > least[:, None, None], axis=2).sum(axis=2) + 1
+    chords = np.add(*np.split(reaches, 2, axis=1))
+    steepness = np.abs(_LONG_RAYS[: chords.shape[1], 0])
+    upright, level = chords[:, steepness > 0.85], chords[:, steepness < 0.25]
+    return [
+        np.log(np.percentile(reaches, _PERCENTILES[1:], axis=1).T),
+        np.log(np.percentile(chords, _PERCENTILES, axis=1).T),
+        np.log(np.percentile(upright, (10, 50, 100), axis=1).T / np.median(level, axis=1)[:, None]),
+    ]
+
+
+def _lung_shares(chest: Chest, places: np.ndarray) -> np.ndarray:
+    shares = chest.lungs.shares
+    return values_at(shares.array, 1, shares.to_index(chest.fine.to_patient(places)))

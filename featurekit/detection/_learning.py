@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -9,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from featurekit._core.patches import Patch
 from featurekit.classifiers import KernelSVM
+from featurekit.detection._aorta import with_aorta
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import Candidates, find_candidates
 from featurekit.detection._grids import closed
@@ -17,8 +19,20 @@ from featurekit.detection._marks import Marks
 from featurekit.detection._pasting import Pasted, rescanned, with_nodules
 from featurekit.detection._studies import Opened
 
-#: For each pass: the diameters in mm that it is taught, and its share of the false findings.
-PASSES = {"nodule": ((0, 34), 0.92), "mass": ((26, np.inf), 0.08)}
+
+class Pass(NamedTuple):
+    """What one of the detector's two SVMs is taught. Sizes are diameters in millimetres."""
+
+    smallest: float
+    largest: float
+    #: A mark below this size is taught as false. Or the pass for masses would take any nodule for
+    #: one, and hide those beside it.
+    false_below: float
+    #: Its share of the false findings that are allowed.
+    false_share: float
+
+
+PASSES = {"nodule": Pass(0, 34, 0, 0.92), "mass": Pass(26, np.inf, 18, 0.08)}
 _MOST_POSITIVES, _MOST_NEGATIVES = 9000, 4000
 _FOLDS = 4
 
@@ -33,14 +47,16 @@ class Lesson:
 
     def labels(self, name: str) -> np.ndarray:
         """1 for a candidate that is centred on a nodule of its size, 0 for a false one, else -1."""
-        (points, radii, _), nodules = self.candidates[name], self.marks.nodules
-        (smallest, largest), sizes = PASSES[name][0], np.where(nodules[:, 3] > 0, nodules[:, 3], 8)
-        gaps = np.linalg.norm(points[:, None] - nodules[:, :3], axis=2)
+        points, radii, _ = self.candidates[name]
+        taught = PASSES[name]
+        marks = self.marks.of_at_least(taught.false_below)
+        sizes = np.where(marks.nodules[:, 3] > 0, marks.nodules[:, 3], 8)
+        gaps = np.linalg.norm(points[:, None] - marks.nodules[:, :3], axis=2)
         ratios = 2 * radii[:, None] / sizes
         fits = (gaps <= 0.3 * sizes + 0.5) & (ratios > 0.35) & (ratios < 1.7)
-        is_nodule = (fits & (sizes > smallest) & (sizes < largest)).any(axis=1)
+        is_nodule = (fits & (sizes > taught.smallest) & (sizes < taught.largest)).any(axis=1)
         # A mask can be far from round, so the rim of a mark teaches nothing.
-        is_false = self.marks.are_false(points) & (gaps > 0.65 * sizes).all(axis=1)
+        is_false = marks.are_false(points) & (gaps > 0.65 * sizes).all(axis=1)
         return np.select([is_nodule, is_false], [1, 0], -1)
 
 
@@ -53,11 +69,15 @@ def pasted_lessons(
 ) -> Iterator[Lesson]:
     """``copies`` of a scan with nodules and masses pasted in.
 
-    All but the first are rescanned, and every other one gets lungs that are too large.
+    All but the first are rescanned. They get a wide aorta and lungs that are too large, in turn.
     """
     marks = opened.series.marks
     for copy in range(copies):
-        scan, pasted = with_nodules(opened.scan, opened.chest, nodules, marks.balls(), rng)
+        scan, taken = opened.scan, marks.balls()
+        if copy % 2 == 0:
+            scan, aorta = with_aorta(scan, opened.chest, Marks(marks.nodules).balls(), rng)
+            taken = np.vstack([taken, aorta[::4]])
+        scan, pasted = with_nodules(scan, opened.chest, nodules, taken, rng)
         scan = rescanned(scan, rng) if copy else scan
         lungs = Lungs.of(scan, lung_finder)
         candidates = find_candidates(Chest.of(scan, _bulging(lungs, rng) if copy % 2 else lungs))
@@ -108,7 +128,7 @@ def fit_pass(
             best = strongest(points, radii, margins, 150)
             false.append(margins[best][lesson.marks.are_false(points[best])][:20])
             true.append(margins[best][lesson.labels(name)[best] == 1])
-    allowed = round(false_per_scan * PASSES[name][1] * len(false))
+    allowed = round(false_per_scan * PASSES[name].false_share * len(false))
     wrong, right = np.sort(np.concatenate(false))[::-1], np.concatenate(true)
     labels = np.r_[np.zeros(len(wrong)), np.ones(len(right))]
     fitted = LogisticRegression().fit(np.r_[wrong, right][:, None], labels)

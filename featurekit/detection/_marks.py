@@ -27,6 +27,12 @@ class Marks:
             nodules = np.vstack([nodules, marks.nodules[is_new]])
         return cls(nodules, np.vstack([marks.ignore for marks in of_series]))
 
+    def of_at_least(self, diameter: float) -> Self:
+        """Without the smaller marks. A nodule whose size is not known may be large, and stays."""
+        is_small = (self.nodules[:, 3] > 0) & (self.nodules[:, 3] < diameter)
+        is_kept = 2 * mark_radii(self.ignore) >= diameter
+        return type(self)(self.nodules[~is_small], self.ignore[is_kept])
+
     def hits(self, points: np.ndarray) -> np.ndarray:
         """Whether each point lies within each nodule's radius, (point, nodule)."""
         return _within(points, self.nodules)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pandas as pd
 from scipy import ndimage
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from featurekit._core.diameter import estimate_diameter
@@ -21,10 +22,11 @@ from featurekit.detection._grids import values_at
 _NODULES = 70
 _MOST_SCANS = 24  # Those into which nodules are pasted.
 _MASS_MM = (30, 110)
+_VESSEL_HU = -100  # In voxels of 2 mm, only a vessel of about 4 mm or more is as dense.
 # A "real" nodule keeps its own densities. The others are drawn, in its shape or as an ellipsoid.
 _KINDS = {"real": 0.55, "solid": 0.08, "ground glass": 0.19, "cavity": 0.14, "calcium": 0.04}
-_KINDS_OF_MASS = {"solid": 0.8, "cavity": 0.2}
-_PLACES = {"free": 0.7, "wall": 0.3}
+_KINDS_OF_MASS = {"solid": 0.77, "cavity": 0.18, "fatty": 0.05}
+_PLACES = {"free": 0.57, "wall": 0.28, "vessel": 0.15}
 _PLACES_OF_MASS = {"free": 0.15, "wall": 0.3, "apex": 0.3, "hilum": 0.25}
 
 
@@ -67,6 +69,23 @@ class _Plan:
         return cls(None if is_ellipsoid else source, diameter, kind, place)
 
 
+@dataclass(frozen=True, eq=False)
+class _Spots:
+    """Points in a chest's airy lung, with their millimetres from its edge and from a vessel."""
+
+    points: np.ndarray
+    depths: np.ndarray
+    to_vessel: np.ndarray
+
+    @classmethod
+    def drawn(cls, chest: Chest, rng: np.random.Generator) -> Self:
+        voxels = rng.permutation(np.argwhere(chest.air))[:30_000]
+        points = chest.coarse.to_patient(voxels)
+        vessels = np.argwhere((chest.coarse.array > _VESSEL_HU) & (chest.depth > 3))
+        to_vessel, _ = KDTree(chest.coarse.to_patient(vessels)).query(points)
+        return cls(points, chest.depth[*voxels.T], to_vessel)
+
+
 def dealt(nodules: Dataset | None, n_scans: int) -> list[list[Patch]]:
     """For each scan, the nodules to paste. No patient's go to two, so a held-out scan is unseen."""
     shares: list[list[Patch]] = [[] for _ in range(n_scans)]
@@ -88,20 +107,19 @@ def with_nodules(
     nodules: Sequence[Patch],
     taken: np.ndarray,
     rng: np.random.Generator,
-    n_masses: int = 3,
+    n_masses: int = 4,
 ) -> tuple[Volume, list[Pasted]]:
     """A copy of ``scan`` with masses and nodules of every kind, made from ``nodules``.
 
     None touches another, or the balls (x, y, z, radius) in ``taken``.
     """
     scan, pasted = replace(scan, array=scan.array.astype(np.float32)), list[Pasted]()
-    voxels = rng.permutation(np.argwhere(chest.air))[:30_000]
-    depths, points = chest.depth[*voxels.T], chest.coarse.to_patient(voxels)
+    spots = _Spots.drawn(chest, rng)
     order = np.resize(rng.permutation(len(nodules)), n_masses + _NODULES).tolist()
     for at, source in enumerate(order):
         plan = _Plan.drawn(nodules[source], at < n_masses, rng)
         radius = plan.diameter / 2
-        fitting = points[_suit(plan, points, depths, rng)][:500]
+        fitting = spots.points[_suit(plan, spots, rng)][:500]
         gaps = np.linalg.norm(fitting[:, None] - taken[:, :3], axis=2) - taken[:, 3] - radius
         for point in fitting[(gaps > 10).all(axis=1)][:3]:
             lesion = _paste(scan, chest, plan, point, rng)
@@ -116,11 +134,11 @@ def _choose(chances: dict[str, float], rng: np.random.Generator) -> str:
     return str(rng.choice(list(chances), p=list(chances.values())))
 
 
-def _suit(
-    plan: _Plan, points: np.ndarray, depths: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Which of the points in the lungs, at those depths, may be the lesion's centre."""
-    radius = plan.diameter / 2
+def _suit(plan: _Plan, spots: _Spots, rng: np.random.Generator) -> np.ndarray:
+    """Which of the spots may be the lesion's centre."""
+    radius, points, depths = plan.diameter / 2, spots.points, spots.depths
+    if plan.place == "vessel":
+        return (depths > radius) & (np.abs(spots.to_vessel - radius * rng.uniform(0.4, 1)) <= 1.2)
     if plan.place == "free":
         return depths > min(radius + 1, 30)
     if plan.place == "apex":
@@ -215,7 +233,9 @@ def _draw(
     noise = ndimage.gaussian_filter(rng.standard_normal(old.shape), (0, 0.6, 0.6))
     noise *= rng.uniform(5, 35) / noise.std()
     weight, tissue = share(0), rng.uniform(10, 70)
-    if plan.kind == "ground glass":  # Vessels still show through it.
+    if plan.kind == "fatty":
+        tissue = rng.uniform(-110, 10)
+    elif plan.kind == "ground glass":  # Vessels still show through it.
         weight *= rng.uniform(0.14, 0.45)
         if rng.random() < 0.25:
             weight = np.maximum(weight, share(plan.diameter * rng.uniform(0.2, 0.35)))
