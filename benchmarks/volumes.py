@@ -30,7 +30,7 @@ from featurekit.preprocessing import measure, measure_by_density, outlined_patch
 
 POINT = ["x_mm", "y_mm", "z_mm"]
 BALLS_IN = "LIDC-IDRI-0293"  # The method was built on LIDC-IDRI-0314.
-THIN_SCANS = ("LIDC-IDRI-0002", "LIDC-IDRI-0314", "LIDC-IDRI-0580")  # With marked nodules.
+THIN_SCANS = ("LIDC-IDRI-0314", "LIDC-IDRI-0580")  # With marked nodules.
 RECONSTRUCTIONS = ("A042359-1mm", "A042359-body", "A042359-lung")
 SLICES_MM = (1, 2, 3, 5)
 # For each kind of ball: its place, its range of densities, and its solid core's share of it.
@@ -158,8 +158,9 @@ def repeated(part: Volume, point: np.ndarray, others: dict[str, Volume]) -> Iter
 def real_repeats(data: Path, scans: Path) -> pd.DataFrame:
     """RIDER's nodules were seen while the method was built."""
     marks = pd.read_csv(data / "chests/nodules.csv")
-    rng, rows = np.random.default_rng(2), []
-    for name in ("RIDER-0117", *THIN_SCANS):
+    rows = []
+    for seed, name in enumerate(("RIDER-0117", *THIN_SCANS), 2):
+        rng = np.random.default_rng(seed)
         scan, marked = read_volume(scans / name), marks[marks["patient"] == name]
         points = marked[POINT].to_numpy() if len(marked) else findings(scan)
         for number, point in enumerate(points):
@@ -186,7 +187,7 @@ def real(data: Path, scans: Path) -> None:
     print(table[table["how"].str.startswith("recon")][shown].round(1).to_string(), "\n")
 
 
-def errors(data: Path, scans: Path) -> None:
+def all_repeats(data: Path, scans: Path) -> pd.DataFrame:
     """Few real nodules are subsolid or on the wall, so balls of those kinds are added."""
     rng, rows = np.random.default_rng(3), []
     for kind, number in product(
@@ -195,7 +196,11 @@ def errors(data: Path, scans: Path) -> None:
         part, ball, _ = pasted_ball(scans, kind, rng)
         found = repeated(part, ball.point, rescanned(part, ball.point, rng))
         rows += [row | {"nodule": f"{kind} {number}"} for row in found]
-    table = pd.concat([real_repeats(data, scans), pd.DataFrame(rows)], ignore_index=True)
+    return pd.concat([real_repeats(data, scans), pd.DataFrame(rows)], ignore_index=True)
+
+
+def errors(data: Path, scans: Path) -> None:
+    table = all_repeats(data, scans)
     terms = np.array([_squared_terms(row) for row in table.to_dict("records")])
     folds = pd.factorize(table["nodule"])[0] % 5
     for way in ("density", "mask"):
@@ -235,7 +240,7 @@ def _fitted(terms: np.ndarray, changes: np.ndarray) -> np.ndarray:
         return np.mean(np.abs(changes) / deviations + np.log(deviations))
 
     # Without a floor, large nodules would seem to be measured without any error.
-    bounds = [(np.log(0.01), 1), *[(-9, 1)] * (terms.shape[1] - 1)]
+    bounds = [(np.log(0.01), 1), *[(-9, 2)] * (terms.shape[1] - 1)]
     shape = np.exp(minimize(loss, np.full(terms.shape[1], -3.0), bounds=bounds).x)
     return shape * np.percentile(np.abs(changes) / np.sqrt(terms @ shape**2), 95) / 1.96
 

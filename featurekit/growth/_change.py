@@ -10,8 +10,8 @@ _Z = 1.96  # For 95%.
 # For each way to measure, what each of `error_terms` adds to the standard deviation of a volume's
 # logarithm. `python -m benchmarks.volumes errors` fits them.
 _COEFFICIENTS = {
-    "density": (0.02, 0.181, 0.382, 0.284, 0.153),
-    "mask": (0.03, 0.003, 0.337, 0.271, 0.186),
+    "density": (0.022, 2.036, 0.678, 0.354, 0.85),
+    "mask": (0.051, 0.929, 0.462, 0.289, 0.774),
 }
 
 
@@ -20,8 +20,8 @@ def error_terms(
 ) -> np.ndarray:
     """What makes a volume hard to measure. Their effects add as variances do."""
     coarseness = slice_mm / diameter_mm
-    faintness = is_subsolid * np.hypot(5 / diameter_mm, 2 * coarseness)
-    return np.array([1, 1 / diameter_mm, coarseness, attached_share, faintness])
+    of_size = [1, 1 / diameter_mm**2, coarseness**2]
+    return np.array([*of_size, attached_share, is_subsolid * coarseness])
 
 
 def volume_error(

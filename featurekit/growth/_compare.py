@@ -86,7 +86,7 @@ def compare_pair(pair: Pair, detector: NoduleDetector) -> Compared:
                 searched.append(search_visit(visit, detector))
             except (ValueError, OSError) as error:
                 return Compared("failed", f"the {which} scan: {error}")
-        return compare_searched(pair, *searched, outliner=detector.outliner)
+        return compare_searched(pair, searched[0], searched[1], detector.outliner)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -141,7 +141,8 @@ def _given_name(track: Track, pair: Pair) -> str:
 
 def _rank(row: dict[str, Any]) -> tuple[int, float]:
     """By status, and then the largest first."""
-    return STATUSES.index(row["status"]), -row.get("volume_mm3", row.get("earlier_volume_mm3"))
+    volume = row["volume_mm3" if "volume_mm3" in row else "earlier_volume_mm3"]
+    return STATUSES.index(row["status"]), -volume
 
 
 def _limits(earlier: Searched, later: Searched, days: float) -> Iterator[str]:
@@ -218,7 +219,7 @@ def _change(track: Track, is_subsolid: bool, days: float) -> Change:
             volume_from=volume_from,
         )
         errors.append(error)
-    return Change(volumes[1] / volumes[0], float(np.hypot(*errors)), days)
+    return Change(volumes[1] / volumes[0], float(np.linalg.norm(errors)), days)
 
 
 def _are_both_drawn(track: Track) -> bool:

@@ -78,8 +78,8 @@ class Alignment:
         pictures = fixed.array, _laid_over(moving, fixed, sitk.DisplacementFieldTransform(field))
         is_lung = (np.maximum(*pictures) < 1) & (np.minimum(*pictures) >= _DARKEST)
         is_shared = ndimage.minimum_filter(is_lung, 5)
-        vessels = (_vessels(picture, is_shared) for picture in pictures)
-        return cls(fixed, shifts, *vessels, is_shared)
+        vessels, earlier_vessels = (_vessels(picture, is_shared) for picture in pictures)
+        return cls(fixed, shifts, vessels, earlier_vessels, is_shared)
 
     @cached_property
     def likeness(self) -> float:

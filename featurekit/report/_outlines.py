@@ -56,7 +56,7 @@ def write_outlines(found: Prediction, out: str | os.PathLike[str]) -> list[Path]
 
 def _in_its_scan(patch: Patch) -> Volume:
     mask, affine = np.zeros(patch.scan_shape, np.uint8), patch.volume.affine.copy()
-    mask[patch.box] = patch.mask
+    mask[patch.box] = np.asarray(patch.mask)
     affine[:3, 3] = patch.volume.to_patient(np.negative(patch.start))
     return Volume(mask, affine)
 
