@@ -38,7 +38,7 @@ def model(study):
 
 
 def test_the_default_for_lesions(study):
-    for name, extra in (("masks.csv", ["radiomics"]), ("points.csv", [])):
+    for name, extra in (("masks.csv", ["radiomics"]), ("points.csv", ["density"])):
         blocks = dict(make_model(load_lesions(study / name))[-2].transformer_list)
         assert list(blocks) == ["vgg16", "dinov2", "profile", "size", *extra]
         assert [blocks[name]["extract"].layer for name in ("vgg16", "dinov2")] == ["lesion"] * 2
@@ -136,7 +136,7 @@ def test_runs_on_masks_and_on_points_compare_and_stored_features_can_meet_size(r
     assert "24 rows from 12 groups" in run("compare masks turned")
     assert json.loads(Path("masks/results.json").read_text())["question"]["positive"] == "malignant"
     run("extract", study / "points.csv", "--backbones profile --out f.csv")
-    assert "Nothing here says whether" in run("evaluate --features f.csv", quick)
+    assert "Nothing here says whether" in run("evaluate --features f.csv --verbose", quick)
     rows[["patient", "lesion"]].assign(diameter_mm=np.arange(24) + 4).to_csv("d.csv", index=False)
     assert "for the diameter alone" in run("evaluate --features f.csv --join d.csv", quick)
 
