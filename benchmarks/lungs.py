@@ -3,8 +3,8 @@
     python -m benchmarks.lungs scans.csv [outlines edits masses]
 
 scans.csv has each scan's ``path`` and ``patient``. Where a radiotherapist outlined its lungs, it
-has the ``rtstruct`` and the names of the ``right`` and the ``left`` one. Elsewhere the lungs that
-are found in the unedited scan are the reference, so look at those first.
+has the ``rtstruct`` and the names of the ``right`` and the ``left`` one, and of any ``tumour``.
+Elsewhere the lungs that are found in the unedited scan are the reference, so look at those first.
 """
 
 import argparse
@@ -29,16 +29,20 @@ def outlined(scan: Volume, row: Any) -> np.ndarray:
     )
 
 
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    return 2 * np.sum(first & second) / (first.sum() + second.sum())
+
+
 def outlines(scan: Volume, row: Any) -> Iterator[dict[str, Any]]:
     """Dice against the radiotherapist's lungs."""
     if row.rtstruct:
         found, truth = find_lungs(scan), outlined(scan, row)
         for side, name in SIDES.items():
-            overlap = np.sum((found == side) & (truth == side))
-            yield {
-                "case": name,
-                "value": 2 * overlap / (np.sum(found == side) + np.sum(truth == side)),
-            }
+            yield {"case": name, "value": dice(found == side, truth == side)}
+            if row.tumour:
+                rest = ~read_mask(row.rtstruct, scan, row.tumour)
+                value = dice(found[rest] == side, truth[rest] == side)
+                yield {"case": f"{name}, apart from the tumour", "value": value}
 
 
 def edits(scan: Volume, row: Any) -> Iterator[dict[str, Any]]:
@@ -52,12 +56,13 @@ def edits(scan: Volume, row: Any) -> Iterator[dict[str, Any]]:
 
 
 def masses(scan: Volume, row: Any) -> Iterator[dict[str, Any]]:
-    """How many listed findings lie in a mass at the apex. One is right."""
+    """How many listed findings lie within the radius of a mass at the apex. One is right."""
     lungs = find_lungs(scan)
     for side, diameter in ((1, 60), (2, 75), (1, 90), (2, 110)):
         edited, mass = apical_mass(scan, lungs, side, diameter)
         points = detect(edited).nodules[["x_mm", "y_mm", "z_mm"]].to_numpy(float)
-        count = mass[*scan.to_index(points).round().astype(int).T].sum()
+        centre = scan.to_patient(np.argwhere(mass).mean(axis=0))
+        count = np.sum(np.linalg.norm(points - centre, axis=1) <= diameter / 2)
         yield {"case": f"{diameter} mm, {SIDES[side]}", "value": count}
 
 

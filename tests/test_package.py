@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from featurekit.cli import main
-from featurekit.datasets import make_phantoms
+from featurekit.datasets import make_follow_up, make_phantoms, write_volume
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +68,9 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     chest.save("scans")
     clicks = chest.marks[["x_mm", "y_mm", "z_mm"]].assign(path="scans/chest-000.nii.gz")
     clicks.to_csv("clicks.csv", index=False)
+    visits = make_follow_up()
+    write_volume(visits.earlier, Path("2025", "patient.nii.gz"))
+    write_volume(visits.later, Path("2026", "patient.nii.gz"))
     make_phantoms(18, 1, unit="lesion").save(".")
     lesions = pd.read_csv("masks.csv")
     lesions[:12].to_csv("nodules.csv", index=False)
@@ -78,11 +81,13 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
         words = shlex.split(command, comments=True)
         if words[0] in ("evaluate", "validate"):
             words.append("--no-images")  # The report's heat maps would take most of the time.
+        if words[0] == "follow":
+            words += ["--days", "365"]  # Only DICOM has dates.
         with pytest.raises(SystemExit, match=r"^0$"):
             main(words)
 
     reports = {path.parent.name for path in tmp_path.glob("*/report.html")}
-    assert reports == {"found", "out", "validated"}
+    assert reports == {"found", "growth", "out", "validated"}
     assert len(pd.read_csv("predicted.csv")) == len(pd.read_csv("found/nodules.csv")) >= 2
 
 

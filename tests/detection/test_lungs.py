@@ -154,7 +154,8 @@ def test_resampling_keeps_each_value_in_its_place(seed):
 
 def test_real_lungs_agree_with_a_radiotherapists(real_data):
     scan = read_volume(real_data / "scans/lung1-001/ct")
-    found = find_lungs(scan)
+    outlines = real_data / "scans/lung1-001/rtstruct.dcm"
+    found = find_lungs(scan) * ~read_mask(outlines, scan, "GTV-1")  # They leave the tumour out.
     for side, name in ((1, "Lung-Right"), (2, "Lung-Left")):
-        truth = read_mask(real_data / "scans/lung1-001/rtstruct.dcm", scan, name)
-        assert 2 * (truth & (found == side)).sum() / (truth.sum() + (found == side).sum()) > 0.92
+        truth = read_mask(outlines, scan, name)
+        assert 2 * (truth & (found == side)).sum() / (truth.sum() + (found == side).sum()) > 0.94
