@@ -28,6 +28,7 @@ class NetworkClassifier(LabelsFromProbabilitiesMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray
+        The classes, sorted.
     extractor_ : extractor
         The fitted clone.
     head_ : Pipeline or None
@@ -48,7 +49,23 @@ class NetworkClassifier(LabelsFromProbabilitiesMixin, BaseEstimator):
     extractor: Extractor
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train on ``n`` images and their labels. ``groups``, (n,), lets a network stop early."""
+        """Train the network, or a softmax regression on its features.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+        y : array-like of shape (n,)
+            The class of each image.
+        groups : array-like of shape (n,), optional
+            The patient of each image. With groups, a network can set some patients aside and stop
+            early.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         if not isinstance(self.extractor, Extractor):
             raise ValueError(
                 f"extractor must be an extractor, such as DCNNExtractor(), not {self.extractor!r}"
@@ -64,7 +81,18 @@ class NetworkClassifier(LabelsFromProbabilitiesMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Class probabilities, (n, classes), in the order of ``classes_``."""
+        """Estimate the probability of each class.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+            The columns are in the order of ``classes_``.
+        """
         check_is_fitted(self)
         if self.head_ is None:
             return self.extractor_.predict_proba(X)

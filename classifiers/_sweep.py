@@ -23,12 +23,34 @@ def predict_kernels(
     sample_weight: ArrayLike | None = None,
     **settings: Any,
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Fit an SVM for each kernel from one Gram matrix, and apply them to ``X_test``.
+    """Fit an SVM for each of several kernels, and apply them all to test rows.
 
-    ``settings`` are those of :class:`KernelSVM`, such as ``C`` and ``class_weight``. Returns
-    ``{kernel: (labels, scores)}``. Scores are (n_test, n_classes) in the order of
-    ``np.unique(y_train)``; for two classes they are −d and d, where d is the decision function.
+    The kernels share one matrix of products between the rows, so it is computed only once.
 
+    Parameters
+    ----------
+    X_train : array-like of shape (n_train, n_features)
+        The training rows.
+    y_train : array-like of shape (n_train,)
+        Their classes.
+    X_test : array-like of shape (n_test, n_features)
+        The rows to predict.
+    kernels : iterable of str
+        The kernels, by their names in :class:`KernelSVM`. The default is all five.
+    sample_weight : array-like of shape (n_train,), optional
+        A weight of 2 counts a training row twice.
+    **settings
+        Other parameters of :class:`KernelSVM`, such as ``C`` and ``class_weight``.
+
+    Returns
+    -------
+    dict of tuple
+        For each kernel, the predicted classes and their scores. The scores have the shape (n_test,
+        n_classes), in the order of ``np.unique(y_train)``. For two classes they are −d and d, where
+        d is the decision function.
+
+    Examples
+    --------
     >>> labels, scores = predict_kernels([[0], [1], [8], [9]], list("aabb"), [[7]])["linear"]
     >>> labels.tolist(), scores.shape
     (['b'], (1, 2))
@@ -56,13 +78,36 @@ def cross_val_predict_kernels(
     n_jobs: int | None = None,
     **settings: Any,
 ) -> dict[str, np.ndarray]:
-    """Return ``{kernel: out-of-fold labels}``, each (n_rows,), for ``X`` (n_rows, n_features).
+    """Cross-validate an SVM for each of several kernels.
 
-    An integer ``cv`` is stratified, and grouped when ``groups`` are given. A splitter or a list
-    of splits must test each row once. Folds go through ``joblib.Parallel(n_jobs)``, so a Dask
-    backend spreads them; on one machine a single fold already uses every core. ``settings`` are
-    those of :class:`KernelSVM`.
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+        The features.
+    y : array-like of shape (n_rows,)
+        The class of each row.
+    groups : array-like of shape (n_rows,), optional
+        The patient of each row.
+    cv : int, splitter or list of splits
+        An integer gives that many stratified folds, which keep any ``groups`` whole. A splitter or
+        a list must test each row exactly once.
+    kernels : iterable of str
+        The kernels, by their names in :class:`KernelSVM`. The default is all five.
+    sample_weight : array-like of shape (n_rows,), optional
+        A weight of 2 counts a training row twice.
+    n_jobs : int, optional
+        How many folds to run at once, through joblib. Use it to spread the folds over a Dask
+        cluster. On one machine, a single fold already uses every core.
+    **settings
+        Other parameters of :class:`KernelSVM`, such as ``C`` and ``class_weight``.
 
+    Returns
+    -------
+    dict of ndarray
+        For each kernel, the class that was predicted for each row when that row was tested.
+
+    Examples
+    --------
     >>> X, y = [[0], [1], [2], [3], [10], [11], [12], [13]], list("aaaabbbb")
     >>> "".join(cross_val_predict_kernels(X, y, cv=2)["quadratic"])
     'aaaabbbb'

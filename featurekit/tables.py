@@ -54,10 +54,17 @@ class _Cells:
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
-    """Write a table, or its consecutive pieces, atomically as UTF-8 CSV, without the index.
+    """Write a table as CSV in UTF-8, without its index. The file appears whole or not at all.
 
     Text that a spreadsheet would take for a formula, such as ``=1+1``, gets a leading apostrophe,
     in the header too. All of featurekit's readers take it off again.
+
+    Parameters
+    ----------
+    frame : DataFrame, or iterable of DataFrames
+        The table, or its consecutive pieces.
+    path : path
+        The file to write.
     """
     pieces = [frame] if isinstance(frame, pd.DataFrame) else frame
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
@@ -70,7 +77,20 @@ def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathL
 
 
 def read_csv(path: str | os.PathLike[str], *, numeric: Iterable[str] = ()) -> pd.DataFrame:
-    """Read back what `write_csv` wrote. All but the ``numeric`` columns are text, like ``007``."""
+    """Read a file that `write_csv` wrote.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+    numeric : iterable of str
+        The columns to read as numbers. All others stay text, so that ``007`` keeps its zeros.
+
+    Returns
+    -------
+    DataFrame
+        The table, without the apostrophes that protected its text.
+    """
     with decoding(path, "CSV in UTF-8"):
         frame = pd.read_csv(path, dtype=str, na_filter=False, encoding="utf-8-sig")
     frame = frame.rename(columns=_unescape).map(_unescape)
@@ -78,6 +98,7 @@ def read_csv(path: str | os.PathLike[str], *, numeric: Iterable[str] = ()) -> pd
 
 
 def as_source(source: Given) -> Source:
+    """A DataFrame as it is, or a file's name as a Path with ``~`` expanded."""
     return source if isinstance(source, pd.DataFrame) else Path(source).expanduser()
 
 

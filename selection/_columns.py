@@ -20,7 +20,20 @@ from featurekit.selection._scaling import BlockScaler
 
 
 def check_columns(X: Any, names: Sequence[str]) -> None:
-    """Refuse a table that lacks some of ``names``, and list them."""
+    """Check that a table has the columns that a model needs.
+
+    Parameters
+    ----------
+    X : DataFrame
+        The table.
+    names : sequence of str
+        The columns that it must have.
+
+    Raises
+    ------
+    ValueError
+        If ``X`` is not a DataFrame, or lacks some columns. The message lists them.
+    """
     if not isinstance(X, pd.DataFrame):
         raise ValueError(f"expected a DataFrame with the columns {listing(names)}: see as_frame")
     if missing := [name for name in names if name not in X.columns]:
@@ -34,8 +47,13 @@ def check_columns(X: Any, names: Sequence[str]) -> None:
 class ColumnPicker(TransformerMixin, BaseEstimator):
     """Take columns of a DataFrame by name, in whatever order it has them.
 
-    A list of names gives a matrix. One name gives that column's cells, such as images.
+    Parameters
+    ----------
+    columns : list of str, or str
+        A list of names gives a matrix. A single name gives that column's cells, such as images.
 
+    Examples
+    --------
     >>> ColumnPicker(["b", "a"]).transform(pd.DataFrame({"a": [1], "b": [2], "c": [3]})).tolist()
     [[2, 1]]
     """
@@ -43,16 +61,49 @@ class ColumnPicker(TransformerMixin, BaseEstimator):
     columns: Any
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """There is nothing to learn."""
+        """Do nothing, since there is nothing to learn.
+
+        Parameters
+        ----------
+        X, y : object
+            Ignored.
+
+        Returns
+        -------
+        self
+            The estimator, unchanged.
+        """
         return self
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
-        """Return the columns, or list those that are missing."""
+        """Take the columns.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The table. If it lacks some of the columns, a ValueError lists them.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_columns) or (n_rows,)
+            The cells. The second shape is for a single name.
+        """
         check_columns(X, self.get_feature_names_out().tolist())
         return X[self.columns if isinstance(self.columns, str) else list(self.columns)].to_numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns that are taken."""
+        """Name the columns that are taken.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            The ``columns``.
+        """
         return np.atleast_1d(np.array(self.columns, object))
 
     def __sklearn_tags__(self) -> Tags:
@@ -92,7 +143,20 @@ class ClinicalEncoder(TransformerMixin, BaseEstimator):
     columns: Sequence[str]
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
-        """Learn what fills each column's empty cells, its categories and its scale."""
+        """Learn each column's categories, its scale, and the value that fills its empty cells.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The training rows. Columns that are not in ``columns`` are ignored.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_columns(X, self.columns)
         self.pipelines_: dict[str, Pipeline] = {}
         self.categories_: dict[str, list[str]] = {}
@@ -112,7 +176,18 @@ class ClinicalEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
-        """Return one column for each number and for each known category."""
+        """Fill, encode and scale the columns.
+
+        Parameters
+        ----------
+        X : DataFrame
+            A table that has the ``columns``.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features_out)
+            One column for each numeric column, and one for each known category.
+        """
         check_is_fitted(self)
         check_columns(X, self.columns)
         return np.hstack(
@@ -123,7 +198,18 @@ class ClinicalEncoder(TransformerMixin, BaseEstimator):
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """A number's own name, and ``name=category`` for text."""
+        """Name the columns that ``transform`` returns.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            A numeric column keeps its name. A category is called ``name=category``.
+        """
         check_is_fitted(self)
         names = []
         for name in self.columns:

@@ -90,6 +90,7 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     sites_ : list of str
+        The training sites, sorted.
     shifts_, spreads_ : (n_sites, n_columns)
         What is taken off each site's features, and what they are then divided by.
 
@@ -105,7 +106,24 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     adapt: bool = False
 
     def fit(self, X: ArrayLike, y: Any = None, site: Any = None, **columns: Any) -> Self:
-        """Learn each site's effect. ``y`` is not looked at."""
+        """Learn each site's effect on each feature.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The training rows.
+        y : None
+            Ignored. ComBat never looks at the labels.
+        site : array-like of shape (n_rows,)
+            The site of each row. Every site needs at least two rows.
+        **columns : array-like of shape (n_rows,)
+            Each of the ``covariates``, by its name.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_choice("adapt", self.adapt, (True, False))
         table = validate_data(self, X, dtype=float)
         sites, counts = np.unique(site := _as_sites(site, len(table)), return_counts=True)
@@ -129,7 +147,24 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def transform(
         self, X: ArrayLike, site: Any = None, groups: Any = None, **columns: Any
     ) -> np.ndarray:
-        """Return the harmonised features. ``groups`` only counts a new site's patients."""
+        """Remove the effect of each row's site.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The features.
+        site : array-like of shape (n_rows,)
+            The site of each row.
+        groups : array-like of shape (n_rows,), optional
+            The patient of each row. It is used only to count the patients of a new site.
+        **columns : array-like of shape (n_rows,)
+            Each of the ``covariates``, by its name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The harmonised features.
+        """
         check_is_fitted(self)
         table = validate_data(self, X, dtype=float, reset=False)
         site = self._as_known(_as_sites(site, len(table)))
@@ -148,11 +183,32 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return expected + residuals
 
     def fit_transform(self, X: ArrayLike, y: Any = None, **columns: Any) -> np.ndarray:
-        """Fit, and return the harmonised training rows."""
+        """Learn each site's effect, and remove it from the training rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The training rows.
+        y : None
+            Ignored.
+        **columns : array-like of shape (n_rows,)
+            The ``site`` and each of the ``covariates``, by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The harmonised features.
+        """
         return self.fit(X, y, **columns).transform(X, **columns)
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """Request the site and the covariates."""
+        """Ask scikit-learn to pass the site, the covariates and the groups.
+
+        Returns
+        -------
+        MetadataRequest
+            The request for ``fit`` and ``transform``.
+        """
         request: Any = MetadataRequest(owner=type(self).__name__)
         for name in ("site", *self.covariate_names()):
             request.fit.add_request(param=name, alias=True)
@@ -161,7 +217,18 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return request
 
     def new_sites(self, site: Any) -> np.ndarray:
-        """For each row's site, whether training never saw it, in any spelling."""
+        """Tell which rows come from a site that training never saw.
+
+        Parameters
+        ----------
+        site : array-like of shape (n_rows,)
+            The site of each row. Case and punctuation make no difference.
+
+        Returns
+        -------
+        ndarray of bool
+            True where the site is new.
+        """
         check_is_fitted(self)
         return ~np.isin(self._as_known(_as_sites(site, len(site))), self.sites_)
 
@@ -175,7 +242,13 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )
 
     def covariate_names(self) -> list[str]:
-        """The covariates as a list, also where one name was given."""
+        """List the covariates.
+
+        Returns
+        -------
+        list of str
+            Their names. It is a list even if ``covariates`` is a single name.
+        """
         return [self.covariates] if isinstance(self.covariates, str) else list(self.covariates)
 
     def _frame(self, columns: dict[str, Any], n_rows: int) -> pd.DataFrame:
@@ -210,7 +283,20 @@ class ComBat(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
 
 def adapted_sites(model: Any, rows: pd.DataFrame) -> list[str]:
-    """The sites of these rows whose effect some fitted part of ``model`` takes from the rows."""
+    """Find the sites whose effect a model would estimate from these very rows.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model. Each ``ComBat(adapt=True)`` inside it is asked.
+    rows : DataFrame
+        The rows to predict, with their ``site``.
+
+    Returns
+    -------
+    list of str
+        The sites that are new to the model, sorted.
+    """
     adapted: set[str] = set()
     for part in walk(model):
         if isinstance(part, ComBat) and part.adapt and hasattr(part, "sites_") and "site" in rows:
@@ -220,7 +306,18 @@ def adapted_sites(model: Any, rows: pd.DataFrame) -> list[str]:
 
 
 def adaptation_warnings(sites: Sequence[str]) -> list[Message]:
-    """What a result must say of `adapted_sites`."""
+    """Make the warning that a result must carry if ComBat adapted to new sites.
+
+    Parameters
+    ----------
+    sites : sequence of str
+        The sites that `adapted_sites` returned.
+
+    Returns
+    -------
+    list of Message
+        One warning, or none if there are no such sites.
+    """
     text = (
         f"ComBat estimated the effect of {listing(map(repr, sites))}, which it had not seen, from "
         "the very rows that it then judged, without their labels. Each answer there depends on the "

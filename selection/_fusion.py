@@ -10,13 +10,24 @@ def make_master_vector(
     extractors: Iterable[BaseEstimator] | Mapping[str, BaseEstimator],
     selector: BaseEstimator | Mapping[str, BaseEstimator],
 ) -> FeatureUnion:
-    """Select from each extractor's features with its own copy of ``selector``, and join them.
+    """Select from each extractor's features separately, and join what is kept.
 
-    A branch takes its key in a dict, or else its extractor's ``name`` (``vgg16``; numbered if there
-    are several) or class name. Its steps are ``extract`` and ``select``, so
-    ``vgg16__select__k`` is a parameter. Each feature's name starts with its branch's.
-    ``selector`` may also be a dict with one for each branch.
+    Parameters
+    ----------
+    extractors : list or dict of transformers
+        Each becomes a branch. A branch is named by its key in the dict, or else by its extractor's
+        ``name``, such as ``vgg16``, or else by its class. Names that repeat are numbered.
+    selector : transformer, or dict of transformers
+        Each branch gets its own copy. A dict gives a selector for each branch, by name.
 
+    Returns
+    -------
+    FeatureUnion
+        Not yet fitted. Each branch has the steps ``extract`` and ``select``, so
+        ``vgg16__select__k`` is a parameter. Each feature's name starts with that of its branch.
+
+    Examples
+    --------
     >>> from sklearn.preprocessing import StandardScaler
     >>> from featurekit.selection import ShannonEntropySelector
     >>> union = make_master_vector({"scaled": StandardScaler()}, ShannonEntropySelector(k=1))

@@ -47,7 +47,8 @@ class CorrelationPruner(SelectorMixin, BaseEstimator):
 
     Attributes
     ----------
-    scores_ : (n_columns,) bits
+    scores_ : ndarray of shape (n_features,)
+        Each column's :func:`shannon_gain`, in bits.
     representatives_ : (n_columns,) int
         The kept column that stands for each.
 
@@ -61,7 +62,20 @@ class CorrelationPruner(SelectorMixin, BaseEstimator):
     threshold: float = 0.9
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Score and compare the columns of ``X`` (n_rows, n_columns)."""
+        """Score the columns, and choose one from each correlated set.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The training rows.
+        y : array-like of shape (n_rows,)
+            The class of each row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_range("threshold", self.threshold, 0, 1)
         table, labels = validate_data(self, X, y)
         self.scores_ = shannon_gain(table, labels)

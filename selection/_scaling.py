@@ -35,7 +35,20 @@ class NormalScores(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     n_quantiles: int = 200
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Keep evenly spaced order statistics of each column."""
+        """Keep evenly spaced order statistics of each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_count("n_quantiles", self.n_quantiles, 2)
         table = validate_data(self, X, dtype=float)
         count = min(len(table), self.n_quantiles)
@@ -44,7 +57,18 @@ class NormalScores(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Return the scores, in the shape of ``X``."""
+        """Replace each value by its normal score.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The features.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The scores.
+        """
         check_is_fitted(self)
         table, levels = validate_data(self, X, dtype=float, reset=False), self.levels_
         shares = np.empty(table.shape)
@@ -59,7 +83,7 @@ class NormalScores(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 class BlockScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Centre a block of features, and give it a total variance of 1, whatever its width.
 
-    Blocks that each end in one weigh equally before ``KernelSVM(standardise=False)``.
+    End each block with this step, and the blocks weigh equally in ``KernelSVM(standardise=False)``.
 
     Parameters
     ----------
@@ -75,7 +99,20 @@ class BlockScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     standardise: bool = True
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
-        """Learn each column's mean and scale."""
+        """Learn each column's mean and scale.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         scaler = StandardScaler().fit(validate_data(self, X))
         scale = scaler.scale_ if self.standardise else np.ones_like(scaler.scale_)
         total = (scaler.var_ / scale**2).sum()
@@ -83,7 +120,18 @@ class BlockScaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """Return the scaled block, in the shape of ``X``. Float32 stays float32."""
+        """Centre and scale a block.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The features.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The scaled block. Float32 stays float32.
+        """
         check_is_fitted(self)
         table = validate_data(self, X, dtype=(np.float64, np.float32), reset=False)
         scaled = np.subtract(table, self.mean_, out=np.empty_like(table))

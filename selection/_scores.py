@@ -19,15 +19,29 @@ _STRIP, _BLOCK = 2**20, 2**16
 
 
 def shannon_gain(X: ArrayLike, y: ArrayLike, *, n_bins: int = 8) -> np.ndarray:
-    """Score each column by the entropy of the class less its entropy given the column's bin.
+    """Score each column by how much it says about the class. A higher score is better.
 
-    Each column of ``X`` (n_rows, n_columns) is cut into ``n_bins`` quantile bins, and equal
-    values share a bin. Rows are weighted so that the classes in ``y`` count equally. Returns
-    (n_columns,) bits, from 0 to log2(n_classes); higher is better.
+    The column is cut into quantile bins, and equal values share a bin. The score is the entropy of
+    the class, less its entropy once the bin is known. Rows are weighted so that the classes count
+    equally.
 
-    If ``y`` is from `featurekit.survival.make_outcome`, the score is what the bin says about the
-    hazard, in bits for each event.
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+        The features.
+    y : array-like of shape (n_rows,)
+        The class of each row, or a time to event from `featurekit.survival.make_outcome`.
+    n_bins : int
+        The number of bins.
 
+    Returns
+    -------
+    ndarray of shape (n_features,)
+        The scores in bits, from 0 to log2(n_classes). For a time to event, a score is what the bin
+        says about the hazard, in bits for each event.
+
+    Examples
+    --------
     >>> shannon_gain([[1, 5], [2, 5], [3, 5], [4, 5]], ["a", "a", "b", "b"]).tolist()
     [1.0, 0.0]
     """
@@ -40,13 +54,30 @@ def shannon_gain(X: ArrayLike, y: ArrayLike, *, n_bins: int = 8) -> np.ndarray:
 def fuzzy_gain(
     X: ArrayLike, y: ArrayLike, *, n_bins: int = 8, method: str = "membership"
 ) -> np.ndarray:
-    """Score each column of ``X`` (n_rows, n_columns) by fuzzy entropy; higher is better.
+    """Score each column by fuzzy entropy. A higher score is better.
 
-    ``method="membership"`` is :func:`shannon_gain` with ``n_bins`` overlapping triangles over the
-    column's ranks in place of hard bins. ``method="similarity"`` is Luukka's: one less the mean
-    De Luca–Termini entropy of each row's similarity to each class mean. It favours nearly dead
-    columns, so it suits deep features badly. Returns (n_columns,) bits.
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+        The features.
+    y : array-like of shape (n_rows,)
+        The class of each row. ``"membership"`` also takes a time to event, as :func:`shannon_gain`
+        does.
+    n_bins : int
+        The number of bins for ``"membership"``.
+    method : {"membership", "similarity"}
+        ``"membership"`` is :func:`shannon_gain` with soft bins, which are overlapping triangles
+        over the column's ranks. ``"similarity"`` is Luukka's method. It takes the De Luca–Termini
+        entropy of each row's similarity to each class mean, and subtracts the mean entropy from 1.
+        It favours columns that are nearly always 0, so it suits deep features badly.
 
+    Returns
+    -------
+    ndarray of shape (n_features,)
+        The scores, in bits.
+
+    Examples
+    --------
     >>> fuzzy_gain([[1, 5], [2, 5], [3, 5], [4, 5]], [0, 0, 1, 1], n_bins=2).round(2).tolist()
     [0.35, 0.0]
     """

@@ -55,7 +55,22 @@ class _EntropySelector(SelectorMixin, BaseEstimator):
     def _score(self, X: np.ndarray, y: np.ndarray) -> np.ndarray: ...
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Score the columns of ``X`` (n_rows, n_columns). Only ``rule="loop"`` uses ``groups``."""
+        """Score the columns, and choose those to keep.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+            The training rows.
+        y : array-like of shape (n_rows,)
+            The class of each row, or a time to event from `featurekit.survival.make_outcome`.
+        groups : array-like of shape (n_rows,), optional
+            The patient of each row. Only the inner folds of ``rule="loop"`` use it.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         if self.rule not in ("k", "mean", "loop"):
             raise ValueError(f"Unknown rule {self.rule!r}: use 'k', 'mean' or 'loop'.")
         check_scalar(self.k, "k", Integral, min_val=1)
@@ -109,27 +124,38 @@ class _EntropySelector(SelectorMixin, BaseEstimator):
 
 
 class ShannonEntropySelector(_EntropySelector):
-    """Keep the columns with the highest :func:`shannon_gain`.
+    """Keep the columns that say most about the class, by their :func:`shannon_gain`.
 
     Parameters
     ----------
     k : int
         How many columns ``rule="k"`` keeps. A narrower table is kept whole.
-    rule : "k", "mean" or "loop"
-        Keep the best ``k``; or those above the mean score; or repeat the mean rule until a
-        classifier's error is under ``max_error``, and failing that keep the best round.
+    rule : {"k", "mean", "loop"}
+        ``"k"`` keeps the best ``k`` columns. ``"mean"`` keeps those that score above the mean.
+        ``"loop"`` repeats the mean rule until a classifier's error is under ``max_error``. If no
+        round gets there, it keeps the best round.
     n_bins : int
-        Quantile bins for each column.
-    estimator, max_error, max_rounds, cv
-        The loop's classifier (by default a class-weighted quadratic SVM), the balanced error
-        that ends it, its limit, and its inner folds, which are grouped when ``fit`` has groups.
+        The number of quantile bins that each column is cut into.
+    estimator : classifier, optional
+        The loop's classifier. The default is a class-weighted quadratic SVM.
+    max_error : float
+        The balanced error that ends the loop.
+    max_rounds : int
+        The most rounds of the loop.
+    cv : int or splitter
+        The inner folds that measure the loop's error. An integer keeps groups whole if ``fit`` is
+        given ``groups``.
 
     Attributes
     ----------
-    scores_ : (n_columns,) bits
-    class_means_ : (n_classes, n_columns), for the classes in sorted order, if ``y`` has classes
-    support_ : (n_columns,) bool, as ``get_support()`` returns
-    errors_ : (n_rounds,) the inner error of each round, with ``rule="loop"``
+    scores_ : ndarray of shape (n_features,)
+        Each column's score, in bits.
+    class_means_ : ndarray of shape (n_classes, n_features)
+        Each column's mean in each class, with the classes sorted. A time to event has none.
+    support_ : ndarray of bool
+        Which columns are kept, as ``get_support()`` returns.
+    errors_ : ndarray of shape (n_rounds,)
+        With ``rule="loop"``, the inner error of each round.
 
     Examples
     --------
@@ -144,11 +170,23 @@ class ShannonEntropySelector(_EntropySelector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FuzzyEntropySelector(_EntropySelector):
-    """Keep the columns with the highest :func:`fuzzy_gain`.
+    """Keep the columns that say most about the class, by their :func:`fuzzy_gain`.
 
-    ``method`` is ``"membership"`` or ``"similarity"``, as for that function. The other parameters
-    and the attributes are those of :class:`ShannonEntropySelector`.
+    The attributes are those of :class:`ShannonEntropySelector`.
 
+    Parameters
+    ----------
+    k, rule
+        Which columns to keep, as for :class:`ShannonEntropySelector`.
+    n_bins : int
+        The number of overlapping bins for each column.
+    estimator, max_error, max_rounds, cv
+        The settings of ``rule="loop"``, as for :class:`ShannonEntropySelector`.
+    method : {"membership", "similarity"}
+        How a column is scored. See :func:`fuzzy_gain`.
+
+    Examples
+    --------
     >>> X, y = [[5, 1], [5, 2], [5, 3], [5, 4]], ["a", "a", "b", "b"]
     >>> FuzzyEntropySelector(rule="mean").fit_transform(X, y).tolist()
     [[1], [2], [3], [4]]

@@ -58,6 +58,7 @@ def join_table(
     Parameters
     ----------
     data : Dataset or FeatureTable
+        The rows to add the columns to.
     path : path or DataFrame
         A CSV file, a workbook or a DataFrame.
     label, group, id, on, header_row, decimal

@@ -60,6 +60,7 @@ class NoduleDetector(BaseEstimator):
     n_jobs : int or None
         Scans to work on at once. By default, one for every four cores.
     random_state : int
+        The seed for ``fit``.
 
     Attributes
     ----------
@@ -86,22 +87,62 @@ class NoduleDetector(BaseEstimator):
 
     @classmethod
     def shipped(cls, **settings: Any) -> Self:
-        """The fitted detector that comes with featurekit, with any ``memory`` or ``n_jobs``."""
+        """Load the fitted detector that comes with featurekit.
+
+        Parameters
+        ----------
+        **settings
+            Parameters to set on it, such as ``memory`` or ``n_jobs``.
+
+        Returns
+        -------
+        NoduleDetector
+            The detector, ready to use.
+        """
         return load_model(SHIPPED / "detector.fk").set_params(**settings)
 
     def fit(self, X: Any, y: Any, ignore: Any = None, nodules: Dataset | None = None) -> Self:
-        """Learn from the scans ``X``, in which the table ``y`` marks every nodule.
+        """Learn from scans in which every nodule is marked.
 
-        ``X``, ``y`` and ``ignore`` are as the scans and marks of `detect`. ``nodules`` are lesions
-        with masks, which are pasted into the scans to add examples. Without three masses among the
-        marks or such nodules, the shipped pass for masses is kept.
+        The pass for masses needs masses in three scans, either marked or pasted. With fewer, the
+        shipped pass is kept.
+
+        Parameters
+        ----------
+        X : path, table, Volume, or a list of these
+            The scans, as for `detect`.
+        y : path or DataFrame
+            The marks of all their nodules, as for `froc`.
+        ignore : path or DataFrame, optional
+            Marks of findings that count as neither true nor false.
+        nodules : Dataset, optional
+            Lesions with masks. They are pasted into the scans, to give more examples.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self.fit_lessons(self.lessons(X, y, ignore, nodules))
 
     def lessons(
         self, X: Any, y: Any, ignore: Any = None, nodules: Dataset | None = None
     ) -> list[list[Lesson]]:
-        """Each scan's labelled candidates. No patient's nodules are pasted into two scans."""
+        """Find each scan's candidates, and label them. This is the first half of ``fit``.
+
+        No patient's nodules are pasted into two scans.
+
+        Parameters
+        ----------
+        X, y, ignore, nodules
+            As for ``fit``.
+
+        Returns
+        -------
+        list of list
+            For each scan, the labelled candidates of the scan and of its copies. Pass some or all
+            of the scans to ``fit_lessons``.
+        """
         check_count("copies", self.copies)
         self.check_weights()
         scans = list_scans(X)
@@ -110,7 +151,20 @@ class NoduleDetector(BaseEstimator):
         return list(each_scan(self._lessons, list(work), self.n_jobs))
 
     def fit_lessons(self, scans: list[list[Lesson]]) -> Self:
-        """The second half of ``fit``, so that a cross-validation finds candidates only once."""
+        """Learn from labelled candidates. This is the second half of ``fit``.
+
+        The halves are separate so that a cross-validation needs to find the candidates only once.
+
+        Parameters
+        ----------
+        scans : list of list
+            What ``lessons`` returned, for the training scans.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_range("false_per_scan", self.false_per_scan, 0, 15)
         self.svms_, self.scalings_, self.version_ = {}, {}, VERSION
         for name in PASSES:
@@ -140,7 +194,18 @@ class NoduleDetector(BaseEstimator):
         return self
 
     def predict(self, X: Any) -> pd.DataFrame:
-        """Each scan's candidates, best first, with their points and ``nodule_score``."""
+        """Find and score the candidates in each scan.
+
+        Parameters
+        ----------
+        X : path, table, Volume, or a list of these
+            The scans, as for `detect`.
+
+        Returns
+        -------
+        DataFrame
+            Each scan's candidates, best first, with their points and their ``nodule_score``.
+        """
         check_is_fitted(self)
         self.check_weights()
         work = [(study,) for study in studies_of(list_scans(X))]
@@ -152,7 +217,20 @@ class NoduleDetector(BaseEstimator):
         check_shipped("outliner", self.outliner)
 
     def candidates(self, scan: Volume, chest: Chest) -> dict[str, Candidates]:
-        """Those of each pass, from the cache if they are there."""
+        """Find one scan's candidates, or read them from the cache.
+
+        Parameters
+        ----------
+        scan : Volume
+            The scan.
+        chest : Chest
+            The part of the scan around its lungs, as the detector has prepared it.
+
+        Returns
+        -------
+        dict
+            For the passes ``nodule`` and ``mass``, the candidates' points, radii and features.
+        """
         cache = Cache.open(self.memory, "candidates", version=VERSION, lungs=self.lung_finder)
         own_lungs = chest.lungs.shares.array if chest.lungs.are_given else None
         key = joblib.hash((scan.array, scan.affine, own_lungs)) if cache.folder else ""
@@ -170,9 +248,21 @@ class NoduleDetector(BaseEstimator):
         }
 
     def rank(self, candidates: dict[str, Candidates]) -> pd.DataFrame:
-        """Both passes in one ranking, with each candidate's ``radius`` and whether it ``is_mass``.
+        """Score the candidates of both passes, and put them in one ranking.
 
-        A candidate inside a listed mass is part of it. Any other goes if it is inside a better one.
+        A candidate inside a listed mass counts as part of that mass. Any other candidate is dropped
+        if it lies inside a better one.
+
+        Parameters
+        ----------
+        candidates : dict
+            What ``candidates`` returned for one scan.
+
+        Returns
+        -------
+        DataFrame
+            The candidates, best first. Each has its point, ``radius``, ``is_mass`` and
+            ``nodule_score``.
         """
         if self.version_ > VERSION:
             raise ValueError("this detector was fitted on newer features: upgrade featurekit")

@@ -29,6 +29,7 @@ class Froc:
     cpm, interval
         Their mean, and its 95% interval from resampling the scans.
     n_scans, n_nodules : int
+        How many scans and marked nodules were scored.
     """
 
     curve: pd.DataFrame
@@ -39,7 +40,20 @@ class Froc:
     n_nodules: int
 
     def at(self, score: float) -> tuple[int, float]:
-        """The nodules found, and the false findings a scan, from that score up."""
+        """Read the curve at one threshold.
+
+        Parameters
+        ----------
+        score : float
+            The lowest ``nodule_score`` that counts as a finding.
+
+        Returns
+        -------
+        n_found : int
+            How many of the marked nodules are found.
+        false_per_scan : float
+            The mean number of false findings in a scan.
+        """
         last = self.curve[self.curve["nodule_score"] >= score].iloc[-1]
         return round(last["sensitivity"] * self.n_nodules), float(last["false_per_scan"])
 
@@ -88,6 +102,7 @@ def froc(
     Returns
     -------
     Froc
+        The share of the nodules that is found, at each rate of false findings.
 
     Examples
     --------

@@ -114,7 +114,30 @@ def filled_column(table: pd.DataFrame, names: str) -> pd.Series | None:
 
 
 def find_column(columns: Iterable[str], name: str) -> str:
-    """The column that the user means by ``name``, whatever its case, spaces or punctuation."""
+    """Find the column that a user means, whatever its case, spaces or punctuation.
+
+    Parameters
+    ----------
+    columns : iterable of str
+        The table's columns.
+    name : str
+        The name as the user gave it. An exact match always wins.
+
+    Returns
+    -------
+    str
+        The column's name as the table spells it.
+
+    Raises
+    ------
+    ValueError
+        If no column matches, or several do.
+
+    Examples
+    --------
+    >>> find_column(["Patient ID", "Age"], "patient_id")
+    'Patient ID'
+    """
     columns = list(columns)
     if name in columns:
         return name

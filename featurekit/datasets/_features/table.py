@@ -23,7 +23,9 @@ class FeatureBlock:
     Attributes
     ----------
     name : str
-    columns : sequence of str, of length p
+        The name of the backbone or table.
+    columns : sequence of str
+        The names of its p features.
     values : ndarray of shape (n, p), or (n_folds, n, p)
         A backbone that learns from labels has one matrix a fold. Matrix ``i`` belongs to the
         ``i``-th of ``np.unique(folds)``, and was made by a network that never saw that fold.
@@ -44,7 +46,18 @@ class FeatureBlock:
         return self.name.startswith("saved_model")
 
     def without(self, names: Collection[str]) -> Self:
-        """The same block, less the columns of these names."""
+        """Leave out some columns.
+
+        Parameters
+        ----------
+        names : collection of str
+            The columns to leave out. Names that the block lacks are ignored.
+
+        Returns
+        -------
+        FeatureBlock
+            The block with its other columns.
+        """
         kept = [place for place, name in enumerate(self.columns) if name not in names]
         if len(kept) == len(self.columns):
             return self
@@ -52,7 +65,18 @@ class FeatureBlock:
         return replace(self, columns=columns, values=self.values[..., kept])
 
     def take(self, rows: np.ndarray) -> Self:
-        """The same block, with the rows at these places."""
+        """Take some of the rows.
+
+        Parameters
+        ----------
+        rows : ndarray of int
+            The rows' positions.
+
+        Returns
+        -------
+        FeatureBlock
+            The block with those rows, in that order.
+        """
         return replace(self, values=self.values.take(rows, axis=-2))
 
     def __repr__(self) -> str:
@@ -61,11 +85,21 @@ class FeatureBlock:
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class FeatureTable(RowTable):
-    """Blocks of features over the same rows.
+    """Blocks of features over the same rows, as `read_features` and `extract` return them.
+
+    `as_frame` turns the blocks into one DataFrame.
+
+    Parameters
+    ----------
+    blocks : list of FeatureBlock
+        At least one block. All have the same rows.
+    **columns
+        Any of the attributes below, by name, such as ``labels``, ``groups`` or ``folds``.
 
     Attributes
     ----------
     blocks : list of FeatureBlock
+        The features, with a block for each backbone or file.
     rows, slice_numbers, labels, groups, folds, splits, schema, messages
         As in `Dataset`.
     paths : ndarray of str
@@ -137,7 +171,18 @@ class FeatureTable(RowTable):
         return all(name in ours or name.removeprefix("saved_model-") in ours for name in names)
 
     def subset(self, rows: Any) -> Self:
-        """Return the given rows, by index or boolean mask."""
+        """Take some of the rows.
+
+        Parameters
+        ----------
+        rows : array of int, array of bool, or slice
+            The rows' positions, or True for each row to take.
+
+        Returns
+        -------
+        FeatureTable
+            Those rows of every block, with all that is known of them.
+        """
         chosen = np.arange(len(self))[rows]
         blocks = [block.take(chosen) for block in self.blocks]
         return replace(self, blocks=blocks, rows=self.rows.iloc[chosen])
@@ -148,12 +193,14 @@ class FeatureTable(RowTable):
 
 
 def as_frame(data: Dataset | FeatureTable, clinical: Iterable[str] = ()) -> pd.DataFrame:
-    """The data as one DataFrame, for models that find their columns by name.
+    """Put the data into one DataFrame, for models that find their columns by name.
 
     Parameters
     ----------
     data : Dataset or FeatureTable
-    clinical : names of columns of ``data.rows``
+        The images or the features.
+    clinical : list of str
+        Columns of ``data.rows`` to add, such as the age.
 
     Returns
     -------
@@ -187,7 +234,19 @@ def as_frame(data: Dataset | FeatureTable, clinical: Iterable[str] = ()) -> pd.D
 
 
 def feature_names(blocks: Sequence[FeatureBlock]) -> dict[str, list[str]]:
-    """Each block's columns, as `as_frame` names them."""
+    """Name each block's columns as `as_frame` does.
+
+    Parameters
+    ----------
+    blocks : sequence of FeatureBlock
+        The blocks of one table.
+
+    Returns
+    -------
+    dict of list
+        The names of the columns, by block. A name that occurs more than once becomes
+        ``block:name``.
+    """
     counts = Counter(str(name) for block in blocks for name in block.columns)
 
     def full_name(block: FeatureBlock, column: str) -> str:

@@ -29,8 +29,17 @@ _PIECE = 2**24  # Values held in memory at once.
 
 
 def write_features(table: FeatureTable, path: str | os.PathLike[str]) -> None:
-    """Write ``table`` atomically as .npz, .parquet or .csv, a piece at a time.
+    """Write a table of features to a file. The file appears whole or not at all.
 
+    Parameters
+    ----------
+    table : FeatureTable
+        The features, as from `extract` or `read_features`.
+    path : path
+        The file to write. Its suffix chooses the format: .npz, .parquet or .csv.
+
+    Examples
+    --------
     >>> import tempfile
     >>> from featurekit.datasets import read_features
     >>> block = FeatureBlock("shape", ["area"], np.array([[0.5], [2.0]]))
