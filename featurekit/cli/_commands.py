@@ -29,6 +29,7 @@ from featurekit.cli._options import (
     Source,
     TableOptions,
     Time,
+    Verbose,
     WorseOfTwo,
     in_panel,
 )
@@ -220,6 +221,7 @@ class ValidateOptions(InputOptions):
     horizon: Horizon = None
     against: Against = None
     out: Annotated[Path, in_panel(EVERYDAY, "Folder for the results.")] = Path("validated")
+    verbose: Verbose = False
     images: Annotated[bool, in_panel("Output", "Show pictures of the data in the report.")] = True
 
 

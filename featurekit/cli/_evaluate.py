@@ -55,7 +55,7 @@ def run(
     written = write_evaluation(evaluation, options.out, images=options.images)
     if recipe.after is not None:
         recipe.after(evaluation)
-    _terminal.show_evaluation(evaluation)
+    _terminal.show_evaluation(evaluation, options.verbose)
     _terminal.show_written(written, options.out)
 
 

@@ -46,6 +46,9 @@ Against = Annotated[
         EVERYDAY, "Compare with this outside score, such as Brock. Repeatable.", metavar="COLUMN"
     ),
 ]
+Verbose = Annotated[
+    bool, in_panel("Output", "Also print the notes and the full tables.", "--verbose")
+]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file from featurekit train, or lidc.")]
 Classes = Annotated[
     str | None,
@@ -168,10 +171,10 @@ class ModelOptions(InputOptions):
         in_panel(
             EVERYDAY,
             "The blocks of features, with commas: lungcfex24, vgg16, hybrid, dcnn, resnet50, "
-            "inception_v3, xception, dinov2, texture, and for lesions profile, size, radiomics, "
-            "ibsi; or any model of timm or transformers, as timm/resnet18.a1_in1k. "
+            "inception_v3, xception, dinov2, texture, and for lesions profile, size, density, "
+            "radiomics, ibsi; or any model of timm or transformers, as timm/resnet18.a1_in1k. "
             "Slices default to lungcfex24,vgg16. Lesions default to vgg16,dinov2,profile,size, "
-            "and radiomics if all have masks.",
+            "and radiomics if all have masks, or density if none has a mask or a diameter.",
         ),
     ] = None
     roi: Roi = "mask"
@@ -293,3 +296,4 @@ class SelectionOptions(ModelOptions):
         bool, in_panel("Testing", "Choose the model, C and k by inner folds.", "--nested")
     ] = False
     controls: Annotated[bool, in_panel("Testing", "Run the audit and the controls.")] = True
+    verbose: Verbose = False

@@ -62,7 +62,7 @@ def train(options: TrainOptions, outputs: Outputs) -> None:
         model = survival.train(_model(options, data), data, **_study_arguments(options))
     with outputs.replacing([options.out]):
         save_model(model, options.out, embed_weights=options.embed_weights)
-    _show(model.evaluation_)
+    _show(model.evaluation_, options.verbose)
     say(f"\nWrote {options.out}. {survival.show(model).rule}")
 
 
@@ -144,13 +144,13 @@ def _study_arguments(options: SelectionOptions) -> dict[str, Any]:
 def _write(evaluation: SurvivalEvaluation, options: EvaluateOptions | ValidateOptions) -> None:
     log.info("Writing the report")
     written = evaluation.save(options.out)
-    _show(evaluation)
+    _show(evaluation, options.verbose)
     _terminal.show_written(written, options.out)
 
 
-def _show(evaluation: SurvivalEvaluation) -> None:
+def _show(evaluation: SurvivalEvaluation, verbose: bool) -> None:
     """The verdict, the warnings, and one table."""
-    _terminal.show_messages(evaluation.messages)
+    _terminal.show_verdict(evaluation.messages, verbose)
     rows = []
     # Within sites, the site alone is always at chance.
     for name, line in evaluation.results.drop(index="control/site", errors="ignore").iterrows():
@@ -171,6 +171,7 @@ def _show(evaluation: SurvivalEvaluation) -> None:
         "model's gain in C",
     ]
     _terminal.show_table("Within sites" if evaluation.sites else "Models", header, rows)
+    _terminal.show_what_is_hidden(evaluation.messages, verbose, has_tables=False)
 
 
 def _with_interval(line: Any, name: str, sign: str = "") -> str:

@@ -8,10 +8,21 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from featurekit._core.text import counted
 from featurekit.cli._output import printable, say
 from featurekit.evaluation import Evaluation, Message
 
 _STYLES = {"result": "bold", "warning": "yellow", "note": None}
+_TITLES = {"auc": "AUC", "balanced_accuracy": "balanced accuracy"}
+# The simpler models that stand beside the headline without --verbose.
+_MAIN_CONTROLS = (
+    "alone/clinical",
+    "control/size",
+    "control/majority",
+    "control/thumbnail",
+    "control/lungs_blanked",
+    "control/lesion_blanked",
+)
 
 
 def console() -> Console:
@@ -46,7 +57,8 @@ def with_interval(result: Any, metric: str, sign: str = "") -> str:
 
 def _show_cohort_study(evaluation: Evaluation) -> None:
     """The figures by site, and the best features of a table or beside clinical columns."""
-    if sites := evaluation.sites:
+    sites = evaluation.sites
+    if sites:
         counts = evaluation.lines().groupby("site")["group"].nunique()
         rows = [
             [name, counts[name], r["accuracy"], r["balanced_accuracy"], with_interval(r, "auc")]
@@ -54,7 +66,8 @@ def _show_cohort_study(evaluation: Evaluation) -> None:
         ]
         noun = "patients" if evaluation.cases.by_patient else "groups"
         show_table("By site", ["", noun, "accuracy", "balanced", "AUC (95%)"], rows)
-    if choices := [fold.choice for fold in evaluation.folds if fold.choice]:
+    choices = [fold.choice for fold in evaluation.folds if fold.choice]
+    if choices:
         show_table("The inner folds' choices", ["fold", "model"], enumerate(choices))
     if evaluation.features is not None and (evaluation.data is None or evaluation.cases.clinical):
         header = ["block", "feature", "entropy score", "share of folds kept", "higher in"]
@@ -119,14 +132,15 @@ def _show_scores(evaluation: Evaluation) -> None:
     if rows:
         header = ["", "the model's AUC", "the score's AUC", "difference (95%)", "p"]
         show_table("Against outside scores", header, rows)
-    if model := evaluation.with_probabilities:
+    model = evaluation.with_probabilities
+    if model:
         rows = [
             [name, *(with_interval(own, metric) for metric in own["intervals"])]
             for name, own in (model["calibration"] or {}).items()
             if evaluation.question.positive in (None, name)
         ]
         title = "Calibration" + (", with sites pooled" if evaluation.sites else "")
-        show_table(title, ["", "Brier score (95%)", "slope", "intercept"], rows)
+        show_table(title, ["class", "Brier score (95%)", "slope", "intercept"], rows)
 
 
 def show_written(paths: Sequence[Path], out: Path) -> None:
@@ -134,30 +148,103 @@ def show_written(paths: Sequence[Path], out: Path) -> None:
     say(f"\nWrote {', '.join(most)} and {last} to {out}, with each chart and table as a file")
 
 
-def show_evaluation(evaluation: Evaluation) -> None:
-    """Print the tables, and last, where the eye falls, what they are worth."""
-    headline = evaluation.headline
-    _show_models(evaluation)
-    classes = [
-        [name, with_interval(c, "sensitivity"), c["specificity"], c["auc"]]
-        for name, c in headline["per_class"].items()
-    ]
+def show_verdict(messages: Iterable[Message], verbose: bool) -> None:
+    """Print what every study opens with: its results in words, and then its warnings.
+
+    Notes wait for ``verbose``, except those that count rows which were left out.
+    """
+    show_messages(each for each in messages if verbose or each.level != "note" or each.count)
+
+
+def show_what_is_hidden(messages: Iterable[Message], verbose: bool, has_tables: bool) -> None:
+    """Say what ``--verbose`` would add, if anything."""
+    n_notes = sum(each.level == "note" and not each.count for each in messages)
+    hidden = [counted(n_notes, "note")] if n_notes else []
+    if has_tables:
+        hidden.append("the full tables")
+    if hidden and not verbose:
+        say(f"\nAdd --verbose to print {' and '.join(hidden)}.")
+
+
+def show_evaluation(evaluation: Evaluation, verbose: bool) -> None:
+    """Print the verdict, the warnings and one small table. With ``verbose``, print every table."""
     group = "patient" if evaluation.cases.by_patient else "group"
+    show_verdict(evaluation.messages, verbose)
+    if verbose:
+        _show_models(evaluation)
+        _show_classes(evaluation, group)
+        _show_cohort_study(evaluation)
+        _show_scores(evaluation)
+        _show_published(evaluation)
+    else:
+        _show_main_models(evaluation)
+    say(f"\n{evaluation.question.describe(group)}")
+    show_what_is_hidden(evaluation.messages, verbose, has_tables=True)
+
+
+def _show_main_models(evaluation: Evaluation) -> None:
+    """The one small table. Its first figure is the one by which the models are judged."""
+    published = evaluation.experiment.published
+    _, metric = evaluation.deciding(evaluation.headline)
+    other = "balanced_accuracy" if metric == "auc" else "auc"
+    if evaluation.headline["within_site"]:
+        header = ["AUC within sites (95%)", f"pooled {_TITLES[other]}", "pooled accuracy"]
+    else:
+        header = [f"{_TITLES[metric]} (95%)", _TITLES[other], "accuracy"]
+
+    rows = []
+    for result in _main_models(evaluation):
+        deciding = with_interval(*evaluation.deciding(result))
+        rows.append([result["model"], deciding, result[other], result["accuracy"]])
+    rows += [[name, "not measured", None, None] for name in evaluation.experiment.not_measured]
+    if published:
+        header.append("published accuracy")
+        rows = [[*row, published.get(row[0])] for row in rows]
+    show_table("Models", ["", *header], rows)
+
+
+def _main_models(evaluation: Evaluation) -> list[Any]:
+    """The headline, and then the models that a reader first holds it against."""
+    headline = evaluation.headline
+    of_sweep = {result["model"] for row in evaluation.grid.values() for result in row.values()}
+    main = [headline]
+    for result in evaluation.models:
+        name, role = result["model"], result["role"]
+        is_own_rival = role == "candidate" and name not in of_sweep
+        is_published = name in evaluation.experiment.published
+        is_wanted = is_own_rival or is_published or role == "holdout" or name in _MAIN_CONTROLS
+        if is_wanted and name != headline["model"]:
+            main.append(result)
+    return main
+
+
+def _show_classes(evaluation: Evaluation, group: str) -> None:
+    """The headline's figures for each class, and overall."""
+    headline = evaluation.headline
+    rows = [
+        [name, with_interval(figures, "sensitivity"), figures["specificity"], figures["auc"]]
+        for name, figures in headline["per_class"].items()
+    ]
     for name, r in (("overall", headline), (f"overall, by {group}", headline["per_group"])):
         if r is not None and evaluation.has_overall_sensitivity:
-            classes.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
+            rows.append([name, with_interval(r, "sensitivity"), r["specificity"], r["auc"]])
         elif r is not None:
-            classes.append([name, None, None, r["auc"]])
-    title = headline["model"] + (", with sites pooled" if evaluation.sites else "")
-    show_table(title, ["", "sensitivity (95%)", "specificity", "AUC"], classes)
+            rows.append([name, None, None, r["auc"]])
+    title = f"By class, for {headline['model']}"
+    if evaluation.sites:
+        title += ", with sites pooled"
+    show_table(title, ["class", "sensitivity (95%)", "specificity", "AUC"], rows)
 
-    _show_cohort_study(evaluation)
-    _show_scores(evaluation)
-    published, accuracy = evaluation.experiment.published, evaluation.results["accuracy"]
-    if beside := [[m, accuracy[m], a] for m, a in published.items() if m in accuracy]:
-        show_table("Accuracy beside the paper's", ["", "here", "published"], beside)
-    say(f"\n{evaluation.question.describe(group)}")
-    show_messages(evaluation.messages)
+
+def _show_published(evaluation: Evaluation) -> None:
+    accuracy = evaluation.results["accuracy"]
+    rows = [
+        [name, accuracy[name], published]
+        for name, published in evaluation.experiment.published.items()
+        if name in accuracy
+    ]
+    if rows:
+        show_table("Accuracy beside the paper's", ["", "here", "published"], rows)
 
 
 def show_messages(messages: Iterable[Message]) -> None:

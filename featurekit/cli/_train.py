@@ -21,6 +21,6 @@ def run(options: TrainOptions) -> None:
     with outputs.replacing([options.out]):
         save_model(model, options.out, embed_weights=options.embed_weights)
 
-    _terminal.show_evaluation(model.evaluation_)
+    _terminal.show_evaluation(model.evaluation_, options.verbose)
     name = model.metadata_.get("chosen", model.evaluation_.headline["model"])
     say(f"\nWrote {options.out}, with the model {name}. {model.describe(model.question_.unit)}")

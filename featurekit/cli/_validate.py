@@ -28,7 +28,7 @@ def run(options: ValidateOptions) -> None:
         **_context.reading(options),
     )
     written = write_evaluation(evaluation, options.out, images=options.images)
-    _terminal.show_evaluation(evaluation)
+    _terminal.show_evaluation(evaluation, options.verbose)
     _terminal.show_written(written, options.out)
 
 

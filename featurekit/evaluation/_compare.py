@@ -52,9 +52,11 @@ def compare(
     Parameters
     ----------
     first, second : Evaluation, or the folder of its results
+        The two runs. They must have tested the same rows.
     first_model, second_model : str, optional
         By default the headlines.
     seed : int
+        The seed of the resamples and of the swaps.
 
     Returns
     -------

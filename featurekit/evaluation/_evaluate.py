@@ -96,6 +96,7 @@ def evaluate(
     Returns
     -------
     Evaluation
+        The figures, the predictions and the findings. Print it for the verdict, or save it.
 
     Examples
     --------

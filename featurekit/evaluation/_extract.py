@@ -51,6 +51,7 @@ def extract(
     Parameters
     ----------
     data : Dataset, or a path or DataFrame
+        The slices or lesions.
     backbones, roi, recipe, epochs
         As for `make_model`, but that slices get VGG16 alone by default.
     model : fitted model, optional
@@ -139,6 +140,7 @@ def extract_features(
     Returns
     -------
     FeatureTable
+        A row of features for each image, with the data's labels and groups.
     """
     if data.folds is not None:  # They are stored as text, in which 10 sorts before 2.
         data = replace(data, rows=data.rows.astype({"fold": str}))

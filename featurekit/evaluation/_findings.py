@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from featurekit._cases.class_names import in_a_sentence, rows_of_class
 from featurekit._core.messages import Message, distinct
 from featurekit._core.question import count_mixed
 from featurekit._core.text import counted, listing, option
@@ -86,7 +87,7 @@ def _headline(evaluation: Evaluation) -> str:
     has_ids = evaluation.cases.group_source not in ("inferred", "rows")
     doubt = "" if has_ids else ", but without real ids the figure may be optimistic"
     balanced = f"{_with_interval(headline)}, where chance is {headline['chance']:.1%}"
-    name = "the locked model" if evaluation.locked else headline["model"]
+    name = _model_in_words(evaluation)
 
     if within:
         return (
@@ -101,7 +102,7 @@ def _headline(evaluation: Evaluation) -> str:
     if evaluation.cases.site is not None:
         subject = f"With sites pooled, since none holds two classes, {name}"
     else:
-        subject = name.capitalize() if evaluation.locked else name
+        subject = name[0].upper() + name[1:]
     if evaluation.locked:
         return (
             f"{subject} reaches an AUC of {_with_interval(headline, 'auc')} and a balanced "
@@ -111,6 +112,16 @@ def _headline(evaluation: Evaluation) -> str:
         f"{subject} reaches a balanced accuracy of {balanced}{doubt}. Its accuracy is "
         f"{headline['accuracy']:.1%}."
     )
+
+
+def _model_in_words(evaluation: Evaluation) -> str:
+    """The headline as the subject of a sentence."""
+    name = evaluation.headline["model"]
+    if evaluation.locked:
+        return "the locked model"
+    if evaluation.protocol.nested:
+        return "the model that the inner folds chose"
+    return "the model" if name == "model" else f"the model {name}"
 
 
 def _design(evaluation: Evaluation) -> str:
@@ -186,14 +197,15 @@ def _operating_point(evaluation: Evaluation) -> str:
     elif question.is_named:
         return (
             f"At a specificity of {protocol.specificity:.0%}, its ROC curve for "
-            f"{question.positive} gives a sensitivity of "
+            f"{in_a_sentence(question.positive)} gives a sensitivity of "
             f"{_with_interval(headline, 'sensitivity_at_specificity')}{pooled}."
         )
     else:
         return ""
+    found = rows_of_class(question.positive, question.unit)
     return (
-        f"{rule}, it finds {_with_interval(headline, 'sensitivity')} of the {question.positive} "
-        f"{question.unit}s, at a specificity of {_with_interval(headline, 'specificity')}{pooled}."
+        f"{rule}, it finds {_with_interval(headline, 'sensitivity')} of the {found}, "
+        f"at a specificity of {_with_interval(headline, 'specificity')}{pooled}."
     )
 
 
@@ -233,7 +245,7 @@ def _of_validation(evaluation: Evaluation, locked: Locked) -> Messages:
         text = f"Flagged {unit}s stay in every figure. predictions.csv has each one's flag."
         yield _note("flagged_rows_count", text)
     if locked.merged:
-        text = f"Counted as not {positive}: {listing(map(repr, locked.merged))}."
+        text = f"Counted as not {in_a_sentence(positive)}: {listing(map(repr, locked.merged))}."
         yield _note("merged_classes", text)
     if not locked.card.cohort["classes"]:
         text = "This model holds little or no summary of its training data to compare these with."
@@ -293,7 +305,8 @@ def _of_design(evaluation: Evaluation) -> Messages:
             "picture with the test rows. They were left out of training.",
         )
     if cases.skipped:
-        yield _warning("skipped_files", f"{len(cases.skipped)} unreadable files were left out.")
+        files = counted(len(cases.skipped), "unreadable file")
+        yield _warning("skipped_files", f"The run left out {files}.")
     if cases.splits is not None and "test" in cases.splits and split != "given":
         yield _note(
             "unused_test_split",
@@ -441,9 +454,9 @@ def _of_comparisons(evaluation: Evaluation) -> Messages:
         if _within_any_sites(comparison)["score"]["auc"] < 0.5:
             yield _warning(
                 "score_reversed",
-                f"{name!r} is lower for {evaluation.question.positive}, and was not turned round. "
-                "If its low values are the suspicious ones, negate it: the model's lead is then "
-                "less.",
+                f"The score {name!r} is lower for {in_a_sentence(evaluation.question.positive)}, "
+                "and was not turned round. If its low values are the suspicious ones, negate it: "
+                "the model's lead is then less.",
             )
 
 
@@ -454,7 +467,7 @@ def _of_question(evaluation: Evaluation) -> Messages:
     if n_mixed and question.pooling == "highest":
         label = "has the most suspicious of its rows' labels"
         if question.positive:
-            label = f"counts as {question.positive} if any of its rows is"
+            label = f"counts as {in_a_sentence(question.positive)} if any of its rows is"
         yield _note(
             "mixed_groups",
             f"There is more than one label in {counted(n_mixed, group)}. So a {group} {label}, "

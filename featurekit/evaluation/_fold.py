@@ -72,12 +72,20 @@ class Fold:
 
 @dataclass(frozen=True, repr=False)
 class KeptFeatures:
-    """What one selector made of one block."""
+    """What one selector made of one block.
 
-    #: Each column's score, if the selector gives any.
+    Attributes
+    ----------
+    scores : ndarray or None
+        Each column's score, if the selector gives any.
+    is_kept : ndarray of bool
+        Whether each column was kept.
+    names : ndarray
+        Each column's name, or else its place. An earlier step may drop others in each fold.
+    """
+
     scores: np.ndarray | None
     is_kept: np.ndarray
-    #: Each column's name, or else its place. An earlier step may drop others in each fold.
     names: np.ndarray
 
 

@@ -38,7 +38,17 @@ CONTROL_ROLES = ("control", "leaky control")
 
 @dataclass(frozen=True)
 class Choice:
-    """What an inner cross-validation can choose: a model, and for a sweep its ``C`` and ``k``."""
+    """What an inner cross-validation can choose: a model, and for a sweep its ``C`` and ``k``.
+
+    Attributes
+    ----------
+    model : str
+        The model's name, such as ``"shannon/linear"``.
+    C : float or None
+        The SVM's penalty. It is None outside a sweep.
+    k : int or None
+        The number of features kept in each block, where the selector keeps a fixed number.
+    """
 
     model: str
     C: float | None = None

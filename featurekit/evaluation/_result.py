@@ -33,8 +33,16 @@ FORMAT = 1
 class Experiment:
     """How a run relates to a paper.
 
-    ``published`` maps a model to the paper's accuracy, and ``not_measured`` to the reason why it
-    is absent. ``departures`` say how the run differs from the paper's, and join the warnings.
+    Attributes
+    ----------
+    recipe : str
+        The recipe's name, which heads the report.
+    published : dict
+        The accuracy that the paper reports, by the name of the model.
+    not_measured : dict
+        For each of the paper's models that was not run, the reason.
+    departures : list of str
+        How the run differs from the paper's. Each becomes a warning.
     """
 
     recipe: str = "custom"
@@ -57,6 +65,8 @@ class Locked:
     #: The labels that count as ``not X``.
     merged: list[str]
     looks_trained_on: bool
+    #: The fitted estimator's class and parameters, in the form that settings have.
+    estimator: dict[str, Any]
 
     def to_dict(self) -> dict[str, Any]:
         card = self.card
@@ -79,6 +89,16 @@ class Evaluation(Scores):
 
     Attributes
     ----------
+    question, classes, predictions, models, differences, leads, sites, size_bands, against
+        The figures, as in `Scores`.
+    segmenter : LungSegmenter or None
+        The model's lung segmenter, with which the report draws its masks.
+    no_lungs_found : int or None
+        The number of slices in which that segmenter found no lungs.
+    audit : Audit or None
+        The audit of the data, if one was run.
+    permutation_test : dict or None
+        With ``permutations``: the ``p_value``, and the scores under shuffled labels as ``null``.
     messages : list of Message
         What the figures mean: the results in words, then the warnings, then the notes.
     features : DataFrame or None
@@ -179,18 +199,42 @@ class Evaluation(Scores):
         return dict(list(self.grid.items())[: 1 if self.kept_everything else None])
 
     def beats_chance(self, model: str | None = None) -> bool:
-        """Whether a model, by default the headline, clearly does: within any sites."""
+        """Tell whether a model is clearly better than chance.
+
+        It is judged by the figure that `deciding` names.
+
+        Parameters
+        ----------
+        model : str, optional
+            The model's name. By default the headline.
+
+        Returns
+        -------
+        bool
+            True if the whole 95% interval lies above chance.
+        """
         figures = self.headline if model is None else self.result(model)
         figures, metric = self.deciding(figures)
         chance = 0.5 if metric == "auc" else figures["chance"]
         return bool(figures["intervals"][metric][0] > chance)
 
     def deciding(self, entry: Any) -> tuple[Any, str]:
-        """Of a model's figures or of a difference, those by which it is judged, and their metric.
+        """Pick the figure by which a model is judged.
 
-        That is balanced accuracy. But pooled sites flatter it, and a threshold that was set for
-        sensitivity gives it up, so then it is the AUC. So it is for a locked model, whose threshold
-        may not suit the new data.
+        That is usually balanced accuracy. With sites it is the AUC within sites, because pooling
+        the sites flatters a model. It is the AUC if the threshold was set for a sensitivity, which
+        gives up balanced accuracy on purpose. It is also the AUC for a locked model, whose
+        threshold may not suit the new data.
+
+        Parameters
+        ----------
+        entry : dict
+            One of ``models``, or one of ``differences``.
+
+        Returns
+        -------
+        tuple of (dict, str)
+            The figures to read, and the name of the metric among them.
         """
         if entry["within_site"]:
             return entry["within_site"], "auc"
@@ -258,9 +302,19 @@ class Evaluation(Scores):
     # The report lies above evaluation, so these two shortcuts to it find it by name, when called.
 
     def to_html(self, path: str | os.PathLike[str] | None = None, *, images: bool = True) -> str:
-        """Return the report as one offline page, and write it to ``path`` if that is given.
+        """Return the report as one page that opens offline.
 
-        ``images=False`` leaves every picture of a patient out.
+        Parameters
+        ----------
+        path : path, optional
+            A file to write the page to. Any file of that name is replaced.
+        images : bool
+            If False, every picture of a patient is left out.
+
+        Returns
+        -------
+        str
+            The page's HTML.
         """
         page = pkgutil.resolve_name("featurekit.report:render")(self, images=images)
         if path is not None:
@@ -269,5 +323,18 @@ class Evaluation(Scores):
         return page
 
     def save(self, out: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
-        """Write the results and the report into ``out``, as `write_evaluation` does."""
+        """Write the results and the report into a folder, as `write_evaluation` does.
+
+        Parameters
+        ----------
+        out : path
+            The folder. It is made if it does not exist.
+        images : bool
+            If False, every picture of a patient is left out of the report.
+
+        Returns
+        -------
+        list of Path
+            The files that were written in ``out`` itself.
+        """
         return pkgutil.resolve_name("featurekit.report:write_evaluation")(self, out, images=images)

@@ -102,11 +102,33 @@ class Scores:
         return self.question.positive is not None or len(self.classes) > 2
 
     def result(self, model: str) -> ModelResult:
-        """All the figures of one model, with intervals, per class and per group."""
+        """Return all the figures of one model.
+
+        Parameters
+        ----------
+        model : str
+            Its name, as in the index of `results`.
+
+        Returns
+        -------
+        ModelResult
+            Its figures with their intervals: overall, for each class and by group.
+        """
         return {result["model"]: result for result in self.models}[model]
 
     def lines(self, model: str | None = None) -> pd.DataFrame:
-        """One model's rows of ``predictions``: by default the headline's."""
+        """Return one model's predictions.
+
+        Parameters
+        ----------
+        model : str, optional
+            Its name. By default the headline.
+
+        Returns
+        -------
+        DataFrame
+            Its rows of ``predictions``: one for each tested row in each repeat.
+        """
         return self.predictions[self.predictions["model"] == (model or self.headline["model"])]
 
     def __repr__(self) -> str:
@@ -140,6 +162,7 @@ def score_predictions(
     Returns
     -------
     Scores
+        Each model's figures, with their intervals.
 
     Examples
     --------

@@ -66,7 +66,21 @@ class EntropySweep(BaseEstimator):
     baselines: bool | None = None
 
     def pipeline(self, data: Any = None, clinical: Iterable[str] = ()) -> Pipeline:
-        """The headline as an unfitted pipeline. Blocks need the ``data`` that they are to take."""
+        """Return the headline model as an unfitted pipeline.
+
+        Parameters
+        ----------
+        data : Dataset or FeatureTable, optional
+            The data that the pipeline is to take. They are needed if the sweep was given a dict of
+            blocks, because the default model depends on the data.
+        clinical : names of columns
+            The clinical columns to add to such blocks.
+
+        Returns
+        -------
+        Pipeline
+            The steps of the headline, ending in its SVM.
+        """
         if data is None and isinstance(self.model, FeatureTable):
             data = self.model
         cases = None if data is None else with_cohort(as_cases(data), clinical, None)
@@ -75,7 +89,22 @@ class EntropySweep(BaseEstimator):
         return ModelSet({_SHARED: extraction}, [headline]).unfitted(headline)
 
     def models(self, cases: Cases, protocol: Protocol) -> ModelSet:
-        """Every variant, and the models that the headline is compared with."""
+        """List every variant, and the models that the headline is compared with.
+
+        `evaluate` calls this. You need it only to extend the sweep.
+
+        Parameters
+        ----------
+        cases : Cases
+            The data, as `evaluate` holds them.
+        protocol : Protocol
+            The run's settings, of which the seed and the augmenter matter here.
+
+        Returns
+        -------
+        ModelSet
+            The models, with the extraction that they share.
+        """
         pipeline = self._pipeline(cases)
         _check_takes_clinical(pipeline, cases)
         extraction = Extraction(pipeline)

@@ -85,6 +85,7 @@ def train(
     Returns
     -------
     featurekit.models.CalibratedModel
+        The model, fitted on every row. Its cross-validation is in ``evaluation_``.
 
     Examples
     --------

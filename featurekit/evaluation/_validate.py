@@ -30,7 +30,7 @@ from featurekit.evaluation._scoring import score_predictions, with_row_facts
 from featurekit.evaluation._setup import segmenter_of
 from featurekit.evaluation._sizes import measure_diameters, predict_by_ruler
 from featurekit.evaluation._statistics.resampling import N_RESAMPLES
-from featurekit.models import Card, ModelInputs, Prediction, predict, show
+from featurekit.models import CalibratedModel, Card, ModelInputs, Prediction, predict, show
 
 
 def validate(
@@ -70,6 +70,7 @@ def validate(
     Returns
     -------
     Evaluation
+        The figures on these data. Its ``locked`` compares them with the training data.
 
     Examples
     --------
@@ -130,7 +131,7 @@ def validate(
         settings=json_ready(settings),
         provenance=provenance(model),
         segmenter=segmenter_of(model),
-        locked=_beside_training(card, prediction, merged, cases, diameters.mm, columns),
+        locked=_beside_training(model, card, prediction, merged, cases, diameters.mm, columns),
     )
     return with_findings(evaluation)
 
@@ -220,6 +221,7 @@ def _is_larger_worse(question: Question, classes: list[str]) -> bool:
 
 
 def _beside_training(
+    model: Any,
     card: Card,
     prediction: Prediction,
     merged: list[str],
@@ -236,6 +238,7 @@ def _beside_training(
 
     new = json_ready(cohort["columns"])
     has_same_columns = bool(trained) and all(new.get(name) == trained[name] for name in trained)
+    fitted = model.estimator_ if isinstance(model, CalibratedModel) else model
     return Locked(
         card=card,
         shift=shift(card.cohort, cohort),
@@ -243,4 +246,5 @@ def _beside_training(
         flagged=sum(map(bool, prediction.flags)),
         merged=merged,
         looks_trained_on=has_same_columns and card.cohort["classes"] == cohort["classes"],
+        estimator=json_ready(fitted),
     )

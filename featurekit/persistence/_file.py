@@ -52,14 +52,26 @@ def save_model(
     metadata: Mapping[str, Any] | None = None,
     embed_weights: bool = False,
 ) -> None:
-    """Save a fitted estimator or pipeline, made of featurekit's and scikit-learn's, in one file.
+    """Save a fitted estimator or pipeline in one file.
 
-    The saved copy has no ``memory`` and no paths of weights. Published weights are referred to by
-    name and digest, unless ``embed_weights`` copies them in for offline use; other weights are
-    always copied in. Of a `FunctionExtractor`'s function, only its name and version are saved.
-    A network's ``precision="auto"`` is saved as what it means on this machine.
-    ``metadata``, JSON values, is saved for :func:`load_metadata`, beside that of `train`.
+    The saved copy has no ``memory`` and no paths of weights. Of a `FunctionExtractor`'s function,
+    only its name and version are saved. A network's ``precision="auto"`` is saved as what it means
+    on this machine.
 
+    Parameters
+    ----------
+    model : fitted estimator
+        It must be made of featurekit's and scikit-learn's estimators.
+    path : path
+        The file to write. Any file of that name is replaced.
+    metadata : dict, optional
+        JSON values to keep for `load_metadata`, beside those of `train`.
+    embed_weights : bool
+        Copy published weights into the file, for use offline. By default the file refers to them by
+        name and digest. Other weights are always copied in.
+
+    Examples
+    --------
     >>> from tempfile import TemporaryDirectory
     >>> from featurekit.classifiers import KernelSVM
     >>> with TemporaryDirectory() as folder:
@@ -113,6 +125,7 @@ def load_model(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | N
     Returns
     -------
     estimator
+        The fitted model, as it was saved.
     """
     header = _read_header(path := _located(path))
     advice = _libraries.version_advice(header["libraries"])
@@ -167,7 +180,19 @@ def load_model(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | N
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the ``metadata`` that :func:`save_model` stored, without loading the model."""
+    """Read what a model file says about its model, without loading the model.
+
+    Parameters
+    ----------
+    path : path
+        A file from `save_model`, or ``"lidc"`` for the shipped model.
+
+    Returns
+    -------
+    dict
+        The ``metadata`` that was saved. For a model from `train`, it also has the settings and the
+        cross-validated figures.
+    """
     return _read_header(_located(path))["metadata"]
 
 

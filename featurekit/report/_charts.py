@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
+from featurekit._cases.class_names import in_a_sentence
 from featurekit._core.files import atomic_path
 from featurekit._core.outputs import Outputs
 from featurekit.detection import Froc
@@ -43,7 +44,7 @@ def roc_chart(evaluation: Evaluation) -> Chart | None:
     axes, legend = make_square("1 − specificity", "Sensitivity"), list[tuple[str, str]]()
     lines, headline, only = evaluation.lines(), evaluation.headline, evaluation.question.positive
     curves = [
-        (name, lines, f"score_{name}", name, own["auc"])
+        (in_a_sentence(name), lines, f"score_{name}", name, own["auc"])
         for name, own in headline["per_class"].items()
         if only in (None, name)
     ]
@@ -63,7 +64,9 @@ def roc_chart(evaluation: Evaluation) -> Chart | None:
             axes.plot(false, true, color=colour, linewidth=1.5, zorder=2 if legend else 2.5)
         some = f" on {own.index.nunique():,} that have it" if len(own) < len(lines) else ""
         legend.append((colour, f"{name}, {'pooled ' * bool(evaluation.sites)}AUC {auc:.3f}{some}"))
-    caption = "Each class against the rest" if only is None else f"For finding {only}"
+    caption = (
+        "Each class against the rest" if only is None else f"For finding {in_a_sentence(only)}"
+    )
     caption += ", with a curve for each repeat." if lines["repeat"].nunique() > 1 else "."
     if only:
         point = 1 - headline["specificity"], headline["sensitivity"]
@@ -85,7 +88,7 @@ def decision_chart(evaluation: Evaluation, curve: pd.DataFrame) -> Chart:
     names = "the model, with its 95% interval", "treat all", "treat none"
     positive = str(evaluation.question.positive)
     caption = (
-        f"For finding {positive}. From the model's "
+        f"For finding {in_a_sentence(positive)}. From the model's "
         f"{'probabilities' if evaluation.with_probabilities else 'labels alone'}, at the tested "
         f"prevalence of {evaluation.predictive_values[positive]['prevalence']:.1%}."
     )
@@ -129,7 +132,7 @@ def calibration_chart(lines: pd.DataFrame, result: ModelResult, only: str | None
         axes.plot(bins["stated"], bins["observed"], color=colour, linewidth=1.2)
         sizes = 6 + 120 * bins["count"] / len(lines)
         axes.scatter(bins["stated"], bins["observed"], sizes, colour, clip_on=False, zorder=3)
-        legend.append((colour, name))
+        legend.append((colour, in_a_sentence(name)))
     caption = (
         f"{result['model']}, log loss {result['log_loss']:.3f}. True probabilities lie on the "
         "diagonal. Larger dots hold more predictions."
@@ -184,7 +187,15 @@ def _entropy_chart(selector: str, blocks: dict[str, KeptFeatures]) -> Chart:
 
 
 def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) -> None:
-    """Write a PNG of every model but the controls: accuracy, AUC, recall and log loss."""
+    """Write a PNG of every model but the controls: accuracy, AUC, recall and log loss.
+
+    Parameters
+    ----------
+    evaluation : Evaluation
+        The result of `evaluate`.
+    path : path
+        The PNG file to write.
+    """
     results: list[Any] = [r for r in evaluation.models if r["role"] not in CONTROL_ROLES]
     figure = Figure((11, 1.4 + 0.36 * len(results)), layout="constrained")
     panels = figure.subplots(1, len(_COMPARED), sharey=True, gridspec_kw={"wspace": 0.08})
@@ -211,7 +222,7 @@ def write_comparison_plot(evaluation: Evaluation, path: str | os.PathLike[str]) 
     positive = evaluation.question.positive
     figure.supxlabel(
         f"Test slices, {evaluation.protocol.split} split. Lines are 95% intervals. Recall is "
-        + (f"that of {positive}" if positive else "the mean over classes")
+        + (f"that of {in_a_sentence(positive)}" if positive else "the mean over classes")
         + ". Loss is the cross-entropy in nats: lower is better.",
         fontsize=9,
         color=INK,

@@ -39,7 +39,22 @@ class Results:
 
 
 def evaluation_files(out: Path, command: str = "evaluate") -> list[Path]:
-    """What `write_evaluation` may write or remove in ``out``, for evaluate or for validate."""
+    """List the files that `write_evaluation` may write or remove.
+
+    A command checks these before its long work begins.
+
+    Parameters
+    ----------
+    out : Path
+        The folder of results.
+    command : {"evaluate", "validate"}
+        The command that is to write there.
+
+    Returns
+    -------
+    list of Path
+        The main files, and the charts and tables of an earlier run.
+    """
     main = [out / "results.json", out / "report.html", out / "predictions.csv"]
     return [*main, _ranking_path(Outputs(out, command)), *_earlier_parts(out)]
 
@@ -52,6 +67,15 @@ def write_evaluation(
     Each chart also goes into report-charts/ as SVG, and each table into report-tables/ as CSV.
     An earlier run's files are replaced only once all the new ones are complete, and only if nobody
     has changed them.
+
+    Parameters
+    ----------
+    evaluation : Evaluation
+        The result of `evaluate` or `validate`.
+    out : path
+        The folder. It is made if it does not exist.
+    images : bool
+        If False, every picture of a patient is left out of the report.
 
     Returns
     -------

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from featurekit._cases.class_names import in_a_sentence
 from featurekit._core.text import counted
 from featurekit.evaluation import CONTROLS, Evaluation
-from featurekit.models import Card
 from featurekit.report import _steps
 
+# The rows that a model's steps learnt from: in an evaluation, and in a validation.
+_FOLD_ROWS = "each fold's training rows"
+_LOCKED_ROWS = "the training data"
 _REGIONS = {
     "mask": "masking to the lung region",
     "crop": "cropping to the lung region",
@@ -66,19 +69,23 @@ def methods(evaluation: Evaluation) -> str:
     """What was run and how it was measured, ready to paste into a paper."""
     summary = evaluation.summary
     if evaluation.locked:
-        return " ".join(_validation(evaluation, evaluation.locked.card, summary))
+        return " ".join(_validation(evaluation, summary))
     settings, versions = summary["settings"], dict(summary["versions"])
     names = [result["model"] for result in evaluation.models]
     names = [name for name in names if name not in evaluation.duplicates]
-    rows = f"{evaluation.cases.unit}s" if evaluation.data else "rows of precomputed features"
     groups = "patients" if evaluation.cases.by_patient else "groups"
     text = [
-        f"We classified {rows} as {_listed(summary['classes'], 'or')} with featurekit "
+        f"We classified {_rows(evaluation)} as {_classes(summary['classes'])} with featurekit "
         f"{versions.pop('featurekit')}.",
         *_inputs(evaluation),
         *_models(settings, evaluation.kept_everything),
-        *_augmentation(summary),
     ]
+    if summary["split"] == "augment-first":
+        text += _augmentation(settings["augmenter"], "The data were")
+        text.append("That was before they were split, so copies of one slice lie on both sides.")
+    else:
+        subject = "Each fold's training rows, and no test rows, were"
+        text += _augmentation(settings["augmenter"], subject)
     if (settings.get("every") or 1) > 1:
         text.append(f"One slice in {settings['every']} of each series or volume was used.")
     if settings["nested"]:
@@ -88,10 +95,11 @@ def methods(evaluation: Evaluation) -> str:
             "and we report that choice."
         )
     else:
-        text.append(f"The primary model was {summary['headline']}.")
-    text += _said(evaluation, {"design"})
+        text += _primary(evaluation)
+    text += _design(evaluation)
     text += _sites(evaluation)
-    if sensitivity := evaluation.protocol.sensitivity:
+    sensitivity = evaluation.protocol.sensitivity
+    if sensitivity:
         text.append(
             "In each fold, every model's threshold was set for a sensitivity of "
             f"{100 * sensitivity:g}% by an inner cross-validation of the training rows, in folds "
@@ -116,18 +124,32 @@ def methods(evaluation: Evaluation) -> str:
     return " ".join(text)
 
 
-def _validation(evaluation: Evaluation, card: Card, summary: dict[str, Any]) -> list[str]:
-    versions = dict(summary["versions"])
-    trained = f", which had been trained on {card.trained_on}" if card.trained_on else ""
+def _validation(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
+    locked = evaluation.locked
+    assert locked is not None
+    card, versions, unit = locked.card, dict(summary["versions"]), evaluation.cases.unit
+    training = card.metadata.get("settings") or {}
     text = [
         f"With featurekit {versions.pop('featurekit')}, we validated a locked model that "
-        f"classifies {evaluation.cases.unit}s as {_listed(evaluation.classes, 'or')}{trained}. It "
-        "is a " + card.recipe,
-        card.notice,
+        f"classifies {_rows(evaluation)} as {_classes(evaluation.classes)}."
+    ]
+    if card.trained_on:
+        text.append(f"It had been trained on {card.trained_on}.")
+    text += _estimator("The model", locked.estimator, _LOCKED_ROWS)
+    if training.get("nested"):
+        text.append("These settings had been chosen by cross-validation of the training data.")
+    text += _augmentation(training.get("augmenter"), "The training rows were")
+    if card.rule:
+        text.append(
+            "Probabilities came from a logistic regression on the out-of-fold decision scores of "
+            "the training data."
+        )
+    text += [
         card.rule,
+        card.notice,
         *_inputs(evaluation),
-        *_said(evaluation, {"design"}),
-        f"No {evaluation.cases.unit} was left out for being unlike the training data.",
+        *_design(evaluation),
+        f"No {unit} was left out for being unlike the training data.",
         *_sites(evaluation),
         *_statistics(evaluation, "patients" if evaluation.cases.by_patient else "groups"),
     ]
@@ -138,6 +160,19 @@ def _validation(evaluation: Evaluation, card: Card, summary: dict[str, Any]) -> 
         )
     text.append(f"We used {_listed(f'{name} {version}' for name, version in versions.items())}.")
     return list(filter(None, text))
+
+
+def _rows(evaluation: Evaluation) -> str:
+    return f"{evaluation.cases.unit}s" if evaluation.data else "rows of precomputed features"
+
+
+def _classes(names: list[str]) -> str:
+    return _listed(map(in_a_sentence, names), "or")
+
+
+def _design(evaluation: Evaluation) -> list[str]:
+    """Who was tested, and how. In the findings, this sentence follows one about the model."""
+    return [text.replace("It was", "The model was", 1) for text in _said(evaluation, {"design"})]
 
 
 def _said(evaluation: Evaluation, codes: set[str]) -> list[str]:
@@ -158,7 +193,7 @@ def _sites(evaluation: Evaluation) -> Iterator[str]:
 def _statistics(evaluation: Evaluation, groups: str) -> Iterator[str]:
     """What the figures are, and the methods that gave their intervals."""
     if positive := evaluation.question.positive:
-        yield f"Sensitivity and specificity are those of {positive}."
+        yield f"Sensitivity and specificity are those of {in_a_sentence(positive)}."
     elif evaluation.has_overall_sensitivity:
         yield "Sensitivity, specificity and AUC are means of each class against the rest."
     if evaluation.against:
@@ -220,35 +255,17 @@ def _inputs(evaluation: Evaluation) -> list[str]:
     return text
 
 
-def _extraction(settings: dict[str, Any]) -> list[str]:
-    """How a sweep comes by its blocks of features."""
-    sweep, text, fitted = settings["sweep"], [], []
-    preprocessing, extractors, has_normal_scores = sweep["preprocessing"], [], False
-    for block in sweep["blocks"].values():
-        match block["extract"]:
-            case {"steps": [[_, {"class": "ColumnPicker", "columns": "image"}], *steps]}:
-                *preprocessing, extractor = (step for _, step in steps)
-                extractors.append(extractor)
-            case {"steps": [[_, {"class": "ColumnPicker"}], *steps]} if settings["stored_blocks"]:
-                has_normal_scores |= "normalscores" in dict(steps)
-            case {"class": "ClinicalEncoder"}:
-                pass
-            case extractor:
-                extractors.append(extractor)
-    if preprocessing:
-        text.append(f"Preprocessing was {', then '.join(map(_phrase, preprocessing))}.")
-    if extractors:
-        text.append(f"Features came from {_listed(map(_phrase, extractors))}.")
-
-    if settings["stored_blocks"] or settings["clinical"]:
-        fitted.append("any missing number was imputed by its median")
-    if settings["clinical"]:
-        fitted.append("text was imputed by its commonest category and one-hot encoded")
-    if has_normal_scores:
-        fitted.append("the table's features were replaced by the normal scores of their ranks")
-    if fitted:
-        text.append(f"With each fold's training rows alone, {_listed(fitted)}.")
-    return text
+def _primary(evaluation: Evaluation) -> list[str]:
+    """Which of several models is the headline."""
+    name = evaluation.headline["model"]
+    if not evaluation.grid:
+        is_one_of_several = len(evaluation.settings.get("estimators", ())) > 1
+        return [f"The primary model was “{name}”."] if is_one_of_several else []
+    selector, _, kernel = name.rpartition("/")
+    parts = f"the {kernel.replace('_gaussian', ' Gaussian')} kernel"
+    if not evaluation.kept_everything:
+        parts = f"{_phrase(evaluation.settings['sweep']['selectors'][selector])} and {parts}"
+    return [f"The primary model, which was fixed before the run, had {parts}."]
 
 
 def _tuned(settings: dict[str, Any]) -> str:
@@ -258,49 +275,162 @@ def _tuned(settings: dict[str, Any]) -> str:
 
 
 def _models(settings: dict[str, Any], kept_everything: bool) -> list[str]:
-    if not (sweep := settings.get("sweep")):
-        return [f"The estimator “{n}” was {_phrase(p)}." for n, p in settings["estimators"].items()]
-    selectors, svm, grid = sweep["selectors"].values(), sweep["classifier"], sweep["grid"]
-    kernels = [kernel.replace("_gaussian", " Gaussian") for kernel in next(iter(grid.values()))]
-    steps = {name: step for block in sweep["blocks"].values() for name, step in block.items()}
-    between = [step for name, step in steps.items() if name not in ("extract", "scale")]
-    text = _extraction(settings)
-    blocks = "each block of features" + (" but the clinical one" if settings["clinical"] else "")
-    if between:
-        text.append(f"Within each fold, {blocks} went through {_listed(map(_phrase, between))}.")
-    weights = ", with the same total variance in each block" if "scale" in steps else ""
-    if kept_everything:
-        text.append(f"No feature was dropped by a selector: the blocks were joined{weights}.")
-    else:
-        text.append(
-            f"On each fold's training rows, we applied {_listed(map(_phrase, selectors), 'or')} to "
-            f"{blocks}, and joined what was kept{weights}."
-        )
-    text.append(
-        f"The classifiers were one-against-one SVMs on standardised features ({_penalty(svm)}), "
-        f"with a {_listed(kernels, 'or')} kernel."
-    )
-    if baselines := sweep["baselines"].values():
+    """Every model of an evaluation: a sweep's, or the user's own."""
+    sweep = settings.get("sweep")
+    if not sweep:
+        text, estimators = [], settings["estimators"]
+        for place, (name, record) in enumerate(estimators.items()):
+            subject = f"The estimator “{name}”"
+            if place == 0:
+                text += _estimator(subject, record, _FOLD_ROWS, kept_everything)
+            else:
+                text.append(f"{subject} was {_phrase(record)}.")
+        return text
+
+    selectors = [] if kept_everything else list(sweep["selectors"].values())
+    text = _features(sweep["preprocessing"], sweep["blocks"], selectors, _FOLD_ROWS)
+    text.append(_svms(sweep["classifier"], list(next(iter(sweep["grid"].values())))))
+    baselines = sweep["baselines"].values()
+    if baselines:
         text.append(f"Baselines on all features were {'; and '.join(map(_phrase, baselines))}.")
     return text
 
 
-def _augmentation(summary: dict[str, Any]) -> list[str]:
-    if not (augmenter := summary["settings"]["augmenter"]):
+def _estimator(subject: str, record: Any, rows: str, kept_everything: bool = False) -> list[str]:
+    """One estimator: step by step if it has the form of the default model, and else in one line.
+
+    ``rows`` names the rows that it was fitted on.
+    """
+    match record:
+        case {"steps": [*before, [_, {"transformer_list": branches}], [_, classifier]]}:
+            is_default = all(_is_default_block(branch) for _, branch in branches)
+        case _:
+            is_default = False
+    if not is_default:
+        return [f"{subject} was {_phrase(record)}."]
+
+    blocks = {name: dict(branch["steps"]) for name, branch in branches}
+    by_block = {name: block.pop("select") for name, block in blocks.items() if "select" in block}
+    selectors = list(by_block.values())
+    if kept_everything:
+        selectors = []
+    elif len(set(map(_phrase, selectors))) > 1:
+        selectors = [by_block]
+    text = _features([step for _, step in before], blocks, selectors[:1], rows)
+    if classifier["class"] == "KernelSVM":
+        return [*text, _svms(classifier, [classifier["kernel"]])]
+    return [*text, f"The classifier was {_phrase(classifier)}."]
+
+
+def _is_default_block(branch: Any) -> bool:
+    """Whether it extracts first, and follows any selector with a `BlockScaler` at most."""
+    if not isinstance(branch, dict) or "steps" not in branch:
+        return False
+    steps = dict(branch["steps"])
+    if not all(isinstance(step, dict) for step in steps.values()):
+        return False
+    names = list(steps)
+    if names[-1] == "scale" and steps["scale"]["class"] == "BlockScaler":
+        names.pop()
+    return names[:1] == ["extract"] and "select" not in names[:-1] and "scale" not in names
+
+
+def _features(
+    preprocessing: list[Any], blocks: dict[str, Any], selectors: list[Any], rows: str
+) -> list[str]:
+    """All that comes before the classifier. Each of ``blocks`` has its steps by name."""
+    text = _extraction(preprocessing, blocks, rows)
+    steps = {name: step for block in blocks.values() for name, step in block.items()}
+    between = [step for name, step in steps.items() if name not in ("extract", "scale")]
+    each = "each block of features"
+    if any(_is_clinical(block["extract"]) for block in blocks.values()):
+        each += " but the clinical one"
+
+    if between:
+        text.append(f"On {rows}, {each} went through {_listed(map(_phrase, between))}.")
+    if selectors:
+        text.append(f"On {rows}, we applied {_listed(map(_phrase, selectors), 'or')} to {each}.")
+    else:
+        text.append("No feature was dropped by a selector.")
+    if "scale" in steps and len(blocks) > 1:
+        text.append(
+            "The features were standardised, and the blocks were scaled to the same total variance "
+            "and joined."
+        )
+    elif "scale" in steps:
+        text.append("The features were standardised, and scaled to a total variance of 1.")
+    elif len(blocks) > 1:
+        text.append("The blocks were joined.")
+    return text
+
+
+def _extraction(preprocessing: list[Any], blocks: dict[str, Any], rows: str) -> list[str]:
+    """How the model comes by its blocks of features, and fills in what they lack."""
+    extractors, table_steps, has_clinical = [], set[str](), False
+    for block in blocks.values():
+        match block["extract"]:
+            case {"steps": [[_, {"class": "ColumnPicker", "columns": "image"}], *steps]}:
+                *preprocessing, extractor = (step for _, step in steps)
+                extractors.append(extractor)
+            case {"steps": [[_, {"class": "ColumnPicker"}], *steps]} if _prepare_a_table(steps):
+                table_steps.update(step["class"] for _, step in steps)
+            case {"class": "ClinicalEncoder"}:
+                has_clinical = True
+            case extractor:
+                extractors.append(extractor)
+
+    text, fitted = [], []
+    preprocessing = [step for step in preprocessing if isinstance(step, dict)]
+    if preprocessing:
+        text.append(f"Preprocessing was {', then '.join(map(_phrase, preprocessing))}.")
+    if extractors:
+        text.append(f"Features came from {_listed(map(_phrase, extractors))}.")
+    if "SimpleImputer" in table_steps or has_clinical:
+        fitted.append("any missing number was imputed by its median")
+    if has_clinical:
+        fitted.append("text was imputed by its commonest category, then one-hot encoded")
+    if "NormalScores" in table_steps:
+        fitted.append("the table's features were replaced by the normal scores of their ranks")
+    if fitted:
+        text.append(f"Using {rows} alone, {'; '.join(fitted)}.")
+    return text
+
+
+def _prepare_a_table(steps: list[Any]) -> bool:
+    """Whether these are only the steps that the default model gives to a table's columns."""
+    records = [step if isinstance(step, dict) else {} for _, step in steps]
+    return all(
+        step.get("class") == "NormalScores" or step.get("strategy") == "median" for step in records
+    )
+
+
+def _is_clinical(extractor: Any) -> bool:
+    return isinstance(extractor, dict) and extractor.get("class") == "ClinicalEncoder"
+
+
+def _svms(svm: dict[str, Any], kernels: list[str]) -> str:
+    """The SVM, under one kernel or under each of several."""
+    names = _listed((kernel.replace("_gaussian", " Gaussian") for kernel in kernels), "or")
+    subject = "classifier was a one-against-one SVM"
+    if len(kernels) > 1:
+        subject = "classifiers were one-against-one SVMs"
+    features = " on standardised features" if svm["standardise"] else ""
+    return f"The {subject}{features} ({_penalty(svm)}), with a {names} kernel."
+
+
+def _augmentation(augmenter: Any, subject: str) -> list[str]:
+    """Any copies of the training rows. ``subject`` names those rows, with their verb."""
+    if not augmenter:
         return []
-    if isinstance(augmenter, dict) and augmenter.get("class") == "StretchedCopies":
+    record = augmenter if isinstance(augmenter, dict) else {}
+    if record.get("class") == "StretchedCopies":
         return [
-            "Each training lesion, and no test lesion, also had a copy that was stretched to its "
-            "own range."
+            "Each training lesion, and no test lesion, was also used with its grey levels "
+            "stretched from black to white."
         ]
-    count = augmenter.get("n_per_class") if isinstance(augmenter, dict) else None
+    count = record.get("n_per_class")
     target = f" to {count:,} slices a class" if count else ""
-    if summary["split"] == "augment-first":
-        return [
-            f"The data were augmented{target} before they were split, so copies of one slice lie "
-            "on both sides."
-        ]
-    return [f"Each fold's training rows, and no test rows, were augmented{target}."]
+    return [f"{subject} augmented{target}."]
 
 
 def _phrase(part: Any) -> str:
@@ -365,6 +495,16 @@ def _phrase(part: Any) -> str:
             return f"a median filter of radius {radius}"
         case {"class": "NetworkClassifier", "extractor": extractor}:
             return f"a classifier on {_phrase(extractor)}"
+        case {"class": "ColumnPicker"}:
+            return "a choice of columns by name"
+        case {"class": "SimpleImputer", "strategy": "median" | "mean" as strategy}:
+            return f"imputation by the {strategy}"
+        case {"class": "NormalScores"}:
+            return "replacement by the normal scores of the ranks"
+        case {"class": "ClinicalEncoder"}:
+            return "imputation, one-hot encoding and scaling of the clinical columns"
+        case {"class": "BlockScaler"}:
+            return "scaling to a total variance of 1"
         case {"class": "StandardScaler", "with_mean": True, "with_std": True}:
             return "standardisation"
         case {"class": "LogisticRegression"}:

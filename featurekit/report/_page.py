@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from featurekit._cases.class_names import in_a_sentence, rows_of_class
 from featurekit._core.text import counted
 from featurekit.evaluation import CONTROL_ROLES, Evaluation
 from featurekit.report import _charts, _cohort, _pictures, _tables
@@ -25,8 +26,20 @@ _METRICS = {
 def render(evaluation: Evaluation, *, images: bool = True) -> str:
     """Return the report as one page that needs no network and runs no script.
 
-    ``images=False`` leaves every picture of a patient out.
+    Parameters
+    ----------
+    evaluation : Evaluation
+        The result of `evaluate` or `validate`.
+    images : bool
+        If False, every picture of a patient is left out.
 
+    Returns
+    -------
+    str
+        The page's HTML.
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> from featurekit.classifiers import KernelSVM
     >>> from featurekit.evaluation import evaluate
@@ -148,6 +161,8 @@ def template(name: str) -> jinja2.Template:
     environment.filters |= {
         "counted": counted,
         "figure": _figure,
+        "in_a_sentence": in_a_sentence,
+        "rows_of_class": rows_of_class,
         "points": lambda gap: "–" if pd.isna(gap) else f"{100 * gap:+.1f}".replace("-", "−"),
         "signed": lambda gap, n=3: "–" if pd.isna(gap) else f"{gap:+z.{n}f}".replace("-", "−"),
         "number": lambda value: "–" if pd.isna(value) else f"{value:.4g}".replace("-", "−"),

@@ -51,6 +51,7 @@ def segment(
     Parameters
     ----------
     data : Dataset, or a path or DataFrame
+        The slices.
     out : path
         The folder, which is laid out as by `write_segmentations`.
     method : {"body", "nine_step"}
@@ -67,6 +68,7 @@ def segment(
     Returns
     -------
     Segmented
+        What was written. Print it for a summary.
 
     Examples
     --------

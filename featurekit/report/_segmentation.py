@@ -23,8 +23,22 @@ _VOXELS, _LAYERS = 120_000, 40
 
 
 def overlay(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """A grey slice (h, w) as RGB (h, w, 3), tinted and outlined where ``mask`` is not zero.
+    """Tint and outline a mask on a grey slice.
 
+    Parameters
+    ----------
+    image : ndarray of shape (h, w)
+        The slice, as uint8.
+    mask : ndarray of shape (h, w)
+        The region to mark, wherever it is not zero.
+
+    Returns
+    -------
+    ndarray of shape (h, w, 3)
+        An RGB picture.
+
+    Examples
+    --------
     >>> overlay(np.zeros((4, 4), np.uint8), np.eye(4)).shape
     (4, 4, 3)
     """
@@ -44,12 +58,27 @@ def picture_name(row: int, source: object) -> str:
 def write_segmentations(
     data: Dataset, out: str | os.PathLike[str], segmenter: LungSegmenter, *, stages: bool = False
 ) -> int:
-    """Write PNGs of each slice's segmentation, and return the number of slices with no lungs.
+    """Write PNGs of each slice's lung segmentation.
 
-    ``out/masks`` gets the lungs, ``out/regions`` the wider region that the networks see, and
-    ``out/overlays`` both on the slice, in blue and orange. With ``stages``, ``out/stages`` gets the
-    method's steps side by side. A name starts with the slice's row, so no two are the same.
-    A slice with text burnt in gets only its masks.
+    ``out/masks`` gets the lungs, and ``out/regions`` the wider region that the networks see.
+    ``out/overlays`` gets both on the slice, in blue and orange. Each name starts with the slice's
+    row, so no two are the same. A slice with text burnt in gets only its masks.
+
+    Parameters
+    ----------
+    data : Dataset
+        The slices.
+    out : path
+        The folder to write into.
+    segmenter : LungSegmenter
+        What finds the lungs.
+    stages : bool
+        Also draw the method's steps side by side, in ``out/stages``.
+
+    Returns
+    -------
+    int
+        The number of slices in which no lungs were found.
     """
     paths = [_picture_paths(data, row, Path(out), stages) for row in range(len(data))]
     all_lungs, regions = segmenter.lungs(data.images), segmenter.regions(data.images)
@@ -88,6 +117,15 @@ def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSeg
     The slices of ``data`` are stacked by position, or else in their order. Axes are in millimetres
     if ``data.spacings`` gives them; otherwise they count pixels and slices, and are not to scale.
     Slices that are tilted, unevenly spaced or missing are refused.
+
+    Parameters
+    ----------
+    data : Dataset
+        At least two slices, all of one scan.
+    path : path
+        The HTML file to write.
+    segmenter : LungSegmenter
+        What finds the lungs.
     """
     import plotly.graph_objects as go
 

@@ -28,6 +28,7 @@ def write_survival(evaluation: SurvivalEvaluation, out: str | os.PathLike[str]) 
     Parameters
     ----------
     evaluation : featurekit.survival.SurvivalEvaluation
+        The result of evaluating or validating a model of time to event.
     out : path
         A folder.
 

@@ -94,6 +94,7 @@ def show(model: SurvivalModel) -> SurvivalCard:
     Returns
     -------
     SurvivalCard
+        The model's description of itself. Print it to read it.
     """
     inputs = trained_inputs(model)
     return SurvivalCard(

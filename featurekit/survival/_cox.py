@@ -166,6 +166,7 @@ class CoxModel(BaseEstimator):
         Returns
         -------
         self
+            This model, fitted.
         """
         table = validate_data(self, X, dtype=np.float64)
         check_consistent_length(table, y)
@@ -194,10 +195,12 @@ class CoxModel(BaseEstimator):
         Parameters
         ----------
         X : array-like of shape (n, n_features)
+            The features, as in `fit`.
 
         Returns
         -------
         ndarray of shape (n,)
+            The risks. A higher one means an earlier event.
         """
         check_is_fitted(self)
         return (validate_data(self, X, dtype=np.float64, reset=False) - self.mean_) @ self.coef_
@@ -210,6 +213,7 @@ class CoxModel(BaseEstimator):
         risks : array-like of shape (n,)
             From `predict`.
         time : float
+            The time, in the unit of the training times.
 
         Returns
         -------
@@ -232,6 +236,7 @@ class CoxModel(BaseEstimator):
         Returns
         -------
         float
+            The concordance, where 0.5 is chance and 1 is a perfect ranking.
         """
         return c_index(y, self.predict(X))
 

@@ -113,6 +113,7 @@ def evaluate(
     Returns
     -------
     SurvivalEvaluation
+        The figures, the predictions and the findings. Print it for the verdict, or save it.
 
     Examples
     --------
@@ -280,8 +281,9 @@ def _without_test_patients(study: Study) -> Study:
     if cases.splits is None or "test" not in cases.splits:
         return study
     is_related = np.isin(cases.groups, cases.groups[cases.splits == "test"])
-    text = f"Left out, since they are marked as test: {counted(int(is_related.sum()), 'patient')}."
-    return study.subset(~is_related, Message("test_rows_left_out", "note", text))
+    count = int(is_related.sum())
+    text = f"Left out, since they are marked as test: {counted(count, 'patient')}."
+    return study.subset(~is_related, Message("test_rows_left_out", "note", text, count=count))
 
 
 def _cross_validate(setup: _Setup, protocol: Protocol, horizon: float | None) -> SurvivalEvaluation:

@@ -46,6 +46,7 @@ def make_model(
     Parameters
     ----------
     data : FeatureTable, or Dataset of lesions
+        The data that the model is for. Nothing is learnt from them.
     time, event, site : str
         Columns that are no features. ``site`` is optional.
     clinical : names of columns
@@ -58,6 +59,7 @@ def make_model(
     Returns
     -------
     Pipeline
+        The unfitted model, which ends in a `CoxModel`.
 
     Examples
     --------
@@ -169,6 +171,7 @@ class SurvivalModel(BaseEstimator):
         Returns
         -------
         self
+            This model, fitted.
         """
         check_model(self.estimator)
         for name in _SET_BY_TRAIN:  # They told of another fit.

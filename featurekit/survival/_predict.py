@@ -65,10 +65,12 @@ class Prognosis:
         Parameters
         ----------
         path : path
+            The CSV file to write.
 
         Returns
         -------
         list of Path
+            The files that were written.
         """
         file = Prediction.files(path)[0]
         with Outputs(file.parent, "predict").replacing([file]):
@@ -103,6 +105,7 @@ def predict(
         For data that are yet to be read: those of `read_features` or `load_lesions`.
 
     Returns
+        Each patient's risk, risk group and chance of survival.
     -------
     Prognosis
     """

@@ -49,6 +49,7 @@ def read_cohort(
     Returns
     -------
     FeatureTable or Dataset
+        A table or the lesions, with the time and the event among the columns of its ``rows``.
 
     Examples
     --------

@@ -181,6 +181,7 @@ class SurvivalEvaluation(Scores):
         Returns
         -------
         list of Path
+            The files that were written.
         """
         return pkgutil.resolve_name("featurekit.report:write_survival")(self, out)
 

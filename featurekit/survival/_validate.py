@@ -60,6 +60,7 @@ def validate(
     Returns
     -------
     SurvivalEvaluation
+        The figures on these data, with the findings.
     """
     inputs, horizon = trained_inputs(model), trained_horizon(model, horizon)
     endpoint = _endpoint(model, time, event, event_value)
@@ -137,9 +138,9 @@ def _new_test_patients(
     is_tested, splits = np.ones(len(study.y), bool), study.patients.cases.splits
     if splits is not None and "test" in splits and (splits != "test").any():
         is_tested = splits == "test"
-        others = counted(int((~is_tested).sum()), "patient")
-        text = f"Left out, since they are not marked as test: {others}."
-        study = study.subset(is_tested, Message("not_marked_test", "note", text))
+        count = int((~is_tested).sum())
+        text = f"Left out, since they are not marked as test: {counted(count, 'patient')}."
+        study = study.subset(is_tested, Message("not_marked_test", "note", text, count=count))
 
     prints = fingerprints(study.patients, clinical)
     was_trained_on = np.isin(prints, model.fingerprints_) & (prints != 0)

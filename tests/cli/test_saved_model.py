@@ -104,7 +104,7 @@ def test_any_label_can_be_shown_on_any_console(tmp_path, monkeypatch):
 
 
 def test_results_are_saved_before_they_are_printed(run, scans, monkeypatch):
-    def closed(_):
+    def closed(evaluation, verbose):
         raise BrokenPipeError
 
     monkeypatch.setattr("featurekit.cli._terminal.show_evaluation", closed)

@@ -77,7 +77,8 @@ def test_a_model_of_lesions_is_trained_shown_used_and_validated(run):
     lesions[24:].to_csv("new.csv", index=False)
 
     options = "--join patients.csv --time days --event died --clinical age --folds 2"
-    assert "judged by the largest" in run(f"train old.csv {options} --backbones profile,size")
+    shown = run(f"train old.csv {options} --backbones profile,size --verbose")
+    assert "judged by the largest" in shown
     assert "14 patients, of whom 12 had the event" in run("show model.fk")
     run("predict model.fk new.csv --join patients.csv")
     predicted = pd.read_csv("predicted.csv")

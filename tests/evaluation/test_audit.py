@@ -31,7 +31,7 @@ def altered(data, rows, change):
 def test_clean_phantoms_give_no_finding(seed):
     found = audit(make_phantoms(18 + 3 * seed, 3, size=64 + 32 * seed, random_state=seed))
     assert found.findings == []
-    assert str(found).endswith("Nothing to report.")
+    assert str(found).splitlines()[0].endswith("with no warnings.")
 
 
 @pytest.mark.slow

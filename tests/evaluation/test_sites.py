@@ -41,7 +41,7 @@ def test_the_auc_within_sites_leads_and_is_that_over_pairs_from_one_site(split):
     assert within["intervals"]["auc"][0] < 0.5 < within["intervals"]["auc"][1]
     assert result.headline["auc"] > 0.65
     first = result.summary["sentences"][0]
-    assert first.startswith(f"Within sites, model reaches an AUC of {within['auc']:.3f}")
+    assert first.startswith(f"Within sites, the model reaches an AUC of {within['auc']:.3f}")
     assert f"With sites pooled, its AUC is {result.headline['auc']:.3f}" in first
     assert "at_chance" in codes(result, "warning")
     assert {"site_predicts_class", "pooling_flatters"} & set(codes(result, "warning"))

@@ -2,9 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
+import pytest
 from sklearn.datasets import load_iris
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from featurekit import make_model, train, validate
 from featurekit.classifiers import KernelSVM
+from featurekit.datasets import read_features
 from featurekit.evaluation import Message, evaluate
 from featurekit.report._methods import methods
 
@@ -19,3 +27,35 @@ def test_it_states_what_was_assumed_and_gives_no_advice():
     text = methods(replace(evaluation, messages=[*evaluation.messages, *told]))
     assert "Any words at all." in text and "Hounsfield units" in text
     assert "See rows" not in text and "advice" not in text
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng, ill = np.random.default_rng(0), np.arange(60) % 2
+    frame = pd.DataFrame(rng.normal(ill[:, None], size=(60, 4))).add_prefix("f")
+    frame = frame.assign(patient=np.arange(60), label=ill, age=rng.normal(60, 9, 60))
+    return read_features(frame, not_features=["age"])
+
+
+def test_a_validation_names_every_step_in_the_words_of_an_evaluation(table):
+    svm = KernelSVM("quadratic", C=3, standardise=False)
+    unfitted = make_model(table, clinical=["age"], k=2, classifier=svm, steps=["prune"])
+    model = train(unfitted, table, n_folds=2, controls=False)
+    for text in (methods(model.evaluation_), methods(validate(model, table))):
+        for words in (
+            "imputed by its median",
+            "normal scores",
+            "Spearman correlation",
+            "Shannon entropy selection of up to 2 features",
+            "standardised, and the blocks were scaled to the same total variance",
+            "SVM (C = 3), with a quadratic kernel",
+        ):
+            assert words in text
+        assert "KernelSVM" not in text
+
+
+def test_a_validation_describes_the_model_that_was_fitted_and_no_default(table):
+    own = make_pipeline(SimpleImputer(), StandardScaler(), KernelSVM("linear", C=0.5))
+    text = methods(validate(train(own, table, n_folds=2, controls=False), table))
+    assert "imputation by the mean, then standardisation, then a linear SVM (C = 0.5)" in text
+    assert "median" not in text and "entropy" not in text

@@ -13,6 +13,7 @@ from featurekit._core.cache import Memory
 from featurekit._core.grouping import joined
 from featurekit._core.lesions import as_lesions
 from featurekit._core.messages import Message, texts
+from featurekit._core.text import counted
 from featurekit.datasets import FeatureTable, Fingerprints, as_dataset, infer_groups
 from featurekit.evaluation._audit.checks import Survey, findings
 from featurekit.evaluation._audit.columns import column_findings
@@ -62,12 +63,21 @@ class Audit:
         return texts(self.findings, "warning")
 
     def to_dict(self) -> dict[str, Any]:
-        """Every attribute, as plain values that JSON can hold."""
+        """Return every attribute as plain values that JSON can hold.
+
+        Returns
+        -------
+        dict
+            The attributes by name. Each finding is a dict of its fields.
+        """
         return asdict(self)
 
     def __str__(self) -> str:
         rows = f"{self.unit}s"
-        parts = [f"{self.n_images:,} {rows} in {self.n_groups:,} groups ({self.group_source})"]
+        size = f"{self.n_images:,} {rows} in {self.n_groups:,} groups ({self.group_source})"
+        verdict = counted(len(self.warnings), "warning") if self.warnings else "no warnings"
+        lines = [textwrap.fill(str(found), 96, subsequent_indent="  ") for found in self.findings]
+        parts = ["\n".join([f"{size} were audited, with {verdict}.", *lines])]
         if self.classes:
             table = pd.DataFrame.from_dict(self.classes, orient="index")
             parts.append(table.rename(columns={"no_lungs": "no lungs", "slices": rows}).to_string())
@@ -78,8 +88,7 @@ class Audit:
             )
             chance = 1 / len(self.classes)
             parts.append(f"Balanced accuracy from one trait alone: {scores} (chance {chance:.0%})")
-        lines = [textwrap.fill(str(found), 96, subsequent_indent="  ") for found in self.findings]
-        return "\n\n".join([*parts, "\n".join(lines) or "Nothing to report."])
+        return "\n\n".join(parts)
 
 
 def audit(data: Any, *, groups: Any = None, memory: Memory = None, **options: Any) -> Audit:
@@ -100,6 +109,7 @@ def audit(data: Any, *, groups: Any = None, memory: Memory = None, **options: An
     Returns
     -------
     Audit
+        The counts and the findings. Print it to read them.
 
     Examples
     --------

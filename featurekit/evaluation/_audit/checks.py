@@ -195,7 +195,8 @@ def _segmentations(survey: Survey) -> Iterator[Message]:
     text = f"No lungs were found in {lost.sum():,} of {len(lost):,} slices, which are kept whole"
     if labels is not None:
         counts = zip(*np.unique(labels[lost], return_counts=True), strict=True)
-        text += f" ({', '.join(f'{name} {count:,}' for name, count in counts)})"
+        by_class = (f"{count:,} of class '{name}'" for name, count in counts)
+        text += f" ({', '.join(by_class)})"
         rates = pd.Series(lost).groupby(labels).mean()
         is_uneven = rates.max() - rates.min() > 0.2 and len(np.unique(survey.groups[lost])) >= 3
         if is_uneven or telltale(lost, labels, survey.groups):
