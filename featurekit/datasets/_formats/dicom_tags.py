@@ -31,7 +31,9 @@ _FUNCTIONAL_GROUPS = {
     "SliceThickness": "PixelMeasuresSequence",
     "ReferencedSegmentNumber": "SegmentIdentificationSequence",
 }
-_LAST_PLACEHOLDER = 1900  # Anonymisers write such a year for a date that they have removed.
+# Anonymisers write this or an earlier day for a date that they remove. Others shift a patient's
+# dates into that year, and keep the days between them.
+_LAST_PLACEHOLDER = date(1900, 1, 1)
 _SHARED, _PER_FRAME = Tag("SharedFunctionalGroupsSequence"), Tag("PerFrameFunctionalGroupsSequence")
 
 
@@ -81,7 +83,7 @@ def day_of(data: pydicom.Dataset) -> float:
     for keyword in ("StudyDate", "SeriesDate", "AcquisitionDate"):
         with suppress(ValueError):
             day = date.fromisoformat(bytes_of(data, keyword).decode().replace(".", ""))
-            if day.year > _LAST_PLACEHOLDER:
+            if day > _LAST_PLACEHOLDER:
                 return day.toordinal()
     return nan
 
