@@ -225,6 +225,7 @@ def as_detector(detector: Any, memory: Memory = None) -> NoduleDetector:
     Parameters
     ----------
     detector : NoduleDetector, its file, or None for the shipped one
+        It must be fitted.
     memory : path or joblib.Memory, optional
         A cache for it to use.
 

@@ -44,6 +44,7 @@ def search_visit(visit: Visit, detector: NoduleDetector) -> Searched:
     visit : Visit
         From `list_visits`.
     detector : NoduleDetector
+        A fitted one, whose lung finder and outliner are used too.
 
     Returns
     -------

@@ -45,6 +45,7 @@ def volume_error(
     attached_share : float
         The share of its surface that lies against a vessel or a wall.
     is_subsolid : bool
+        Whether its texture is part-solid or non-solid.
     volume_from : {"density", "mask"}
         Whether densities were summed, or a mask's voxels counted.
 

@@ -35,6 +35,7 @@ def lesion_measures(
     Parameters
     ----------
     lesions : list of Lesion
+        Each has a point or a mask.
     takes_size : bool
         Show the user's own ``diameter_mm`` where there is one, as a model of sizes takes it.
     outliner : str

@@ -35,6 +35,7 @@ def nodule_traits(lesions: Sequence[BaseLesion], outliner: str = OUTLINER) -> pd
     Parameters
     ----------
     lesions : list of Lesion
+        Each has a point or a mask.
     outliner : str
         The name of the shipped weights that outline a point: by default the newest.
 

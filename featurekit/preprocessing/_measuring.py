@@ -89,6 +89,7 @@ def outlined_patch(lesion: BaseLesion, outliner: str = OUTLINER) -> Patch:
     Parameters
     ----------
     lesion : Lesion
+        With a point or a mask.
     outliner : str
         The name of the shipped weights that outline a lesion without a mask.
 

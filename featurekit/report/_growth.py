@@ -40,6 +40,7 @@ def write_growth(growth: Growth, out: str | os.PathLike[str], *, images: bool = 
     Parameters
     ----------
     growth : Growth
+        From `follow` or `remeasure`.
     out : path
         The folder. The paths in its tables lead from there to the scans and the masks.
     images : bool

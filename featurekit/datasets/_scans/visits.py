@@ -67,8 +67,8 @@ def list_visits(source: Any, **layout: Any) -> list[Visit]:
         does a folder that `detect` wrote. Any other table has a ``path`` in each row, which leads
         to one of these. It may have a ``patient``, and a ``day`` counted from any start or a
         ``date`` as in 2025-12-31.
-    header_row, decimal
-        As for `read_features`.
+    **layout
+        For tables, ``header_row`` and ``decimal``, as for `read_features`.
 
     Returns
     -------
