@@ -70,7 +70,7 @@ _COLLECTOR = ContextVar[_Collector | None]("collector", default=None)
 
 def log(message: Message, where: object = "") -> None:
     """Show a message through the logger ``featurekit``, whose record gets its ``code``."""
-    text = f"{where}: {message.text}" if where else message.text
+    text = f"{message.text} ({where})" if where else message.text
     logging.getLogger("featurekit").warning("%s", text, extra={"code": message.code})
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.probabilities import deciding_scores
-from featurekit._core.text import as_list, listing, option
+from featurekit._core.text import as_list, in_a_sentence, listing, option
 
 Order = tuple[str, ...]
 
@@ -61,6 +61,7 @@ class Question:
         Parameters
         ----------
         unit : {"slice", "lesion", "row"}
+            What a row is.
         classes : iterable
             The data's classes, in any order.
         named : str, optional
@@ -76,6 +77,7 @@ class Question:
         Returns
         -------
         Question
+            The class to find, the order of the classes and the way of pooling.
 
         Examples
         --------
@@ -96,14 +98,36 @@ class Question:
         return question
 
     def with_order(self, order: Order | None) -> Self:
-        """The same question, with this order of its classes. Of two, the second is to be found."""
+        """The same question, with this order of its classes. Of two, the second is to be found.
+
+        Parameters
+        ----------
+        order : tuple of str, or None
+            The classes from least to most suspicious. None changes nothing.
+
+        Returns
+        -------
+        Question
+            The question with that order.
+        """
         if order is None:
             return self
         positive = order[1] if len(order) == 2 else self.named
         return replace(self, order=order, positive=positive)
 
     def of_lesions(self, classes: Iterable[Any]) -> Self:
-        """The same question, asked of rows that belong to lesions."""
+        """The same question, asked of rows that belong to lesions.
+
+        Parameters
+        ----------
+        classes : iterable
+            The data's classes.
+
+        Returns
+        -------
+        Question
+            If some class is more suspicious than another, it judges a patient by their worst row.
+        """
         unit = "lesion" if self.unit == "row" else self.unit
         return replace(self, unit=unit, pooling="highest" if self.ranks(classes).any() else "mean")
 
@@ -112,8 +136,21 @@ class Question:
         return self.positive if self.is_named else None
 
     def ranks(self, classes: Iterable[Any]) -> np.ndarray:
-        """How suspicious each class is, from 0 up. All are 0 where nothing says.
+        """Tell how suspicious each class is.
 
+        Parameters
+        ----------
+        classes : iterable
+            The classes, in any order.
+
+        Returns
+        -------
+        ndarray of int
+            Each one's rank, from 0 for the least suspicious. All are 0 where nothing gives an
+            order.
+
+        Examples
+        --------
         >>> Question("lesion", order=("low", "middle", "high")).ranks(["high", "low"]).tolist()
         [2, 0]
         """
@@ -123,7 +160,13 @@ class Question:
         return np.array([name == self.positive for name in names], int)
 
     def check_order_is_known(self, classes: Iterable[Any]) -> None:
-        """Ask for the order of the classes, unless it is known or stated to be none."""
+        """Raise a ValueError that asks for the order of the classes, if nothing has stated it.
+
+        Parameters
+        ----------
+        classes : iterable
+            The classes, for the error to list.
+        """
         if self.order is not None:
             return
         names = [str(name) for name in classes]
@@ -143,11 +186,31 @@ class Question:
         by: str = "group",
         weights: Any = 1,
     ) -> pd.DataFrame:
-        """The ``predicted`` class and the scores in ``columns``, for each value of ``by``.
+        """Turn the answers for the rows of each group into one answer.
 
-        A mean is judged as the model judged the rows: by any ``weights`` of the classes, or else
-        by the threshold that the rows' own ``predicted`` shows.
+        A mean is judged as the model judged the rows: by any ``weights`` of the classes, or else by
+        the threshold that the rows' own ``predicted`` shows.
 
+        Parameters
+        ----------
+        rows : DataFrame
+            The answers, with the columns ``predicted``, ``by`` and ``columns``.
+        columns : list of str
+            The columns of scores, one for each class.
+        classes : list
+            The classes, in the order of ``columns``.
+        by : str
+            The column whose values are the groups.
+        weights : array of shape (classes,), optional
+            What each class's score is multiplied by before the highest is taken.
+
+        Returns
+        -------
+        DataFrame
+            The ``predicted`` class and the scores, with one row for each group.
+
+        Examples
+        --------
         >>> rows = pd.DataFrame({"no": [0.9, 0.7], "yes": [0.1, 0.3], "predicted": ["no", "yes"]})
         >>> pool = Question("row", "yes", "highest").pool
         >>> pool(rows.assign(group=7), ["no", "yes"], ["no", "yes"]).to_dict("records")
@@ -159,17 +222,28 @@ class Question:
         return _mean(rows, columns, classes, by, weights)
 
     def describe(self, group: str = "group") -> str:
-        """In plain sentences, with ``group`` as the word for one."""
+        """Say in plain sentences which class is to be found, and how a group is judged.
+
+        Parameters
+        ----------
+        group : str
+            The word for a group, such as ``"patient"``.
+
+        Returns
+        -------
+        str
+            One or two sentences.
+        """
         its = "their" if group == "patient" else "its"
         if self.pooling == "mean":
             rule = f"the mean of {its} {self.unit}s"
         elif self.positive:
-            rule = f"{its} {self.unit} that is most likely {self.positive}"
+            rule = f"{its} {self.unit} that is most likely {in_a_sentence(self.positive)}"
         else:
             rule = f"{its} most suspicious {self.unit}"
         pooling = f"A {group} is judged by {rule}."
         if self.positive:
-            return f"The class to find is {self.positive}. {pooling}"
+            return f"The class to find is {in_a_sentence(self.positive)}. {pooling}"
         if self.order:
             return (
                 f"From least to most suspicious, the classes are {listing(self.order)}. {pooling}"

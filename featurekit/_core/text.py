@@ -1,8 +1,12 @@
-"""Values as text: lists, counts and options for messages, and arrays for JSON."""
+"""Values as text: lists, counts, classes and options for messages, and arrays for JSON."""
 
+import re
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
+
+# Names of classes that are words, and yet cannot stand before a noun.
+_NO_ADJECTIVES = {"yes", "no", "true", "false"}
 
 
 def listing(items: Iterable[object], limit: int = 10, separator: str = ", ") -> str:
@@ -25,6 +29,30 @@ def as_list(names: str | Iterable[Any]) -> list[Any]:
 def counted(number: int, noun: str) -> str:
     """``1 file`` or ``2,000 files``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_a_sentence(name: object) -> str:
+    """A class as a sentence names it: as it is if it is made of words, and else as ``class '1'``.
+
+    >>> in_a_sentence("malignant"), in_a_sentence(1), in_a_sentence("not 0")
+    ('malignant', "class '1'", "class 'not 0'")
+    """
+    return str(name) if _is_words(str(name)) else f"class {str(name)!r}"
+
+
+def rows_of_class(name: object, unit: str) -> str:
+    """The rows that have one class.
+
+    >>> rows_of_class("malignant", "lesion"), rows_of_class(1, "lesion")
+    ('malignant lesions', "lesions of class '1'")
+    """
+    return f"{name} {unit}s" if _is_words(str(name)) else f"{unit}s of {in_a_sentence(name)}"
+
+
+def _is_words(name: str) -> bool:
+    words = re.split(r"[ _-]", name)
+    are_words = all(word.isalpha() and len(word) > 1 for word in words)
+    return are_words and words[-1].casefold() not in _NO_ADJECTIVES
 
 
 def _as_argument(name: str, value: Any) -> str:

@@ -45,7 +45,13 @@ _COMMANDS = {
 
 
 def main(args: list[str] | None = None) -> None:
-    """Run the ``featurekit`` command."""
+    """Run the ``featurekit`` command, and exit with its status.
+
+    Parameters
+    ----------
+    args : list of str, optional
+        The words after ``featurekit``. By default those of the command line.
+    """
     app = _new_app()
     app.callback()(_featurekit)
     for name, (options, target) in _COMMANDS.items():
@@ -60,7 +66,17 @@ def run_experiment(
     description: str | None,
     options: type[_commands.EvaluateOptions] = _commands.EvaluateOptions,
 ) -> None:
-    """Run ``featurekit evaluate`` as a script, with the models of ``recipe(options, data)``."""
+    """Run ``featurekit evaluate`` as a script, with models of your own.
+
+    Parameters
+    ----------
+    recipe : callable
+        It is called as ``recipe(options, data)``, and returns the ``Recipe`` that names the models.
+    description : str or None
+        The text of the script's ``--help``.
+    options : type
+        `EvaluateOptions`, or a dataclass that extends it with options of the script's own.
+    """
     app = _new_app()
     app.command(help=description)(_command(options, "_evaluate:run", recipe))
     app()

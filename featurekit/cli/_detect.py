@@ -1,5 +1,6 @@
 """``featurekit detect``."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from featurekit.cli import _context, _terminal
@@ -10,6 +11,7 @@ from featurekit.detection import Detection, detect
 from featurekit.report import check_same_batch, detection_files
 
 _SHOWN = 40
+_TITLES = {"path": "scan", "mean_diameter_mm": "mm", "nodule_score": "score"}
 _COLUMNS = "^(path|series|lesion|side|mean_diameter_mm|texture|nodule_score|predicted|probab|flag$)"
 
 
@@ -34,14 +36,36 @@ def run(options: DetectOptions) -> None:
 
 def save_and_show(found: Detection, out: Path, images: bool) -> None:
     found.save(out, images=images)
+    say(repr(found))
     if len(found.nodules):
-        shown = found.nodules.filter(regex=_COLUMNS).head(_SHOWN)
-        shown = shown.astype({"mean_diameter_mm": str})
-        first = f" (the first {_SHOWN} of {len(found.nodules):,})" * (
-            len(shown) < len(found.nodules)
-        )
-        header = [name.removeprefix("probability_") for name in shown]
-        _terminal.show_table(f"Nodules{first}", header, shown.itertuples(index=False))
-    say(f"\n{found!r}\nWrote nodules.csv, lesser.csv, scans.csv, masks/ and report.html to {out}")
+        _show_nodules(found)
+    say(f"\nWrote nodules.csv, lesser.csv, scans.csv, masks/ and report.html to {out}")
     if (found.scans["status"] == "failed").all():
         raise ValueError("no scan could be read")
+
+
+def _show_nodules(found: Detection) -> None:
+    shown = found.nodules.filter(regex=_COLUMNS).head(_SHOWN)
+    shown = shown.astype({"mean_diameter_mm": str})
+    shown["path"] = shown["path"].map(short_names(found.scans["path"]))
+    if found.scans["path"].is_unique:  # Then the path alone tells the scans apart.
+        shown = shown.drop(columns="series", errors="ignore")
+    if "flag" in shown and not any(shown["flag"]):
+        shown = shown.drop(columns="flag")
+
+    title = "Nodules"
+    if len(shown) < len(found.nodules):
+        title += f" (the first {_SHOWN} of {len(found.nodules):,})"
+    header = [_TITLES.get(name, name.removeprefix("probability_")) for name in shown]
+    _terminal.show_table(title, header, shown.itertuples(index=False))
+
+
+def short_names(paths: Iterable[str]) -> dict[str, str]:
+    """For each path, its end: the file's name, and as many folders as tell the paths apart."""
+    parts = {path: Path(path).parts for path in paths}
+    names = {}
+    for depth in range(1, max(map(len, parts.values())) + 1):
+        names = {path: str(Path(*each[-depth:])) for path, each in parts.items()}
+        if len(set(names.values())) == len(names):
+            break
+    return names

@@ -6,10 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from featurekit._cases.class_names import in_a_sentence, rows_of_class
 from featurekit._core.messages import Message, distinct
 from featurekit._core.question import count_mixed
-from featurekit._core.text import counted, listing, option
+from featurekit._core.text import counted, in_a_sentence, listing, option, rows_of_class
 from featurekit.evaluation._harmonisation import harmonisation_messages
 from featurekit.evaluation._result import Evaluation, Locked
 

@@ -21,6 +21,7 @@ from featurekit._core.probabilities import (
 )
 from featurekit._core.question import Question, check_sensitivity
 from featurekit._core.splits import StratifiedGroupSplit
+from featurekit._core.text import in_a_sentence
 from featurekit.models._novelty import NoveltyCheck
 from featurekit.models._ranges import RangeCheck
 
@@ -42,6 +43,12 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
 
     Parameters
     ----------
+    estimator : classifier
+        The unfitted classifier or pipeline.
+    cv : int
+        The number of folds whose scores the calibration learns from.
+    random_state : int
+        The seed of those folds.
     sensitivity : float, optional
         Set the threshold so that this share of the class to find is found. By default the labels
         are those of ``estimator``.
@@ -89,9 +96,23 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
     positive: Any = None
 
     def fit(self, X: Any, y: Any, groups: Any = None, rows: pd.DataFrame | None = None) -> Self:
-        """Calibrate on out-of-fold scores, and fit on everything.
+        """Calibrate on out-of-fold scores, and then fit on every row.
 
-        ``rows`` holds any columns that steps request, here and in ``predict_proba``.
+        Parameters
+        ----------
+        X : images, array or DataFrame
+            What ``estimator`` takes.
+        y : array of shape (n,)
+            The labels.
+        groups : array of shape (n,), optional
+            Each row's patient. No fold divides one.
+        rows : DataFrame, optional
+            Any columns that steps request, such as the site.
+
+        Returns
+        -------
+        CalibratedModel
+            This model, fitted.
         """
         cases = with_groups(as_labelled(X, y, groups), None)
         if cases.label_trained:
@@ -108,7 +129,26 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         return self.calibrate(fit(self.estimator, cases.X, y, facts), scores, y, cases)
 
     def calibrate(self, fitted: Any, scores: np.ndarray, y: np.ndarray, cases: Cases) -> Self:
-        """Take ``estimator`` as ``fitted`` on ``cases``, with its out-of-fold scores for ``y``."""
+        """Calibrate an estimator that has been fitted and cross-validated already.
+
+        `train` calls this in place of `fit`, so that the folds are run only once.
+
+        Parameters
+        ----------
+        fitted : classifier
+            ``estimator``, fitted on ``cases``.
+        scores : ndarray of shape (n, classes)
+            Its out-of-fold scores.
+        y : ndarray of shape (n,)
+            The label of each row of ``scores``.
+        cases : Cases
+            The training data, from which the checks of new data learn.
+
+        Returns
+        -------
+        CalibratedModel
+            This model, fitted.
+        """
         for name in _SET_BY_TRAIN:  # They told of another fit.
             self.__dict__.pop(name, None)
         self.evaluation_ = None
@@ -140,19 +180,30 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         return float(self.class_weights_[self.classes_ != self.positive_][0])
 
     def describe(self, unit: str = "row", *, promise: bool = True) -> str:
-        """In plain sentences: how a label is chosen, and where the probabilities hold.
+        """Say in plain sentences how a label is chosen, and where the probabilities hold.
 
-        Without ``promise``, the sensitivity that the threshold was set for is left out.
+        Parameters
+        ----------
+        unit : str
+            The word for a row, such as ``"lesion"``.
+        promise : bool
+            Whether to name the sensitivity that the threshold was set for.
+
+        Returns
+        -------
+        str
+            One or two sentences.
         """
         if self.threshold_ is None:
             pairs = zip(self.classes_, self.class_weights_, strict=True)
-            weights = ", ".join(f"{name} {weight:.2f}" for name, weight in pairs)
+            weights = ", ".join(f"{weight:.2f} for {in_a_sentence(name)}" for name, weight in pairs)
             rule = (
                 f"A {unit} gets the class whose probability is highest under the weights {weights}"
             )
         else:
             rule = (
-                f"A {unit} is called {self.positive_} from a probability of {self.threshold_:.3g}"
+                f"A {unit} is called {in_a_sentence(self.positive_)} from a probability of "
+                f"{self.threshold_:.3g}"
             )
         # An older model of the user's own does not record which class its sensitivity was for.
         if promise and self.sensitivity is not None and self._question(self.classes_).positive:
@@ -160,7 +211,7 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         if not hasattr(self, "class_frequencies_"):
             return f"{rule}."
         pairs = zip(self.classes_, self.class_frequencies_, strict=True)
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in pairs)
+        shares = ", ".join(f"{share:.0%} for {in_a_sentence(name)}" for name, share in pairs)
         return f"{rule}. The probabilities hold at these class frequencies: {shares}."
 
     def _question(self, classes: np.ndarray) -> Question:
@@ -178,13 +229,37 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
         _EVALUATIONS[self] = evaluation
 
     def predict_proba(self, X: Any, rows: pd.DataFrame | None = None) -> np.ndarray:
-        """Return (n, classes) probabilities, in the order of ``classes_``."""
+        """Return each row's probability of each class.
+
+        Parameters
+        ----------
+        X : images, array or DataFrame
+            What ``estimator`` takes.
+        rows : DataFrame, optional
+            Any columns that steps request, as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n, classes)
+            The probabilities, in the order of ``classes_``.
+        """
         check_is_fitted(self)
         scores = self._scores(score(self.estimator_, X, rows), self.classes_)
         return calibrated(scores, self.calibration_)
 
     def labels_for(self, probabilities: np.ndarray) -> np.ndarray:
-        """The class of each row, by ``class_weights_``. Of equals it is the first."""
+        """Turn probabilities into labels, by ``class_weights_``.
+
+        Parameters
+        ----------
+        probabilities : ndarray of shape (n, classes)
+            As from `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Each row's class. In a tie it is the first of ``classes_``.
+        """
         weighted = probabilities * self.class_weights_
         is_highest = weighted >= weighted.max(axis=1, keepdims=True) * (1 - 1e-14)
         return self.classes_[is_highest.argmax(axis=1)]

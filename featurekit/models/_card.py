@@ -11,7 +11,7 @@ from featurekit._core.estimators import blocks_of, walk
 from featurekit._core.fitting import flattened
 from featurekit._core.question import Question
 from featurekit._core.rows import IMAGE
-from featurekit._core.text import counted, listing
+from featurekit._core.text import counted, in_a_sentence, listing
 from featurekit.models._calibration import CalibratedModel, question_of
 from featurekit.models._inputs import ModelInputs
 from featurekit.models._predict import NO_BETTER_THAN_CHANCE
@@ -103,7 +103,7 @@ class Card:
             yield self.trained_on
         for name, counts in self.cohort["classes"].items():
             if "groups" in counts:
-                yield f"{name}: {counted(counts['rows'], self.question.unit)}"
+                yield f"{in_a_sentence(name)}: {counted(counts['rows'], self.question.unit)}"
         columns = list(self.cohort["columns"].items())
         for name, summary in columns[:_SHOWN]:
             if "shares" in summary:
@@ -140,6 +140,7 @@ def show(model: Any) -> Card:
     Returns
     -------
     Card
+        The model's description of itself. Print it to read it.
 
     Examples
     --------
@@ -176,7 +177,22 @@ def show(model: Any) -> Card:
 
 
 def main_figures(result: Any, calibrated: Any, positive: str | None) -> dict[str, Any]:
-    """A card's ``figures``, from the entries of a model and of its probabilities in a result."""
+    """Pick the figures that a card shows.
+
+    Parameters
+    ----------
+    result : ModelResult
+        The model's entry in an evaluation.
+    calibrated : ModelResult
+        The entry of its probabilities, which gives the Brier score.
+    positive : str or None
+        The class to find.
+
+    Returns
+    -------
+    dict
+        Each known figure as (estimate, low, high), by its key.
+    """
     of_positive = result["per_class"].get(positive, {})  # Older files give only the mean overall.
     calibration = calibrated.get("calibration") or {}
     figures = {
@@ -199,7 +215,18 @@ def _with_bounds(figures: Any, metric: str) -> tuple[float, ...] | None:
 
 
 def figure_titles(names: Container[str]) -> dict[str, str]:
-    """What to call those figures, in their order. Beside one within sites, the rest are pooled."""
+    """Give the titles of a card's figures, in the order in which they are shown.
+
+    Parameters
+    ----------
+    names : container of str
+        The figures' keys. If the AUC within sites is among them, the others are called pooled.
+
+    Returns
+    -------
+    dict
+        Each figure's title, by its key.
+    """
     titles, prefix = {}, ""
     if "auc_within_site" in names:
         titles, prefix = {"auc_within_site": "AUC within sites"}, "pooled "
@@ -281,7 +308,8 @@ def _recipe(model: Any) -> str:
 def _weights(weights: pd.DataFrame) -> Iterator[str]:
     for (first, second), pair in weights.groupby(["towards", "rather_than"]):
         shown = f" (the largest {_SHOWN} of {len(pair):,})" if len(pair) > _SHOWN else ""
-        yield f"Above 0 speaks for {first} rather than {second}{shown}:"
+        classes = f"{in_a_sentence(first)} rather than {in_a_sentence(second)}"
+        yield f"Above 0 speaks for {classes}{shown}:"
         for row in pair.head(_SHOWN).itertuples():
             yield f"{row.weight:+.3f}  {row.feature}"
 

@@ -71,6 +71,7 @@ def make_model(
     Parameters
     ----------
     data : Dataset, FeatureTable, images, "slice" or "lesion"
+        The data that the model is for, or only their unit.
     backbones : list or dict of names and transformers
         Each gives a block of features. By default LungCFEx24 and VGG16 for slices; for lesions
         VGG16, DINOv2, the profile, the size, and then radiomics if all have masks, or the
@@ -144,7 +145,28 @@ def assemble(
     classifier: Any = None,
     equal_blocks: bool | None = None,
 ) -> Pipeline:
-    """`make_model`, from the transformer that gives each block."""
+    """Build the default model around blocks that are already chosen. `make_model` ends with this.
+
+    Parameters
+    ----------
+    cases : Cases
+        What is known of the data: their unit and any clinical columns.
+    blocks : dict
+        The transformer that gives each block of features, by the block's name.
+    selector : transformer
+        Each block gets a copy of it.
+    preprocessing : list of transformers
+        The steps before the blocks.
+    steps : list of transformers
+        The steps inside each block, before its selector.
+    classifier, equal_blocks
+        As for `make_model`.
+
+    Returns
+    -------
+    Pipeline
+        The unfitted model.
+    """
     if not blocks and not cases.clinical:
         raise ValueError("there are no features, and no clinical columns")
     if cases.clinical and CLINICAL in blocks:
@@ -203,7 +225,24 @@ def make_backbone(
     seed: int = 0,
     **settings: Any,
 ) -> Any:
-    """The extractor called ``name``, as `make_model` sets it up, with any other ``settings``."""
+    """Make one extractor by its name, as `make_model` sets it up.
+
+    Parameters
+    ----------
+    name : str
+        A name that ``backbones`` takes, such as ``"vgg16"``.
+    unit : {"slice", "lesion"}
+        What it is to be given.
+    recipe, epochs, seed
+        As for `make_model`. They matter only to a network that is trained.
+    **settings
+        Other parameters of the extractor, such as ``memory``.
+
+    Returns
+    -------
+    transformer
+        The unfitted extractor.
+    """
     from featurekit.extractors import BACKBONES, HubExtractor
 
     if is_hub_name(name):
@@ -230,7 +269,18 @@ def make_backbone(
 
 
 def is_hub_name(name: str) -> bool:
-    """Whether a backbone's name is that of a repository or a folder: it has a slash."""
+    """Tell whether a backbone's name is that of a repository or a folder.
+
+    Parameters
+    ----------
+    name : str
+        The name, as given in ``backbones``.
+
+    Returns
+    -------
+    bool
+        True if it has a slash.
+    """
     return "/" in name or os.sep in name
 
 

@@ -64,11 +64,14 @@ def explain(model: Any, images: Any) -> list[Explanation]:
     Parameters
     ----------
     model : fitted classifier that takes images
+        The model whose answers are to be explained.
     images : slices or lesions
+        The images to explain.
 
     Returns
     -------
     list of Explanation
+        One for each image.
 
     Examples
     --------

@@ -36,7 +36,18 @@ def in_words(flags: Sequence[Message]) -> str:
 
 
 def flag_columns(flags: Flags) -> dict[str, list[str]]:
-    """The columns ``flag``, for people, and ``flag_codes``, with spaces between the codes."""
+    """Turn each row's flags into two columns of a table.
+
+    Parameters
+    ----------
+    flags : list of list of Message
+        The flags of each row.
+
+    Returns
+    -------
+    dict
+        ``flag`` has the words, for people. ``flag_codes`` has the codes, with spaces between them.
+    """
     codes = [" ".join(dict.fromkeys(message.code for message in of_row)) for of_row in flags]
     return {"flag": list(map(in_words, flags)), "flag_codes": codes}
 
@@ -49,16 +60,36 @@ def has_flag(rows: pd.DataFrame, code: str) -> pd.Series:
 
 
 def may_be_no_nodule() -> Message:
-    """The flag of a point or a finding that may lie on the heart, a vessel or the chest wall."""
+    """Make the flag of a point or a finding that may lie on the heart, a vessel or the chest wall.
+
+    Returns
+    -------
+    Message
+        The flag.
+    """
     return flag(_NO_NODULE, NO_NODULE)
 
 
 def lesion_flags(
     lesions: Sequence[BaseLesion], rows: pd.DataFrame, novelty: Flags, outliner: str
 ) -> Flags:
-    """Doubts about each lesion's place and stated size, and then how it is unlike the model's own.
+    """Find the reasons to doubt each lesion's answer.
 
-    ``rows`` are those of the lesions' manifest, which `detect` may have flagged.
+    Parameters
+    ----------
+    lesions : list of Lesion
+        The lesions.
+    rows : DataFrame
+        Their rows of the manifest, which `detect` may have flagged.
+    novelty : list of list of Message
+        How each is unlike the model's own, as from `NoveltyCheck.messages`.
+    outliner : str
+        The name of the outliner that the model uses.
+
+    Returns
+    -------
+    list of list of Message
+        For each lesion, the doubts about its place and its stated size, and then its ``novelty``.
     """
     flags = []
     for lesion, was_doubted, unusual in zip(lesions, _doubted(rows), novelty, strict=True):
@@ -105,7 +136,20 @@ def _is_speck(lesion: BaseLesion) -> bool:
 
 
 def overruled_diameters(lesions: Sequence[BaseLesion], used: Iterable[float]) -> list[Message]:
-    """A warning if a mask's diameter was ``used`` where the user had stated another."""
+    """Warn if a mask's diameter was used where the user had stated another.
+
+    Parameters
+    ----------
+    lesions : list of Lesion
+        The lesions, with any stated diameters.
+    used : iterable of float
+        The diameter that was used for each, in millimetres.
+
+    Returns
+    -------
+    list of Message
+        One warning for all such lesions, or none.
+    """
     rows = [
         row
         for row, (lesion, diameter) in enumerate(zip(lesions, used, strict=True))

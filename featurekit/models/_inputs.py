@@ -64,7 +64,18 @@ class ModelInputs:
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        """Find them out from the parts of a model, fitted or not."""
+        """Find out what a model takes, from its parts.
+
+        Parameters
+        ----------
+        model : estimator
+            A model, fitted or not.
+
+        Returns
+        -------
+        ModelInputs
+            Its inputs.
+        """
         picked, clinical, covariates = list[str](), list[str](), list[str]()
         categories: dict[str, list[str]] = {}
         unit = getattr(getattr(model, "novelty_", None), "unit_", None)
@@ -100,7 +111,18 @@ class ModelInputs:
         return not self.columns or IMAGE in self.columns
 
     def takes_column(self, name: str) -> bool:
-        """Whether the model takes the column of this name, in whatever spelling."""
+        """Tell whether the model takes a column.
+
+        Parameters
+        ----------
+        name : str
+            The column's name, in any spelling that a reader would accept for it.
+
+        Returns
+        -------
+        bool
+            True if it is one of the model's inputs.
+        """
         try:
             return bool(find_column(self.columns, name))
         except ValueError:
@@ -109,9 +131,23 @@ class ModelInputs:
     def read(
         self, data: Any, site: str | None, beside: Iterable[str] = (), **options: Any
     ) -> list[Data]:
-        """The data as the model's own were read: each source of images, or all tables as one.
+        """Read data in the way that the model's own were read.
 
-        The columns ``beside`` are no features, unless the model takes them.
+        Parameters
+        ----------
+        data : path, DataFrame, Dataset or FeatureTable, or a list of them
+            The new data.
+        site : str or None
+            The column of sites, if there is one.
+        beside : names of columns
+            Further columns that are no features, unless the model takes them.
+        **options
+            For data that are yet to be read: those of `load_images` or `read_features`.
+
+        Returns
+        -------
+        list of Dataset or FeatureTable
+            One for each source of images, or one for all the tables together.
         """
         if _is_frame_of_images(data):
             data = Dataset(data[IMAGE], rows=data.drop(columns=IMAGE))
@@ -139,7 +175,18 @@ class ModelInputs:
     def read_one(
         self, data: Any, site: str | None, beside: Iterable[str] = (), **options: Any
     ) -> Data:
-        """As `read`, where the data must be one source."""
+        """Read data that must be a single source.
+
+        Parameters
+        ----------
+        data, site, beside, **options
+            As for `read`.
+
+        Returns
+        -------
+        Dataset or FeatureTable
+            The data.
+        """
         first, *others = self.read(data, site, beside, **options)
         if others:
             raise ValueError("give one source of images: list them all in a manifest")
@@ -167,7 +214,18 @@ class ModelInputs:
         return replace(data, messages=[*data.messages, message])
 
     def frame(self, data: Data) -> pd.DataFrame:
-        """The model's input. Every column that is missing is listed at once."""
+        """Build the model's input. If columns are missing, one error lists them all.
+
+        Parameters
+        ----------
+        data : Dataset or FeatureTable
+            As from `read`.
+
+        Returns
+        -------
+        DataFrame
+            The columns that the model takes, in its order.
+        """
         present = []
         for name in self.clinical:
             with suppress(ValueError):
@@ -178,7 +236,18 @@ class ModelInputs:
         return frame[self.columns]
 
     def doubts(self, X: pd.DataFrame) -> Iterator[Message]:
-        """What the model had to make up for in its input."""
+        """Say what the model has to make up for in its input.
+
+        Parameters
+        ----------
+        X : DataFrame
+            As from `frame`.
+
+        Yields
+        ------
+        Message
+            A warning on any empty cells, and on categories that training never saw.
+        """
         n_empty = X.isna().sum()
         for name in self.clinical:
             n_empty[name] = is_empty(X[name]).sum()

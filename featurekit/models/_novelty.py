@@ -89,7 +89,20 @@ class NoveltyCheck(BaseEstimator):
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the usual range of each trait, from all lesions or at most 2,000 slices."""
+        """Learn the usual range of each trait, from all lesions or at most 2,000 slices.
+
+        Parameters
+        ----------
+        X : images
+            The training slices or lesions.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        NoveltyCheck
+            This check, fitted.
+        """
         images = as_images(X)
         self.unit_ = unit_of(images)
         if self.unit_ == "slice":
@@ -107,7 +120,18 @@ class NoveltyCheck(BaseEstimator):
         return self
 
     def messages(self, X: Any) -> Flags:
-        """For each image, a `Message` on each thing that is unusual about it."""
+        """Find what is unusual about each image.
+
+        Parameters
+        ----------
+        X : images
+            Slices or lesions, whichever the check was fitted on.
+
+        Returns
+        -------
+        list of list of Message
+            For each image, a message on each unusual thing.
+        """
         check_is_fitted(self)
         images, unit = as_images(X), getattr(self, "unit_", "slice")
         if unit_of(images) != unit:
@@ -126,7 +150,18 @@ class NoveltyCheck(BaseEstimator):
         return flags
 
     def flags(self, X: Any) -> list[str]:
-        """For each image, its `messages` in words, or ``""``."""
+        """Say in words what is unusual about each image.
+
+        Parameters
+        ----------
+        X : images
+            Slices or lesions, whichever the check was fitted on.
+
+        Returns
+        -------
+        list of str
+            Each image's `messages` as one text, which is empty if there are none.
+        """
         return list(map(in_words, self.messages(X)))
 
     def _of_slice(self, place: int, value: float) -> Message:

@@ -32,9 +32,21 @@ class Pooling:
     weights: Any = 1
 
     def answers(self, rows: pd.DataFrame, by: str) -> pd.DataFrame:
-        """The class and the scores for each value of ``by``.
+        """Give one answer for each group of rows.
 
-        Slices without lungs have no say. Other flagged rows count unless they would reassure.
+        Slices without lungs have no say. Other flagged rows count, unless they would reassure.
+
+        Parameters
+        ----------
+        rows : DataFrame
+            Each row's ``predicted`` class, its scores and any ``flag``.
+        by : str
+            The column whose values are the groups.
+
+        Returns
+        -------
+        DataFrame
+            The class and the scores, with one row for each group.
         """
         if "flag" not in rows:
             return self._pool(self.question, rows, by)
@@ -46,7 +58,22 @@ class Pooling:
         return self._pool(take_the_worse, pd.concat(candidates).reset_index(names=by), by)
 
     def table(self, rows: pd.DataFrame, flags: Flags, by: str, of_images: bool) -> pd.DataFrame:
-        """`answers`, with counts and flags. ``flags`` are those of the rows, by their index."""
+        """Give each group's answer, with its counts and flags.
+
+        Parameters
+        ----------
+        rows, by
+            As for `answers`.
+        flags : list of list of Message
+            The flags of each row, by its index.
+        of_images : bool
+            Whether the rows are images, as opposed to rows of a table.
+
+        Returns
+        -------
+        DataFrame
+            One row for each group.
+        """
         grouped = rows.groupby(by, sort=False)
         table = pd.DataFrame({f"{self.question.unit}s": grouped.size()})
         table["flagged"] = (rows["flag"] != "").groupby(rows[by]).sum()

@@ -97,7 +97,18 @@ class Prediction:
 
     @staticmethod
     def files(path: str | os.PathLike[str]) -> list[Path]:
-        """Where `save` may write the rows, the groups and the scans."""
+        """List the files that `save` may write.
+
+        Parameters
+        ----------
+        path : path
+            The CSV file for the rows.
+
+        Returns
+        -------
+        list of Path
+            That file, and those for the groups and the scans.
+        """
         path = Path(path)
         if path.suffix.lower() in (".xlsx", ".xls", ".parquet", ".npz"):
             raise ValueError(f"predictions are written as CSV: let {path} end in .csv")
@@ -106,7 +117,17 @@ class Prediction:
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write ``rows`` as CSV, and beside it NAME-groups.csv and any NAME-scans.csv.
 
-        Only an earlier prediction that nobody has changed is replaced. Returns the paths.
+        A file is replaced only if an earlier prediction wrote it, and nobody has changed it since.
+
+        Parameters
+        ----------
+        path : path
+            The CSV file for the rows.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
         """
         pairs = zip(self.files(path), (self.rows, self.patients, self.scans), strict=True)
         tables = {file: table for file, table in pairs if table is not None}
@@ -170,6 +191,7 @@ def predict(
     Returns
     -------
     Prediction
+        The answers for each row and for each patient, with their flags.
 
     Examples
     --------
@@ -374,7 +396,18 @@ def _messages(
 
 
 def model_messages(model: Any) -> Iterator[Message]:
-    """What goes with all of a model's answers: that it did not beat chance, and any notice."""
+    """Give the warnings that go with all of a model's answers.
+
+    Parameters
+    ----------
+    model : fitted classifier
+        As from `train` or `load_model`.
+
+    Yields
+    ------
+    Message
+        A warning if it did not beat chance in training, and another for any notice that it has.
+    """
     if getattr(model, "beats_chance_", None) is False:
         yield Message("no_better_than_chance", "warning", NO_BETTER_THAN_CHANCE)
     if getattr(model, "notice_", ""):

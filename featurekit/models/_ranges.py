@@ -38,7 +38,20 @@ class RangeCheck(BaseEstimator):
     """
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
-        """Learn the range of each column of numbers."""
+        """Learn the range of each column of numbers.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The training table. Columns of text, and constant ones, are passed over.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        RangeCheck
+            This check, fitted.
+        """
         numbers = X.select_dtypes("number")
         numbers = numbers.loc[:, numbers.max() > numbers.min()]
         self.columns_ = list(numbers)
@@ -59,7 +72,21 @@ class RangeCheck(BaseEstimator):
         return self
 
     def messages(self, X: pd.DataFrame, groups: Any = None) -> Flags:
-        """For each row, a `Message` on each value to distrust. A missing column has none."""
+        """Find the values to distrust in each row.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The new table. A column that it lacks gives no message.
+        groups : array of shape (n,), optional
+            Each row's patient, so that each counts once in judging whether a whole column has
+            shifted.
+
+        Returns
+        -------
+        list of list of Message
+            For each row, a message on each such value.
+        """
         check_is_fitted(self)
         cells = X.reindex(columns=self.columns_).reset_index(drop=True)
         for name in cells.select_dtypes(exclude="number"):
@@ -75,7 +102,18 @@ class RangeCheck(BaseEstimator):
         return flags
 
     def flags(self, X: pd.DataFrame, groups: Any = None) -> list[str]:
-        """For each row, its `messages` in words, or ``""``."""
+        """Say in words which values to distrust in each row.
+
+        Parameters
+        ----------
+        X, groups
+            As for `messages`.
+
+        Returns
+        -------
+        list of str
+            Each row's messages as one text, which is empty if there are none.
+        """
         return list(map(in_words, self.messages(X, groups)))
 
     def _are_shifted(self, patients: pd.DataFrame) -> np.ndarray:

@@ -29,25 +29,91 @@ class SizedUnion(FeatureUnion):
     """
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit the blocks, and learn to predict the size from them.
+
+        Parameters
+        ----------
+        X : lesions, or a DataFrame that holds them
+            The training lesions.
+        y : array of shape (n,), optional
+            The labels, for blocks that learn from them.
+        **params
+            Passed to the blocks, as in a ``FeatureUnion``.
+
+        Returns
+        -------
+        SizedUnion
+            This union, fitted.
+        """
         self.fit_transform(X, y, **params)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
+        """Fit as `fit` does, and return the joined blocks.
+
+        Parameters
+        ----------
+        X, y, **params
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n, features)
+            The blocks side by side, with each unmeasured size predicted.
+        """
         joined = np.asarray(super().fit_transform(X, y, **params))
         return self.fit_sizes(X, joined).with_sizes(X, joined)
 
     def transform(self, X: Any, **params: Any) -> np.ndarray:
+        """Return the joined blocks of new lesions.
+
+        Parameters
+        ----------
+        X : lesions, or a DataFrame that holds them
+            The new lesions.
+        **params
+            Passed to the blocks, as in a ``FeatureUnion``.
+
+        Returns
+        -------
+        ndarray of shape (n, features)
+            The blocks side by side, with each unmeasured size predicted.
+        """
         return self.with_sizes(X, np.asarray(super().transform(X, **params)))
 
     @staticmethod
     def are_measured(X: Any) -> np.ndarray:
-        """For each lesion, whether its size comes from a mask or from the user."""
+        """Tell which lesions have a size from a mask or from the user.
+
+        Parameters
+        ----------
+        X : lesions, or a DataFrame that holds them
+            The lesions.
+
+        Returns
+        -------
+        ndarray of bool
+            False where the size can only come from an automatic outline.
+        """
         images = as_images(X[IMAGE].to_numpy() if isinstance(X, pd.DataFrame) else X)
         lesions = as_lesions(images, "SizedUnion")
         return np.array([lesion.size_source != "image" for lesion in lesions], bool)
 
     def fit_sizes(self, X: Any, joined: np.ndarray) -> Self:
-        """Learn to predict the size, from the ``joined`` blocks of the lesions ``X``."""
+        """Learn to predict the size from the other features, on the lesions that were measured.
+
+        Parameters
+        ----------
+        X : lesions, or a DataFrame that holds them
+            The training lesions.
+        joined : ndarray of shape (n, features)
+            Their blocks, side by side.
+
+        Returns
+        -------
+        SizedUnion
+            This union.
+        """
         measured, column = joined[self.are_measured(X)], self._size_column()
         self.size_fit_: dict[str, Any] | None = None
         if column is None or measured.shape[1] == 1 or len(measured) < _FEWEST:
@@ -63,7 +129,20 @@ class SizedUnion(FeatureUnion):
         return self
 
     def with_sizes(self, X: Any, joined: np.ndarray) -> np.ndarray:
-        """The ``joined`` blocks of the lesions ``X``, with each unmeasured size predicted."""
+        """Replace each unmeasured size by its prediction.
+
+        Parameters
+        ----------
+        X : lesions, or a DataFrame that holds them
+            The lesions.
+        joined : ndarray of shape (n, features)
+            Their blocks, side by side.
+
+        Returns
+        -------
+        ndarray of shape (n, features)
+            The same features, with the predicted sizes in place.
+        """
         regression, are_measured = self.size_fit_, self.are_measured(X)
         if regression is None or are_measured.all():
             return joined

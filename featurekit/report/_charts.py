@@ -17,9 +17,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
-from featurekit._cases.class_names import in_a_sentence
 from featurekit._core.files import atomic_path
 from featurekit._core.outputs import Outputs
+from featurekit._core.text import in_a_sentence
 from featurekit.detection import Froc
 from featurekit.evaluation import AGAINST, CONTROL_ROLES, Evaluation, KeptFeatures, ModelResult
 

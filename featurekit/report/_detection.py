@@ -28,7 +28,20 @@ from featurekit.tables import read_csv
 
 
 def detection_files(out: Path, has_curve: bool = False) -> list[Path]:
-    """The files that `write_detection` may replace in ``out``, as far as is known beforehand."""
+    """The files that `write_detection` may replace in ``out``, as far as is known beforehand.
+
+    Parameters
+    ----------
+    out : Path
+        The folder of results.
+    has_curve : bool
+        Whether the run has marks to score against, and so writes froc.csv.
+
+    Returns
+    -------
+    list of Path
+        The tables, the report, and the masks of an earlier run.
+    """
     names = ["nodules.csv", "lesser.csv", "scans.csv", "report.html"]
     if has_curve:
         names.append("froc.csv")
@@ -37,7 +50,15 @@ def detection_files(out: Path, has_curve: bool = False) -> list[Path]:
 
 
 def check_same_batch(out: Path, scans: Iterable[tuple[str, str]]) -> None:
-    """Refuse a folder with the findings of any scan that is not among these paths and series."""
+    """Raise an error if a folder holds the findings of other scans, which a new run would replace.
+
+    Parameters
+    ----------
+    out : Path
+        The folder of results.
+    scans : iterable of (str, str)
+        The path and the series of each scan in the new run.
+    """
     table = out / "scans.csv"
     if not Outputs(out, "detect").is_ours(table):
         return
@@ -62,6 +83,20 @@ def write_detection(
 
     nodules.csv and lesser.csv are manifests, whose paths lead from ``out`` to the scans and masks.
     An earlier run is replaced only if it had no other scans, and nobody has changed its files.
+
+    Parameters
+    ----------
+    found : Detection
+        The result of `detect`.
+    out : path
+        The folder. It is made if it does not exist.
+    images : bool
+        If False, every picture of a patient is left out of the report.
+
+    Returns
+    -------
+    list of Path
+        The files that were written.
     """
     out = Path(out)
     series = found.scans.get("series", [""] * len(found.scans))

@@ -27,7 +27,18 @@ _SIDES = {"": "later", "earlier_": "earlier"}  # By the prefix of their columns.
 
 
 def growth_files(out: Path) -> list[Path]:
-    """The files that `write_growth` may replace in ``out``, as far as is known beforehand."""
+    """The files that `write_growth` may replace in ``out``, as far as is known beforehand.
+
+    Parameters
+    ----------
+    out : Path
+        The folder of results.
+
+    Returns
+    -------
+    list of Path
+        The tables, the report, and the masks of an earlier run.
+    """
     masks = [path for path in Outputs(out, "follow").written_earlier() if path.parent != out]
     return [out / "growth.csv", out / "pairs.csv", out / "report.html", *masks]
 
@@ -49,6 +60,7 @@ def write_growth(growth: Growth, out: str | os.PathLike[str], *, images: bool = 
     Returns
     -------
     list of Path
+        The files that were written.
     """
     out = Path(out)
     pairs, manifest = (_with_paths_from(out, table) for table in (growth.pairs, growth.nodules))

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from featurekit._cases.class_names import in_a_sentence
-from featurekit._core.text import counted
+from featurekit._core.text import counted, in_a_sentence
 from featurekit.evaluation import CONTROLS, Evaluation
 from featurekit.report import _steps
 

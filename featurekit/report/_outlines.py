@@ -32,6 +32,7 @@ def write_outlines(found: Prediction, out: str | os.PathLike[str]) -> list[Path]
     Returns
     -------
     list of Path
+        The files that were written.
     """
     if found.images is None:
         raise ValueError(

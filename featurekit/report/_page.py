@@ -7,8 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from featurekit._cases.class_names import in_a_sentence, rows_of_class
-from featurekit._core.text import counted
+from featurekit._core.text import counted, in_a_sentence, rows_of_class
 from featurekit.evaluation import CONTROL_ROLES, Evaluation
 from featurekit.report import _charts, _cohort, _pictures, _tables
 from featurekit.report._methods import methods

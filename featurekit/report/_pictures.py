@@ -44,10 +44,28 @@ def write_explanations(
     out: str | os.PathLike[str],
     captions: Sequence[str] | None = None,
 ) -> list[Path]:
-    """Write each slice beside its heat map into the folder ``out``, and return the PNGs' paths.
+    """Write each slice or lesion beside its heat map, as a PNG.
 
-    A file is called ``<row>-<stem of its name>.png``, so equal names cannot collide. Each of
-    ``captions`` is written under its picture. A lesion's has a scale bar.
+    A file is called ``<row>-<stem of its name>.png``, so equal names cannot collide. A lesion's
+    picture has a scale bar. A slice with text burnt in is not drawn.
+
+    Parameters
+    ----------
+    images : images
+        The slices or lesions that were explained.
+    explanations : list of Explanation
+        One for each image, as from `explain`.
+    names : list of str or path
+        One for each image, such as its file's path.
+    out : path
+        The folder to write into.
+    captions : list of str, optional
+        A text to write under each picture.
+
+    Returns
+    -------
+    list of Path
+        The pictures that were written.
     """
     images = as_images(images)
     if not len(images) == len(explanations) == len(names):
@@ -84,7 +102,18 @@ def _explained(pixels: np.ndarray, item: Slice, found: Explanation, caption: str
 
 
 def explained_captions(found: Prediction) -> list[str]:
-    """For each row: its name, its probabilities and threshold, and every reason for doubt."""
+    """Write a caption for each row's heat map.
+
+    Parameters
+    ----------
+    found : Prediction
+        The result of `predict`.
+
+    Returns
+    -------
+    list of str
+        For each row: its name, its probabilities and threshold, and every reason for doubt.
+    """
     captions = []
     of_model = [m.text for m in found.messages if m.code in ("no_better_than_chance", "notice")]
     for row in found.rows.to_dict("records"):

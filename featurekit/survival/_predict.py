@@ -105,9 +105,9 @@ def predict(
         For data that are yet to be read: those of `read_features` or `load_lesions`.
 
     Returns
-        Each patient's risk, risk group and chance of survival.
     -------
     Prognosis
+        Each patient's risk, risk group and chance of survival.
     """
     inputs, horizon = trained_inputs(model), trained_horizon(model, horizon)
     data = inputs.read_one(data, site or model.site_, labelled=False, ask=False, **options)

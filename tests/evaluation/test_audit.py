@@ -121,7 +121,7 @@ def test_failed_segmentations_warn_only_if_they_follow_the_class(data):
     assert by_code(altered(data, [0, 2, 4], fill))["no_lungs"].level == "note"
     rows = np.flatnonzero(data.labels == "benign")[::2]
     finding = by_code(altered(data, rows, fill))["segmentation_shortcut"]
-    assert finding.rows == rows.tolist() and "(benign 10)" in finding.text
+    assert finding.rows == rows.tolist() and "(10 of class 'benign')" in finding.text
 
 
 def test_small_and_lopsided_data_get_notes(data):
