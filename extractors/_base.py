@@ -77,21 +77,65 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
         return slice(self._n_features())
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters. There is nothing to learn."""
+        """Check the parameters. There is nothing to learn.
+
+        Parameters
+        ----------
+        X, y : object
+            Ignored.
+
+        Returns
+        -------
+        self
+            The extractor, unchanged.
+        """
         self._settings()
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return the features of ``n`` images, (n, p) float32."""
+        """Compute the features of each image, or read them from the cache.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+
+        Returns
+        -------
+        ndarray of shape (n, n_features), float32
+            One row for each image.
+        """
         return self._matrix(datasets.as_images(X))
 
     def iter_features(self, X: Any) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield ``(row, features)`` once for each image, cached ones first, in bounded memory."""
+        """Compute the features one image at a time, without holding the whole matrix.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+
+        Returns
+        -------
+        iterator of (int, ndarray)
+            Each image's row number and its features. Cached images come first.
+        """
         columns = self._columns()
         return ((row, vector[columns]) for row, vector in self._vectors(datasets.as_images(X)))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """``<name>_0``, ``<name>_1`` and so on."""
+        """Name the features.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            ``<name>_0``, ``<name>_1`` and so on.
+        """
         return np.array([f"{self.name}_{i}" for i in range(self._n_features())], dtype=object)
 
     def _matrix(self, images: Images) -> np.ndarray:

@@ -15,8 +15,15 @@ if TYPE_CHECKING:
 class DCNNExtractor(TrainedExtractor):
     """The 260 features of a three-convolution network on 64×64 slices, trained in ``fit``.
 
-    The parameters and attributes are those of :class:`TrainedExtractor`. ``paper()`` has the
-    published settings, whose learning rate of 0.02 trains more slowly than the default 0.001.
+    ``paper()`` has the published settings. Their learning rate of 0.02 trains more slowly than the
+    default of 0.001. The attributes are those of :class:`TrainedExtractor`.
+
+    Parameters
+    ----------
+    epochs, batch_size, learning_rate, schedule, augment, patience, validation_fraction
+        How the network is trained. See :class:`TrainedExtractor`.
+    random_state, precision, memory, n_jobs
+        As for :class:`TrainedExtractor`.
 
     Examples
     --------

@@ -53,7 +53,18 @@ class DensityExtractor(Extractor):
     n_jobs: int | None = None
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """``density_log_long_axis`` and so on."""
+        """Name the features.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            ``density_log_long_axis`` and so on.
+        """
         names = (*_OF_A_SLICE, *_OF_A_VOLUME)[: self._n_features()]
         return np.array([f"{self.name}_{name}" for name in names], dtype=object)
 

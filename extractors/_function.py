@@ -44,6 +44,7 @@ class FunctionExtractor(Extractor):
     Attributes
     ----------
     n_features_out_ : int
+        How many features the function returns for an image.
     image_shape_ : tuple
         That of the first image, as the function gets it.
 
@@ -68,12 +69,38 @@ class FunctionExtractor(Extractor):
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Count the first image's features. Nothing is learnt."""
+        """Run the function on the first image, to count its features. Nothing is learnt.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self.fit_transform(as_images(X)[:1])
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Return the features of ``n`` images, (n, p) float32, and note how many they are."""
+        """Compute the features of each image, and note how many there are.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n, n_features), float32
+            One row for each image.
+        """
         images = as_images(X)
         features = self._matrix(images)
         self.n_features_out_ = features.shape[1]
@@ -88,9 +115,17 @@ class FunctionExtractor(Extractor):
         self.set_params(function=None)
 
     def attach_function(self, function: Any) -> None:
-        """Give a detached extractor its function again, as `load_model` does.
+        """Give a saved extractor its function again, as `load_model` does.
 
-        It may come in a `FunctionExtractor`. One that fails to repeat the sample is refused.
+        Parameters
+        ----------
+        function : callable or FunctionExtractor
+            The function that the model was fitted with, or an extractor that holds it.
+
+        Raises
+        ------
+        ValueError
+            If its version differs, or it gives other features for the saved test pictures.
         """
         if isinstance(function, FunctionExtractor):
             if str(function.version) != str(self.version):

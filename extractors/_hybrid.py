@@ -59,8 +59,8 @@ class _FixedCopy:
 class HybridExtractor(TrainedExtractor):
     """576 features: 512 from pretrained VGG16, then 64 from a U-Net++ trained in ``fit``.
 
-    The defaults are a light preset for a CPU; ``paper()`` is the full network. The other
-    parameters and the attributes are those of :class:`TrainedExtractor`.
+    The defaults are a light preset for a CPU, and ``paper()`` is the full network. The attributes
+    are those of :class:`TrainedExtractor`.
 
     Parameters
     ----------
@@ -77,6 +77,10 @@ class HybridExtractor(TrainedExtractor):
         An epoch sees either the slice or one of them.
     weights : path, dict of arrays or None
         VGG16's, as for ``VGG16Extractor``.
+    epochs, batch_size, learning_rate, schedule, augment, patience, validation_fraction
+        How the network is trained. See :class:`TrainedExtractor`.
+    random_state, precision, memory, n_jobs
+        As for :class:`TrainedExtractor`.
 
     Examples
     --------
@@ -107,11 +111,23 @@ class HybridExtractor(TrainedExtractor):
     batch_size: int = 16
 
     def get_weights(self) -> dict[str, np.ndarray]:
-        """The pretrained VGG16's arrays, which can be passed back as ``weights``."""
+        """Get the weights of the pretrained VGG16.
+
+        Returns
+        -------
+        dict of ndarray
+            The arrays by name. They can be passed back as ``weights``.
+        """
         return self._vgg().get_weights()
 
     def weights_digest(self) -> str:
-        """The SHA-256 of the pretrained VGG16's weights."""
+        """Identify the weights of the pretrained VGG16.
+
+        Returns
+        -------
+        str
+            Their SHA-256.
+        """
         return self._vgg().weights_digest()
 
     def _vgg(self) -> VGG16Extractor:

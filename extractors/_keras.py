@@ -72,7 +72,18 @@ class KerasExtractor(NetworkExtractor):
     n_jobs: int | None = None
 
     def weights_digest(self) -> str:
-        """The SHA-256 of the weights in use. An OSError if they cannot be had."""
+        """Identify the weights in use.
+
+        Returns
+        -------
+        str
+            Their SHA-256.
+
+        Raises
+        ------
+        OSError
+            If they cannot be found or downloaded.
+        """
         return self._network().weights_digest
 
     def _weights_file(self) -> Path | None:

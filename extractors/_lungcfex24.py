@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 class LungCFEx24Extractor(TrainedExtractor):
     """The 4096 features of a small convolutional network, trained in ``fit``.
 
-    The defaults suit a CPU; ``paper()`` has the published settings. The other parameters and the
-    attributes are those of :class:`TrainedExtractor`.
+    The defaults suit a CPU, and ``paper()`` has the published settings. The attributes are those of
+    :class:`TrainedExtractor`.
 
     Parameters
     ----------
     input_size : int
         The side that each slice is resized to, at least 32.
+    epochs, batch_size, learning_rate, schedule, augment, patience, validation_fraction
+        How the network is trained. See :class:`TrainedExtractor`.
+    random_state, precision, memory, n_jobs
+        As for :class:`TrainedExtractor`.
 
     Examples
     --------

@@ -39,9 +39,16 @@ Weights: TypeAlias = "str | os.PathLike[str] | Mapping[str, np.ndarray] | None"
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PretrainedExtractor(NetworkExtractor):
-    """A frozen network: an architecture, a checkpoint, and a readout of its activations.
+    """The base class of networks that have published weights and are not trained further.
 
     A subclass gives ``name``, ``_checkpoint``, ``_network`` and ``_readout``, and any ``_unused``.
+
+    Parameters
+    ----------
+    weights : path, dict of arrays or None
+        A safetensors file, or its arrays by name. None takes the published checkpoint.
+    precision, batch_size, memory, n_jobs
+        As for ``VGG16Extractor``.
     """
 
     weights: Weights = None
@@ -63,12 +70,24 @@ class PretrainedExtractor(NetworkExtractor):
         return ()
 
     def get_weights(self) -> dict[str, np.ndarray]:
-        """The arrays that this extractor needs, which can be passed back as ``weights``."""
+        """Get the weights that this extractor needs, downloading them if necessary.
+
+        Returns
+        -------
+        dict of ndarray
+            The arrays by name. They can be passed back as ``weights``.
+        """
         source = fetch(self._checkpoint(), self.memory) if self.weights is None else self.weights
         return read_arrays(source, self._unused())
 
     def weights_digest(self) -> str:
-        """The SHA-256 of the weights file, or of the arrays if they were given as a dict."""
+        """Identify the weights in use.
+
+        Returns
+        -------
+        str
+            The SHA-256 of their file, or of the arrays if they were given as a dict.
+        """
         if self.weights is None:
             return self._checkpoint().sha256
         if isinstance(self.weights, Mapping):

@@ -47,7 +47,18 @@ class ProfileExtractor(Extractor):
     n_jobs: int | None = None
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """``profile_core_mean``, ``profile_ring1_p10`` and so on."""
+        """Name the features.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            ``profile_core_mean``, ``profile_ring1_p10`` and so on.
+        """
         return np.array([f"{self.name}_{name}" for name in _names()], dtype=object)
 
     def _n_features(self) -> int:

@@ -66,7 +66,19 @@ class RadiomicsExtractor(Extractor):
     n_jobs: int | None = None
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """``radiomics_``, any filtered image's name, and each feature's IBSI tag."""
+        """Name the features.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            Each is ``radiomics_``, then the name of any filtered image, then the feature's IBSI
+            tag.
+        """
         names = names_of(self._tags(), self._filters())
         return np.array([f"{self.name}_{name}" for name in names], dtype=object)
 

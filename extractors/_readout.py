@@ -22,13 +22,35 @@ def _gaussian(size: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Output:
-    """One activation, pooled to ``width`` features: over all of it, its quarters or its centre."""
+    """One activation of a network, and how it is pooled into features.
+
+    Attributes
+    ----------
+    activation : str
+        The network's name for the activation.
+    width : int
+        The number of features after pooling.
+    pooling : {"mean", "grid", "centre"}
+        Average over the whole map, over each of its quarters, or around its centre.
+    """
 
     activation: str
     width: int
     pooling: Literal["mean", "grid", "centre"] = "mean"
 
     def pool(self, maps: Any) -> Any:
+        """Pool a batch of this activation.
+
+        Parameters
+        ----------
+        maps : JAX array
+            The activation of each of n images.
+
+        Returns
+        -------
+        JAX array of shape (n, width)
+            The features.
+        """
         from featurekit.extractors._networks.pooling import centre_pool, grid_pool, mean_pool
 
         return {"mean": mean_pool, "grid": grid_pool, "centre": centre_pool}[self.pooling](maps)
@@ -36,7 +58,21 @@ class Output:
 
 @dataclass(frozen=True)
 class Readout:
-    """What one pass through a network gives: ``outputs``, side by side in the cached vector."""
+    """What to read from one pass through a network.
+
+    Attributes
+    ----------
+    outputs : tuple of Output
+        The pooled activations. They lie side by side in the cached vector.
+    size : int or None
+        The side of the input. None is the checkpoint's.
+    n_views : {1, 2, 4, 8}
+        How many turns and mirror images to average over.
+    all_planes : bool
+        Whether to average over a lesion's planes. If False, only the first is read.
+    chosen : Output or None
+        The one output that gives the features. The others are then only cached with it.
+    """
 
     outputs: tuple[Output, ...]
     #: The side of the input. None is the checkpoint's.
@@ -49,7 +85,18 @@ class Readout:
     chosen: Output | None = None
 
     def only(self, output: Output) -> Self:
-        """The same pass, of which ``output`` alone is the features."""
+        """Choose one output as the features, while still caching them all.
+
+        Parameters
+        ----------
+        output : Output
+            One of ``outputs``.
+
+        Returns
+        -------
+        Readout
+            A copy in which that output is ``chosen``.
+        """
         return replace(self, chosen=output)
 
     @property

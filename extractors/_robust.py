@@ -39,7 +39,8 @@ class RobustFeatures(TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
-    extractor_ : the extractor, fitted on the lesions as they are
+    extractor_ : transformer
+        A copy of the extractor, fitted on the unchanged lesions.
     icc_, support_ : ndarray
         Each of its features' ICC, which is NaN for a constant one, and whether it is kept.
 
@@ -66,15 +67,38 @@ class RobustFeatures(TransformerMixin, BaseEstimator):
         return getattr(self.extractor, "name", type(self.extractor).__name__.lower())
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Measure the lesions and their copies.
+        """Measure the lesions and their copies, and choose the features that agree.
 
-        ``y`` and ``groups`` are for the extractor alone.
+        Parameters
+        ----------
+        X : Images or list of Lesion
+            The lesions.
+        y, groups : array-like of shape (n,), optional
+            The class and the patient of each lesion. They are only passed on to the extractor.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         self.fit_transform(X, y, groups)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
-        """Fit, and return the robust features of the lesions as they are."""
+        """Choose the robust features, and return them for the unchanged lesions.
+
+        Parameters
+        ----------
+        X : Images or list of Lesion
+            The lesions.
+        y, groups : array-like of shape (n,), optional
+            The class and the patient of each lesion. They are only passed on to the extractor.
+
+        Returns
+        -------
+        ndarray of shape (n, n_kept)
+            The features that are kept.
+        """
         check_range("min_icc", self.min_icc, 0, 1)
         check_count("random_state", self.random_state, 0)
         lesions = as_lesions(images := as_images(X), "RobustFeatures")
@@ -99,12 +123,29 @@ class RobustFeatures(TransformerMixin, BaseEstimator):
         return repeats[0][:, self.support_]
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return the robust features, (n, kept)."""
+        """Measure the robust features. No copies are made.
+
+        Parameters
+        ----------
+        X : Images or list of Lesion
+            The lesions.
+
+        Returns
+        -------
+        ndarray of shape (n, n_kept)
+            The features that are kept.
+        """
         check_is_fitted(self)
         return np.asarray(self.extractor_.transform(as_images(X)))[:, self.support_]
 
     def all_feature_names(self) -> np.ndarray:
-        """The names that go with ``icc_``."""
+        """Name all of the extractor's features, whether or not they are kept.
+
+        Returns
+        -------
+        ndarray of str
+            The names, in the order of ``icc_``.
+        """
         check_is_fitted(self)
         try:
             return np.asarray(self.extractor_.get_feature_names_out(), object)
@@ -112,7 +153,18 @@ class RobustFeatures(TransformerMixin, BaseEstimator):
             return np.array([f"{self.name}_{at}" for at in range(len(self.icc_))], object)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The extractor's own names for the features that are kept."""
+        """Name the features that are kept.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            The extractor's own names for them.
+        """
         return self.all_feature_names()[self.support_]
 
     def __sklearn_tags__(self) -> Tags:

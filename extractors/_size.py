@@ -44,6 +44,18 @@ class SizeExtractor(Extractor):
     n_jobs: int | None = None
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the feature.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str
+            The one name.
+        """
         return np.array([SIZE_FEATURE], dtype=object)
 
     def _n_features(self) -> int:

@@ -66,7 +66,20 @@ class TextureExtractor(Extractor):
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters, and note whether masks were given. Nothing is learnt."""
+        """Check the parameters, and note whether the slices have masks. Nothing is learnt.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         if self.region == "lungs":
             self.masks_given_ = have_masks(as_images(X))
         return super().fit(X, y)

@@ -47,10 +47,12 @@ class TrainedExtractor(NetworkExtractor):
     epochs : int
         The most passes over the training rows. 0 leaves the network untrained.
     batch_size : int
+        The number of images in a training step.
     learning_rate : float
-        Adam's.
+        The learning rate of the Adam optimiser.
     schedule : {"cosine", "plateau", "constant"}
-        Warm up and then fall to zero, or fall whenever five epochs bring no gain, or stay.
+        How the learning rate changes. ``"cosine"`` warms up and then falls to zero. ``"plateau"``
+        falls whenever five epochs bring no gain.
     augment : bool
         Whether to change the training images at random.
     patience : int or None
@@ -70,7 +72,9 @@ class TrainedExtractor(NetworkExtractor):
     Attributes
     ----------
     classes_ : ndarray
+        The classes, sorted.
     params_ : dict of ndarray
+        The trained weights.
     history_ : dict of list
         ``loss`` (class-weighted) and ``accuracy`` for each epoch, and with early stopping
         ``val_loss`` and ``val_accuracy``.
@@ -106,11 +110,37 @@ class TrainedExtractor(NetworkExtractor):
 
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """An extractor with the published settings, except for ``overrides``."""
+        """Make an extractor with the published settings.
+
+        Parameters
+        ----------
+        **overrides
+            Parameters to set differently from the paper.
+
+        Returns
+        -------
+        TrainedExtractor
+            An extractor of this class, not yet fitted.
+        """
         return cls(**cls._paper | overrides)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Train on ``n`` images and their labels. ``groups``, (n,), allows early stopping."""
+        """Train the network on the labels.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+        y : array-like of shape (n,)
+            The class of each image. It is required.
+        groups : array-like of shape (n,), optional
+            The patient of each image. Early stopping needs it, to set whole patients aside.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         images = datasets.as_images(X)
         if y is None:
             raise ValueError(f"{type(self).__name__} trains on labels: call fit(X, y), not fit(X)")
@@ -137,7 +167,18 @@ class TrainedExtractor(NetworkExtractor):
                 return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The softmax of the network's own head, (n, classes), in the order of ``classes_``."""
+        """Estimate the probability of each class with the network's own head.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+            The columns are in the order of ``classes_``.
+        """
         images, start = datasets.as_images(X), self._n_features()
         logits = ((row, vector[start:]) for row, vector in self._vectors(images))
         return softmax(gather(logits, len(images)).astype(float), axis=1)

@@ -96,7 +96,20 @@ class HubExtractor(Extractor):
         return re.sub(r"[\W_]+", "_", self._public_name()).strip("_")
 
     def weights_digest(self) -> str:
-        """A SHA-256 of the model's weights and settings. An OSError if they cannot be had."""
+        """Identify the model's weights and settings.
+
+        Returns
+        -------
+        str
+            Their SHA-256.
+
+        Raises
+        ------
+        OSError
+            If the files cannot be found or downloaded.
+        ValueError
+            If they do not match ``digest``.
+        """
         files = self._files()
         digest = files.digest
         if self.digest not in (None, digest):
@@ -112,16 +125,26 @@ class HubExtractor(Extractor):
         return {"model": self._public_name(), "revision": revision, "digest": self.weights_digest()}
 
     def for_the_record(self) -> dict[str, Any]:
-        """What results keep in place of its parameters: its source, and what was read."""
+        """Describe the model for a result's record, in place of its parameters.
+
+        Returns
+        -------
+        dict
+            The model's source. Unless the data decide them, it also has the ``modules`` that are
+            read and the size of the ``input``.
+        """
         if self.pooling == "auto" and self.layers not in (None, "lesion"):  # The data decide.
             return self._public_source()
         facts = self._facts()
         return self._public_source() | {"modules": facts["layers"], "input": facts["size"]}
 
     def pin(self, embed: bool = False) -> None:
-        """Set ``revision`` and ``digest``, as `save_model` does, and copy in a folder's files.
+        """Fix the exact model by setting ``revision`` and ``digest``, as `save_model` does.
 
-        With ``embed``, those of a repository are copied in too.
+        Parameters
+        ----------
+        embed : bool
+            Copy a repository's files into ``files``. Those of a local folder are always copied.
         """
         files = self._files()
         self.set_params(**self._public_source())

@@ -21,15 +21,47 @@ class Network(nnx.Module):
     def __call__(
         self, pixels: jax.Array, *more: jax.Array, key: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        """Grey levels 0..255, (n, h, w), to features and logits. A ``key`` means training."""
+        """Run the network on a batch.
+
+        Parameters
+        ----------
+        pixels : JAX array of shape (n, h, w)
+            Grey levels from 0 to 255.
+        *more : JAX array
+            Any further inputs that the network takes for each image.
+        key : JAX random key, optional
+            It is given in training, and None otherwise.
+
+        Returns
+        -------
+        features, logits : JAX array
+            One row of each for every image.
+        """
         raise NotImplementedError
 
     def penalty(self) -> jax.Array | float:
-        """What regularisation adds to the loss."""
+        """Compute what regularisation adds to the loss.
+
+        Returns
+        -------
+        JAX array or float
+            One number. The default is 0.
+        """
         return 0.0
 
     def is_all_products(self, side: int) -> bool:
-        """Whether every convolution is done as matrix products, for images of this side."""
+        """Tell whether every convolution is done as matrix products.
+
+        Parameters
+        ----------
+        side : int
+            The side of the images, in pixels.
+
+        Returns
+        -------
+        bool
+            The default is False.
+        """
         return False
 
 

@@ -22,7 +22,9 @@ def icc(*repeats: Any, form: str = "agreement") -> Any:
 
     Returns
     -------
-    A number, or one for each feature: for DataFrames, a Series. It is NaN where nothing varies.
+    float, ndarray or Series
+        One number, or one for each feature. DataFrames give a Series. The ICC is NaN where nothing
+        varies.
 
     Examples
     --------

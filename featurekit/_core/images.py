@@ -185,11 +185,19 @@ def keep_pixels(pixels: np.ndarray) -> str:
 
 
 class Images:
-    """A lazy sequence of 2-D uint8 images, which may differ in size.
+    """A sequence of 2-D uint8 images, which are read only when they are used.
 
-    An integer index gives pixels. A slice, a list of rows or a boolean mask gives another
-    ``Images``, as scikit-learn's splitters need.
+    The images may differ in size. An integer index gives one image's pixels. A slice, a list of
+    rows or a boolean mask gives another ``Images``, as scikit-learn's splitters need. To make one
+    from arrays or paths, use `as_images`.
 
+    Parameters
+    ----------
+    slices : iterable of Slice
+        One object for each image, whose ``load()`` returns its pixels. A `Lesion` is one.
+
+    Examples
+    --------
     >>> images = Images(ArraySlice(np.full((2, 2), v, np.uint8)) for v in (7, 8, 9))
     >>> images[[2, 0]][0].tolist()
     [[9, 9], [9, 9]]
@@ -229,19 +237,49 @@ class Images:
         return list(self.each(lambda item: item.digest))
 
     def each(self, function: Callable[[Slice], Result]) -> Iterator[Result]:
-        """Yield ``function`` of each slice, in order. All cores work on them, a little ahead."""
+        """Call a function on every slice, using all cores.
+
+        Parameters
+        ----------
+        function : callable
+            It takes one of ``slices``, whose ``load()`` returns the pixels.
+
+        Returns
+        -------
+        iterator
+            The results, in order. They are computed a little ahead of their use.
+        """
         return in_parallel(function, self.slices)
 
     def pinned(self) -> Images:
-        """These images, each `Slice.pinned`."""
+        """Hold each image to what it first gives, even if its file changes afterwards.
+
+        A cache needs this, so that its key and its entry come from the same pixels.
+
+        Returns
+        -------
+        Images
+            The same images, pinned.
+        """
         return Images(item.pinned() for item in self.slices)
 
     def map(self, operation: Operation, *, keep_mask: bool = False) -> Images:
-        """Apply a picklable, deterministic ``operation`` to each slice, lazily.
+        """Apply an operation to each image, when that image is used.
 
-        Equal operations on one slice share their result's digest, so a fold that finds its
-        features in the cache does not preprocess again. ``keep_mask`` passes the user's masks on,
-        for operations that move no pixel.
+        Equal operations on one slice share their result's digest. So a fold that finds its features
+        in the cache does not preprocess the slice again.
+
+        Parameters
+        ----------
+        operation : callable
+            It takes a slice and returns new pixels. It must be picklable and deterministic.
+        keep_mask : bool
+            Pass the user's masks on. Use it only for operations that move no pixel.
+
+        Returns
+        -------
+        Images
+            The results.
         """
         key = joblib.hash((operation, keep_mask))
         return Images(item.derived(operation, key, keep_mask) for item in self.slices)

@@ -54,11 +54,38 @@ class StratifiedGroupSplit(BaseCrossValidator):
     every_class: bool = True
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of splits, over all repeats."""
+        """Count the splits.
+
+        Parameters
+        ----------
+        X, y, groups : object
+            Ignored.
+
+        Returns
+        -------
+        int
+            The number of splits, over all repeats.
+        """
         return self.n_repeats * (self.n_splits if self.test_size is None else 1)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Indices]:
-        """Yield the training and the test rows of each fold, repeat after repeat."""
+        """Split the rows, keeping each group whole.
+
+        Parameters
+        ----------
+        X : object
+            Ignored.
+        y : array-like of shape (n_rows,)
+            The class of each row.
+        groups : array-like of shape (n_rows,)
+            The patient of each row. Both ``y`` and ``groups`` are required.
+
+        Yields
+        ------
+        train, test : ndarray of int
+            The positions of a fold's training and test rows. All folds of one repeat come before
+            those of the next.
+        """
         if y is None or groups is None or len(y) != len(groups):
             raise ValueError("a grouped split needs y and groups, with one entry for each row")
         if self.test_size is None and self.n_splits < 2:

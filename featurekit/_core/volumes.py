@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Volume:
-    """A CT scan, upright: feet first, the front at the top, and the patient's right on the left.
+    """A CT scan in Hounsfield units, with its place in the patient.
+
+    The array is upright. Its slices run from the feet to the head. In each, the front is at the
+    top, and the patient's right is on the left.
 
     Attributes
     ----------
@@ -17,6 +20,9 @@ class Volume:
     affine : ndarray of shape (4, 4)
         From an index into ``array``, as (z, y, x, 1), to DICOM's patient axes in millimetres: x
         runs to the patient's left, y to their back, and z to their head.
+    frame, series : str
+        Hashes of DICOM's ids for the frame of reference and the series, or empty. They tell whether
+        a mask belongs to this scan.
 
     Examples
     --------
@@ -35,7 +41,22 @@ class Volume:
     def from_spacing(
         cls, array: np.ndarray, spacing: tuple[float, ...], origin: tuple[float, ...] = (0, 0, 0)
     ) -> Self:
-        """A volume along the patient's axes. ``spacing`` is (z, y, x), and ``origin`` (x, y, z)."""
+        """Make a volume whose axes lie along the patient's.
+
+        Parameters
+        ----------
+        array : ndarray of shape (z, y, x)
+            Hounsfield units, upright.
+        spacing : (z, y, x)
+            Millimetres between slices, rows and columns.
+        origin : (x, y, z)
+            The position of the first voxel in the patient, in millimetres.
+
+        Returns
+        -------
+        Volume
+            The array, with the affine that these give.
+        """
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = np.diag(spacing)[::-1], origin
         return cls(array, affine)
@@ -46,15 +67,48 @@ class Volume:
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
     def to_patient(self, indices: np.typing.ArrayLike) -> np.ndarray:
-        """Indices (..., 3) as (z, y, x), to millimetres as (x, y, z)."""
+        """Convert indices of the array to points in the patient.
+
+        Parameters
+        ----------
+        indices : array-like of shape (..., 3)
+            Each is (z, y, x), and may be fractional.
+
+        Returns
+        -------
+        ndarray of shape (..., 3)
+            Each point as (x, y, z), in millimetres.
+        """
         return np.asarray(indices) @ self.affine[:3, :3].T + self.affine[:3, 3]
 
     def to_index(self, points: np.typing.ArrayLike) -> np.ndarray:
-        """Millimetres (..., 3) as (x, y, z), to fractional indices as (z, y, x)."""
+        """Convert points in the patient to indices of the array.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 3)
+            Each is (x, y, z), in millimetres.
+
+        Returns
+        -------
+        ndarray of shape (..., 3)
+            Each index as (z, y, x). They are not rounded.
+        """
         return (np.asarray(points) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
     def crop(self, box: tuple[slice, ...]) -> Self:
-        """A copy of ``array[box]``, at the same place in space."""
+        """Cut out a part of the volume.
+
+        Parameters
+        ----------
+        box : tuple of three slices
+            The part, along z, y and x.
+
+        Returns
+        -------
+        Volume
+            A copy of ``array[box]``, at the same place in the patient.
+        """
         affine = self.affine.copy()
         affine[:3, 3] = self.to_patient([side.start or 0 for side in box])
         return replace(self, array=self.array[box].copy(), affine=affine)

@@ -22,7 +22,16 @@ class Dataset(RowTable):
     """Images, and a table of what is known about each.
 
     The arrays below are read from ``rows``. To change one, or the masks, pass it by name to
-    ``dataclasses.replace``.
+    ``dataclasses.replace``. To build a dataset yourself, call ``Dataset(images, labels, groups)``.
+
+    Parameters
+    ----------
+    images : Images, ndarray of shape (n, h, w), or a list of arrays, paths or lesions
+        The slices or lesions.
+    labels, groups : array-like of shape (n,), optional
+        The class and the patient of each image.
+    **columns
+        Any other of the attributes below, by name, such as ``folds`` or ``splits``.
 
     Attributes
     ----------
@@ -110,11 +119,23 @@ class Dataset(RowTable):
 
     @property
     def masks(self) -> Images | None:
+        """Each image's own mask, or None unless every image has one."""
         masks = [item.mask for item in self.images.slices if item.mask is not None]
         return Images(masks) if len(masks) == len(self) else None
 
     def subset(self, rows: Any) -> Self:
-        """Return the given rows, by index or boolean mask."""
+        """Take some of the rows.
+
+        Parameters
+        ----------
+        rows : array of int, array of bool, or slice
+            The rows' positions, or True for each row to take.
+
+        Returns
+        -------
+        Dataset
+            Those images, with all that is known of them.
+        """
         chosen = np.arange(len(self))[rows]
         # A subclass may have further images for each row, such as the phantoms' true masks.
         images: Any = {

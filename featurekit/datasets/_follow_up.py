@@ -40,6 +40,7 @@ class FollowUp:
     Attributes
     ----------
     earlier, later : Volume
+        The two scans.
     truth : DataFrame
         Each nodule's ``status``, and its point and ``volume_mm3`` in the later scan. Those in the
         earlier scan begin with ``earlier_``.
@@ -50,7 +51,13 @@ class FollowUp:
     truth: pd.DataFrame
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write earlier.nii.gz, later.nii.gz and truth.csv."""
+        """Write earlier.nii.gz, later.nii.gz and truth.csv.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write them.
+        """
         write_volume(self.earlier, Path(folder, "earlier.nii.gz"))
         write_volume(self.later, Path(folder, "later.nii.gz"))
         write_csv(self.truth, Path(folder, "truth.csv"))
@@ -70,6 +77,7 @@ def make_follow_up(random_state: int | None = 0) -> FollowUp:
     Returns
     -------
     FollowUp
+        The two scans, and the truth about their nodules.
 
     Examples
     --------

@@ -56,10 +56,13 @@ def load_images(
         The keys of a join, and how tables are laid out, as for `read_features`.
     ask : bool
         Stop where a manifest's column could be the patient. Data that nothing splits need not.
+    **options
+        The keywords from ``class_map`` to ``ask``, above.
 
     Returns
     -------
     Dataset
+        One row for each slice. Its ``messages`` say what was assumed or skipped.
 
     Examples
     --------
@@ -128,6 +131,7 @@ def load_sources(
     Parameters
     ----------
     sources : list of paths or DataFrames
+        Each is a source of `load_images` or `load_lesions`.
     unit : {"slice", "lesion"}, optional
         By default they are lesions if the first source is a manifest with points or boxes.
     every, memory, **options
@@ -137,6 +141,7 @@ def load_sources(
     Returns
     -------
     list of Dataset
+        One for each source.
     """
     layout = {name: options.get(name) for name in ("header_row", "decimal")}
     if unit is None and "point" in lesion_locators(sources[0], **layout):
@@ -158,17 +163,19 @@ def load_sources(
 
 
 def as_dataset(data: Dataset | Given, **options: Any) -> Dataset:
-    """A dataset as it is, or one source read by `load_sources`.
+    """Read a source with `load_sources`, unless it is a dataset already.
 
     Parameters
     ----------
     data : Dataset, path or DataFrame
+        The dataset, or where to read it from.
     **options
         Those of `load_sources`. Beside a dataset, one that would change how it is read is refused.
 
     Returns
     -------
     Dataset
+        The one that was given or read.
     """
     if isinstance(data, str | PathLike | pd.DataFrame):
         return load_sources([data], **options)[0]
@@ -198,8 +205,13 @@ def _note_if_crops(data: Dataset) -> Dataset:
 def fetch_iq_oth_nccd() -> Dataset:
     """Download the IQ-OTH/NCCD slices from Kaggle, once, and load them.
 
-    The classes are ``benign``, ``malignant`` and ``normal``. The set publishes no patient ids, so
-    the 72 ``groups`` are featurekit's own, and model-labelled. It is by Al-Yasriy et al.
-    (doi:10.17632/bhmdr45bh2), and needs the ``kaggle`` extra.
+    The set is by Al-Yasriy et al. (doi:10.17632/bhmdr45bh2). The download needs the extra
+    ``[kaggle]``.
+
+    Returns
+    -------
+    Dataset
+        The classes are ``benign``, ``malignant`` and ``normal``. The set publishes no patient ids,
+        so the 72 ``groups`` are featurekit's own, and model-labelled.
     """
     return load_images(manifest_for(download_iq_oth_nccd(), skip_bad=False))

@@ -79,7 +79,20 @@ class Detection:
     listed: list[ListedScan]
 
     def save(self, folder: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
-        """Write nodules.csv, lesser.csv, scans.csv, masks/ and report.html into ``folder``."""
+        """Write nodules.csv, lesser.csv, scans.csv, masks/ and report.html.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write them.
+        images : bool
+            Whether the report shows pictures of the scans.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
+        """
         return pkgutil.resolve_name("featurekit.report:write_detection")(
             self, folder, images=images
         )
@@ -149,6 +162,7 @@ def detect(
     Returns
     -------
     Detection
+        Its ``nodules`` has a row for each finding. Its ``save`` writes the report.
 
     Examples
     --------
@@ -220,12 +234,12 @@ def ready(model: Any, detector: Any, memory: Memory) -> tuple[Any, NoduleDetecto
 
 
 def as_detector(detector: Any, memory: Memory = None) -> NoduleDetector:
-    """The detector that an argument stands for.
+    """Get the detector that an argument stands for.
 
     Parameters
     ----------
-    detector : NoduleDetector, its file, or None for the shipped one
-        It must be fitted.
+    detector : NoduleDetector, path or None
+        A fitted detector, or its file. None is the shipped one.
     memory : path or joblib.Memory, optional
         A cache for it to use.
 

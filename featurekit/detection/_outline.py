@@ -11,12 +11,30 @@ from featurekit.preprocessing import shipped_outliner
 
 
 def outline(volume: Volume, point: ArrayLike, *, outliner: str = OUTLINER) -> np.ndarray:
-    """The nodule or mass at ``point``, as a bool mask on the volume's grid.
+    """Outline the nodule or mass at a point.
 
-    ``point`` is (x, y, z) in millimetres, in DICOM's patient axes. It may miss a small nodule by a
-    millimetre or two. One in plain lung or air is refused. ``outliner`` names the shipped
-    weights: by default the newest.
+    Parameters
+    ----------
+    volume : Volume
+        The scan.
+    point : (x, y, z)
+        Millimetres in DICOM's patient axes. The point may miss a small nodule by a millimetre or
+        two.
+    outliner : str
+        The name of the shipped weights that draw the outline. The default is the newest.
 
+    Returns
+    -------
+    ndarray of bool
+        A mask on the volume's grid.
+
+    Raises
+    ------
+    ValueError
+        If the point lies in plain lung or air.
+
+    Examples
+    --------
     >>> ball = np.linalg.norm(np.indices((40, 40, 40)) - 20, axis=0) < 6
     >>> mask = outline(Volume.from_spacing(np.where(ball, 30, -850), (1, 1, 1)), (21, 22, 20))
     >>> bool((mask & ball).sum() > 0.8 * (mask | ball).sum())

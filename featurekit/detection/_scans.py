@@ -17,7 +17,23 @@ _CORES_A_SCAN = 4  # Each takes about a gigabyte, and uses several cores by itse
 def each_scan(
     function: Callable[..., Result], arguments: Sequence[tuple[Any, ...]], n_jobs: int | None
 ) -> Iterator[Result]:
-    """Yield ``function`` of each scan's arguments, in order."""
+    """Call a function for each scan, several scans at a time, with a progress bar.
+
+    Parameters
+    ----------
+    function : callable
+        The work for one scan.
+    arguments : sequence of tuple
+        The function's arguments for each scan.
+    n_jobs : int or None
+        How many scans to work on at once, through joblib. None uses threads, with one scan for
+        every four cores.
+
+    Returns
+    -------
+    iterator
+        The results, in order.
+    """
     if joblib.effective_n_jobs(n_jobs) > 1:
         tasks = (delayed(function)(*own) for own in arguments)
         results = Parallel(n_jobs, return_as="generator")(tasks)

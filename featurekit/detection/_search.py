@@ -44,11 +44,12 @@ def search_visit(visit: Visit, detector: NoduleDetector) -> Searched:
     visit : Visit
         From `list_visits`.
     detector : NoduleDetector
-        A fitted one, whose lung finder and outliner are used too.
+        A fitted detector, as from `as_detector`.
 
     Returns
     -------
     Searched
+        The scan, with its lungs and its nodules.
     """
     opened = study_of(visit).open(detector.lung_finder)
     examined, chest = examine_opened(opened, detector), opened.chest

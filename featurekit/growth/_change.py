@@ -45,7 +45,7 @@ def volume_error(
     attached_share : float
         The share of its surface that lies against a vessel or a wall.
     is_subsolid : bool
-        Whether its texture is part-solid or non-solid.
+        Whether the nodule is part-solid or non-solid.
     volume_from : {"density", "mask"}
         Whether densities were summed, or a mask's voxels counted.
 
@@ -107,12 +107,26 @@ class Change:
         return "stable" if could_show else "uncertain"
 
     def relative(self) -> tuple[float, float, float]:
-        """The change, and its least and its most: 0.25 is a quarter more, and -0.5 half as much."""
+        """Give the change as a share of the earlier volume.
+
+        Returns
+        -------
+        change, low, high : float
+            The change and the ends of its interval. 0.25 is a quarter more, and -0.5 is half as
+            much.
+        """
         factor = 1 + self.limit
         return self.ratio - 1, self.ratio / factor - 1, self.ratio * factor - 1
 
     def doubling_days(self) -> tuple[float, float, float]:
-        """The doubling time, with its shortest and longest. All are NaN unless growth is sure."""
+        """Give the time in which the volume would double at this rate.
+
+        Returns
+        -------
+        estimate, shortest, longest : float
+            The time and the ends of its interval, in days. All are NaN unless the whole interval of
+            the change shows growth and the days between the scans are known.
+        """
         change, low, high = self.relative()
         if low <= 0 or not self.days:
             return np.nan, np.nan, np.nan

@@ -54,7 +54,20 @@ class Growth:
     compared: list[Compared]
 
     def save(self, folder: str | os.PathLike[str], *, images: bool = True) -> list[Path]:
-        """Write growth.csv, pairs.csv, masks/ and report.html into ``folder``."""
+        """Write growth.csv, pairs.csv, masks/ and report.html.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write them.
+        images : bool
+            Whether the report shows pictures of the nodules.
+
+        Returns
+        -------
+        list of Path
+            The files that were written.
+        """
         return pkgutil.resolve_name("featurekit.report:write_growth")(self, folder, images=images)
 
     @property
@@ -106,6 +119,7 @@ def follow(
     Returns
     -------
     Growth
+        Its ``nodules`` has each nodule's status and change. Its ``save`` writes the report.
 
     Raises
     ------

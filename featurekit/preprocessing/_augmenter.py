@@ -54,7 +54,22 @@ class Augmenter(BaseEstimator):
     random_state: int | None = 0
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Images, np.ndarray]:
-        """Return the originals, in order, followed by lazy copies; and the labels of both."""
+        """Add copies of the slices to each class.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices.
+        y : array-like of shape (n,)
+            The class of each image.
+
+        Returns
+        -------
+        images : Images
+            The originals in their order, and then the copies. A copy is computed when it is used.
+        labels : ndarray
+            The class of each of those images.
+        """
         self._check()
         images, labels = as_images(X), np.asarray(y)
         if labels.shape != images.shape:

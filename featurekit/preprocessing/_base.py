@@ -33,7 +33,18 @@ class ImageTransformer(BaseEstimator, ABC):
         return self
 
     def transform(self, X: Any) -> Images:
-        """Return one image for each in ``X``, computed when its pixels are asked for."""
+        """Transform each image. Its pixels are computed only when they are used.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices or lesions.
+
+        Returns
+        -------
+        Images
+            One image for each in ``X``.
+        """
         self._check()
         check_masks(self, images := as_images(X))
         return self._apply(images)

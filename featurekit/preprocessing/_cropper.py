@@ -75,14 +75,39 @@ class LesionCropper(ImageTransformer):
             raise ValueError(f"planes must be some of {tuple(PLANES)}, not {self.planes!r}")
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters, and note whether all the lesions, or any, are single slices."""
+        """Check the parameters, and note whether the lesions are single slices or volumes.
+
+        Parameters
+        ----------
+        X : Images or list of Lesion
+            The lesions.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._check()
         are_flat = [lesion.is_flat for lesion in as_lesions(as_images(X), "LesionCropper")]
         self.flat_, self.any_flat_ = all(are_flat), any(are_flat)
         return self
 
     def centred(self, lesion: BaseLesion) -> BaseLesion:
-        """The lesion, about the centre that its crop will have."""
+        """Move a lesion's centre to where its crop will be centred.
+
+        Parameters
+        ----------
+        lesion : Lesion
+            The lesion.
+
+        Returns
+        -------
+        lesion
+            The lesion, centred on its outline. It is unchanged if it has a mask or is centred
+            already, or if ``centre`` and ``outline`` are both False.
+        """
         if lesion.has_mask or lesion.is_centred or not (self.centre or self.outline):
             return lesion
         return CentredLesion(lesion, self.outline, self.outliner)

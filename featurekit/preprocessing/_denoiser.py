@@ -13,8 +13,15 @@ from featurekit.preprocessing._base import ImageTransformer
 
 @dataclass(eq=False, repr=False)
 class Denoiser(ImageTransformer):
-    """Replace each pixel with the median of the square that reaches ``radius`` pixels around it.
+    """Replace each pixel with the median of the square around it.
 
+    Parameters
+    ----------
+    radius : int
+        How many pixels the square reaches on each side. A radius of 1 gives a 3×3 square.
+
+    Examples
+    --------
     >>> speck = np.array([[9, 9, 9], [9, 200, 9], [9, 9, 9]], np.uint8)
     >>> Denoiser().transform([speck])[0].tolist()
     [[9, 9, 9], [9, 9, 9], [9, 9, 9]]

@@ -15,6 +15,7 @@ def lung_mask(image: np.ndarray) -> np.ndarray:
     Parameters
     ----------
     image : ndarray of shape (h, w), uint8
+        The slice.
 
     Returns
     -------
@@ -40,7 +41,21 @@ def restore(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def find_lungs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lungs and the body's hull, as 0 and 1, on the slice with a longer side of 256."""
+    """Find the lungs and the body on a reduced copy of a slice.
+
+    For a mask at the slice's own size, use `lung_mask`. For a whole scan, use
+    `featurekit.detection.find_lungs`.
+
+    Parameters
+    ----------
+    pixels : ndarray of shape (h, w), uint8
+        An axial chest slice.
+
+    Returns
+    -------
+    lungs, body : ndarray
+        The lungs and the body's hull, as 0 and 1. Their longer side has 256 pixels.
+    """
     pixels = cv2.GaussianBlur(resize_longer_side(pixels, WORKING_SIZE), (3, 3), 0.6)
     level, tissue = otsu(pixels)
     body = body_hull(tissue)

@@ -46,7 +46,22 @@ class _Outlined(NamedTuple):
 
 
 def measure(lesion: BaseLesion, outliner: str = OUTLINER) -> Measures:
-    """Measure a lesion under its mask, or under the outline that ``outliner`` gives its point."""
+    """Measure a lesion under its mask, or else under the outline of its point.
+
+    Parameters
+    ----------
+    lesion : Lesion
+        The lesion.
+    outliner : str
+        The name of the shipped weights that draw the outline. The default is the newest.
+
+    Returns
+    -------
+    Measures
+        A named tuple. ``diameter_mm`` is the longest axial diameter, and ``mean_hu`` the mean
+        density. ``volume_mm3`` is that of the mask or outline, which a single slice lacks.
+        ``is_doubtful`` says that the outline may be of no nodule.
+    """
     return _outlined(_as_given(lesion), outliner).measures
 
 
@@ -84,12 +99,12 @@ def measure_by_density(lesion: BaseLesion, outliner: str = OUTLINER) -> Sizes:
 
 
 def outlined_patch(lesion: BaseLesion, outliner: str = OUTLINER) -> Patch:
-    """The part of the scan around a lesion, with the mask under which it is measured.
+    """Cut out the part of the scan around a lesion, with the mask that it is measured under.
 
     Parameters
     ----------
     lesion : Lesion
-        With a point or a mask.
+        The lesion.
     outliner : str
         The name of the shipped weights that outline a lesion without a mask.
 

@@ -81,7 +81,20 @@ class Outliner:
 
 
 def shipped_outliner(name: str = OUTLINER) -> Outliner:
-    """The outliner whose weights have this name: by default the newest."""
+    """Load the network that outlines a lesion from a point.
+
+    To outline a point in a scan, use `featurekit.detection.outline`.
+
+    Parameters
+    ----------
+    name : str
+        The name of the shipped weights. The default is the newest.
+
+    Returns
+    -------
+    Outliner
+        A callable that takes a lesion's ``patch()``. Its result has the outline as ``mask``.
+    """
     return Outliner(shipped_weights("outliner", name), fills_cavities=name != "outliner-1")
 
 

@@ -72,21 +72,65 @@ class LungSegmenter(ImageTransformer):
     radii: tuple[int, int, int] = (2, 2, 10)
 
     def regions(self, X: Any) -> Images:
-        """The region of each slice, 255 inside, at the slice's own size, whatever ``roi`` is."""
+        """Find the region of each slice, whatever ``roi`` is.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices.
+
+        Returns
+        -------
+        Images
+            A mask at each slice's own size, with 255 inside the region.
+        """
         return as_images(X).map(partial(self._finder().picture, _REGION))
 
     def lungs(self, X: Any) -> Images:
-        """As ``regions``, but the lungs alone, before they are widened."""
+        """Find the lungs of each slice, before they are widened into the region.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices.
+
+        Returns
+        -------
+        Images
+            A mask at each slice's own size, with 255 inside the lungs.
+        """
         return as_images(X).map(partial(self._finder().picture, _LUNGS))
 
     def found(self, X: Any) -> np.ndarray:
-        """For each slice, whether it has a region."""
+        """Tell which slices have a region.
+
+        Parameters
+        ----------
+        X : Images, ndarray of shape (n, h, w), or a list of arrays or paths
+            The slices.
+
+        Returns
+        -------
+        ndarray of bool
+            False for a slice in which no lungs were found.
+        """
         finder, images = self._finder(), as_images(X).pinned()
         are_found = images.each(finder.has_region)
         return np.array(list(progress(are_found, "Finding lungs", total=len(images))))
 
     def stages(self, image: Any) -> dict[str, np.ndarray]:
-        """The steps of the method on one slice, in order, as uint8 pictures by name."""
+        """Show each step of the method on one slice.
+
+        Parameters
+        ----------
+        image : ndarray of shape (h, w), or path
+            The slice.
+
+        Returns
+        -------
+        dict of ndarray
+            A uint8 picture of each step, by name and in order.
+        """
         finder = self._finder()
         item = as_images([image]).slices[0].pinned()
         pixels = item.load()

@@ -31,7 +31,22 @@ class StretchedCopies(BaseEstimator):
     """
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Images, np.ndarray]:
-        """Return the lesions, followed by lazy copies; and the labels of both."""
+        """Add a stretched copy of each lesion.
+
+        Parameters
+        ----------
+        X : Images or list of Lesion
+            The lesions.
+        y : array-like of shape (n,)
+            The class of each lesion.
+
+        Returns
+        -------
+        images : Images
+            The n lesions, and then their n copies. A copy is computed when it is used.
+        labels : ndarray
+            The class of each of those images.
+        """
         lesions = as_lesions(as_images(X), "StretchedCopies")
         copies = [DerivedLesion(lesion, Patch.stretched, "stretched") for lesion in lesions]
         self.sample_indices_ = np.tile(np.arange(len(lesions)), 2)

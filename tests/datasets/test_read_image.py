@@ -289,7 +289,7 @@ def test_lossless_jpeg_needs_no_plug_in(cases, monkeypatch):
 
 def test_a_missing_decoder_gets_the_install_command(cases, monkeypatch):
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEG2000Lossless), "_available", {})
-    with pytest.raises(ValueError, match="pip install 'pylibjpeg"):
+    with pytest.raises(ValueError, match=r'pip install "\.\[dicom\]"'):
         read_image(cases / "jpeg2000.dcm")
 
 

@@ -92,7 +92,8 @@ class Dicom:
         by_itk = syntax in jpeg.SYNTAXES and self._data.get("SamplesPerPixel", 1) == 1
         if not by_itk and not decoder.is_available:
             raise ValueError(
-                f"decoding {syntax.name} needs a plug-in: pip install 'pylibjpeg[all]'"
+                f"decoding {syntax.name} needs a plug-in. In the folder of featurekit, run: "
+                'pip install ".[dicom]"'
             )
         try:
             with quietly():

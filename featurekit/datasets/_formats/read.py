@@ -44,11 +44,23 @@ def reason_for(error: Unreadable | OSError) -> str:
 
 
 def read_image(path: str | os.PathLike[str], *, window: Window = LUNG_WINDOW) -> np.ndarray:
-    """Read one slice from a DICOM file or a picture, as (h, w) uint8 at its own size.
+    """Read one slice from a DICOM file or a picture.
 
-    ``window`` is the centre and width, in Hounsfield units, through which CT is shown. It does not
-    affect 8-bit pictures. A volume is refused: `load_images` takes those.
+    Parameters
+    ----------
+    path : path
+        The file. A volume is refused: read it with `load_images` or `read_volume`.
+    window : (float, float)
+        The centre and width, in Hounsfield units, through which CT is shown. It does not affect
+        8-bit pictures.
 
+    Returns
+    -------
+    ndarray of shape (h, w), uint8
+        The grey levels, at the slice's own size.
+
+    Examples
+    --------
     >>> import cv2, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = cv2.imwrite(f"{folder}/hu.tif", np.array([[-1000, -850, 0, 400]], np.int16))

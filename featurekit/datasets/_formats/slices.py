@@ -93,10 +93,20 @@ class VolumeSlice(FileSlice):
 
 
 def as_images(X: Any) -> Images:
-    """Turn whatever an image estimator may be given into lazy ``Images``.
+    """Turn whatever an image estimator may be given into `Images`.
 
-    ``X`` is ``Images``, a uint8 array (n, h, w), or a sequence of 2-D uint8 arrays or paths.
+    Parameters
+    ----------
+    X : Images, ndarray of shape (n, h, w), or a list of arrays, paths or lesions
+        Arrays must be grey and uint8. A DataFrame with one such column serves too.
 
+    Returns
+    -------
+    Images
+        The same images. Files are read only when their pixels are used.
+
+    Examples
+    --------
     >>> as_images(np.zeros((3, 8, 8), np.uint8))
     <Images: 3 slices>
     """

@@ -10,7 +10,17 @@ from featurekit._core.volumes import Volume
 
 
 def write_volume(volume: Volume, path: str | os.PathLike[str]) -> None:
-    """Write a scan or a label image as .nii.gz or .nii, with only its place in the patient."""
+    """Write a scan or a label image as NIfTI.
+
+    The file records the volume's place in the patient, and nothing else from its old header.
+
+    Parameters
+    ----------
+    volume : Volume
+        The scan or label image.
+    path : path
+        The file to write, ending in .nii.gz or .nii.
+    """
     import nibabel
 
     # NIfTI's axes run to the right and the front, DICOM's to the left and the back.

@@ -90,6 +90,8 @@ def load_lesions(
         scan is then decoded only when its pixels are needed.
     class_map, skip_bad, labelled, label, group, join, on, header_row, decimal, ask
         As for `load_images`.
+    **options
+        The keywords from ``class_map`` to ``ask``, above.
 
     Returns
     -------
@@ -119,13 +121,14 @@ def load_lesions(
 
 
 def lesion_locators(source: Given, **layout: Any) -> set[str]:
-    """How a manifest locates its lesions. No image is opened.
+    """Tell how a manifest locates its lesions, without opening any image.
 
     Parameters
     ----------
     source : path or DataFrame
-    header_row, decimal
-        As for `read_features`.
+        The manifest, or any other source of `load_lesions`.
+    **layout
+        The table's ``header_row`` and ``decimal``, as for `read_features`.
 
     Returns
     -------

@@ -26,7 +26,7 @@ _MOST_LABELS = 20  # As many as the lungs have segments.
 def read_mask(
     source: str | os.PathLike[str], like: Volume, name: str | int | None = None
 ) -> np.ndarray:
-    """Place a mask on a scan by its position, and return it as bool in the scan's shape.
+    """Read a mask, and place it on a scan by its position in the patient.
 
     Parameters
     ----------
@@ -37,6 +37,11 @@ def read_mask(
     name : str or int, optional
         A structure's name or number, or a label's value. Without it, a label image gives all that
         is not 0, and the other formats their only structure.
+
+    Returns
+    -------
+    ndarray of bool
+        In the scan's shape, and True inside the mask.
 
     Raises
     ------
@@ -57,6 +62,7 @@ def read_labels(source: str | os.PathLike[str], like: Volume) -> np.ndarray:
     source : path
         A label image on any grid (NIfTI, NRRD or MetaImage).
     like : Volume
+        The scan, from `read_volume`.
 
     Returns
     -------

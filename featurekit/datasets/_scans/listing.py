@@ -31,11 +31,27 @@ _FEWEST_SLICES = 5
 
 @dataclass(frozen=True, eq=False)
 class ListedScan:
-    """A scan as a manifest would name it. ``series`` is empty unless its folder has several.
+    """A scan that `list_scans` found. Its pixels are not decoded until you call `read`.
 
-    One that cannot be used has a ``fault``. ``alias`` is the user's own name for its patient.
-    ``title`` is its path from the folder that the user named. Series that were found together and
-    are of one study share a ``study``, which is empty for any other scan.
+    Attributes
+    ----------
+    path : str
+        Its file or folder, as a manifest would name it.
+    patient : str
+        The id of its patient.
+    series : str
+        Which series of its folder it is. It is empty unless the folder has several.
+    source : Scan, Volume or None
+        Its files or its voxels. It is None if there is nothing to read.
+    fault : str
+        Why it cannot be used, or empty if it can.
+    alias : str
+        The user's own name for its patient.
+    title : str
+        Its path from the folder that the user named.
+    study : str
+        A key that is shared by series that were found together and belong to one study. It is empty
+        for any other scan.
     """
 
     path: str
@@ -53,7 +69,13 @@ class ListedScan:
         return isinstance(self.source, Scan) and any(f.header.has_text for f in self.source.files)
 
     def read(self) -> Volume:
-        """Decode it. A gap between slices is filled with the nearest, and noted."""
+        """Decode the scan. A gap between slices is filled with the nearest slice, and noted.
+
+        Returns
+        -------
+        Volume
+            The scan, in Hounsfield units.
+        """
         if self.source is None:
             raise ValueError(self.fault)
         if isinstance(self.source, Volume):
@@ -81,7 +103,14 @@ class ListedScan:
         return self.source.header.series_number if isinstance(self.source, Scan) else np.nan
 
     def day(self) -> float:
-        """The day of its study by DICOM's header, or NaN. Only a difference may be shown."""
+        """Read the day of the study from its DICOM header.
+
+        Returns
+        -------
+        float
+            A count of days, or NaN. A date could identify the patient, so show only the difference
+            between two.
+        """
         if not isinstance(self.source, Scan) or not self.source.header.is_dicom:
             return np.nan
         from featurekit.datasets._formats.dicom_tags import day_of, open_dicom  # Slow to import.
@@ -89,12 +118,36 @@ class ListedScan:
         return day_of(open_dicom(self.source.files[0].path))
 
     def is_of_another_patient(self, other: "ListedScan") -> bool:
-        """Whether both have a patient's id in their headers, and these differ."""
+        """Tell whether the headers of two scans name different patients.
+
+        Parameters
+        ----------
+        other : ListedScan
+            The scan to compare with.
+
+        Returns
+        -------
+        bool
+            True only if both headers have a patient's id, and the ids differ.
+        """
         headers = [each.source.header for each in (self, other) if isinstance(each.source, Scan)]
         return len({each.patient for each in headers if each.patient and not each.is_anonymous}) > 1
 
     def slice_at(self, point: np.ndarray) -> tuple[int, float]:
-        """The slice nearest to a point: its number in a manifest, and DICOM's for it, or NaN."""
+        """Find the slice that is nearest to a point.
+
+        Parameters
+        ----------
+        point : (x, y, z)
+            Millimetres in DICOM's patient axes.
+
+        Returns
+        -------
+        number : int
+            The slice's number, as a manifest counts it.
+        instance_number : float
+            DICOM's number for the slice, or NaN.
+        """
         source = self.source
         if not isinstance(source, Scan):
             return round(self.read().to_index(point)[0]), np.nan
@@ -102,9 +155,20 @@ class ListedScan:
         return number, source.files[number].header.instance_number if source.files[1:] else np.nan
 
     def in_file_order(self, upright: Volume) -> Volume:
-        """An image on its upright grid, with the axes in the order and the directions of its file.
+        """Turn an upright image back to the order and directions of this scan's file.
 
-        Some viewers overlay a mask by its indices, and not by its place in the patient.
+        Some viewers need this, since they overlay a mask by its indices and not by its place in the
+        patient.
+
+        Parameters
+        ----------
+        upright : Volume
+            An image on the scan's upright grid, such as a mask.
+
+        Returns
+        -------
+        Volume
+            The same image at the same place, with its axes stored as the file stores them.
         """
         if not isinstance(self.source, Scan) or self.source.header.stored_axes is None:
             return upright
@@ -112,11 +176,34 @@ class ListedScan:
         return Volume(turn.array(upright.array), turn.affine(upright.affine, upright.array.shape))
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        """Which points (n, 3) lie in it, by its header. If that does not say, all do."""
+        """Tell which points lie inside the scan, from its header alone.
+
+        Parameters
+        ----------
+        points : ndarray of shape (n, 3)
+            Each is (x, y, z), in millimetres.
+
+        Returns
+        -------
+        ndarray of bool
+            True for a point inside. If the header gives no position, all are True.
+        """
         return self.grid.holds(points) if self.grid else np.ones(len(points), bool)
 
     def goes_by(self, name: str) -> bool:
-        """Whether that is its path, patient or series' UID, or its file's or a folder's name."""
+        """Tell whether a name could refer to this scan.
+
+        Parameters
+        ----------
+        name : str
+            The name, as a table gives it.
+
+        Returns
+        -------
+        bool
+            True if it is the scan's path, its patient, its series' UID, or the name of its file or
+            of a folder above it.
+        """
         if name in (self.path, self.patient, self.alias, _stem(self.path), *Path(self.path).parts):
             return True
         header = self.source.header if isinstance(self.source, Scan) else None
@@ -124,10 +211,20 @@ class ListedScan:
 
 
 def list_scans(sources: Any, **layout: Any) -> list[ListedScan]:
-    """Every scan, each once. What cannot be read is listed too, with its fault.
+    """Find the scans in folders, files or tables, without decoding them.
 
-    ``sources`` are folders, files, tables with a ``path`` column and volumes; or a dict of volumes.
-    ``layout`` is the tables' ``header_row`` and ``decimal``, as for `read_features`.
+    Parameters
+    ----------
+    sources : path, DataFrame, Volume, a list of these, or a dict of volumes
+        A folder is searched for series and volumes. A table lists scans in its column ``path``. A
+        dict gives each volume a name.
+    **layout
+        For tables, the ``header_row`` and ``decimal`` of `read_features`.
+
+    Returns
+    -------
+    list of ListedScan
+        Every scan, once. A scan that cannot be read is listed too, with its ``fault``.
     """
     options = TableOptions(**layout)
     options.check_header_rows()

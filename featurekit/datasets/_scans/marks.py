@@ -38,16 +38,28 @@ _UNSIZED_MM = 10
 def read_marks(
     source: Given, scans: Sequence[ListedScan], of_some_scan: bool = True, **layout: Any
 ) -> list[np.ndarray]:
-    """For each scan, its marks as (x, y, z, diameter) in millimetres. An unknown diameter is NaN.
+    """Read a table of marked nodules, and give each scan its own marks.
 
-    A row names its scan by ``path``, ``seriesuid`` or ``patient``. Those of other scans are counted
-    and left out. With ``of_some_scan``, a table that names none of these is refused, and so is a
-    mark outside its scan, which would pass for a missed nodule. ``layout`` is the table's
-    ``header_row`` and ``decimal``, as for `read_features`.
+    Parameters
+    ----------
+    source : path or DataFrame
+        Each row has a point and perhaps a diameter. It names its scan by ``path``, ``seriesuid`` or
+        ``patient``.
+    scans : sequence of ListedScan
+        The scans, from `list_scans`. Marks of other scans are left out, and counted in a note.
+    of_some_scan : bool
+        Whether the marks are the true nodules of these scans. If so, a table that names none of the
+        scans is refused. So is a mark outside its scan, which would pass for a missed nodule. If a
+        column ``class`` holds only 0 and 1, the rows of 0 are left out. Marks that lie within each
+        other's radius become one, as when each reader has a row.
+    **layout
+        The table's ``header_row`` and ``decimal``, as for `read_features`.
 
-    With ``of_some_scan``, the marks are nodules. So where a column ``class`` holds only 0 and 1,
-    the rows of 0 are left out. And marks that lie within each other's radius, as when each reader
-    has a row, become one.
+    Returns
+    -------
+    list of ndarray
+        For each scan, its marks as rows of (x, y, z, diameter), in millimetres. An unknown diameter
+        is NaN.
     """
     source = as_source(source)
     table = TableOptions(**layout).read_text(source)
@@ -76,7 +88,20 @@ def read_marks(
 
 
 def unlisted_scans(source: Given, scans: Sequence[ListedScan]) -> list[ListedScan]:
-    """The scans that a table of marks names beyond these. It must name one of these too."""
+    """Find the scans that a table of marks names, and that are not yet listed.
+
+    Parameters
+    ----------
+    source : path or DataFrame
+        The table of marks.
+    scans : sequence of ListedScan
+        The scans that are listed. If there are any, the table must name at least one of them.
+
+    Returns
+    -------
+    list of ListedScan
+        The other scans, by name only.
+    """
     source = as_source(source)
     table = TableOptions().read_text(source)
     try:
@@ -88,7 +113,20 @@ def unlisted_scans(source: Given, scans: Sequence[ListedScan]) -> list[ListedSca
 
 
 def read_findings(source: Given) -> tuple[list[ListedScan], list[np.ndarray]]:
-    """The scans that a detector's table names, and each one's findings as (x, y, z, score)."""
+    """Read the table of a detector's findings.
+
+    Parameters
+    ----------
+    source : path or DataFrame
+        Each row has a point, the name of its scan, and a ``nodule_score`` or ``probability``.
+
+    Returns
+    -------
+    scans : list of ListedScan
+        The scans that the table names. None of them is opened.
+    findings : list of ndarray
+        For each scan, its findings as rows of (x, y, z, score).
+    """
     source = as_source(source)
     if isinstance(source, pd.DataFrame) and source.empty:
         return [], []
@@ -126,7 +164,18 @@ def _folder_of(source: Source) -> Path:
 
 
 def mark_radii(marks: np.ndarray) -> np.ndarray:
-    """Those of marks (x, y, z, diameter). One without a diameter has a radius of 5 mm."""
+    """Get the radius of each mark.
+
+    Parameters
+    ----------
+    marks : ndarray of shape (n, 4)
+        Each is (x, y, z, diameter), as from `read_marks`.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        The radii in millimetres. A mark without a diameter gets 5 mm.
+    """
     return np.where(marks[:, 3] > 0, marks[:, 3], _UNSIZED_MM) / 2
 
 
@@ -225,7 +274,20 @@ def _holding(
 
 
 def describe_empty_marks(scan: Volume, marks: np.ndarray) -> str:
-    """A sentence on those of a scan's marks that lie in plain lung or air, or ``""``."""
+    """Say which of a scan's marks lie in plain lung or air.
+
+    Parameters
+    ----------
+    scan : Volume
+        The scan.
+    marks : ndarray of shape (n, 4)
+        Its marks, from `read_marks`.
+
+    Returns
+    -------
+    str
+        A sentence for the user. It is empty if every mark lies on something.
+    """
     misses = {
         f"({', '.join(f'{x:g}' for x in point)})": hits(
             scan, {how: scan.to_index(other) for how, other in other_points(point).items()}

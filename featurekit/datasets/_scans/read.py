@@ -20,6 +20,11 @@ def read_volume(source: str | os.PathLike[str], *, series: str | int | None = No
     series : str or int, optional
         Of several, the one with this number, description, UID or folder name.
 
+    Returns
+    -------
+    Volume
+        The same array, whatever the file's format or storage order.
+
     Raises
     ------
     ValueError

@@ -39,7 +39,7 @@ class Visit:
     rows : DataFrame or None
         That table's row for each of them, as text.
     stated_day : float
-        From a table, or NaN.
+        Its day according to a table, or NaN.
     """
 
     series: list[ListedScan]
@@ -53,12 +53,19 @@ class Visit:
         return self.series[0].patient
 
     def day(self) -> float:
-        """Its day, by the table or else by its header, or NaN. Only a difference may be shown."""
+        """Get the day of the visit, from the table or else from the scan's header.
+
+        Returns
+        -------
+        float
+            A count of days, or NaN. A date could identify the patient, so show only the difference
+            between two.
+        """
         return self.series[0].day() if np.isnan(self.stated_day) else self.stated_day
 
 
 def list_visits(source: Any, **layout: Any) -> list[Visit]:
-    """The studies that a folder, a table or some volumes hold.
+    """List the studies that a folder, a table or some volumes hold.
 
     Parameters
     ----------
@@ -68,11 +75,12 @@ def list_visits(source: Any, **layout: Any) -> list[Visit]:
         to one of these. It may have a ``patient``, and a ``day`` counted from any start or a
         ``date`` as in 2025-12-31.
     **layout
-        For tables, ``header_row`` and ``decimal``, as for `read_features`.
+        For tables, the ``header_row`` and ``decimal`` of `read_features`.
 
     Returns
     -------
     list of Visit
+        One for each study.
     """
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         return _of_scans(list_scans(source))

@@ -38,12 +38,14 @@ def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
     Parameters
     ----------
     images : Images, ndarray of shape (n, h, w), or a sequence of 2-D arrays or paths
+        The pictures to compare.
     memory : path, joblib.Memory or None
         Where to cache each image's thumbnail.
 
     Returns
     -------
-    ndarray of shape (n,), int
+    ndarray of int
+        An id for each image.
 
     Examples
     --------
@@ -58,11 +60,19 @@ def near_duplicates(images: Any, *, memory: Memory = None) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """The distinct pictures of a collection, in an order that depends on their pixels alone.
+    """Thumbnails of the distinct pictures of a collection, by which copies are found.
 
-    ``records`` holds each one's ``pixels`` at 128×128, ``shape``, ``mean`` and ``content``.
-    ``index`` gives the record of each image. ``blank`` marks the records with no content: those are
-    not shared, since one patient's padding is the same as another's.
+    Their order depends on the pixels alone. Make them with `of`.
+
+    Attributes
+    ----------
+    records : structured ndarray
+        Each distinct picture's ``pixels`` at 128×128, ``shape``, ``mean`` and ``content``.
+    index : ndarray of int
+        For each image, the position of its record.
+    blank : ndarray of bool
+        Which records have no content. Images never share a blank record, since one patient's
+        padding is the same as another's.
     """
 
     records: np.ndarray
@@ -71,6 +81,20 @@ class Fingerprints:
 
     @classmethod
     def of(cls, images: Images, memory: Memory) -> Fingerprints:
+        """Compute the fingerprints of some images.
+
+        Parameters
+        ----------
+        images : Images
+            The collection.
+        memory : path, joblib.Memory or None
+            Where to cache each image's record.
+
+        Returns
+        -------
+        Fingerprints
+            One record for each distinct picture.
+        """
         found = images.each(lambda item: item.digest)
         digests = list(progress(found, "Reading slices", total=len(images)))
         _, first, index = np.unique(digests, return_index=True, return_inverse=True)
@@ -86,12 +110,31 @@ class Fingerprints:
         return cls(records[kept], index.ravel(), blank[kept])
 
     def components(self, pairs: np.ndarray) -> np.ndarray:
-        """One id for each record, equal where a chain of ``pairs`` joins them."""
+        """Group the records that a chain of pairs joins.
+
+        Parameters
+        ----------
+        pairs : ndarray of shape (k, 2)
+            The positions of records that belong together.
+
+        Returns
+        -------
+        ndarray of int
+            An id for each record. Joined records have the same id.
+        """
         graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(self.records),) * 2)
         return connected_components(graph, directed=False)[1].astype(int)
 
     def lookalikes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of records (k, 2) that look alike, and image ids that copies share."""
+        """Find the pictures that look alike, and those that are copies.
+
+        Returns
+        -------
+        pairs : ndarray of shape (k, 2)
+            The positions of records that look alike.
+        ids : ndarray of int
+            An id for each image. Copies have the same id.
+        """
         fine = np.zeros((len(self.records), 64, 64), np.float32)
         for row in np.flatnonzero(~self.blank):
             pixels = self.records["pixels"][row].astype(np.float32)

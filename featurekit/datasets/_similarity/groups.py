@@ -39,7 +39,8 @@ def infer_groups(images: Any, *, memory: Memory = None) -> np.ndarray:
 
     Returns
     -------
-    ndarray of shape (n,), int
+    ndarray of int
+        The id of each image's group.
 
     Examples
     --------

@@ -150,7 +150,26 @@ def _natural(name: str) -> tuple[list[str | int], str]:
 
 
 def map_classes(labels: np.ndarray, class_map: Mapping[str, str]) -> np.ndarray:
-    """Rename each class by its own entry in the map, or else by the first glob that it matches."""
+    """Rename or merge classes.
+
+    Parameters
+    ----------
+    labels : ndarray of str
+        The class of each row.
+    class_map : dict
+        The new name for each old one. An old name may be a glob. A class takes its own entry if it
+        has one, or else the first glob that it matches.
+
+    Returns
+    -------
+    ndarray of str
+        The new labels. A class that matches nothing keeps its name.
+
+    Examples
+    --------
+    >>> map_classes(np.array(["adeno-1", "normal"]), {"adeno*": "cancer"}).tolist()
+    ['cancer', 'normal']
+    """
     names = np.unique(labels[labels != ""]).tolist()
     new: dict[str, str] = {}
     for old, name in class_map.items():
