@@ -56,4 +56,4 @@ def _course(
     bends = np.sin(phases) * rng.uniform(0, 14, 2)
     above = np.maximum(heights - (lung[:, 2].max() - _ARCH_MM), 0)
     arch = (above**2 / 55)[:, None] * (-0.6, -1)
-    return np.column_stack([(x, y) + bends + arch, heights])
+    return np.column_stack([np.array([x, y]) + bends + arch, heights])
