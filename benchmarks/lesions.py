@@ -2,7 +2,8 @@
 
 python -m benchmarks.lesions DATA [default altered selection volumes hub] [--cache FOLDER]
 
-DATA holds lidc-2d.csv and lidc-3d.csv. "hub" needs the extra [torch], and is for docs/backbones.md.
+DATA holds lidc-2d.csv, lidc-3d.csv and lidc-traits.csv, which says which rows are one nodule.
+"hub" needs the extra [torch], and is for docs/backbones.md.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from featurekit._core.estimators import first_memory
 from featurekit._core.lesions import DerivedLesion, as_lesions
 from featurekit._core.patches import Patch
 from featurekit.datasets import Dataset, Images, load_lesions
-from featurekit.evaluation import EntropySweep, StratifiedGroupSplit, evaluate
+from featurekit.evaluation import EntropySweep, Evaluation, StratifiedGroupSplit, evaluate
 from featurekit.selection import ShannonEntropySelector
 from training.lidc import HardCopies, lidc_pipeline
 
@@ -54,10 +55,32 @@ def linear(model: Any, k: int, baselines: bool) -> EntropySweep:
     return EntropySweep(model, selectors, kernels=("linear",), baselines=baselines)
 
 
-def default(data: Dataset, model: Any) -> pd.Series:
-    figures = aucs(linear(model, 500, baselines=True), data)
+def counted_once(run: Evaluation, data: Dataset, traits: Path) -> pd.DataFrame:
+    """Each model's AUC on all rows, and on the first row of each nodule, from the same scores.
+
+    The last column also leaves out the nodules whose rows have different labels.
+    """
+    known = pd.read_csv(traits).drop_duplicates("lesion").set_index("lesion")
+    nodules = data.rows["lesion"].map(known["nodule"]).reset_index(drop=True)
+    is_first = ~nodules.duplicated()
+    has_one_label = pd.Series(data.labels).groupby(nodules).transform("nunique") == 1
+    figures = {"all rows": run.results["auc"]}
+    for title, is_counted in {"once": is_first, "one label": is_first & has_one_label}.items():
+        counted = run.predictions[is_counted.to_numpy()[run.predictions.index]]
+        figures[f"{title} ({is_counted.sum()})"] = pd.Series(
+            {
+                name: roc_auc_score(rows["label"], rows["score_malignant"])
+                for name, rows in counted.dropna(subset="score_malignant").groupby("model")
+            }
+        )
+    return pd.DataFrame(figures, index=run.results.index)
+
+
+def default(data: Dataset, model: Any, traits: Path) -> pd.DataFrame:
+    runs = [evaluate(linear(model, 500, baselines=True), data, seed=s) for s in SEEDS]
+    figures = sum(counted_once(run, data, traits) for run in runs) / len(runs)
     null = [evaluate(model, shuffled(data, s), seed=s, controls=False) for s in SEEDS]
-    figures["shuffled labels"] = np.mean([run.headline["auc"] for run in null])
+    figures.loc["shuffled labels", "all rows"] = np.mean([run.headline["auc"] for run in null])
     return figures
 
 
@@ -135,13 +158,19 @@ def altered(data: Dataset, model: Any) -> pd.DataFrame:
 
 
 def main() -> None:
-    parts = {"default": default, "altered": altered, "selection": selection, "volumes": default}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parts["hub"] = hub
+    parser.add_argument("parts", nargs="*", default=["default", "altered", "selection", "volumes"])
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
+    table = partial(default, traits=options.data / "lidc-traits.csv")
+    parts = {
+        "default": table,
+        "volumes": table,
+        "altered": altered,
+        "selection": selection,
+        "hub": hub,
+    }
     for name in options.parts:
         data = load_lesions(options.data / f"lidc-{3 if name == 'volumes' else 2}d.csv")
         figures = parts[name](data, make_model(data, memory=options.cache or default_location()))
