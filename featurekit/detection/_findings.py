@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 import pandas as pd
 from scipy import ndimage
@@ -23,6 +24,7 @@ from featurekit.models import lesion_flags, may_be_no_nodule
 from featurekit.preprocessing import outlined_patch, shipped_outliner
 
 _JOINED = 0.12  # The share of an outline's surface at which another one is the same lesion.
+_FRINGE = 0.5  # A part of a mass is thin if it is narrower than this share of its radius.
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +135,8 @@ def _outline_each(
             patch = Patch.around(scan, centre, width_mm=3 * row["radius"])
         found, taken = shipped_outliner(outliner)(patch), numbers[patch.box]
         mask = _within_lungs(found.mask, patch, chest, row["radius"])
+        if row["is_mass"]:
+            mask = _without_fringes(mask, patch, chest)
         free = mask & (taken == 0)
         if not free.any():
             continue
@@ -164,6 +168,19 @@ def _within_lungs(mask: np.ndarray, patch: Patch, chest: Chest, radius: float) -
     cut = mask.copy()
     cut[mask] = is_inside
     return cut
+
+
+def _without_fringes(mask: np.ndarray, patch: Patch, chest: Chest) -> np.ndarray:
+    """A mass's outline, less the thin sheets in which it spreads along the wall beside it."""
+    widest_radius = np.sqrt(mask.sum(axis=(1, 2)).max() / np.pi)
+    side = 2 * round(_FRINGE * widest_radius / 2) + 1
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
+    thick = [cv2.morphologyEx(plane.astype(np.uint8), cv2.MORPH_OPEN, disc) for plane in mask]
+    is_thin = mask & (np.array(thick) == 0)
+    indices = chest.fine.to_index(patch.volume.to_patient(np.argwhere(is_thin)))
+    kept = mask.copy()
+    kept[is_thin] = values_at(chest.depth, 2, indices) > 0
+    return kept
 
 
 def _lobe(labels: Volume | None, patch: Patch) -> int:

@@ -230,10 +230,9 @@ def test_what_ships_is_small_and_holds_no_lesions_row():
         assert b"LIDC-IDRI-" not in text and b"/tmp" not in text
 
 
-def test_a_real_tumour_is_among_the_first_two_and_no_identity_appears(real_data, tmp_path):
-    """The other is the diseased apex of the right lung."""
+def test_a_real_tumour_is_ranked_first_and_no_identity_appears(real_data, tmp_path):
     found = detect(real_data / "scans/lung1-001/ct")
-    (tumour,) = found.nodules[:2].query("side == 'left'").to_dict("records")
+    tumour = found.nodules.iloc[0]
     assert (
         np.linalg.norm(np.subtract([tumour[axis] for axis in POINT], [82.4, -198.8, -456.8])) < 30
     )
