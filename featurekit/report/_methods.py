@@ -427,6 +427,11 @@ def _augmentation(augmenter: Any, subject: str) -> list[str]:
             "Each training lesion, and no test lesion, was also used with its grey levels "
             "stretched from black to white."
         ]
+    if record.get("class") == "HardCopies":  # Those of the shipped model.
+        return [
+            "Each training lesion was also used with its grey levels stretched and with added "
+            "noise, and some were used with added calcium."
+        ]
     count = record.get("n_per_class")
     target = f" to {count:,} slices a class" if count else ""
     return [f"{subject} augmented{target}."]

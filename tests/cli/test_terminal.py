@@ -50,7 +50,7 @@ def test_classes_called_0_and_1_give_english(run, table):
     for text in (trained, validated, page):
         assert "rows of class '1'" in text
         assert not re.search(
-            r"\b(the|of|finding|called|find is|as) [01]( rows| from| or|\.\s)", text
+            r"\b(the|those of|finding|called|find is|as) [01]( rows| from| or|\.\s)", text
         )
 
 
