@@ -17,8 +17,9 @@ _MOST_MISSES = 0.2  # The share of a class's points that may miss.
 _WITHOUT_LESION = {"normal", "background", "nonodule"}
 # docs/survival.md lists these. They are matched against `words_of` a column's name.
 _FOLLOW_UP = re.compile(
-    r"^time$|\b(survival|surv|follow ?up|futime|os|pfs|dfs|rfs)\b"
-    r"|\b(time|days|weeks|months|years) to (death|event|recurrence|relapse|progression)\b"
+    r"^time$|\b(survival|surv|follow ?up|futime|os|pfs|dfs|rfs|dss|efs|pfi|dfi)\b"
+    r"|\b(time|days|weeks|months|years) to "
+    r"(death|event|recurrence|relapse|progression|last contact)\b"
 )
 
 

@@ -151,6 +151,8 @@ def _limits(earlier: Searched, later: Searched, days: float) -> Iterator[str]:
             yield f"the {which} scan: {searched.limits}"
     if earlier.listed.is_of_another_patient(later.listed):
         yield "their headers give two patients' ids, though the lungs look like one person's"
+    if later.listed.day() < earlier.listed.day():
+        yield "by its header the later scan is the older. If so, what has grown has really shrunk"
     if not days:
         yield "both scans are of one day, so there is no doubling time"
 

@@ -90,6 +90,9 @@ def _pair(earlier: Visit | None, later: Visit | None, days: float | None) -> Pai
     fault = _fault_of(earlier) or _fault_of(later)
     if fault:
         return Pair(earlier, later, fault=fault)
+    if days is None and np.isnan(earlier.stated_day) != np.isnan(later.stated_day):
+        fault = f"only one scan has a day in a table: give the other one too, or {option('days')}"
+        return Pair(earlier, later, fault=fault)
     if days is None:
         days = later.day() - earlier.day()
     if np.isnan(days):

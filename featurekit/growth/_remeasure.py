@@ -21,6 +21,7 @@ from featurekit.tables import read_table
 
 _OF_A_NODULE = (*POINT, "mask", "structure", CHECKSUM)
 _PREFIXES = ("earlier_", "")
+_MOVED_MM = 2
 
 
 def remeasure(
@@ -72,7 +73,8 @@ def remeasure(
     records = accounts.to_dict("records")
     pairs = [_pair(*each, table) for each in zip(records, of_pairs, strict=True)]
     growth = growth_of(pairs, None, memory, n_jobs)
-    return replace(growth, nodules=_with_own_columns(growth.nodules, of_pairs))
+    nodules = _with_own_columns(growth.nodules, of_pairs)
+    return replace(growth, nodules=_with_unused_points_noted(nodules, of_pairs))
 
 
 def _read(path: Path, needed: list[str]) -> pd.DataFrame:
@@ -94,6 +96,9 @@ def _keys(table: pd.DataFrame) -> pd.Series:
 def _pair(account: dict[Any, Any], rows: pd.DataFrame, table: Path) -> Pair:
     if rows["lesion"].duplicated().any() or not all(rows["lesion"]):
         raise ValueError(f"{table}: give each nodule of {account['patient']} a lesion of its own")
+    is_nowhere = ~(_is_there(rows, "earlier_") | _is_there(rows, ""))
+    if is_nowhere.any():
+        raise ValueError(f"{table}, row {rows.index[is_nowhere][0]}: it has no mask and no point")
     earlier, later = (_visit(account, rows, prefix, table) for prefix in _PREFIXES)
     is_sound = account.get("status") not in ("failed", "refused")
     fault = "" if is_sound else account.get("note") or "it was not compared"
@@ -111,12 +116,8 @@ def _visit(account: dict[Any, Any], rows: pd.DataFrame, prefix: str, table: Path
         "series": account.get(f"{prefix}series", ""),
         "patient": account["patient"],
     }
-    is_there = rows.filter([f"{prefix}mask", f"{prefix}volume_mm3"]).ne("").any(axis=1)
-    if "status" in rows:  # A row that the user added has only points.
-        is_there |= (rows["status"] == "") & (rows[prefix + POINT[0]] != "")
-    own = rows.loc[is_there, [prefix + name for name in _OF_A_NODULE]].set_axis(
-        _OF_A_NODULE, axis=1
-    )
+    columns = [prefix + name for name in _OF_A_NODULE]
+    own = rows.loc[_is_there(rows, prefix), columns].set_axis(_OF_A_NODULE, axis=1)
     if own.empty:
         return Visit(list_scans(pd.DataFrame([scan])), [], pd.DataFrame())
     own["mask"] = [cell and str(table.parent / cell) for cell in own["mask"]]
@@ -127,8 +128,48 @@ def _visit(account: dict[Any, Any], rows: pd.DataFrame, prefix: str, table: Path
     except ValueError as error:
         which = f"the {'earlier' if prefix else 'later'} scan of {account['patient']}"
         raise ValueError(f"{table}, among the nodules in {which}: {error}") from None
-    assert visit.rows is not None
-    return replace(visit, rows=visit.rows.set_axis(own.index))
+    assert visit.rows is not None and visit.lesions is not None
+    # Where a nodule was only measured at its place, and that mask is unchanged, the place is looked
+    # at afresh. To take it for a finding would lose every doubt about the place.
+    other_prefix, other_side = ("", "later") if prefix else ("earlier_", "earlier")
+    was_not_found = _is_there(rows, other_prefix) & (rows.get("found_in") == other_side)
+    kept = [
+        place
+        for place, (row, lesion) in enumerate(zip(own.index, visit.lesions, strict=True))
+        if not (was_not_found[row] and lesion.has_mask and lesion.patch().is_outline)
+    ]
+    lesions = [visit.lesions[place] for place in kept]
+    return replace(visit, lesions=lesions, rows=visit.rows.set_axis(own.index).iloc[kept])
+
+
+def _is_there(rows: pd.DataFrame, prefix: str) -> pd.Series:
+    """The rows with a nodule in one scan. A point alone is one only where the user says so.
+
+    They do in a row that they added, which has no measure in either scan, or by clearing a status.
+    """
+
+    def was_measured(*prefixes: str) -> pd.Series:
+        names = [each + name for each in prefixes for name in ("mask", "volume_mm3")]
+        return rows.filter(names).ne("").any(axis=1)
+
+    is_the_users = ~was_measured(*_PREFIXES) | (rows.get("status") == "")
+    return was_measured(prefix) | (is_the_users & (rows[prefix + POINT[0]] != ""))
+
+
+def _with_unused_points_noted(nodules: pd.DataFrame, of_pairs: list[pd.DataFrame]) -> pd.DataFrame:
+    """Say where a place was found afresh, far from the point that the table had for it."""
+    notes = nodules["note"].tolist()
+    for place, (pair, row) in enumerate(
+        zip(nodules.index, nodules.to_dict("records"), strict=True)
+    ):
+        given = of_pairs[pair][of_pairs[pair]["lesion"] == row["lesion"]]
+        for prefix, which in zip(_PREFIXES, ("earlier", "later"), strict=True):
+            names = [prefix + axis for axis in POINT]
+            shift = given[names].apply(as_numbers).to_numpy(float) - [row[name] for name in names]
+            if not _is_there(given, prefix).any() and np.linalg.norm(shift) > _MOVED_MM:
+                note = f"its point in the {which} scan was not used: clear status to measure there"
+                notes[place] = "; ".join(filter(None, [notes[place], note]))
+    return nodules.assign(note=notes)
 
 
 def _with_own_columns(nodules: pd.DataFrame, of_pairs: list[pd.DataFrame]) -> pd.DataFrame:

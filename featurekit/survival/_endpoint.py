@@ -1,5 +1,6 @@
 """The user's columns of time and event, and what their cells mean."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,9 +19,12 @@ from featurekit.datasets import find_column
 
 # In a column with one of these words in its name, 1 may well stand for no event.
 _OF_NO_EVENT = {
-    *("alive", "living", "survived", "survivor", "survival", "free"),
+    *("alive", "isalive", "live", "living", "survived", "survives", "surviving", "survivor"),
     *("censored", "censor", "censoring", "cens", "cnsr"),
+    *("no", "not", "non", "without", "ned"),
 }
+# The same goes for these, unless the name ends in "event", as "disease_free_survival_event" does.
+_OF_AN_ENDPOINT = {"survival", "free"}
 _OUTCOME = np.dtype([("event", bool), ("time", float)])
 
 
@@ -151,8 +155,9 @@ def _events(cells: pd.Series, event_values: tuple[str, ...]) -> np.ndarray:
         numbers = values.replace({"true": "1", "false": "0"})
         if not numbers.isin(["0", "1"]).all():
             raise ValueError(f"the event {name!r} holds {found}, and not only 0 and 1. {remedy}")
-        words = words_of(str(name)).split()
-        if _OF_NO_EVENT.intersection(words) and words[-1] != "event":
+        words = re.findall(r"[^\W\d]+", words_of(str(name)))
+        doubtful = _OF_NO_EVENT if words[-1:] == ["event"] else _OF_NO_EVENT | _OF_AN_ENDPOINT
+        if doubtful.intersection(words):
             raise ValueError(
                 f"by its name, {name!r} may hold 1 for those who did not have the event. {remedy}: "
                 f"it holds {found}"
@@ -166,6 +171,9 @@ def _events(cells: pd.Series, event_values: tuple[str, ...]) -> np.ndarray:
             f"the event {name!r} is never {' or '.join(map(repr, event_values))}: it holds "
             f"{found}. {remedy}"
         )
+    absent = meant[~meant.isin(values)].tolist()
+    if absent:
+        warn("absent_event_value", f"The event {name!r} is never {listing(map(repr, absent))}.")
     others = sorted(values[~is_event].unique())
     if len(others) > 1:
         text = f"In {name!r}, all of {listing(map(repr, others))} were taken as censored."

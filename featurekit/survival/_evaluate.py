@@ -186,6 +186,7 @@ def train(
     trained.endpoint_ = asdict(study.endpoint)
     trained.horizon_, trained.size_ = evaluation.horizon, study.size
     trained.site_, trained.window_ = patients.cases.site, setup.window
+    trained.group_ = patients.cases.schema.name("group") or None
     images = patients.cases.images
     trained.novelty_ = None if images is None else NoveltyCheck().fit(images)
     trained.ranges_ = RangeCheck().fit(patients.X) if isinstance(patients.X, pd.DataFrame) else None
@@ -365,7 +366,10 @@ def _plan(study: Study, protocol: Protocol) -> Plan:
 def _horizon(study: Study, horizon: float | None) -> float:
     times = study.y["time"]
     if horizon is None:
-        return float(f"{np.median(times[study.y['event']]):.2g}")
+        later_events = times[study.y["event"] & (times > 0)]
+        if not len(later_events):
+            raise ValueError(f"every event has the time 0 in {study.endpoint.time!r}")
+        return float(f"{np.median(later_events):.2g}")
     if not 0 < horizon < times.max():
         raise ValueError(
             f"{option('horizon')} must lie above 0 and below the longest follow-up, which is "

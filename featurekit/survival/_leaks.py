@@ -31,11 +31,11 @@ def check_values(X: pd.DataFrame, y: np.ndarray) -> Iterator[Message]:
     """Refuse a column that copies the time, and warn of one that nearly gives the outcome."""
     if len(y) < _PATIENTS_TO_TELL:
         return
-    ranks = X.select_dtypes("number").rank()
+    numbers = X.select_dtypes("number")
+    _check_gaps(numbers, y)
+    ranks = numbers.rank()
     centred = (ranks - ranks.mean()).fillna(0)
-    times = pd.Series(y["time"]).rank().to_numpy() - (len(y) + 1) / 2
-    lengths = np.linalg.norm(centred, axis=0) * np.linalg.norm(times)
-    with_time = np.abs(share(times @ centred.to_numpy(), lengths))
+    with_time = _rank_correlations(centred, numbers.notna(), y["time"])
     copies = ranks.columns[with_time >= _COPY].tolist()
     if copies:
         raise ValueError(
@@ -55,3 +55,31 @@ def check_values(X: pd.DataFrame, y: np.ndarray) -> Iterator[Message]:
             "of the scan, remove it."
         )
         yield Message("column_shortcut", "warning", text)
+
+
+def _check_gaps(numbers: pd.DataFrame, y: np.ndarray) -> None:
+    """Refuse a column that is filled in just for those with the event, or just for the others."""
+    if min(y["event"].sum(), (~y["event"]).sum()) < _OF_EACH_TO_TELL:
+        return
+    is_filled = numbers.notna()
+    difference = is_filled[y["event"]].mean() - is_filled[~y["event"]].mean()
+    names = numbers.columns[difference.abs() >= _SUSPECT].tolist()
+    if names:
+        raise ValueError(
+            f"whether {listing(map(repr, names))} is empty tells who had the event, so it was not "
+            f"known at the time of the scan. Leave it out, as with {option('exclude', names)}"
+        )
+
+
+def _rank_correlations(
+    centred: pd.DataFrame, is_filled: pd.DataFrame, times: np.ndarray
+) -> np.ndarray:
+    """Each column's with the time, without its sign, in the rows that are filled in.
+
+    It is 0 where those are too few to tell.
+    """
+    of_columns = pd.DataFrame(np.where(is_filled, times[:, None], np.nan)).rank()
+    of_columns = (of_columns - of_columns.mean()).fillna(0).to_numpy()
+    lengths = np.linalg.norm(centred, axis=0) * np.linalg.norm(of_columns, axis=0)
+    correlations = share((of_columns * centred.to_numpy()).sum(axis=0), lengths)
+    return np.abs(correlations) * (is_filled.sum().to_numpy() >= _PATIENTS_TO_TELL)

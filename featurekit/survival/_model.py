@@ -133,9 +133,9 @@ class SurvivalModel(BaseEstimator):
         Fitted on every row.
     cut_ : float
         The median risk of the training rows. Above it, a risk is high.
-    endpoint_, horizon_, size_, site_, window_
+    endpoint_, horizon_, size_, site_, group_, window_
         In a model from `train`: the fields of its `Endpoint`; the time at which it states survival;
-        its columns of sizes and of sites; and the window that its lesions were read through.
+        its columns of sizes, sites and patients; and the window that its lesions were read through.
     controls_ : dict
         Likewise, the fitted models of size and of the clinical columns, for `validate`.
     novelty_, ranges_, beats_chance_, metadata_

@@ -41,6 +41,8 @@ class Patients:
     n_rows: np.ndarray
     #: That of the largest lesion, where sizes are known.
     sizes: np.ndarray | None
+    #: Whether any of a patient's rows has an empty cell for its size.
+    lacks_a_size: np.ndarray
 
     def __len__(self) -> int:
         return len(self.names)
@@ -53,6 +55,7 @@ class Patients:
             names=self.names[places],
             n_rows=self.n_rows[places],
             sizes=None if self.sizes is None else self.sizes[places],
+            lacks_a_size=self.lacks_a_size[places],
         )
 
     def facts(self) -> pd.DataFrame:
@@ -88,12 +91,14 @@ def gather(cases: Cases, X: Any, sizes: np.ndarray | None) -> Patients:
     if sizes is None and n_rows.max() > 1:
         means = X.select_dtypes("number").groupby(numbers).mean()
         of_patients = pd.DataFrame(dict(of_patients.reset_index(drop=True)) | dict(means))
+    is_unsized = np.zeros(len(cases)) if sizes is None else np.isnan(sizes)
     return Patients(
         X=of_patients,
         cases=_cases_at(cases, chosen),
         names=name_patients(cases)[chosen],
         n_rows=n_rows,
         sizes=None if sizes is None else sizes[chosen],
+        lacks_a_size=np.bincount(numbers, is_unsized) > 0,
     )
 
 

@@ -1,9 +1,10 @@
 """A model's answers for new patients, and what puts them in doubt."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,8 @@ def predict(
         Each patient's risk, risk group and chance of survival.
     """
     inputs, horizon = trained_inputs(model), trained_horizon(model, horizon)
-    data = inputs.read_one(data, site or model.site_, labelled=False, ask=False, **options)
+    read = partial(inputs.read_one, data, site or model.site_, labelled=False, ask=False, **options)
+    data = with_trained_group(model, read, options)
     cases = as_cases(data)
     cases = replace(cases, site=site_column(model, cases, site))
     check_ids_across_sites(cases)
@@ -130,6 +132,16 @@ def predict(
 
     messages = [*doubts(model, patients, flags), *cases.messages, *model_messages(model)]
     return Prognosis(table, flags, describe_answers(model, horizon), distinct(messages))
+
+
+def with_trained_group(
+    model: SurvivalModel, read: Callable[..., Any], options: Mapping[str, Any]
+) -> Any:
+    """Read with the model's own column of patients, if the data have it and no other is named."""
+    if model.group_ is not None and options.get("group") is None:
+        with suppress(ValueError):  # Any other fault is raised again below.
+            return read(group=model.group_)
+    return read()
 
 
 def describe_answers(model: SurvivalModel, horizon: float) -> str:
@@ -181,6 +193,9 @@ def patient_flags(model: SurvivalModel, cases: Cases, patients: Patients) -> Fla
         of_rows = lesion_flags(lesions, cases.rows, unusual, inputs.outliner)
         for number, own in zip(number_patients(cases), of_rows, strict=True):
             flags[number] += own
+    for place in np.flatnonzero(patients.lacks_a_size & (patients.n_rows > 1)).tolist():
+        text = "one of its lesions has no size, and may be larger than the one that was judged"
+        flags[place].append(Message("unsized_lesion", "warning", text))
     if model.ranges_ is not None:
         for own, more in zip(flags, model.ranges_.messages(patients.X), strict=True):
             own += more

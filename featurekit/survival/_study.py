@@ -12,10 +12,10 @@ from featurekit._cases.cases import Cases, as_labelled
 from featurekit._cases.groups import settle_groups
 from featurekit._core.cache import Memory
 from featurekit._core.messages import Message, collecting
-from featurekit._core.text import counted
+from featurekit._core.text import counted, listing
 from featurekit.datasets import Dataset
 from featurekit.survival._endpoint import Endpoint, read_outcome
-from featurekit.survival._patients import Patients, gather, outcome_of_patients
+from featurekit.survival._patients import Patients, gather, name_patients, outcome_of_patients
 
 _FEWEST_DISTINCT = 5  # Strangers can have the same few values.
 
@@ -78,6 +78,7 @@ def make_study(
 ) -> Study:
     """Gather the rows of each patient. Patients who share a copy of a row get one group."""
     of_patients = outcome_of_patients(cases, y)
+    _check_splits(cases)
     source = cases.X if cases.images is None else Dataset(cases.images)
     digests = as_labelled(source, cases.labels).digests
     settled = settle_groups(cases.assign(digest=digests), memory)
@@ -88,6 +89,19 @@ def make_study(
     endpoint = replace(endpoint, time=cases.schema.name("time"), event=cases.schema.name("event"))
     messages = [*settled.messages, *_copies(groups, cases.images is not None)]
     return Study(replace(patients, cases=grouped), of_patients, endpoint, size, messages)
+
+
+def _check_splits(cases: Cases) -> None:
+    """A patient is one row here, so they cannot be both trained on and tested."""
+    if cases.splits is None:
+        return
+    is_test = pd.Series(cases.splits == "test")
+    is_mixed = is_test.groupby(name_patients(cases)).nunique() > 1
+    if is_mixed.any():
+        raise ValueError(
+            f"only some of the rows of {listing(is_mixed.index[is_mixed], 5)} are marked as test: "
+            "mark all of a patient's rows alike"
+        )
 
 
 def _copies(groups: pd.Series, of_images: bool) -> Iterator[Message]:

@@ -152,6 +152,13 @@ def _new_test_patients(
         study = replace(
             study, messages=[Message("trained_on_all", "result", text), *study.messages]
         )
+    elif not prints.any():
+        text = (
+            "The model has too few features to recognise its own training patients. If any of "
+            "them are here, every figure flatters it."
+        )
+        unchecked = Message("training_unchecked", "warning", text)
+        study = replace(study, messages=[*study.messages, unchecked])
     elif was_trained_on.any():
         others = counted(int(was_trained_on.sum()), "patient")
         text = f"Left out, since the model was trained on them: {others}."

@@ -98,6 +98,7 @@ def test_a_folder_with_other_results_or_with_corrections_is_not_replaced(scans, 
     given = [clicks(scans, folder, name, [0]) for name in ("later", "earlier")]
     swapped = follow(*given, days=1)
     assert swapped.nodules["status"].tolist() == ["shrunk"]
+    assert "the later scan is the older" in swapped.pairs["note"][0]
     with pytest.raises(ValueError, match="holds the results of 1 other pair"):
         swapped.save(folder / "growth")
     assert run("remeasure", folder / "growth", "--out", folder / "growth") == 1
@@ -167,6 +168,24 @@ def test_corrections_to_growth_are_measured_again(scans, folder):
     assert rows["volume_mm3"][[0, 2, 3]].tolist() == [*volumes, table["volume_mm3"][4]]
     assert rows["change"][0] == pytest.approx(1, abs=0.15) and "only one mask" in rows["note"][0]
     assert rows["change"][2] == pytest.approx(volumes[1] / before - 1, abs=1e-3)
+
+
+def test_remeasuring_keeps_a_nodule_found_in_one_scan_and_loses_no_row(scans, folder):
+    growth = follow(clicks(scans, folder, "earlier", [3]), clicks(scans, folder, "later", [0, 1]))
+    growth.save(out := folder / "partly")
+    table = pd.read_csv(out / "growth.csv", dtype={"structure": "Int64"})
+    table.loc[table["status"] == "new", "earlier_x_mm"] += 10
+    added = table.loc[[0], ["path", "earlier_path", "status"]].assign(lesion=9)
+    added[POINT] = scans.truth.loc[[4], POINT].to_numpy()
+    pd.concat([table, added]).to_csv(out / "growth.csv", index=False)
+
+    again = remeasure(out).nodules.set_index("lesion")
+    before = growth.nodules.set_index(growth.nodules["lesion"].astype(str))
+    assert set(again.index) == {*before.index, "9"}
+    same = ["status", "found_in"]
+    assert again.loc[before.index, same].to_numpy().tolist() == before[same].to_numpy().tolist()
+    is_noted = again["note"].str.contains("was not used")
+    assert again["status"][is_noted].tolist() == ["new"]
 
 
 def test_corrections_to_findings_are_measured_again_and_followed(scans, folder):

@@ -91,3 +91,30 @@ def test_two_earlier_studies_of_a_patient_are_not_chosen_between(visit, tmp_path
     visit("then/1", "ann", "20230101"), visit("then/2", "ann", "20240101")
     with pytest.raises(ValueError, match="has 2 earlier scans"):
         follow(tmp_path / "then", visit("now", "ann", "20250101"))
+
+
+def test_a_tables_date_counts_from_where_a_header_does_and_its_day_does_not(visit):
+    earlier, later = visit("a", "ann", ""), list_visits(visit("b", "ann", "20250310"))
+
+    def pair(**column):
+        return pairs_across(list_visits(pd.DataFrame({"path": [earlier]} | column)), later, None)[0]
+
+    assert pair(date="2024-03-05").days == pair(date="2024/03/05").days == 370
+    assert np.isnan(pair(day=0).days) and "only one scan has a day" in pair(day=0).fault
+    with pytest.raises(ValueError, match="a number of days, and no date"):
+        pair(day=20240305)
+
+
+def test_a_column_of_dates_that_is_not_read_is_named(visit, caplog):
+    paths = [visit("a", "ann", "20240101"), visit("b", "ann", "20240111")]
+    table = pd.DataFrame({"patient": "7", "path": paths, "visit_date": "2020-01-01"})
+    assert pairs_within(list_visits(table))[0].days == 10 and "'visit_date'" in caplog.text
+
+
+def test_peoples_names_pair_their_scans_and_are_not_shown(visit):
+    paths = [visit(name, "", "") for name in "abcde"]
+    earlier = pd.DataFrame({"patient_name": ["Al Roe", "Bo Roe", ""], "path": paths[:3]})
+    later = pd.DataFrame({"patient_name": ["Bo Roe", "Al Roe"], "path": paths[3:]})
+    pairs = pairs_across(list_visits(earlier), list_visits(later), 365)
+    assert [pair.later.series[0].path[-1] for pair in pairs[:2]] == ["e", "d"]
+    assert not any("Roe" in pair.patient for pair in pairs)

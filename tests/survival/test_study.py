@@ -151,7 +151,11 @@ def test_other_spellings_of_the_outcome_are_no_features(cohort):
 
 @pytest.mark.parametrize(
     ("name", "of_event", "of_censored"),
-    [("alive", 0, 1), ("CNSR", 0, 1), ("status", 2, 1), ("status", "Dead", "Alive")],
+    [
+        *((name, 0, 1) for name in ("alive", "CNSR", "NoEvent", "censored_event", "alive5y")),
+        ("status", 2, 1),
+        ("status", "Dead", "Alive"),
+    ],
 )
 def test_an_event_is_never_read_upside_down(cohort, name, of_event, of_censored):
     frame = cohort()
@@ -282,3 +286,34 @@ def test_the_pinned_model_gives_what_it_gave():
     assert result.results.index[-1] == "control/size+clinical"
     assert codes(result)[0] == "trained_on_all"
     assert "Weights" in repr(featurekit.show(model))
+
+
+def test_a_time_that_only_some_patients_have_is_no_feature(cohort):
+    frame = cohort()
+    with pytest.raises(ValueError, match="whether 'ended' is empty tells who had the event"):
+        evaluate(None, frame.assign(ended=frame["days"].where(frame["died"] == 1)), **QUICK)
+    with pytest.raises(ValueError, match="'ended' puts the patients in the order of their times"):
+        evaluate(None, frame.assign(ended=frame["days"].where(frame.index % 2 == 0)), **QUICK)
+
+
+def test_predict_knows_the_column_of_patients_and_flags_a_lesion_without_a_size(cohort):
+    table = read_cohort(cohort().rename(columns={"patient": "who"}), group="who", **COLUMNS)
+    model = train(None, table, **QUICK)
+    new = cohort(6, seed=1).assign(who=list("aabbcc")).drop(columns="patient")
+    new.loc[2, "diameter_mm"] = np.nan
+    found = predict(model, new).patients
+    assert found["n_rows"].tolist() == [2, 2, 2]
+    assert found["flag_codes"].str.contains("unsized_lesion").tolist() == [False, True, False]
+    assert len(predict(model, cohort(6, seed=1)).patients) == 6
+
+
+def test_a_patient_is_not_both_trained_on_and_tested(cohort):
+    frame = cohort().assign(split="train")
+    again = frame[:1].assign(split="test", texture=0.5)
+    with pytest.raises(ValueError, match="only some of the rows of P0x000 are marked as test"):
+        train(None, pd.concat([frame, again], ignore_index=True), **QUICK)
+
+
+def test_a_model_that_cannot_recognise_its_patients_says_so(cohort):
+    frame = cohort(n_noise=0)
+    assert "training_unchecked" in codes(validate(train(None, frame, **QUICK), frame))

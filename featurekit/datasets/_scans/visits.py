@@ -1,6 +1,7 @@
 """Visits: each of a patient's studies, with its day and any nodules that a table gives it."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from featurekit._core.cells import as_numbers
-from featurekit._core.grouping import numbered
 from featurekit._core.lesions import BaseLesion, as_lesions
+from featurekit._core.messages import warn
 from featurekit._core.text import listing
 from featurekit.datasets._columns.faults import row_numbers
 from featurekit.datasets._columns.locations import has_points_or_boxes
@@ -21,9 +22,11 @@ from featurekit.datasets._columns.options import TableOptions
 from featurekit.datasets._lesions.load import load_lesions
 from featurekit.datasets._scans.listing import ListedScan, list_scans
 from featurekit.datasets._sources.manifest import SERIES_COLUMNS, locate_file
+from featurekit.datasets._sources.pseudonyms import pseudonym
 from featurekit.tables import Source, as_source, is_table, title_of
 
 _NODULES, _SCANS = "nodules.csv", "scans.csv"  # As `detect` calls them.
+_LEAST_DATE = 19_000_101  # As a number of days, it would be 52,000 years.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,13 +42,16 @@ class Visit:
     rows : DataFrame or None
         That table's row for each of them, as text.
     stated_day : float
-        Its day according to a table, or NaN.
+        Its day according to a table, counted from that table's own start, or NaN.
+    stated_date : float
+        Its date according to a table, in days from the year 1 as for a header, or NaN.
     """
 
     series: list[ListedScan]
     lesions: Sequence[BaseLesion] | None = None
     rows: pd.DataFrame | None = None
     stated_day: float = np.nan
+    stated_date: float = np.nan
 
     @property
     def patient(self) -> str:
@@ -61,7 +67,10 @@ class Visit:
             A count of days, or NaN. A date could identify the patient, so show only the difference
             between two.
         """
-        return self.series[0].day() if np.isnan(self.stated_day) else self.stated_day
+        for stated in (self.stated_day, self.stated_date):
+            if not np.isnan(stated):
+                return stated
+        return self.series[0].day()
 
 
 def list_visits(source: Any, **layout: Any) -> list[Visit]:
@@ -135,21 +144,25 @@ def _of_manifest(manifest: Source, table: pd.DataFrame, layout: dict[str, Any]) 
     scans = pd.DataFrame(
         {"path": data.paths, "series": "" if series is None else series.to_numpy()}
     )
-    patients, visits = _patients(table), []
+    patients, times, visits = _patients(table), _times(table, title_of(manifest)), []
     for (path, number), places in scans.groupby(["path", "series"], sort=False).indices.items():
         named = pd.DataFrame({"path": [path], "series": number, "patient": patients[places[0]]})
         own = [lesions[place] for place in places]
-        visits.append(Visit(list_scans(named)[:1], own, table.iloc[places]))
+        stated = times.iloc[places].drop_duplicates().to_numpy()
+        if len(stated) > 1:
+            raise ValueError(f"{title_of(manifest)} gives the nodules of {path} several days")
+        visits.append(Visit(list_scans(named)[:1], own, table.iloc[places], *stated[0]))
     return visits
 
 
 def _patients(table: pd.DataFrame) -> list[str]:
-    """Each row's patient, or ``""``. People's names become numbers."""
+    """Each row's patient, or ``""``. A person's name becomes an id, the same in every table."""
     column = next(filter(names_patients, table), None)
     if column is None:
         return [""] * len(table)
-    is_named = "name" in column.lower() and all(table[column])
-    return list(numbered(table[column]) if is_named else table[column])
+    if "name" in column.lower():
+        return [name and pseudonym("id", name) for name in table[column]]
+    return list(table[column])
 
 
 def _of_cohort(source: Source, table: pd.DataFrame) -> Iterator[Visit]:
@@ -161,7 +174,10 @@ def _of_cohort(source: Source, table: pd.DataFrame) -> Iterator[Visit]:
         )
     series = filled_column(table, SERIES_COLUMNS)
     rows = pd.DataFrame({"path": paths, "series": "" if series is None else series})
-    rows = rows.assign(patient=_patients(table), day=_days(table, title_of(source)))
+    times = _times(table, title_of(source))
+    if times.isna().all(axis=None):
+        _warn_of_unread_times(table, title_of(source))
+    rows = rows.assign(patient=_patients(table)).join(times)
     folder = source.parent if isinstance(source, Path) else Path()
     for row in rows.drop_duplicates().itertuples():
         path = locate_file(folder, row.path)
@@ -169,30 +185,44 @@ def _of_cohort(source: Source, table: pd.DataFrame) -> Iterator[Visit]:
             visits = _of_scans(list_scans(pd.DataFrame({"path": [path], "series": row.series})))
         else:
             visits = list_visits(path)
-        if len(visits) > 1 and (row.patient or not np.isnan(row.day)):
+        if len(visits) > 1 and (row.patient or not np.isnan([row.day, row.date]).all()):
             raise ValueError(
                 f"{title_of(source)}, row {row.Index}: {path} holds {len(visits)} studies. Give "
                 "each a row, with its own folder"
             )
         for visit in visits:
             named = [replace(scan, patient=row.patient or scan.patient) for scan in visit.series]
-            yield replace(visit, series=named, stated_day=row.day)
+            yield replace(visit, series=named, stated_day=row.day, stated_date=row.date)
 
 
-def _days(table: pd.DataFrame, title: str) -> pd.Series:
-    """Each row's day. If one has it, all must: a header's date counts from another start."""
-    days, dates = filled_column(table, "day days"), filled_column(table, "date studydate scandate")
+def _times(table: pd.DataFrame, title: str) -> pd.DataFrame:
+    """Each row's ``day``, or else its ``date`` in days from the year 1. All rows have it or none."""
+    times = pd.DataFrame(np.nan, table.index, ["day", "date"])
+    days, dates = filled_column(table, "day"), filled_column(table, "date studydate scandate")
     if days is not None:
-        found, expected = as_numbers(days), "a number of days"
+        numbers = as_numbers(days).astype(float)
+        times["day"] = numbers.where(numbers < _LEAST_DATE)
+        expected = "a number of days, and no date,"
     elif dates is not None:
         # 01/02/2025 could be either of two days, and a year alone is none.
-        is_whole = dates.str.match(r"\d{4}-\d\d-\d\d|\d{8}$")
+        is_whole = dates.str.match(r"\d{4}[-/.]\d\d[-/.]\d\d|\d{8}$")
         parsed = pd.to_datetime(dates.where(is_whole), format="ISO8601", errors="coerce", utc=True)
-        found = (parsed - pd.Timestamp(0, tz="UTC")).dt.days
+        times["date"] = [np.nan if pd.isna(each) else each.toordinal() for each in parsed]
         expected = "a date as in 2025-12-31"
     else:
-        return pd.Series(np.nan, table.index)
-    is_missing = ~np.isfinite(found.astype(float))
+        return times
+    is_missing = ~np.isfinite(times).any(axis=1)
     if is_missing.any():
         raise ValueError(f"{title} needs {expected} in {row_numbers(is_missing)}")
-    return found.astype(float)
+    return times
+
+
+def _warn_of_unread_times(table: pd.DataFrame, title: str) -> None:
+    """Such a column may as well hold a birthday, so only its user can say that it is the scan's."""
+    names = [name for name in table if re.search("date|day", name, re.IGNORECASE)]
+    if names:
+        text = (
+            f"The days come from the scans' headers, and not from {listing(map(repr, names))}. To "
+            "use a column, call it day or date."
+        )
+        warn("unread_days", text, title)
