@@ -121,19 +121,15 @@ def outlines(sources: Sources) -> None:
 
 
 def speed(*manifests: Path) -> None:
-    """The whole command for one scan, with nothing cached but the networks' weights."""
-    for scan in (scan for manifest in manifests for scan in list_scans(manifest)):
-        with tempfile.TemporaryDirectory() as out:
-            command = [
-                sys.executable,
-                "-m",
-                "featurekit",
-                "detect",
-                scan.path,
-                "--no-cache",
-                "--out",
-                out,
-            ]
+    """The whole command for each scan in turn, with one cache that is empty at the start.
+
+    So the first scan pays for compiling the networks, as a user's first does.
+    """
+    with tempfile.TemporaryDirectory() as work:
+        scans = (scan for manifest in manifests for scan in list_scans(manifest))
+        for number, scan in enumerate(scans):
+            folders = ["--cache", f"{work}/cache", "--out", f"{work}/{number}"]
+            command = [sys.executable, "-m", "featurekit", "detect", scan.path, *folders]
             start = time.perf_counter()
             child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             _, status, usage = os.wait4(child.pid, 0)

@@ -47,13 +47,11 @@ class Patch:
 
         ``width_mm`` is the lesion's width, where it is known and there is no mask.
         """
-        shape, spacing = np.array(scan.array.shape), np.array(scan.spacing)
+        shape = np.array(scan.array.shape)
         if mask is not None:
             box = ndimage.find_objects(mask.view(np.uint8))[0]
             voxels = np.argwhere(mask[box]) + [side.start for side in box]
-            centre = voxels.mean(axis=0) if centre is None else centre
-            reach = np.abs(scan.to_patient(voxels) - scan.to_patient(centre))
-            width_mm = 2 * reach.max() + spacing[1:].max()
+            return cls.around_voxels(scan, voxels, centre)
         centre = (shape - 1) / 2 if centre is None else np.asarray(centre, float)
         field_mm = max(FIELD_MM, _MARGIN * width_mm)
         # Enough voxels for a cube along the patient's axes, however the grid is turned.
@@ -61,15 +59,20 @@ class Patch:
         half = reach_mm * np.abs(np.linalg.inv(scan.affine[:3, :3])).sum(axis=1) + 2
         start = np.maximum(np.floor(centre - half), 0).astype(int)
         box = tuple(map(slice, start, np.ceil(centre + half + 1).astype(int)))
-        inside = None if mask is None else mask[box].copy()
-        return cls(
-            scan.crop(box),
-            centre - start,
-            inside,
-            field_mm,
-            tuple(start.tolist()),
-            scan.array.shape,
-        )
+        first = tuple(start.tolist())
+        return cls(scan.crop(box), centre - start, None, field_mm, first, scan.array.shape)
+
+    @classmethod
+    def around_voxels(
+        cls, scan: Volume, voxels: np.ndarray, centre: np.typing.ArrayLike | None = None
+    ) -> Self:
+        """As `around`, for a mask that is given by the indices (n, 3) of its voxels."""
+        centre = voxels.mean(axis=0) if centre is None else centre
+        reach = np.abs(scan.to_patient(voxels) - scan.to_patient(centre))
+        patch = cls.around(scan, centre, width_mm=2 * reach.max() + max(scan.spacing[1:]))
+        mask = np.zeros(patch.volume.array.shape, bool)
+        mask[*(voxels - patch.start).T] = True
+        return replace(patch, mask=mask)
 
     @property
     def is_flat(self) -> bool:

@@ -33,9 +33,10 @@ def _lung_contrast(chest: Chest) -> np.ndarray:
 
     All outside the lungs counts as lung, so that a nodule on the wall is a free blob.
     """
+    hollows = chest.hollows  # First, since to find them takes the most memory.
     inside = blurred(doubled(np.clip(chest.depth + 0.5, 0, 1)), 0.7)
     contrast = np.clip(chest.fine.array, -1000, 200)
-    contrast += chest.hollows
+    contrast += hollows
     contrast -= _LUNG_HU
     contrast *= inside
     return contrast

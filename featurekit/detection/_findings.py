@@ -99,11 +99,9 @@ def given_findings(opened: Opened, visit: Visit, outliner: str) -> list[Finding]
 
 def _finding(opened: Opened, box: tuple[slice, ...], mask: np.ndarray, is_outline: bool) -> Finding:
     scan, chest = opened.scan, opened.chest
-    whole = np.zeros(scan.array.shape, bool)
-    whole[box] = mask
-    patch = replace(Patch.around(scan, mask=whole), is_outline=is_outline)
-    point = patch.inner_point()
-    voxels = scan.to_patient(np.argwhere(mask) + [side.start for side in box])
+    indices = np.argwhere(mask) + [side.start for side in box]
+    patch = replace(Patch.around_voxels(scan, indices), is_outline=is_outline)
+    point, voxels = patch.inner_point(), scan.to_patient(indices)
     return Finding(
         point=point,
         side=chest.side(voxels[:: len(voxels) // 1000 + 1]),
