@@ -11,7 +11,7 @@ from featurekit.detection import Detection, detect
 from featurekit.report import check_same_batch, detection_files
 
 _SHOWN = 40
-_TITLES = {"path": "scan", "mean_diameter_mm": "mm", "nodule_score": "score"}
+_TITLES = {"path": "scan", "mean_diameter_mm": "mean mm", "nodule_score": "score"}
 _COLUMNS = "^(path|series|lesion|side|mean_diameter_mm|texture|nodule_score|predicted|probab|flag$)"
 
 

@@ -54,6 +54,9 @@ def run_again(options: RemeasureOptions) -> None:
 
 def _save_and_show(growth: Growth, options: FollowOptions | RemeasureOptions) -> None:
     growth.save(options.out, images=options.images)
+    say(repr(growth))
+    if (growth.nodules["status"] == "uncertain").any():
+        say("Uncertain does not mean false. The column note of growth.csv gives each one's reason.")
     if len(growth.nodules):
         shown = growth.nodules[["patient", "lesion", "side", "status", *_FORMATS]].head(_SHOWN)
         for name, pattern in _FORMATS.items():
@@ -62,4 +65,4 @@ def _save_and_show(growth: Growth, options: FollowOptions | RemeasureOptions) ->
         if len(shown) < len(growth.nodules):
             title += f" (the first {_SHOWN} of {len(growth.nodules):,})"
         _terminal.show_table(title, list(shown), shown.itertuples(index=False))
-    say(f"\n{growth!r}\nWrote growth.csv, pairs.csv, masks/ and report.html to {options.out}")
+    say(f"\nWrote growth.csv, pairs.csv, masks/ and report.html to {options.out}")

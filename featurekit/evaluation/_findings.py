@@ -29,6 +29,9 @@ _GROUPS = {
     "rows": "groups of identical rows",
 }
 
+# A mean probability that is off by less than this share of the rarer class is not worth a warning.
+_LEAST_MISCALIBRATION = 0.05
+
 
 def with_findings(evaluation: Evaluation) -> Evaluation:
     """The evaluation with its ``messages``: the results, then the warnings, then the notes."""
@@ -233,12 +236,16 @@ def _of_validation(evaluation: Evaluation, locked: Locked) -> Messages:
     low, high = calibration["intervals"]["intercept"] if calibration else (0, 0)
     if low > 0 or high < 0:
         predictions = evaluation.lines()
-        yield _warning(
-            "miscalibrated",
-            f"The model {'underestimates' if low > 0 else 'overestimates'} class {positive!r} "
-            f"here: its mean probability is {predictions[f'probability_{positive}'].mean():.1%}, "
-            f"but {(predictions['label'] == positive).mean():.1%} of the {unit}s have that label.",
-        )
+        stated = predictions[f"probability_{positive}"].mean()
+        observed = (predictions["label"] == positive).mean()
+        # Where the classes are wholly apart, the intercept's interval is narrow about any gap.
+        if abs(stated - observed) >= _LEAST_MISCALIBRATION * min(observed, 1 - observed):
+            yield _warning(
+                "miscalibrated",
+                f"The model {'underestimates' if low > 0 else 'overestimates'} class {positive!r} "
+                f"here: its mean probability is {stated:.1%}, but {observed:.1%} of the {unit}s "
+                "have that label.",
+            )
 
     if locked.flagged:
         text = f"Flagged {unit}s stay in every figure. predictions.csv has each one's flag."

@@ -67,6 +67,8 @@ class Locked:
     looks_trained_on: bool
     #: The fitted estimator's class and parameters, in the form that settings have.
     estimator: dict[str, Any]
+    #: Whether it has selectors, and none of them dropped a feature.
+    kept_everything: bool
 
     def to_dict(self) -> dict[str, Any]:
         card = self.card

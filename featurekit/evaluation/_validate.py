@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_selection import SelectorMixin
 
 from featurekit._cases.cases import Cases, as_labelled
 from featurekit._cases.cohort import with_cohort
 from featurekit._cases.groups import settle_groups
 from featurekit._cases.plan import Plan, Protocol, Split
 from featurekit._core.cache import Memory
-from featurekit._core.estimators import first_memory
+from featurekit._core.estimators import first_memory, walk
 from featurekit._core.lesions import DIAMETER
 from featurekit._core.messages import Message
 from featurekit._core.provenance import json_ready, provenance
@@ -239,6 +240,7 @@ def _beside_training(
     new = json_ready(cohort["columns"])
     has_same_columns = bool(trained) and all(new.get(name) == trained[name] for name in trained)
     fitted = model.estimator_ if isinstance(model, CalibratedModel) else model
+    selectors = [part for part in walk(fitted) if isinstance(part, SelectorMixin)]
     return Locked(
         card=card,
         shift=shift(card.cohort, cohort),
@@ -247,4 +249,10 @@ def _beside_training(
         merged=merged,
         looks_trained_on=has_same_columns and card.cohort["classes"] == cohort["classes"],
         estimator=json_ready(fitted),
+        kept_everything=bool(selectors) and all(map(_keeps_everything, selectors)),
     )
+
+
+def _keeps_everything(selector: SelectorMixin) -> bool:
+    """One that is only a parameter of a fitted step was never fitted, and tells nothing."""
+    return hasattr(selector, "n_features_in_") and bool(selector.get_support().all())

@@ -181,7 +181,7 @@ def _row(track: Track, earlier: Searched, later: Searched, days: float) -> dict[
                 f"it has become denser, and its mass has grown by {row['mass_change']:.0%}"
             )
         if status == "uncertain":
-            notes.append(f"these scans could not have shown a growth of under {change.limit:.0%}")
+            notes.append(f"these scans could show only a growth of over {change.limit:.0%}")
         if before["volume_from"] != now["volume_from"]:
             notes.append("only one mask is your own, so the change is by density under both")
     else:
@@ -239,7 +239,10 @@ def _doubts_of_change(track: Track, change: Change) -> Iterator[str]:
             yield f"in the {which} scan {sighting.seen.value}"
     ratio = track.later.sizes().excess_mg / track.earlier.sizes().excess_mg
     if not _are_both_drawn(track) and np.log(ratio) / np.log(change.ratio) < _LEAST_AGREEMENT:
-        yield "its volume has changed, but its sum of densities has not changed with it"
+        yield (
+            f"its volume has changed by {change.ratio - 1:+.0%}, but its mass above the lung's by "
+            f"{ratio - 1:+.0%}"
+        )
 
 
 def _doubts(track: Track, earlier: Searched, later: Searched) -> Iterator[str]:

@@ -51,7 +51,7 @@ _SLICE_TRAITS = (
     _Trait("the texture is", ("smoother", "rougher"), room=0.03),
 )
 _LESION_TRAITS = (
-    _Trait("the diameter", ("smallest", "largest"), unit="mm", zero=0, span=100),
+    _Trait("the diameter in the image", ("smallest", "largest"), unit="mm", zero=0, span=100),
     _Trait("the darkest part of the crop", _LOWEST),
     _Trait("the densest part of the crop", _LOWEST),
     _Trait("the centre", _LOWEST),

@@ -34,6 +34,7 @@ _AT_LESIONS = {
     "VGG16Extractor": "blocks 2 and 3 at 64×64 pixels, over eight turns and mirror images",
     "DINOv2Extractor": "blocks 3 and 6 at 112×112 pixels, over two mirror images",
 }
+_MEASURES = {"DensityExtractor", "ProfileExtractor", "RadiomicsExtractor", "SizeExtractor"}
 _DIAMETERS = {"mask": "masks", "column": "the column “diameter_mm”", "image": "automatic outlines"}
 # Of a reader's notes, what a paper must state. The rest are advice to the user.
 _ASSUMPTIONS = {"assumed_for_lesions", "assumed_grey_levels"}
@@ -134,7 +135,7 @@ def _validation(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
     ]
     if card.trained_on:
         text.append(f"It had been trained on {card.trained_on}.")
-    text += _estimator("The model", locked.estimator, _LOCKED_ROWS)
+    text += _estimator("The model", locked.estimator, _LOCKED_ROWS, locked.kept_everything)
     if training.get("nested"):
         text.append("These settings had been chosen by cross-validation of the training data.")
     text += _augmentation(training.get("augmenter"), "The training rows were")
@@ -216,15 +217,15 @@ def _statistics(evaluation: Evaluation, groups: str) -> Iterator[str]:
             else "The 95% intervals"
         )
         + f" come from {evaluation.settings['resamples']:,} Bayesian bootstrap resamples of "
-        f"whole {groups} within classes, with one misclassified group added for each lower "
-        "bound and one correct group for each upper bound"
+        f"whole {groups} within classes, with one misclassified {groups[:-1]} added for each "
+        "lower bound and one correctly classified for each upper bound"
         + (", and were widened for the variance of training." if folded else ".")
     )
     if evaluation.with_probabilities:
         yield (
             "The calibration slope is that of a logistic regression on the stated log odds, and "
-            "the intercept was fitted with that slope held at 1. They, the Brier score and the net "
-            "benefit have cluster-robust Wald intervals."
+            "the intercept was fitted with that slope held at 1. The slope, the intercept, the "
+            "Brier score and the net benefit have cluster-robust Wald intervals."
         )
 
 
@@ -380,6 +381,12 @@ def _extraction(preprocessing: list[Any], blocks: dict[str, Any], rows: str) -> 
 
     text, fitted = [], []
     preprocessing = [step for step in preprocessing if isinstance(step, dict)]
+    if _only_measure(extractors):
+        # A crop is for networks, so all that is left of the cropper is its centring.
+        croppers = [step for step in preprocessing if step["class"] == "LesionCropper"]
+        preprocessing = [step for step in preprocessing if step not in croppers]
+        if any(cropper["centre"] or cropper["outline"] for cropper in croppers):
+            text.append("A lesion without a mask was outlined automatically.")
     if preprocessing:
         text.append(f"Preprocessing was {', then '.join(map(_phrase, preprocessing))}.")
     if extractors:
@@ -393,6 +400,10 @@ def _extraction(preprocessing: list[Any], blocks: dict[str, Any], rows: str) -> 
     if fitted:
         text.append(f"Using {rows} alone, {'; '.join(fitted)}.")
     return text
+
+
+def _only_measure(extractors: list[Any]) -> bool:
+    return all(isinstance(each, dict) and each.get("class") in _MEASURES for each in extractors)
 
 
 def _prepare_a_table(steps: list[Any]) -> bool:
@@ -450,8 +461,8 @@ def _phrase(part: Any) -> str:
             return _REGIONS[roi] + ("" if roi == "none" else found) + resized
         case {"class": "LesionCropper", "window": [centre, width], "pixels": pixels}:
             return (
-                f"cropping, for any network, {part['size_mm']:g} mm about each lesion, or more for "
-                "a large one, at "
+                f"cropping, for the networks, {part['size_mm']:g} mm about each lesion, or more "
+                "for a large one, at "
                 f"{pixels}×{pixels} pixels and {centre - width / 2:g} to {centre + width / 2:g} HU "
                 f"(in a volume, the {_listed(part['planes'])} planes)"
                 + ("; a lesion without a mask was centred on an automatic outline" * part["centre"])
@@ -469,6 +480,8 @@ def _phrase(part: Any) -> str:
             return f"our own function “{name}” (version {version})"
         case {"class": "SizeExtractor"}:
             return "the logarithm of the diameter"
+        case {"class": "DensityExtractor"}:
+            return "measures of size and density, from the sum of densities in the outline"
         case {"class": "ProfileExtractor"}:
             return "a radial profile of density on 64 axial rays"
         case {"class": "RadiomicsExtractor"}:

@@ -177,10 +177,13 @@ def _methods(evaluation: SurvivalEvaluation) -> str:
             f"As controls, Cox models were fitted on the same training patients ({names}). They "
             "had a ridge penalty of 1 on standardised columns, and took any size as its logarithm."
         )
+    if evaluation.size is not None:
+        sentences.append(f"The size was {evaluation.size_in_words}.")
     sentences.append(
-        f"We report Harrell's C, Uno's C up to a horizon of {evaluation.horizon:g}, and the "
-        "cumulative/dynamic AUC and the Brier score at that horizon. The last three were weighted "
-        "by the inverse of the Kaplan–Meier probability of remaining uncensored."
+        f"We report Harrell's C, Uno's C up to a horizon of {evaluation.horizon:g} (in the units "
+        f"of {endpoint.time!r}), and the cumulative/dynamic AUC and the Brier score at that "
+        "horizon. The last three were weighted by the inverse of the Kaplan–Meier probability of "
+        "remaining uncensored."
     )
     is_cross_validated = len(evaluation.predictions.groupby(["repeat", "fold"])) > 1
     if is_cross_validated:

@@ -163,5 +163,9 @@ def describe_rule(size: str | None) -> str:
     """How a patient's several rows become one."""
     if size is None:
         return "A patient with several rows has the mean of their features."
-    by = "its longest axial diameter" if size == MEASURED else repr(size)
-    return f"A patient with several lesions is judged by the largest, by {by}."
+    return f"A patient with several lesions is judged by the largest, by {describe_size(size)}."
+
+
+def describe_size(size: str | None) -> str:
+    """The column that `find_size` gave, in words."""
+    return "the longest axial diameter" if size == MEASURED else repr(size)

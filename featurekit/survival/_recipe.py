@@ -91,8 +91,8 @@ def _cox(model: Pipeline, fitted: Sequence[Pipeline]) -> str:
     chosen = sorted(pipeline[-1].penalty_ for pipeline in fitted)
     values = " to ".join(dict.fromkeys(f"{float(f'{p:.3g}'):g}" for p in (chosen[0], chosen[-1])))
     return (
-        f"{text} ({values}), which was chosen among {len(PENALTIES)} values by the partial "
-        f"likelihood in an inner {model[-1].cv}-fold cross-validation of the training patients."
+        f"{text}, which was chosen among {len(PENALTIES)} values by the partial likelihood in an "
+        f"inner {model[-1].cv}-fold cross-validation of the training patients (chosen: {values})."
     )
 
 

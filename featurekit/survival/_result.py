@@ -12,7 +12,7 @@ from featurekit._core.messages import Message, texts
 from featurekit._core.provenance import json_ready
 from featurekit.survival._controls import KNOWS
 from featurekit.survival._endpoint import Endpoint
-from featurekit.survival._patients import describe_rule
+from featurekit.survival._patients import describe_rule, describe_size
 from featurekit.survival._scoring import Figures, Scores, leading
 from featurekit.survival._statistics import RANKING_METRICS
 
@@ -113,6 +113,11 @@ class SurvivalEvaluation(Scores):
     def n_rows(self) -> int:
         """How many lesions or rows they have."""
         return int(self.tested["n_rows"].sum())
+
+    @property
+    def size_in_words(self) -> str:
+        """What was taken for the size of a lesion."""
+        return describe_size(self.size)
 
     @property
     def rule(self) -> str:

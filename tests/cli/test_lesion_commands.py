@@ -101,7 +101,8 @@ def test_a_model_remembers_its_unit_explains_and_flags(run, study, model):
     nibabel.save(nibabel.Nifti1Image(mass.astype("i2"), np.diag([2, 2, 2, 1])), "mass.nii")
     run("predict", model, study / "one.csv", "mass.nii --explain")
     lines = pd.read_csv("predicted.csv").fillna({"flag": ""})
-    assert lines["flag"].tolist() == ["", "the diameter is 71 mm; the largest in training was 21"]
+    too_large = "the diameter in the image is 71 mm; the largest in training was 21"
+    assert lines["flag"].tolist() == ["", too_large]
     assert "lesion_share" not in lines
     assert len(list(Path("predicted-explained").glob("*.png"))) == 2
 

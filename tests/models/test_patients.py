@@ -44,7 +44,9 @@ def test_a_flagged_tumour_decides_and_flags_its_patient(lesions, is_released):
         nodule["flag"] == "" and tumour["probability_malignant"] > nodule["probability_malignant"]
     )
     known = "99% in training were at most" if is_released else "the largest in training was"
-    assert re.match(f"the diameter is 6[5-9] mm; {known} ", tumour["flag"])  # Within a voxel.
+    assert re.match(
+        f"the diameter in the image is 6[5-9] mm; {known} ", tumour["flag"]
+    )  # Within a voxel.
     (patient,) = found.patients.to_dict("records")
     assert patient["probability_malignant"] == tumour["probability_malignant"]
     assert patient["predicted"] == tumour["predicted"]

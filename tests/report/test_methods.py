@@ -54,6 +54,12 @@ def test_a_validation_names_every_step_in_the_words_of_an_evaluation(table):
         assert "KernelSVM" not in text
 
 
+def test_a_validation_names_no_selection_that_dropped_nothing(table):
+    model = train(make_model(table), table, n_folds=2, controls=False)
+    text = methods(validate(model, table))
+    assert "No feature was dropped" in text and "entropy" not in text
+
+
 def test_a_validation_describes_the_model_that_was_fitted_and_no_default(table):
     own = make_pipeline(SimpleImputer(), StandardScaler(), KernelSVM("linear", C=0.5))
     text = methods(validate(train(own, table, n_folds=2, controls=False), table))

@@ -196,7 +196,7 @@ def _of_cohort(source: Source, table: pd.DataFrame) -> Iterator[Visit]:
 
 
 def _times(table: pd.DataFrame, title: str) -> pd.DataFrame:
-    """Each row's ``day``, or else its ``date`` in days from the year 1. All rows have it or none."""
+    """Each row's ``day``, or else its ``date`` in days from the year 1. No row may lack it."""
     times = pd.DataFrame(np.nan, table.index, ["day", "date"])
     days, dates = filled_column(table, "day"), filled_column(table, "date studydate scandate")
     if days is not None:
