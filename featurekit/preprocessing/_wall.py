@@ -12,6 +12,8 @@ _MOST_VOXELS = 6000  # A sample of these is enough to fit the surface.
 _LARGEST_MISFIT = 0.2  # Of the wall's shares next to the nodule, as a root mean square.
 _FADING_MM = 2  # The wall's weight in the fit falls by a factor of e over this distance.
 _LEAST_LEFT = 0.3  # Of the outline. A surface that leaves less of it has run through the nodule.
+# A ball of 35 mm. Beneath a larger mass, as at the apex, the wall's course cannot be foretold.
+_LARGEST_MM3 = 22_450
 
 
 def wall_shares(
@@ -20,9 +22,12 @@ def wall_shares(
     """Each voxel's share of wall: of the chest, the heart, the diaphragm or a large vessel.
 
     A blurred quadric surface is fitted to the wall outside the nodule's ``region``, and so carried
-    on beneath it. All shares are 0 if no wall touches the region, or no such surface fits.
+    on beneath it. All shares are 0 if no wall touches the region, if no such surface fits, or if the
+    lesion is a large mass.
     """
     no_wall = np.zeros(hu.shape, np.float32)
+    if outline.sum() * spacing.prod() > _LARGEST_MM3:
+        return no_wall
     tissue = np.clip((hu - lung) / (-80 - lung), 0, 1)
     size = 2 * np.round(_THINNEST_MM / 2 / spacing).astype(int) + 1
     is_thick = ndimage.grey_opening((tissue > 0.6) & ~region, size)
