@@ -22,8 +22,8 @@ def wall_shares(
     """Each voxel's share of wall: of the chest, the heart, the diaphragm or a large vessel.
 
     A blurred quadric surface is fitted to the wall outside the nodule's ``region``, and so carried
-    on beneath it. All shares are 0 if no wall touches the region, if no such surface fits, or if the
-    lesion is a large mass.
+    on beneath it. All shares are 0 if no wall touches the region, if no such surface fits, or if
+    the lesion is a large mass.
     """
     no_wall = np.zeros(hu.shape, np.float32)
     if outline.sum() * spacing.prod() > _LARGEST_MM3:
