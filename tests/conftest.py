@@ -1,4 +1,5 @@
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,26 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 @pytest.fixture(autouse=True)
-def nothing_prepared(monkeypatch):
-    """No test finds another's images, and a spy sees every call, as it would not in a helper."""
+def nothing_prepared():
+    """No test finds another's images."""
     spool.forget()
-    monkeypatch.setattr(helpers, "_SECONDS_ALONE", float("inf"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_helpers():
+    """A spy sees every call, as it would not in a helper. What a pipe would refuse still fails."""
+    call = helpers.call
+
+    def as_if_sent(function, arguments, count):
+        pickle.dumps(arguments)
+        result = call(function, arguments, count)
+        pickle.dumps(result)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(helpers, "_SECONDS_ALONE", float("inf"))
+        patch.setattr(helpers, "call", as_if_sent)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,8 @@ def _as_argument(name: str, value: Any) -> str:
     return f"{name}=" if value is None else f"{name}={value!r}"
 
 
-#: How `option` spells. The command line puts its own spelling here.
+#: How `option` spells. The command line puts its own spelling here. It is sent to helper
+#: processes, so it cannot be a lambda.
 SPELLING = ContextVar("spelling", default=_as_argument)
 
 

@@ -1,7 +1,8 @@
 """Reading a study's files. To the readers the event is the label, so all their checks apply."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from dataclasses import replace
 from typing import Any
 
@@ -82,8 +83,7 @@ def read_for_model(
 @contextmanager
 def _event_as_label(event: str) -> Iterator[None]:
     """Have the readers' errors name the option for the event, and say what their label is."""
-    spell = SPELLING.get()
-    token = SPELLING.set(lambda name, value: spell("event" if name == "label" else name, value))
+    token = SPELLING.set(partial(_spell_label_as_event, SPELLING.get()))
     try:
         yield
     except ValueError as error:
@@ -92,6 +92,10 @@ def _event_as_label(event: str) -> Iterator[None]:
         raise ValueError(f"{error}\nThe label here is the event, {event!r}.") from None
     finally:
         SPELLING.reset(token)
+
+
+def _spell_label_as_event(spell: Callable[[str, Any], str], name: str, value: Any) -> str:
+    return spell("event" if name == "label" else name, value)
 
 
 def _as_cohort(data: Data, source: Any, time: str, options: dict[str, Any]) -> Data:
