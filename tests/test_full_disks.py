@@ -6,7 +6,9 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,6 +59,21 @@ def test_a_full_cache_is_named_once_and_the_run_goes_on(tmp_path, full_disk, cap
         np.testing.assert_array_equal(features(tmp_path), expected)
     assert caplog.text.count(f"Cannot write to the cache {tmp_path}") == 1
     assert not list(tmp_path.rglob(".partial*"))
+
+
+def test_threads_that_fail_together_name_the_cache_once(tmp_path, full_disk, monkeypatch):
+    cache, together, told = Cache.open(tmp_path, "test"), threading.Barrier(2), []
+
+    def tell_slowly(message):
+        told.append(message)
+        with suppress(threading.BrokenBarrierError):
+            together.wait(0.5)
+
+    monkeypatch.setattr("featurekit._core.cache.log", tell_slowly)
+    with full_disk(), ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(lambda key: cache.get(key, lambda: np.array(1)), "ab"))
+    assert found == [1, 1]
+    assert [message.code for message in told] == ["cache_not_writable"]
 
 
 @pytest.mark.parametrize("filled", [False, True])

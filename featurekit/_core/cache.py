@@ -12,6 +12,7 @@ import functools
 import hashlib
 import json
 import os
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -32,6 +33,7 @@ from featurekit._core.text import json_value
 Memory: TypeAlias = "str | os.PathLike[str] | joblib.Memory | None"
 
 _SUFFIX = ".entry"
+_WARNING = threading.Lock()  # Threads that fail together would each make the first call.
 
 
 def default_location() -> Path:
@@ -170,7 +172,8 @@ def _if_writable(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        _warn_once(root, error.strerror)
+        with _WARNING:
+            _warn_once(root, error.strerror)
 
 
 @functools.cache
