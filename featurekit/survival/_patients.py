@@ -1,5 +1,6 @@
 """From rows to patients. One who has several lesions is one patient, with one outcome."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,8 +13,10 @@ from featurekit._core.cells import as_measurements
 from featurekit._core.grouping import numbered
 from featurekit._core.lesions import DIAMETER, SIZE_FEATURE
 from featurekit._core.shipped import OUTLINER
-from featurekit._core.text import listing, option
+from featurekit._core.text import counted, listing, option
 from featurekit.datasets import find_column
+
+logger = logging.getLogger("featurekit")
 
 #: As the name of a column of sizes: each lesion's diameter is measured in its image.
 MEASURED = "(measured)"
@@ -143,6 +146,7 @@ def read_sizes(
     if size == MEASURED:
         from featurekit.extractors import SizeExtractor
 
+        logger.info("Measuring the size of %s", counted(len(cases), "lesion"))
         logarithms = SizeExtractor(outliner=outliner, memory=memory).transform(cases.images)
         return np.exp(np.asarray(logarithms, float)[:, 0]).round(4)
     if size in (cases.schema.name("time"), cases.schema.name("event")):

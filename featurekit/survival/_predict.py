@@ -1,5 +1,6 @@
 """A model's answers for new patients, and what puts them in doubt."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +20,7 @@ from featurekit._core.lesions import as_lesions
 from featurekit._core.messages import Message, distinct
 from featurekit._core.outputs import Outputs
 from featurekit._core.rows import IMAGE
-from featurekit._core.text import option
+from featurekit._core.text import counted, option
 from featurekit.datasets import find_column
 from featurekit.models import ModelInputs, Prediction, flag_columns, lesion_flags, model_messages
 from featurekit.selection import adaptation_warnings, adapted_sites
@@ -33,6 +34,8 @@ from featurekit.survival._patients import (
     read_sizes,
 )
 from featurekit.tables import write_csv
+
+logger = logging.getLogger("featurekit")
 
 Flags = list[list[Message]]
 
@@ -126,6 +129,7 @@ def predict(
         table["lesion"] = as_texts(patients.cases.rows["lesion"]).to_numpy()
     if patients.sizes is not None:
         table["size"] = patients.sizes
+    logger.info("Applying the model to %s", counted(len(patients), "patient"))
     table = table.join(model.answers(patients.X, horizon, patients.facts()))
     flags = patient_flags(model, cases, patients)
     table = table.assign(horizon=horizon, **flag_columns(flags))
@@ -184,6 +188,7 @@ def patient_flags(model: SurvivalModel, cases: Cases, patients: Patients) -> Fla
     """All that puts each patient's answer in doubt."""
     inputs, flags = trained_inputs(model), [list[Message]() for _ in patients.names]
     if cases.images is not None:
+        logger.info("Comparing the lesions with those of training")
         # Only the largest lesion is judged, but a doubt about any may have hidden the largest.
         unusual: Flags = [[] for _ in range(len(cases))]
         of_largest = model.novelty_.messages(patients.cases.images)

@@ -1,5 +1,6 @@
 """Validation: a finished model of time to event, scored on new patients as it is."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ from featurekit.survival._result import SurvivalEvaluation
 from featurekit.survival._scoring import N_RESAMPLES, score_predictions
 from featurekit.survival._study import Study, fingerprints, labelled_by_event, make_study
 
+logger = logging.getLogger("featurekit")
 _OTHER_UNITS = 5  # A week has 7 days. Cohorts seldom differ so much in their median time.
 
 
@@ -41,8 +43,9 @@ def validate(
 ) -> SurvivalEvaluation:
     """Score a finished model on new patients. Nothing is fitted, and its cut and controls stay.
 
-    Where the data mark some patients as ``test``, only those are scored. Patients whose features or
-    pixels the model was trained on are left out.
+    Where the data mark some patients as ``test``, only those are scored. A patient with exactly the
+    features or pixels of a training patient is left out. Rounded features, or another scan of a
+    training patient, are not recognised.
 
     Parameters
     ----------
@@ -81,6 +84,7 @@ def validate(
     if not study.y["event"].any():
         raise ValueError(f"no tested patient had the event. The outcome is {study.endpoint}")
 
+    logger.info("Applying the model to %s", counted(len(patients), "patient"))
     answers = {"model": model.answers(patients.X, horizon, patients.facts())}
     answers["model"] = answers["model"].assign(**flag_columns(flags))
     of_controls = control_input(patients, inputs.clinical)
@@ -113,6 +117,7 @@ def validate(
     messages = [
         *(message for message in study.messages if message.code == "trained_on_all"),
         *findings(evaluation, has_features(model.estimator_)),
+        *_unrecognised(model, study),
         *_other_units(model, study),
         *doubts(model, patients, flags),
         *study.messages,
@@ -165,6 +170,28 @@ def _new_test_patients(
         study = study.subset(~was_trained_on, Message("trained_on", "warning", text))
         is_tested[is_tested.copy()] = ~was_trained_on
     return is_tested, study
+
+
+def _unrecognised(model: SurvivalModel, study: Study) -> Iterator[Message]:
+    """The training patients whom no fingerprint shows."""
+    if any(message.code == "trained_on_all" for message in study.messages):
+        return
+    here = {
+        "n_patients": len(study.y),
+        "n_events": study.y["event"].sum(),
+        "median_time": np.median(study.y["time"]),
+    }
+    if all(value == model.metadata_[name] for name, value in here.items()):
+        text = (
+            "These data have as many patients and events as the training data, and the same "
+            "median time. If they are the same patients, this is no validation."
+        )
+        yield Message("looks_trained_on", "warning", text)
+    text = (
+        "Check yourself that none of these patients was used in training. One whose features "
+        "were rounded, or who was scanned again, is not recognised."
+    )
+    yield Message("check_for_training_patients", "note", text)
 
 
 def _other_units(model: SurvivalModel, study: Study) -> Iterator[Message]:

@@ -317,3 +317,12 @@ def test_a_patient_is_not_both_trained_on_and_tested(cohort):
 def test_a_model_that_cannot_recognise_its_patients_says_so(cohort):
     frame = cohort(n_noise=0)
     assert "training_unchecked" in codes(validate(train(None, frame, **QUICK), frame))
+
+
+def test_the_training_table_is_suspected_even_after_it_was_rounded(cohort, trained):
+    assert "looks_trained_on" in codes(validate(trained, cohort().round(3)))
+    assert "looks_trained_on" not in codes(validate(trained, cohort()))
+    partly = pd.concat([cohort()[:30].round(3), cohort(seed=2)], ignore_index=True)
+    found = codes(validate(trained, partly))
+    assert "looks_trained_on" not in found
+    assert "check_for_training_patients" in found
