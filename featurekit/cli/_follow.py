@@ -59,6 +59,8 @@ def _save_and_show(growth: Growth, options: FollowOptions | RemeasureOptions) ->
         say("Uncertain does not mean false. The column note of growth.csv gives each one's reason.")
     if len(growth.nodules):
         shown = growth.nodules[["patient", "lesion", "side", "status", *_FORMATS]].head(_SHOWN)
+        if len(growth.pairs) == 1:
+            shown = shown.drop(columns="patient")
         for name, pattern in _FORMATS.items():
             shown[name] = ["" if pd.isna(cell) else pattern.format(cell) for cell in shown[name]]
         title = "Nodules"

@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import joblib
+import numpy as np
 import pandas as pd
 
 from featurekit._core.lesions import CHECKSUM
@@ -163,6 +164,8 @@ def _pages(found: Detection, images: bool) -> dict[str, str]:
         listed = found.listed[at]
         scan["title"] = listed.title or PurePath(scan["path"]).name
         scan["source"] = images and examined.lung_picture and jpeg_source(examined.lung_picture)
+        if examined.affine is not None:
+            scan["slice_mm"] = np.linalg.norm(examined.affine[:3, 0])
         scan["findings"] = [
             row
             | {

@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import joblib
+import numpy as np
 import pandas as pd
 
 from featurekit._core.outputs import Outputs
@@ -130,7 +131,7 @@ def _pages(growth: Growth, images: bool) -> dict[str, str]:
         for prefix, side in _SIDES.items():
             labels = getattr(compared, side)
             pair[f"{prefix}title"] = PurePath(pair[f"{prefix}path"]).name
-            pair[f"{prefix}slice_mm"] = labels and (labels.affine[:3, 0] ** 2).sum() ** 0.5
+            pair[f"{prefix}slice_mm"] = labels and np.linalg.norm(labels.affine[:3, 0])
     return {
         page: template("growth.html").render(
             page=page,

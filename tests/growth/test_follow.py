@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import ndimage
 
-from featurekit import follow, remeasure
+from featurekit import detect, follow, remeasure
 from featurekit.cli import main
 from featurekit.datasets import (
     Volume,
@@ -83,6 +83,20 @@ def test_no_date_or_identity_reaches_an_output(folder):
         assert not any(
             word in text for word in ("secret", "Roe", "20310", "20320", "2031-", "2032-")
         )
+
+
+def test_the_page_doubts_the_density_of_nodules_under_two_slices_tall(scans, folder, tmp_path):
+    def n_doubted(folder):
+        return (folder / "report.html").read_text().count("under two slices tall")
+
+    assert n_doubted(folder / "growth") == 0
+    step = round(6 / scans.later.spacing[0])
+    affine = scans.later.affine * [step, 1, 1, 1]
+    thick = Volume(ndimage.uniform_filter1d(scans.later.array, step, axis=0)[::step], affine)
+    found = detect(thick)
+    found.save(tmp_path)
+    diameters = pd.concat([found.nodules, found.lesser])["mean_diameter_mm"]
+    assert n_doubted(tmp_path) == np.sum(diameters < 2 * thick.spacing[0]) > 0
 
 
 def test_growth_csv_is_a_manifest_of_the_later_scan(folder):
