@@ -23,10 +23,11 @@ import pandas as pd
 from featurekit import detect
 from featurekit._core.cache import default_location
 from featurekit._core.diameter import estimate_diameter
+from featurekit._core.lesions import POINT
 from featurekit.datasets import list_scans
 from featurekit.detection._examine import examine
 from featurekit.detection._froc import froc_of
-from featurekit.detection._marks import POINT, marks_of
+from featurekit.detection._marks import marks_of
 from featurekit.detection._studies import studies_of
 from featurekit.preprocessing._rays import directions
 from training.samples import middle_slice

@@ -19,6 +19,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks._nodules import GLASS_HU, Ball, Places, noisy, paste, thickened
 from featurekit import follow
+from featurekit._core.lesions import POINT
 from featurekit.datasets import Visit, Volume, list_visits, read_volume, write_volume
 from featurekit.detection import as_detector, find_lungs, search_visit
 from featurekit.growth._registration import Alignment
@@ -35,7 +36,6 @@ SCANS = {
 RECONSTRUCTIONS = ("A042359-1mm", "A042359-body", "A042359-lung")
 DAYS = 365
 FATES = {"stable": 10, "doubled": 8, "new": 3, "gone": 3}  # How many of each a pair has.
-POINT = ["x_mm", "y_mm", "z_mm"]
 _FIELD_MM = 12
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import watershed
 
+from featurekit._core.lesions import POINT
 from featurekit._core.volumes import Volume
 from featurekit.datasets import make_phantoms
 from featurekit.detection._grids import closed, resampled
 from featurekit.detection._lungs import Lungs, Pose
-from featurekit.detection._marks import POINT, Marks
+from featurekit.detection._marks import Marks
 from training.lung_edits import SOURCE_MM
 
 _AIR_HU = -450  # Below this is lung, ground glass included.

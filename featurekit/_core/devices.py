@@ -4,9 +4,12 @@ JAX takes a second to import, and a run that finds its features in the cache has
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
+
+NO_MEMORY = "there is not enough memory for it"
 
 # Left on, XLA spends seconds tuning a kernel for each new shape of a product, and every fold has
 # new shapes. cuBLAS needs no tuning. The tuning of convolutions must stay: without it they crawl.
@@ -36,6 +39,16 @@ def is_out_of_memory(error: Exception) -> bool:
     says_so = "out of memory" in text.lower() and type(error).__name__ == "JaxRuntimeError"
     codes = "RESOURCE_EXHAUSTED", "Insufficient memory", "std::bad_alloc"
     return isinstance(error, MemoryError) or says_so or any(code in text for code in codes)
+
+
+@contextmanager
+def suppress_out_of_memory() -> Iterator[None]:
+    """Leave the block if the memory runs out, so that one scan does not end a batch."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
 
 
 def _backend() -> str:

@@ -25,6 +25,7 @@ PLANES = {
     "sagittal": [(-1, 0, 0), (0, 1, 0)],
 }
 DIAMETER = "diameter_mm"  # The column of the user's own measures.
+POINT = ["x_mm", "y_mm", "z_mm"]  # The columns of a place in the patient.
 CHECKSUM = "outline_checksum"  # The column that tells `detect`'s masks from corrected ones.
 SIZE_FEATURE = "size_log_diameter"
 AXIAL = ("axial",)  # All that a single slice has.

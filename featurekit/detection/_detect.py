@@ -14,17 +14,17 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Memory
-from featurekit._core.devices import is_out_of_memory
+from featurekit._core.devices import NO_MEMORY, suppress_out_of_memory
 from featurekit._core.estimators import set_memory
-from featurekit._core.lesions import ArrayLesion
+from featurekit._core.lesions import POINT, ArrayLesion
 from featurekit._core.messages import Message, collecting, log
 from featurekit._core.text import counted, listing, option
 from featurekit.datasets import ListedScan, list_scans
 from featurekit.detection._detector import NoduleDetector
-from featurekit.detection._examine import NO_MEMORY, Examined, examine
+from featurekit.detection._examine import Examined, examine
 from featurekit.detection._findings import Finding
 from featurekit.detection._froc import Froc, froc_of
-from featurekit.detection._marks import POINT, Marks, marks_of
+from featurekit.detection._marks import Marks, marks_of
 from featurekit.detection._scans import each_scan
 from featurekit.detection._studies import Study, studies_of
 from featurekit.models import (
@@ -286,11 +286,8 @@ def _against_marks(
 
 
 def _with_scores(result: Examined, scan: ListedScan, model: Any) -> tuple[Examined, pd.DataFrame]:
-    try:
+    with suppress_out_of_memory():
         return result, _scored(result, scan, model)
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
     failed = Examined("failed", NO_MEMORY, result.choice)
     return failed, _scored(failed, scan, model)
 

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_count, check_range
+from featurekit._core.lesions import POINT
 from featurekit._core.messages import warn
 from featurekit._core.patches import Patch
 from featurekit._core.shipped import LUNG_FINDER, OUTLINER, SHIPPED, check_shipped
@@ -29,7 +30,7 @@ from featurekit.detection._learning import (
     pasted_lessons,
     strongest,
 )
-from featurekit.detection._marks import POINT, marks_of
+from featurekit.detection._marks import marks_of
 from featurekit.detection._pasting import dealt
 from featurekit.detection._scans import each_scan
 from featurekit.detection._studies import Opened, Study, studies_of

@@ -5,18 +5,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from featurekit._core.devices import is_out_of_memory
+from featurekit._core.devices import NO_MEMORY, suppress_out_of_memory
+from featurekit._core.lesions import POINT
 from featurekit._core.volumes import Volume
 from featurekit.detection._chest import NoLungs
 from featurekit.detection._detector import LISTED, NoduleDetector
 from featurekit.detection._findings import Finding, given_findings, outlined_findings
 from featurekit.detection._limits import searched_litres
 from featurekit.detection._lung_mask import LungMask
-from featurekit.detection._marks import POINT
 from featurekit.detection._studies import Opened, Study
 from featurekit.detection._views import draw_lungs
 
-NO_MEMORY = "there is not enough memory for it"
 _MOST_LISTED, _MOST_LESSER, _LEAST_SHOWN = 100, 5, 0.05
 
 
@@ -63,7 +62,7 @@ class Examined:
 
 def examine(study: Study, detector: NoduleDetector) -> Examined:
     """Find and outline. A scan that cannot be used gives the reason, and raises nothing."""
-    try:
+    with suppress_out_of_memory():
         try:
             opened = study.open(detector.lung_finder)
         except NoLungs as error:
@@ -72,10 +71,7 @@ def examine(study: Study, detector: NoduleDetector) -> Examined:
             path = study.choices[0].listed.path
             return Examined("failed", str(error).removeprefix(f"cannot read {path}: "))
         return replace(examine_opened(opened, detector), choice=study.choices.index(opened.series))
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        return Examined("failed", NO_MEMORY)
+    return Examined("failed", NO_MEMORY)
 
 
 def examine_opened(opened: Opened, detector: NoduleDetector) -> Examined:

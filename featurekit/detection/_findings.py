@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from featurekit._core.cells import as_numbers
 from featurekit._core.diameter import around_point
+from featurekit._core.lesions import POINT
 from featurekit._core.patches import Patch, largest_piece
 from featurekit._core.presence import NOTHING_THERE
 from featurekit._core.volumes import Volume
@@ -17,7 +18,6 @@ from featurekit.datasets import Visit
 from featurekit.detection._chest import Chest
 from featurekit.detection._detector import LISTED
 from featurekit.detection._grids import values_at
-from featurekit.detection._marks import POINT
 from featurekit.detection._studies import Opened
 from featurekit.detection._views import draw_views
 from featurekit.models import lesion_flags, may_be_no_nodule

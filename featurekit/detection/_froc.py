@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from featurekit._core.lesions import POINT
 from featurekit._core.text import counted
 from featurekit.datasets import ListedScan, read_findings, unlisted_scans
-from featurekit.detection._marks import POINT, Marks, marks_of
+from featurekit.detection._marks import Marks, marks_of
 
 RATES = (0.125, 0.25, 0.5, 1, 2, 4, 8)
 _RESAMPLES = 1000

@@ -8,8 +8,6 @@ import numpy as np
 
 from featurekit.datasets import ListedScan, mark_radii, read_marks
 
-POINT = ["x_mm", "y_mm", "z_mm"]
-
 
 @dataclass(frozen=True, eq=False)
 class Marks:

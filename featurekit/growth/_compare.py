@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurekit._core.devices import is_out_of_memory
-from featurekit._core.lesions import CHECKSUM, ArrayLesion
+from featurekit._core.devices import NO_MEMORY, suppress_out_of_memory
+from featurekit._core.lesions import CHECKSUM, POINT, ArrayLesion
 from featurekit._core.patches import Patch
 from featurekit._core.volumes import Volume
 from featurekit.datasets import ListedScan, Visit
@@ -25,7 +25,6 @@ from featurekit.preprocessing import NO_NODULE
 STATUSES = ("grown", "new", "uncertain", "shrunk", "gone", "stable")
 CHANGES = ("change", "change_low", "change_high")
 DOUBLINGS = ("doubling_days", "doubling_days_low", "doubling_days_high")
-POINT = ("x_mm", "y_mm", "z_mm")
 _OF_A_SCAN = (*POINT, "slice", *MEASURES, CHECKSUM)
 _LEAST_AGREEMENT = 1 / 3  # Of a change of volume, the share that the densities must show.
 COLUMNS = (
@@ -79,7 +78,7 @@ def compare_pair(pair: Pair, detector: NoduleDetector) -> Compared:
     """A pair that cannot be compared gives the reason, and raises nothing."""
     if pair.fault or pair.earlier is None or pair.later is None:
         return Compared("failed", pair.fault)
-    try:
+    with suppress_out_of_memory():
         searched = []
         for which, visit in {"earlier": pair.earlier, "later": pair.later}.items():
             try:
@@ -87,10 +86,7 @@ def compare_pair(pair: Pair, detector: NoduleDetector) -> Compared:
             except (ValueError, OSError) as error:
                 return Compared("failed", f"the {which} scan: {error}")
         return compare_searched(pair, searched[0], searched[1], detector.outliner)
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-        return Compared("failed", "there is not enough memory for it")
+    return Compared("failed", NO_MEMORY)
 
 
 def compare_searched(pair: Pair, earlier: Searched, later: Searched, outliner: str) -> Compared:

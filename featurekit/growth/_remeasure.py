@@ -10,11 +10,10 @@ import pandas as pd
 
 from featurekit._core.cache import Memory
 from featurekit._core.cells import as_numbers
-from featurekit._core.lesions import CHECKSUM
+from featurekit._core.lesions import CHECKSUM, POINT
 from featurekit._core.text import listing, option
 from featurekit.datasets import Visit, list_scans, list_visits
 from featurekit.detection import Detection, remeasure_findings
-from featurekit.growth._compare import POINT
 from featurekit.growth._follow import Growth, growth_of
 from featurekit.growth._pairs import Pair
 from featurekit.tables import read_table
@@ -121,7 +120,7 @@ def _visit(account: dict[Any, Any], rows: pd.DataFrame, prefix: str, table: Path
     if own.empty:
         return Visit(list_scans(pd.DataFrame([scan])), [], pd.DataFrame())
     own["mask"] = [cell and str(table.parent / cell) for cell in own["mask"]]
-    own[list(POINT)] = own[list(POINT)].apply(as_numbers)
+    own[POINT] = own[POINT].apply(as_numbers)
     own = own.assign(**scan, lesion=rows["lesion"], flag=rows.get("note", ""))
     try:
         (visit,) = list_visits(own.reset_index(drop=True))

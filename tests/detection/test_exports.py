@@ -9,8 +9,8 @@ import SimpleITK
 from pydicom import Dataset, uid
 
 from featurekit import detect
+from featurekit._core.devices import NO_MEMORY
 from featurekit.datasets import Volume, list_scans, read_volume, write_volume
-from featurekit.detection import _examine
 
 pytestmark = pytest.mark.slow
 
@@ -149,4 +149,4 @@ def test_a_scan_that_exhausts_the_memory_does_not_end_the_batch(folder, monkeypa
     monkeypatch.setattr(step, once)
     found = detect(folder, memory=folder / ".cache", n_jobs=1)
     assert found.scans["status"].tolist() == ["failed", "ok"]
-    assert found.scans["note"][0] == _examine.NO_MEMORY and set(found.nodules.index) == {1}
+    assert found.scans["note"][0] == NO_MEMORY and set(found.nodules.index) == {1}

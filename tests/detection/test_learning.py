@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from featurekit import detect
+from featurekit._core.lesions import POINT
 from featurekit._core.shipped import LUNG_FINDER
 from featurekit.detection._aorta import with_aorta
 from featurekit.detection._chest import Chest
 from featurekit.detection._features import Candidates
 from featurekit.detection._learning import Lesson
 from featurekit.detection._lungs import Lungs
-from featurekit.detection._marks import POINT, Marks
+from featurekit.detection._marks import Marks
 
 
 def test_a_small_nodule_is_false_for_the_pass_for_masses():
