@@ -20,9 +20,9 @@ from featurekit.datasets import load_lesions
 from featurekit.models import figure_titles, main_figures
 
 
-def cell(figures: Any, metric: str, sign: str = "") -> str:
+def cell(figures: Any, metric: str) -> str:
     low, high = figures["intervals"][metric]
-    return f"{figures[metric]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+    return f"{figures[metric]:.3f} ({low:.3f} to {high:.3f})"
 
 
 def main() -> None:
@@ -39,7 +39,7 @@ def main() -> None:
     recipe = make_model(old, backbones=backbones, memory=memory)
     save_model(train(recipe, old, sensitivity=0.95, controls=False), options.out / "ge.fk")
     set_memory(model := load_model(options.out / "ge.fk"), memory)
-    result = validate(model, new, site="manufacturer", against="diameter_mm")
+    result = validate(model, new, site="manufacturer")
     result.save(options.out, images=False)
 
     headline, card = result.headline, result.locked.card
@@ -52,11 +52,10 @@ def main() -> None:
         print(f"| {title} | {' | '.join(cells)} |")
     for metric in ("slope", "intercept"):
         print(f"| calibration {metric} | | {cell(headline['calibration']['malignant'], metric)} |")
-    entry = result.against["diameter_mm"]
-    for where, own in {"within sites": entry["within_site"], "pooled": entry}.items():
-        lead = own["difference"]
-        print(f"| AUC of `diameter_mm`, {where} | | {cell(own['score'], 'auc')} |")
-        print(f"| lead over it | | {cell(lead, 'auc', '+')}, p = {lead['auc_p_value']:.2g} |")
+    size = next(each for each in result.models if each["model"] == "control/size")
+    lead = next(each for each in result.differences if each["control"] == "control/size")
+    for title, own in {"the model": headline, "the diameter": size, "the lead": lead}.items():
+        print(f"| AUC within makers, {title} | | {cell(own['within_site'], 'auc')} |")
 
 
 if __name__ == "__main__":
