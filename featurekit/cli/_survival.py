@@ -5,6 +5,7 @@ from typing import Any
 
 from featurekit import survival
 from featurekit._core.outputs import Outputs
+from featurekit._core.text import counted
 from featurekit.cli import _context, _terminal, recipes
 from featurekit.cli._commands import EvaluateOptions, PredictOptions, TrainOptions, ValidateOptions
 from featurekit.cli._options import SelectionOptions
@@ -63,7 +64,9 @@ def train(options: TrainOptions, outputs: Outputs) -> None:
     with outputs.replacing([options.out]):
         save_model(model, options.out, embed_weights=options.embed_weights)
     _show(model.evaluation_, options.verbose)
-    say(f"\nWrote {options.out}. {survival.show(model).rule}")
+    patients = counted(model.metadata_["n_patients"], "patient")
+    say(f"\nWrote {options.out}, which was fitted on all {patients}.")
+    say(survival.show(model).rule)
 
 
 def validate(model: SurvivalModel, sources: list[str], options: ValidateOptions) -> None:

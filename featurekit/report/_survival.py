@@ -2,14 +2,16 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import font_manager
 
 from featurekit._core.outputs import Outputs
-from featurekit._core.text import counted
+from featurekit._core.text import counted, listing
 from featurekit.report._charts import COLOURS, INK, Chart, as_svg, make_axes, make_square
 from featurekit.report._figures import forest, with_legend
 from featurekit.report._files import Results, write_results
@@ -18,6 +20,12 @@ from featurekit.survival import SurvivalEvaluation
 
 _GROUP_COLOURS = {"low": COLOURS[0], "high": COLOURS[1]}
 _SHOWN_FEATURES = 12
+_LONGEST_AXIS_NAME = 40
+_HORIZON_SOURCES = {
+    "given": "",
+    "median": ", which was the median time of the observed events to two significant digits",
+    "model": ", which had been fixed when the model was trained",
+}
 
 
 def write_survival(evaluation: SurvivalEvaluation, out: str | os.PathLike[str]) -> list[Path]:
@@ -92,7 +100,8 @@ def _page(evaluation: SurvivalEvaluation, charts: dict[str, Chart]) -> str:
 
 def _survival_chart(evaluation: SurvivalEvaluation) -> Chart:
     """Each group's Kaplan–Meier curve, above how many are still at risk."""
-    axes = make_axes("Time", "Share without the event", height=3.7)
+    axes = make_axes(_time_label(evaluation.endpoint.time), "Share without the event", height=3.7)
+    axes.xaxis.label.set_parse_math(False)
     axes.set_position((0.16, 0.3, 0.8, 0.673))
     axes.set(xlim=(0, evaluation.curves["time"].max() or 1), ylim=(0, 1.02))
     axes.locator_params(axis="x", nbins=6)
@@ -126,9 +135,9 @@ def _survival_chart(evaluation: SurvivalEvaluation) -> Chart:
         )
 
     caption = (
-        "Risks were cut at the median of the training patients. Bands are 95% intervals, ticks are "
-        "censored patients, and the dashed line is the horizon. Times are in the units of "
-        f"{evaluation.endpoint.time!r}."
+        "High risk means a risk above the median of the training patients. Bands are 95% "
+        "intervals, ticks are censored patients, and the dashed line is the horizon. Times are in "
+        f"the units of {evaluation.endpoint.time!r}."
     )
     if evaluation.sites:
         caption += " Sites are pooled."
@@ -138,6 +147,14 @@ def _survival_chart(evaluation: SurvivalEvaluation) -> Chart:
     return Chart("Kaplan–Meier curves", as_svg(axes), legend, caption)
 
 
+def _time_label(column: str) -> str:
+    """The axis names the user's column, unless that is too long or the font lacks its letters."""
+    letters = font_manager.get_font(font_manager.findfont("sans")).get_charmap()
+    if len(column) > _LONGEST_AXIS_NAME or any(ord(letter) not in letters for letter in column):
+        return "Time"
+    return f"Time ({column})"
+
+
 def _calibration_chart(evaluation: SurvivalEvaluation) -> Chart:
     axes = make_square("Predicted share without the event", "Observed share")
     bins = evaluation.calibration.iloc[1:]
@@ -145,55 +162,89 @@ def _calibration_chart(evaluation: SurvivalEvaluation) -> Chart:
     axes.scatter(bins["predicted"], bins["observed"], 24, COLOURS[0], clip_on=False, zorder=3)
     legend = [(COLOURS[0], "the model, with 95% intervals")]
     caption = (
-        "Patients are binned by their predicted survival, and each bin's is observed by "
-        "Kaplan–Meier. True probabilities lie on the diagonal."
+        "Each point is a bin of patients with a similar predicted survival. Their observed "
+        "survival is the Kaplan–Meier estimate. If the predictions are right, the points lie on "
+        "the diagonal."
     )
-    return Chart(f"Calibration at {evaluation.horizon:g}", as_svg(axes), legend, caption)
+    return Chart(f"Calibration at time {evaluation.horizon:g}", as_svg(axes), legend, caption)
 
 
 def _methods(evaluation: SurvivalEvaluation) -> str:
     """A paragraph for a paper."""
-    endpoint, settings = evaluation.endpoint, evaluation.settings
     version = evaluation.provenance["versions"]["featurekit"]
-    tested = counted(evaluation.n_patients, "tested patient")
     sentences = [
-        f"The outcome was {endpoint}, with right censoring. Of "
-        f"{tested}, {evaluation.n_events:,} had the event."
+        *_methods_of_patients(evaluation),
+        evaluation.recipe,
+        *_methods_of_testing(evaluation),
+        *_methods_of_figures(evaluation),
+        f"The analysis used featurekit {version}.",
     ]
-    if evaluation.n_rows > evaluation.n_patients:
-        sentences.append(evaluation.rule.replace(" is ", " was ").replace(" has ", " had "))
-    sentences.append(evaluation.recipe)
-    if evaluation.is_validation:
-        trained = counted(settings["trained_on"]["n_patients"], "patient")
-        sentences.append(f"The model was trained on {trained}, and applied here without refitting.")
-    else:
-        sentences.append(
-            f"The model was tested by {evaluation.design}, and every step was fitted on the "
-            "training patients alone."
-        )
-    if evaluation.controls:
-        names = "; ".join(evaluation.titles[each["model"]].lower() for each in evaluation.controls)
-        sentences.append(
-            f"As controls, Cox models were fitted on the same training patients ({names}). They "
-            "had a ridge penalty of 1 on standardised columns, and took any size as its logarithm."
-        )
+    return " ".join(sentences)
+
+
+def _methods_of_patients(evaluation: SurvivalEvaluation) -> Iterator[str]:
+    yield f"The outcome was {evaluation.endpoint}."
+    yield "Patients without an event were censored at the end of their follow-up."
+    tested = counted(evaluation.n_patients, "tested patient")
+    yield f"Of the {tested}, {evaluation.n_events:,} had the event."
+    for message in evaluation.messages:
+        if message.code == "trained_on":
+            yield f"We excluded {counted(message.count, 'patient')} who had been used in training."
+        elif message.code == "trained_on_all":
+            yield "These patients had been used in training, so the test was not independent."
     if evaluation.size is not None:
-        sentences.append(f"The size was {evaluation.size_in_words}.")
-    sentences.append(
-        f"We report Harrell's C, Uno's C up to a horizon of {evaluation.horizon:g} (in the units "
-        f"of {endpoint.time!r}), and the cumulative/dynamic AUC and the Brier score at that "
-        "horizon. The last three were weighted by the inverse of the Kaplan–Meier probability of "
-        "remaining uncensored."
+        yield f"Tumour size was given by {evaluation.size_in_words}."
+    if evaluation.n_rows > evaluation.n_patients:
+        yield evaluation.rule
+
+
+def _methods_of_testing(evaluation: SurvivalEvaluation) -> Iterator[str]:
+    if evaluation.is_validation:
+        trained_on = evaluation.settings["trained_on"]
+        yield (
+            f"The model had been trained on {counted(trained_on['n_patients'], 'patient')} with "
+            f"{counted(trained_on['n_events'], 'event')}, and was applied without refitting."
+        )
+    else:
+        yield f"The model was tested by {evaluation.design}."
+        yield "Every step was fitted on the training patients alone."
+    if evaluation.controls:
+        titles = [evaluation.titles[control["model"]] for control in evaluation.controls]
+        names = listing(titles, separator="; ").lower().replace("columns", "variables")
+        yield f"For comparison, Cox models of the following were fitted: {names}."
+        yield (
+            "These controls had the same training patients, standardised inputs and a ridge "
+            "penalty of 1."
+        )
+        if evaluation.size is not None:
+            yield "Size entered them as its logarithm."
+
+
+def _methods_of_figures(evaluation: SurvivalEvaluation) -> Iterator[str]:
+    yield "Discrimination was measured by Harrell's concordance index (C)."
+    yield (
+        f"The time horizon was {evaluation.horizon:g} (in the units of "
+        f"{evaluation.endpoint.time!r}){_HORIZON_SOURCES[evaluation.horizon_source]}."
+    )
+    yield (
+        "We also report Uno's C up to the horizon, and the cumulative/dynamic AUC and the Brier "
+        "score at the horizon. These three were weighted by the inverse of the Kaplan–Meier "
+        "probability of remaining uncensored."
     )
     is_cross_validated = len(evaluation.predictions.groupby(["repeat", "fold"])) > 1
     if is_cross_validated:
-        sentences.append("Only patients of the same test fold were compared with each other.")
+        yield "Both C indices and the AUC compared only patients of the same test fold."
     if evaluation.sites:
-        sentences.append("Figures within sites compare only patients of the same site.")
+        yield "Figures within sites compared only patients of the same site."
     widened = ", with the variance doubled for cross-validation" if is_cross_validated else ""
-    sentences.append(
-        f"The 95% intervals, and those of paired differences, are from {settings['resamples']:,} "
-        f"Bayesian bootstrap resamples of the patients{widened}. Risk groups were cut at the "
-        f"median risk of the training patients. The analysis used featurekit {version}."
+    yield (
+        "The 95% intervals of these figures, and of paired differences between models, came from "
+        f"{evaluation.settings['resamples']:,} Bayesian bootstrap resamples of the "
+        f"patients{widened}."
     )
-    return " ".join(sentences)
+    yield (
+        "For the Kaplan–Meier curves, patients were divided into a high-risk and a low-risk group "
+        "at the median risk of the training patients."
+    )
+    if evaluation.log_rank_p_value is not None:
+        yield "The two groups were compared by the log-rank test."

@@ -52,13 +52,15 @@ class SurvivalCard:
         parts = {
             "Takes": [self.takes],
             "Made of": [self.metadata["recipe"]],
-            "Answers": [f"It predicts {self.endpoint}.", self.rule],
+            "Answers": [f"The outcome is {self.endpoint}.", self.rule],
             "Trained on": [f"{patients}, of whom {self.metadata['n_events']:,} had the event"],
             "Cross-validated": list(self._figures()),
             "Weights": list(self._weights()),
             "Versions": [", ".join(versions)],
         }
-        indent = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="    ").fill
+        indent = textwrap.TextWrapper(
+            100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+        ).fill
         shown = ([title, *map(indent, lines)] for title, lines in parts.items() if lines)
         return "\n\n".join(map("\n".join, shown))
 
@@ -77,8 +79,9 @@ class SurvivalCard:
         if self.weights is None:
             return
         count = len(self.weights)
-        shown = f" (the largest {_SHOWN} of {count:,})" if count > _SHOWN else ""
-        yield f"Log hazard ratios for one standard deviation. Above 0 is a higher risk{shown}:"
+        yield "Each is the log hazard ratio for one standard deviation. Above 0 is a higher risk."
+        if count > _SHOWN:
+            yield f"These are the largest {_SHOWN} of {count:,}:"
         for row in self.weights.head(_SHOWN).itertuples():
             yield f"{row.log_hazard_ratio:+.3f}  {row.feature}"
 
@@ -101,7 +104,7 @@ def show(model: SurvivalModel) -> SurvivalCard:
         takes=" ".join(_takes(inputs)),
         rule=describe_answers(model, model.horizon_),
         endpoint=Endpoint(**model.endpoint_),
-        weights=rank_features([model.estimator_]),
+        weights=rank_features([model.estimator_], model.metadata_.get("category_names", {})),
         beats_chance=model.beats_chance_,
         metadata=model.metadata_,
     )
@@ -114,4 +117,4 @@ def _takes(inputs: ModelInputs) -> Iterator[str]:
     if features:
         yield f"A table of {counted(len(features), 'feature')}: {listing(features, 20)}."
     if inputs.clinical:
-        yield f"The clinical columns {listing(inputs.clinical, 50)}."
+        yield f"Clinical columns: {listing(inputs.clinical, 50)}."

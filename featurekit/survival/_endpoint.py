@@ -78,7 +78,9 @@ class Endpoint:
 
     def __str__(self) -> str:
         values = " or ".join(self.event_values or ["1"])
-        return f"the time {self.time!r} until the event {self.event!r} = {values}"
+        return (
+            f"the time to the event ({self.time!r}), where {self.event!r} = {values} marks an event"
+        )
 
 
 def stated_endpoint(time: str | None, event: str | None, event_value: Any) -> Endpoint:
@@ -143,12 +145,25 @@ def check_times(cells: pd.Series) -> None:
         raise ValueError(indented_list(heading, lines))
 
 
+def spellings(cells: pd.Series) -> dict[str, str]:
+    """For each category of `as_categories`, how the user first wrote it."""
+    cells = cells.reset_index(drop=True)
+    first_cells = as_categories(cells).dropna().drop_duplicates()
+    texts = as_texts(cells).str.strip()
+    # A number has no capitals to restore, and 1 reads better than 1.0.
+    return {
+        category: texts[row] if texts[row].casefold() == category else category
+        for row, category in first_cells.items()
+    }
+
+
 def _events(cells: pd.Series, event_values: tuple[str, ...]) -> np.ndarray:
     name, values = cells.name, as_categories(cells.reset_index(drop=True))
     if values.isna().any():
         rows = listing(cells.index[values.isna().to_numpy()].unique(), 20)
         raise ValueError(f"the event {name!r} is empty in {rows}")
-    found = listing(map(repr, sorted(values.unique())))
+    written = spellings(cells)
+    found = listing(repr(written[value]) for value in sorted(values.unique()))
     remedy = f"Name the value that means the event, with {option('event_value')}"
 
     if not event_values:
@@ -171,10 +186,10 @@ def _events(cells: pd.Series, event_values: tuple[str, ...]) -> np.ndarray:
             f"the event {name!r} is never {' or '.join(map(repr, event_values))}: it holds "
             f"{found}. {remedy}"
         )
-    absent = meant[~meant.isin(values)].tolist()
+    absent = pd.Series(event_values)[~meant.isin(values)].tolist()
     if absent:
         warn("absent_event_value", f"The event {name!r} is never {listing(map(repr, absent))}.")
-    others = sorted(values[~is_event].unique())
+    others = [written[value] for value in sorted(values[~is_event].unique())]
     if len(others) > 1:
         text = f"In {name!r}, all of {listing(map(repr, others))} were taken as censored."
         warn("several_censored_values", f"{text} Competing risks are not modelled.")

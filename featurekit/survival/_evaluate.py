@@ -31,7 +31,7 @@ from featurekit.survival._findings import findings, in_order
 from featurekit.survival._model import SurvivalModel, as_cohort, check_model, make_model
 from featurekit.survival._patients import find_size, read_sizes, take
 from featurekit.survival._reading import read_cohort, read_for_model
-from featurekit.survival._recipe import describe_model, rank_features
+from featurekit.survival._recipe import category_names, describe_model, rank_features
 from featurekit.survival._result import FEWEST_EVENTS, SurvivalEvaluation
 from featurekit.survival._scoring import N_RESAMPLES, score_predictions
 from featurekit.survival._stored import PLACE, with_stored_features
@@ -50,6 +50,8 @@ class _Setup:
     model: Pipeline
     study: Study
     window: tuple[float, float] | None
+    #: As from `category_names`.
+    category_names: dict[str, str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +95,7 @@ def evaluate(
         What the column ``event`` holds for an event. By default that is 1, and all else is 0.
     horizon : float, optional
         The time of the AUC and the calibration, and the last that Uno's C counts. By default the
-        median time of the events, to two significant digits.
+        median time of the events, to two significant digits. Nothing that is fitted depends on it.
     size : str, optional
         The column of volumes or diameters. It gives the control of size, and each patient's largest
         lesion. By default lesions are measured, and a table's column is found by a usual name.
@@ -200,6 +202,7 @@ def train(
         "horizon": evaluation.horizon,
         "median_time": float(np.median(study.y["time"])),
         "recipe": describe_model(setup.model, [trained.estimator_]),
+        "category_names": setup.category_names,
         "model": summary["settings"]["model"],
     }
     return trained
@@ -232,6 +235,7 @@ def _set_up(
     data = inputs.read_one(data, site)  # This checks that they are what the model takes.
 
     cases, y = labelled_by_event(as_cohort(data, endpoint), endpoint)
+    rows_as_written = cases.rows
     cases = with_cohort(cases, [*inputs.clinical, *clinical], site)
     _check_columns(inputs, cases.schema.columns, cases.clinical, cases.site)
     check_learnable(cases, unseen)
@@ -247,7 +251,8 @@ def _set_up(
         imputed = (replace(each, level="note") for each in inputs.doubts(study.patients.X))
         messages = [*_leaks.check_values(study.patients.X, study.y), *imputed]
         study = replace(study, messages=[*study.messages, *messages])
-    return _Setup(model, study, data.settings.get("window") if isinstance(data, Dataset) else None)
+    window = data.settings.get("window") if isinstance(data, Dataset) else None
+    return _Setup(model, study, window, category_names(cases, rows_as_written))
 
 
 def _read(
@@ -290,6 +295,7 @@ def _without_test_patients(study: Study) -> Study:
 def _cross_validate(setup: _Setup, protocol: Protocol, horizon: float | None) -> SurvivalEvaluation:
     model, study, patients = setup.model, setup.study, setup.study.patients
     plan = _plan(study, protocol)
+    horizon_source = "median" if horizon is None else "given"
     horizon = _horizon(study, horizon)
     stored = with_stored_features(model, patients, study.y)
     controls = _controls(study, protocol)
@@ -314,9 +320,10 @@ def _cross_validate(setup: _Setup, protocol: Protocol, horizon: float | None) ->
     evaluation = SurvivalEvaluation(
         **vars(score_predictions(predictions, horizon, protocol.seed)),
         predictions=predictions,
-        features=rank_features(fitted),
+        features=rank_features(fitted, setup.category_names),
         endpoint=study.endpoint,
         horizon=horizon,
+        horizon_source=horizon_source,
         size=study.size,
         design=plan.description,
         is_validation=False,
@@ -364,6 +371,7 @@ def _plan(study: Study, protocol: Protocol) -> Plan:
 
 
 def _horizon(study: Study, horizon: float | None) -> float:
+    """The default comes from all patients. It only says when to score, so no fit may take it."""
     times = study.y["time"]
     if horizon is None:
         later_events = times[study.y["event"] & (times > 0)]
@@ -398,7 +406,7 @@ def _run_fold(
 def _left_out_of_training(plan: Plan) -> Iterator[Message]:
     if plan.purged:
         text = (
-            f"Left out of training, since they share a row with a tested patient: "
+            "Left out of training, since they share a row with a tested patient: "
             f"{counted(plan.purged, 'patient')}."
         )
         yield Message("purged", "warning", text, count=plan.purged)

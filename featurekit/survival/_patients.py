@@ -166,10 +166,13 @@ def read_sizes(
 def describe_rule(size: str | None) -> str:
     """How a patient's several rows become one."""
     if size is None:
-        return "A patient with several rows has the mean of their features."
-    return f"A patient with several lesions is judged by the largest, by {describe_size(size)}."
+        return "For a patient with several rows, each feature is averaged over those rows."
+    return (
+        "A patient with several lesions is judged by the largest, according to "
+        f"{describe_size(size)}."
+    )
 
 
 def describe_size(size: str | None) -> str:
     """The column that `find_size` gave, in words."""
-    return "the longest axial diameter" if size == MEASURED else repr(size)
+    return "the longest axial diameter" if size == MEASURED else f"the column {size!r}"

@@ -24,6 +24,7 @@ from featurekit._core.text import counted, option
 from featurekit.datasets import find_column
 from featurekit.models import ModelInputs, Prediction, flag_columns, lesion_flags, model_messages
 from featurekit.selection import adaptation_warnings, adapted_sites
+from featurekit.survival._endpoint import spellings
 from featurekit.survival._model import SurvivalModel, trained_horizon, trained_inputs
 from featurekit.survival._patients import (
     Patients,
@@ -151,10 +152,11 @@ def with_trained_group(
 def describe_answers(model: SurvivalModel, horizon: float) -> str:
     """What the columns of a prognosis mean."""
     return (
-        "The risk is the logarithm of the hazard, relative to the average training patient. It is "
-        f"high above {model.cut_:.3g}, the median in training. The survival is the probability of "
-        f"no event by {horizon:g}, in the units of {model.endpoint_['time']!r}. "
-        + describe_rule(model.size_)
+        "Each patient gets a risk, a risk group and a survival. The risk is the log hazard ratio "
+        "against the average training patient, so a higher risk means an earlier event. The risk "
+        f"group is high if the risk is above {model.cut_:.3g}, which was the median in training. "
+        f"The survival is the probability of still being without the event at time {horizon:g}, "
+        f"in the units of {model.endpoint_['time']!r}. " + describe_rule(model.size_)
     )
 
 
@@ -217,9 +219,9 @@ def _made_up(X: pd.DataFrame, inputs: ModelInputs) -> Iterator[tuple[int, Messag
             text = "most of its features are empty, and were filled in from training"
             yield place, Message("mostly_empty", "warning", text)
     for name, known in inputs.categories.items():
-        cells = as_categories(columns[name])
+        cells, written = as_categories(columns[name]), spellings(columns[name])
         for place in np.flatnonzero(cells.notna() & ~cells.isin(known)).tolist():
-            text = f"{name} is {cells.iloc[place]!r}, which training never saw"
+            text = f"{name} is {written[cells.iloc[place]]!r}, which training never saw"
             yield place, Message("unseen_category", "warning", text)
 
 
@@ -228,8 +230,8 @@ def doubts(model: SurvivalModel, patients: Patients, flags: Flags) -> Iterator[M
     flagged = [place for place, own in enumerate(flags) if own]
     if flagged:
         text = (
-            f"{len(flagged)} of {len(flags)} patients are flagged. Their answers may be wrong "
-            "either way: read each one's flag."
+            f"The model may be unreliable for {len(flagged):,} of the "
+            f"{counted(len(flags), 'patient')}. The column 'flag' of the predictions says why."
         )
         yield Message("flagged_rows", "warning", text, flagged)
     yield from adaptation_warnings(adapted_sites(model, patients.facts()))

@@ -1,6 +1,6 @@
 """A model in words and in weights, for a paper's methods and for its card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import pandas as pd
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
+from featurekit._cases.cases import Cases
 from featurekit._core.estimators import blocks_of, names_out, walk
-from featurekit._core.text import listing
+from featurekit._core.text import counted, listing
 from featurekit.models import CLINICAL, ModelInputs
 from featurekit.selection import (
     ComBat,
@@ -19,11 +20,13 @@ from featurekit.selection import (
     ShannonEntropySelector,
 )
 from featurekit.survival._cox import PENALTIES
+from featurekit.survival._endpoint import spellings
 
 
 def describe_model(model: Pipeline, fitted: Sequence[Pipeline]) -> str:
     """Sentences on the steps of ``model``, and on what they did in these fits."""
-    return " ".join([*_features(model), *_selection(fitted), *_scaling(model), _cox(model, fitted)])
+    steps = [*_features(model), *_selection(model, fitted), *_clinical(model), *_scaling(model)]
+    return " ".join([*steps, _cox(model, fitted)])
 
 
 def _features(model: Pipeline) -> Iterator[str]:
@@ -38,65 +41,87 @@ def _features(model: Pipeline) -> Iterator[str]:
         return any(isinstance(part, kind) for part in parts)
 
     if of_features and inputs.takes_images:
-        yield f"Features were extracted from each lesion in the blocks {listing(of_features)}."
+        yield (
+            f"From each lesion, {counted(len(of_features), 'block')} of features "
+            f"{'was' if len(of_features) == 1 else 'were'} extracted ({listing(of_features)})."
+        )
     elif of_features:
-        yield f"The model took {len(inputs.columns) - len(inputs.clinical):,} features of a table."
+        n_features = len(inputs.columns) - len(inputs.clinical)
+        yield f"The model used {counted(n_features, 'precomputed feature')}."
     if any(type(part).__name__ == "RobustFeatures" for part in parts):
-        yield "Only features on which perturbed lesions agreed were used."
+        yield "Only features that stayed stable when the lesions were perturbed were used."
     if has(SimpleImputer):
-        yield "Missing features were imputed by the training median."
+        yield "Missing values were imputed with the median of the training patients."
     if has(NormalScores):
-        yield "Each was replaced by the normal quantile of its rank among the training patients."
+        yield "Each feature was converted to normal scores by its ranks in the training patients."
     if has(ComBat):
         yield "Features were harmonised across sites by ComBat."
     if has(CorrelationPruner):
         yield "Of features with a strong rank correlation, only the most informative was kept."
-    if inputs.clinical:
+
+
+def _clinical(model: Pipeline) -> Iterator[str]:
+    clinical = ModelInputs.of(model).clinical
+    if clinical and CLINICAL in blocks_of(model):
         yield (
-            f"The clinical columns ({listing(inputs.clinical, 50)}) formed a block without "
-            "selection, in which missing values were imputed by the training median or commonest "
-            "category, and categories were one-hot encoded."
+            f"The clinical variables ({listing(clinical, 50)}) formed a block of their own, and "
+            "were all kept. Their missing values were imputed with the median or the commonest "
+            "category of the training patients, and categories were one-hot encoded."
         )
 
 
 def _scaling(model: Pipeline) -> Iterator[str]:
     blocks = blocks_of(model).values()
     if blocks and all("scale" in block.named_steps for block in blocks):
-        yield "Each block was standardised and scaled to a total variance of 1."
+        yield "Each block of inputs was standardised and scaled to a total variance of 1."
 
 
-def _selection(fitted: Sequence[Pipeline]) -> Iterator[str]:
+def _selection(model: Pipeline, fitted: Sequence[Pipeline]) -> Iterator[str]:
     kinds = ShannonEntropySelector | FuzzyEntropySelector
     selectors = [part for part in walk(list(fitted)) if isinstance(part, kinds)]
     if not selectors:
         return
     first = selectors[0]
     if all(selector.support_.all() for selector in selectors):
-        yield f"No feature was dropped by selection, which keeps up to {first.k:,} in each block."
+        yield "Feature selection kept every feature."
         return
     bins = "overlapping" if isinstance(first, FuzzyEntropySelector) else "quantile"
-    kept = f"best {first.k:,}" if first.rule == "k" else "better than average"
+    kept = f"the best {first.k:,}" if first.rule == "k" else "those with a score above the mean"
     yield (
-        f"In each block of features the {kept} were kept, by the information that their "
-        f"{first.n_bins} {bins} bins gave about the hazard (the Kullback–Leibler divergence of the "
-        "observed from the expected events, which is featurekit's own extension of entropy "
-        "selection). Selection was repeated in each inner fold."
+        f"For feature selection, each feature was divided into {first.n_bins} {bins} bins, and "
+        "scored by the Kullback–Leibler divergence of the observed from the expected events in "
+        "those bins. This score is featurekit's own extension of entropy selection to censored "
+        f"times. Of each block's features, {kept} were kept."
     )
+    if model[-1].penalty is None:
+        yield "Selection was repeated in each of the inner folds that chose the penalty."
 
 
 def _cox(model: Pipeline, fitted: Sequence[Pipeline]) -> str:
-    text = "A Cox model with Breslow's rule for ties was fitted under a ridge penalty"
+    text = "A Cox proportional hazards model (Breslow's method for ties) was fitted with a ridge"
     if model[-1].penalty is not None:
-        return f"{text} of {model[-1].penalty:g}."
+        return f"{text} penalty of {model[-1].penalty:g}."
     chosen = sorted(pipeline[-1].penalty_ for pipeline in fitted)
-    values = " to ".join(dict.fromkeys(f"{float(f'{p:.3g}'):g}" for p in (chosen[0], chosen[-1])))
+    lowest, highest = (f"{float(f'{penalty:.3g}'):g}" for penalty in (chosen[0], chosen[-1]))
+    outcome = f"was {lowest}" if lowest == highest else f"ranged from {lowest} to {highest}"
     return (
-        f"{text}, which was chosen among {len(PENALTIES)} values by the partial likelihood in an "
-        f"inner {model[-1].cv}-fold cross-validation of the training patients (chosen: {values})."
+        f"{text} penalty. The penalty was chosen from {len(PENALTIES)} values, by the partial "
+        f"likelihood in an inner {model[-1].cv}-fold cross-validation of the training patients. "
+        f"The chosen penalty {outcome}."
     )
 
 
-def rank_features(fitted: Sequence[Pipeline]) -> pd.DataFrame | None:
+def category_names(cases: Cases, rows_as_written: pd.DataFrame) -> dict[str, str]:
+    """From a model's name for each clinical category, ``stage=iiia``, to ``stage=IIIa``."""
+    names = {}
+    for column in cases.clinical:
+        if column in rows_as_written and cases.rows[column].dtype == "category":
+            for category, written in spellings(rows_as_written[column]).items():
+                names[f"{column}={category}"] = f"{column}={written}"
+    return names
+
+
+def rank_features(fitted: Sequence[Pipeline], names: Mapping[str, str]) -> pd.DataFrame | None:
     """Each feature's mean log hazard ratio for one standard deviation, the largest first."""
     tables = [_weights(pipeline) for pipeline in fitted]
     if any(table is None for table in tables):
@@ -105,7 +130,8 @@ def rank_features(fitted: Sequence[Pipeline]) -> pd.DataFrame | None:
     table = pd.DataFrame(
         {"log_hazard_ratio": weights.sum(), "share_of_folds_kept": weights.size()}
     ) / len(fitted)
-    return table.sort_values("log_hazard_ratio", key=np.abs, ascending=False).reset_index()
+    table = table.sort_values("log_hazard_ratio", key=np.abs, ascending=False).reset_index()
+    return table.assign(feature=[names.get(name, name) for name in table["feature"]])
 
 
 def _weights(pipeline: Pipeline) -> pd.DataFrame | None:

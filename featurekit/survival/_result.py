@@ -12,7 +12,7 @@ from featurekit._core.messages import Message, texts
 from featurekit._core.provenance import json_ready
 from featurekit.survival._controls import KNOWS
 from featurekit.survival._endpoint import Endpoint
-from featurekit.survival._patients import describe_rule, describe_size
+from featurekit.survival._patients import describe_size
 from featurekit.survival._scoring import Figures, Scores, leading
 from featurekit.survival._statistics import RANKING_METRICS
 
@@ -44,6 +44,9 @@ class SurvivalEvaluation(Scores):
         Each feature's ``log_hazard_ratio`` for one standard deviation, as a mean over the folds.
     endpoint : Endpoint
     horizon : float
+        The time at which survival is stated and scored.
+    horizon_source : {"given", "median", "model"}
+        Whether the user gave it, it is the median time of the events, or it is the model's own.
     size : str or None
         The column of sizes.
     design : str
@@ -60,6 +63,7 @@ class SurvivalEvaluation(Scores):
     features: pd.DataFrame | None
     endpoint: Endpoint
     horizon: float
+    horizon_source: str
     size: str | None
     design: str
     is_validation: bool
@@ -122,7 +126,9 @@ class SurvivalEvaluation(Scores):
     @property
     def rule(self) -> str:
         """How a patient's several rows became one."""
-        return describe_rule(self.size)
+        if self.size is None:
+            return "For a patient with several rows, each feature was averaged over those rows."
+        return "A patient with several lesions was judged by the largest."
 
     @property
     def titles(self) -> dict[str, str]:
@@ -157,6 +163,7 @@ class SurvivalEvaluation(Scores):
             "is_within_sites": bool(self.sites),
             "endpoint": asdict(self.endpoint),
             "horizon": self.horizon,
+            "horizon_source": self.horizon_source,
             "size": self.size,
             "design": self.design,
             "n_patients": self.n_patients,

@@ -65,6 +65,7 @@ def validate(
     SurvivalEvaluation
         The figures on these data, with the findings.
     """
+    horizon_source = "model" if horizon is None else "given"
     inputs, horizon = trained_inputs(model), trained_horizon(model, horizon)
     endpoint = _endpoint(model, time, event, event_value)
     data = read_for_model(
@@ -107,6 +108,7 @@ def validate(
         features=None,
         endpoint=study.endpoint,
         horizon=horizon,
+        horizon_source=horizon_source,
         size=size,
         design="validation of the locked model",
         is_validation=True,
@@ -198,7 +200,8 @@ def _other_units(model: SurvivalModel, study: Study) -> Iterator[Message]:
     here, trained = float(np.median(study.y["time"])), model.metadata_["median_time"]
     if max(here, trained) > _OTHER_UNITS * min(here, trained):
         text = (
-            f"The times may be in other units: their median is {here:.4g}, and was {trained:.4g} "
-            "in training. Harrell's C holds in any units, but no figure at the horizon does."
+            f"The times may be in other units than in training: their median is {here:.4g} here, "
+            f"and was {trained:.4g} there. If so, Harrell's C is still right, but every figure "
+            "at the horizon is wrong."
         )
         yield Message("other_time_units", "warning", text)

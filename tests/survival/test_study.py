@@ -326,3 +326,37 @@ def test_the_training_table_is_suspected_even_after_it_was_rounded(cohort, train
     found = codes(validate(trained, partly))
     assert "looks_trained_on" not in found
     assert "check_for_training_patients" in found
+
+
+def test_the_horizon_changes_no_fit_and_its_source_is_stated(cohort, trained):
+    frame = cohort()
+    default, given = (evaluate(None, frame, horizon=time, **QUICK) for time in (None, 100))
+    median = frame.query("died == 1")["days"].median()
+    assert default.horizon == pytest.approx(median, rel=0.05)
+    unchanged = ["patient", "fold", "risk", "risk_group"]
+    assert_frame_equal(default.predictions[unchanged], given.predictions[unchanged])
+    assert default.messages[0] == given.messages[0]
+
+    results = [default, given, validate(trained, cohort(seed=2))]
+    assert [each.summary["horizon_source"] for each in results] == ["median", "given", "model"]
+    assert "median time of the events" in repr(default)
+
+
+def test_categories_are_shown_as_they_were_written(cohort, trained, tmp_path):
+    stages = {"stage=I", "stage=II", "stage=III"}
+    assert stages <= set(trained.evaluation_.features["feature"])
+    save_model(trained, tmp_path / "model.fk")
+    assert stages <= set(featurekit.show(load_model(tmp_path / "model.fk")).weights["feature"])
+    assert "'IVa'" in predict(trained, cohort(6, seed=2).assign(stage="IVa")).patients["flag"][0]
+
+    status = np.where(cohort()["died"], "Dead", ["Alive", "Lost"] * 60)
+    frame = cohort().assign(died=status)
+    assert "'Alive', 'Lost'" in repr(evaluate(None, frame, event_value="dead", **QUICK))
+
+
+@pytest.mark.parametrize(("time", "label"), [("$days^$", "Time ($days^$)"), ("日数", "Time")])
+def test_the_chart_names_the_column_of_times_if_it_can(cohort, tmp_path, time, label):
+    frame = cohort().rename(columns={"days": time})
+    evaluate(None, frame, **QUICK | {"time": time}).save(tmp_path)
+    chart = (tmp_path / "report-charts" / "survival.svg").read_text(encoding="utf-8")
+    assert f"<!-- {label} -->" in chart
