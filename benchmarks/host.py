@@ -1,10 +1,10 @@
 """Whole runs in which the networks return at once: all the work that a GPU would wait for.
 
-    python -m benchmarks.host DATA [lesions slices paper] [--against CLONE] [--real]
+    python -m benchmarks.host DATA [lesions slices paper radiomics] [--against CLONE] [--real]
 
-DATA holds lidc-2d.csv and iq-oth-nccd.csv. Each run is a new process with an empty cache.
---against also times another checkout, run by run. --real leaves the networks as they are.
-Needs Linux.
+DATA holds lidc-2d.csv, iq-oth-nccd.csv and lidc-3d-points.csv. Each run is a new process with an
+empty cache. --against also times another checkout, run by run. --real leaves the networks as they
+are. Needs Linux.
 """
 
 import argparse
@@ -24,6 +24,8 @@ RUNS = {
     "slices": "experiments/entropy_svm.py --data {data}/iq-oth-nccd.csv",
     "paper": "featurekit/__main__.py evaluate --data {data}/iq-oth-nccd.csv --recipe paper "
     "--split augment-first --no-controls --no-images",
+    "radiomics": "featurekit/__main__.py evaluate --data {data}/lidc-3d-points.csv --unit lesion "
+    "--backbones ibsi,profile,size --no-images",
 }
 
 
