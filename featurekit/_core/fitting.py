@@ -103,7 +103,7 @@ def join_branches(union: FeatureUnion, outputs: Sequence[Any]) -> Any:
     if any(map(sparse.issparse, outputs)):
         return sparse.hstack(outputs).tocsr()
     joined = np.hstack(outputs)
-    if type(union) is FeatureUnion and all(isinstance(part, pd.DataFrame) for part in outputs):
+    if all(isinstance(part, pd.DataFrame) for part in outputs):
         names = [
             f"{branch}__{column}" if union.verbose_feature_names_out else column
             for (branch, _), part in zip(union.transformer_list, outputs, strict=True)

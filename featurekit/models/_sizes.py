@@ -99,14 +99,14 @@ class SizedUnion(FeatureUnion):
         lesions = as_lesions(images, "SizedUnion")
         return np.array([lesion.size_source != "image" for lesion in lesions], bool)
 
-    def fit_sizes(self, X: Any, joined: np.ndarray) -> Self:
+    def fit_sizes(self, X: Any, joined: Any) -> Self:
         """Learn to predict the size from the other features, on the lesions that were measured.
 
         Parameters
         ----------
         X : lesions, or a DataFrame that holds them
             The training lesions.
-        joined : ndarray of shape (n, features)
+        joined : ndarray or DataFrame of shape (n, features)
             Their blocks, side by side.
 
         Returns
@@ -114,7 +114,7 @@ class SizedUnion(FeatureUnion):
         SizedUnion
             This union.
         """
-        measured, column = joined[self.are_measured(X)], self._size_column()
+        measured, column = np.asarray(joined)[self.are_measured(X)], self._size_column()
         self.size_fit_: dict[str, Any] | None = None
         if column is None or measured.shape[1] == 1 or len(measured) < _FEWEST:
             return self
@@ -128,28 +128,30 @@ class SizedUnion(FeatureUnion):
         }
         return self
 
-    def with_sizes(self, X: Any, joined: np.ndarray) -> np.ndarray:
+    def with_sizes(self, X: Any, joined: Any) -> Any:
         """Replace each unmeasured size by its prediction.
 
         Parameters
         ----------
         X : lesions, or a DataFrame that holds them
             The lesions.
-        joined : ndarray of shape (n, features)
+        joined : ndarray or DataFrame of shape (n, features)
             Their blocks, side by side.
 
         Returns
         -------
-        ndarray of shape (n, features)
+        ndarray or DataFrame, as ``joined`` is
             The same features, with the predicted sizes in place.
         """
         regression, are_measured = self.size_fit_, self.are_measured(X)
         if regression is None or are_measured.all():
             return joined
         column = regression["column"]
-        rows = ~are_measured & (joined[:, column] <= regression["largest"])
-        completed = joined.copy()
-        completed[rows, column] = joined[rows] @ regression["weights"] + regression["intercept"]
+        completed = np.array(joined)
+        rows = ~are_measured & (completed[:, column] <= regression["largest"])
+        completed[rows, column] = completed[rows] @ regression["weights"] + regression["intercept"]
+        if isinstance(joined, pd.DataFrame):
+            return pd.DataFrame(completed, joined.index, joined.columns)
         return completed
 
     def _size_column(self) -> int | None:

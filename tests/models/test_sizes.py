@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import FeatureUnion
 
@@ -49,6 +50,17 @@ def test_a_missing_size_is_the_ridge_estimate_and_a_measured_one_stays(data, mix
     np.testing.assert_allclose(found[TEST, -1], expected, atol=1e-3)
     assert np.abs(found[TEST, -1] - plain[TEST, -1]).max() > 0.05
     np.testing.assert_array_equal(found[TRAIN], plain[TRAIN])
+
+
+@pytest.mark.filterwarnings("error:X (has|does not have valid) feature names")
+def test_sizes_are_filled_in_alike_where_transformers_return_frames(data, mixed, model):
+    options = {"groups": np.arange(70), "cv": [(TRAIN, TEST)], "controls": False}
+    expected = evaluate(model, mixed, data.labels, **options).lines()["score_malignant"]
+    with config_context(transform_output="pandas"):
+        result = evaluate(model, mixed, data.labels, **options)
+        again = result.folds[0].model.decision_function(mixed[TEST])
+    np.testing.assert_allclose(result.lines()["score_malignant"], expected, atol=2e-3)
+    np.testing.assert_allclose(again, expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("are_measured", [True, False])
