@@ -1,11 +1,13 @@
 """The functions that serve both kinds of outcome: a class, and the time to an event."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from featurekit import evaluation, models, survival
+from featurekit.persistence import load_model
 
 _REMARK = """
 
@@ -13,6 +15,9 @@ Notes
 -----
 For the time to an event, this is `featurekit.survival.{name}`. That is called when ``time`` and
 ``event`` are given, or when the model was trained with them.
+"""
+_REMARK_ON_FILES = """
+``model`` may also be what `load_model` takes: the path of a model's file, or ``"lidc"``.
 """
 
 
@@ -32,9 +37,20 @@ def _for_both(for_classes: Callable[..., Any], for_times: Callable[..., Any]) ->
     return function
 
 
+def _also_from_a_file(of_model: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(of_model)
+    def function(model: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(model, str | os.PathLike):
+            model = load_model(model)
+        return of_model(model, *arguments, **options)
+
+    function.__doc__ = f"{of_model.__doc__}{_REMARK_ON_FILES}"
+    return function
+
+
 make_model = _for_both(models.make_model, survival.make_model)
 evaluate = _for_both(evaluation.evaluate, survival.evaluate)
 train = _for_both(evaluation.train, survival.train)
-validate = _for_both(evaluation.validate, survival.validate)
-predict = _for_both(models.predict, survival.predict)
-show = _for_both(models.show, survival.show)
+validate = _also_from_a_file(_for_both(evaluation.validate, survival.validate))
+predict = _also_from_a_file(_for_both(models.predict, survival.predict))
+show = _also_from_a_file(_for_both(models.show, survival.show))

@@ -5,7 +5,6 @@ from featurekit.cli import _context, _survival, _terminal
 from featurekit.cli._commands import ShowOptions, ValidateOptions
 from featurekit.cli._output import say
 from featurekit.evaluation import validate
-from featurekit.persistence import load_model
 from featurekit.report import evaluation_files, write_evaluation
 
 
@@ -33,4 +32,4 @@ def run(options: ValidateOptions) -> None:
 
 
 def show_card(options: ShowOptions) -> None:
-    say(show(load_model(options.model)))
+    say(show(options.model))

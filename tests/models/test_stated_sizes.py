@@ -76,6 +76,14 @@ def test_a_mask_of_one_voxel_is_flagged(data, ball):
     assert not predict(own, ball[0].assign(mask=ball[1] / "ball.nii")).rows.loc[0, "flag"]
 
 
+def test_a_model_is_taken_by_its_path_or_name_as_the_command_takes_it(model, data, tmp_path):
+    featurekit.save_model(model, path := tmp_path / "m.fk")
+    pd.testing.assert_frame_equal(predict(path, data).rows, predict(model, data).rows)
+    auc = featurekit.validate(model=str(path), data=data).headline["auc"]
+    assert auc == featurekit.validate(model, data).headline["auc"]
+    assert repr(featurekit.show("lidc")) == repr(featurekit.show(featurekit.load_model("lidc")))
+
+
 def test_python_and_the_command_crop_a_point_alike(data, tmp_path):
     data.save(tmp_path)
     points = pd.read_csv(tmp_path / "points.csv")
@@ -88,6 +96,7 @@ def test_python_and_the_command_crop_a_point_alike(data, tmp_path):
     np.testing.assert_allclose(as_frame(featurekit.extract(path, backbones=["profile"])), expected)
 
 
+@pytest.mark.filterwarnings("error:X (has|does not have valid) feature names")
 @pytest.mark.parametrize("steps", [[], ["robust", "prune"]])
 def test_lesions_score_the_same_where_transformers_return_frames(data, steps):
     def answers():
