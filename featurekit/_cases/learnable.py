@@ -10,7 +10,7 @@ from featurekit._cases.cases import Cases
 from featurekit._core.images import Images
 from featurekit._core.lesions import as_lesions
 from featurekit._core.masks import have_empty_masks, have_masks
-from featurekit._core.text import option
+from featurekit._core.text import counted, option
 
 _MOST_MISSES = 0.2  # The share of a class's points that may miss.
 #: The whole names of a class that is meant to hold no lesion, without case or punctuation.
@@ -58,8 +58,8 @@ def _check_masks(images: Images) -> None:
     empty = np.flatnonzero(have_empty_masks(images))
     if empty.size:
         raise ValueError(
-            f"the masks of {len(empty)} slices are empty, the first in row {empty[0]}. Such a "
-            "slice would be measured whole: leave them out with data.subset(rows)"
+            f"the mask is empty in {counted(len(empty), 'slice')}, first in row {empty[0]}. Such "
+            "slices would be measured whole: leave them out with data.subset(rows)"
         )
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from featurekit._core.grouping import joined
 from featurekit._core.question import Question
+from featurekit._core.text import counted
 from featurekit.evaluation._result import FORMAT, Evaluation
 from featurekit.evaluation._statistics.bootstrap import (
     BothWays,
@@ -120,7 +121,7 @@ def _paired(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, pd
     if len(relabelled):
         row = relabelled.iloc[0]
         raise ValueError(
-            f"the runs label {len(relabelled)} rows differently: {row['path']!r} is "
+            f"the runs label {counted(len(relabelled), 'row')} differently: {row['path']!r} is "
             f"{row['label']!r} in one and {row['label_other']!r} in the other"
         )
 

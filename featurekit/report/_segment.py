@@ -7,7 +7,7 @@ from typing import Any
 
 from featurekit._core.cache import Memory
 from featurekit._core.messages import note
-from featurekit._core.text import indented_list, option
+from featurekit._core.text import counted, indented_list, option
 from featurekit.datasets import Dataset, as_dataset
 from featurekit.preprocessing import LungSegmenter
 from featurekit.report._segmentation import write_segmentations, write_view3d
@@ -31,7 +31,7 @@ class Segmented:
     views: dict[Path, str]
 
     def __str__(self) -> str:
-        masks = f"Wrote {self.n_slices:,} masks and overlays to {self.folder}"
+        masks = f"Wrote masks and overlays of {counted(self.n_slices, 'slice')} to {self.folder}"
         lines = [f"{masks}; no lungs were found in {self.n_without_lungs}."]
         return "\n".join(lines + [f"Wrote {scan} to {page}" for page, scan in self.views.items()])
 

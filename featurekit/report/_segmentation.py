@@ -13,6 +13,7 @@ from featurekit._core.outputs import Outputs
 from featurekit._core.parallel import in_parallel
 from featurekit._core.pixels import resize
 from featurekit._core.progress import progress
+from featurekit._core.text import counted
 from featurekit._core.volumes import even_step
 from featurekit.datasets import Dataset
 from featurekit.preprocessing import LungSegmenter
@@ -166,7 +167,7 @@ def write_view3d(data: Dataset, path: str | os.PathLike[str], segmenter: LungSeg
     )
     across, along = ("mm", "mm") if to_scale else ("pixels", "slices")
     figure.update_layout(
-        title=f"Lungs in {len(data):,} slices" + ("" if to_scale else ", not to scale"),
+        title=f"Lungs in {counted(len(data), 'slice')}" + ("" if to_scale else ", not to scale"),
         template="plotly_white",
         margin={"l": 0, "r": 0, "t": 50, "b": 0},
         scene={
@@ -197,7 +198,8 @@ def _lung_volume(data: Dataset, segmenter: LungSegmenter) -> tuple[np.ndarray, l
     ]
     left, top, width, height = cv2.boundingRect(np.max(layers, axis=0))
     if not width:
-        raise ValueError(f"no lungs were found in these {len(data)} slices, so there is no volume")
+        slices = counted(len(data), "slice")
+        raise ValueError(f"no lungs were found in {slices}, so there is no volume")
     scale = min(1, np.sqrt(_VOXELS / (len(rows) * width * height)))
     grid = max(2, int(width * scale)), max(2, int(height * scale))
     box = np.s_[top : top + height, left : left + width]

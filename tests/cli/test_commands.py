@@ -107,7 +107,7 @@ def test_train_then_predict(run, scans):
 def test_audit_and_segment(run, scans):
     assert run("audit --out audit.json", scans).startswith("18 slices in 9 groups (folders)")
     assert len(json.loads(Path("audit.json").read_text())["paths"]) == 18
-    assert "18 masks" in run("segment", scans)
+    assert "overlays of 18 slices" in run("segment", scans)
     assert len(list(Path("masks").glob("*/*.png"))) == 3 * 18
 
 

@@ -58,7 +58,7 @@ def test_a_pipeline_that_was_fitted_on_masks_needs_them(roi):
         model.fit(masked.images, data.labels).predict(data.images)
     with pytest.raises(ValueError, match="give all or none"):
         evaluate(model, masked, test=make_phantoms(3, 1, size=64, random_state=1))
-    with pytest.raises(ValueError, match="masks of 2 slices are empty"):
+    with pytest.raises(ValueError, match="mask is empty in 2 slices"):
         evaluate(model, replace(data, masks=data.nodules))
 
 

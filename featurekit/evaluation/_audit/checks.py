@@ -192,7 +192,7 @@ def _segmentations(survey: Survey) -> Iterator[Message]:
     if survey.has_lungs is None or survey.has_lungs.all():
         return
     lost, labels = ~survey.has_lungs, survey.data.labels
-    text = f"No lungs were found in {lost.sum():,} of {len(lost):,} slices, which are kept whole"
+    text = f"No lungs were found in {lost.sum():,} of {counted(len(lost), 'slice')}"
     if labels is not None:
         counts = zip(*np.unique(labels[lost], return_counts=True), strict=True)
         by_class = (f"{count:,} of class '{name}'" for name, count in counts)
@@ -200,10 +200,13 @@ def _segmentations(survey: Survey) -> Iterator[Message]:
         rates = pd.Series(lost).groupby(labels).mean()
         is_uneven = rates.max() - rates.min() > 0.2 and len(np.unique(survey.groups[lost])) >= 3
         if is_uneven or telltale(lost, labels, survey.groups):
-            text += ". That depends on the class, so a model can tell the class by it."
+            text += (
+                ". Such slices are kept whole. That depends on the class, so a model can tell the "
+                "class by it."
+            )
             yield Message("segmentation_shortcut", "warning", text, _rows(lost))
             return
-    yield Message("no_lungs", "note", text + ".", _rows(lost))
+    yield Message("no_lungs", "note", f"{text}. Such slices are kept whole.", _rows(lost))
 
 
 def _shortcuts(
