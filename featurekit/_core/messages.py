@@ -59,6 +59,14 @@ def distinct(messages: Iterable[Message]) -> list[Message]:
     return list(dict.fromkeys(messages))
 
 
+def pointing_to_flags(messages: Iterable[Message], file: object) -> Iterator[Message]:
+    """The messages, of which the one that counts flagged rows now names the file that has them."""
+    for message in messages:
+        if message.code == "flagged_rows":
+            message = replace(message, text=f"{message.text} See {file}.")
+        yield message
+
+
 @dataclass
 class _Collector:
     messages: list[Message]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from featurekit._core.messages import Message, distinct
+from featurekit._core.messages import Message, distinct, pointing_to_flags
 from featurekit._core.question import count_mixed
 from featurekit._core.text import counted, in_a_sentence, listing, option, rows_of_class
 from featurekit.evaluation._harmonisation import harmonisation_messages
@@ -68,6 +68,8 @@ def _results(evaluation: Evaluation) -> Messages:
     operating_point = _operating_point(evaluation)
     if operating_point:
         yield _result("operating_point", operating_point)
+    if columns := str(evaluation.cases.schema):
+        yield _result("columns", columns)
     if evaluation.locked:
         yield _result(
             "overlap_unknown",
@@ -134,18 +136,18 @@ def _design(evaluation: Evaluation) -> str:
         groups = "patients"
     how = f"by {evaluation.plan.description}"
     if evaluation.locked:
-        how = "with nothing fitted"
-        if evaluation.harmonisation:
-            sites = listing(map(repr, evaluation.harmonisation["adapted_sites"]))
-            how += f" but ComBat's estimate for {sites} from the unlabelled test rows"
+        how = "without retraining or recalibration"
 
     text = (
-        f"It was tested {how}, on {len(tested):,} {cases.unit}s from "
+        f"It was tested {how}, on {counted(len(tested), cases.unit)} from "
         f"{tested['group'].nunique():,} {groups}."
     )
     if len(tested) < len(cases):
         text += f" In all there were {len(cases):,} from {cases.rows['group'].nunique():,}."
-    return f"{text} {cases.schema}".strip()
+    if evaluation.locked and evaluation.harmonisation:
+        sites = listing(map(repr, evaluation.harmonisation["adapted_sites"]))
+        text += f" ComBat did estimate the site effect of {sites}, from the unlabelled test rows."
+    return text
 
 
 def _against_size(evaluation: Evaluation) -> str:
@@ -188,9 +190,9 @@ def _operating_point(evaluation: Evaluation) -> str:
         if question.positive is None or pd.isna(headline["auc"]):
             return ""
         threshold = evaluation.locked.card.threshold
-        rule = (
-            "With its own labels" if threshold is None else f"At its threshold of {threshold:.3g}"
-        )
+        rule = "With its own labels"
+        if threshold is not None:
+            rule = f"At its threshold of {threshold:.3g}, which was set on the training data"
     elif protocol.sensitivity is not None:
         rule = (
             "With each fold's threshold set on its training rows for a sensitivity of "
@@ -223,7 +225,7 @@ def _of_validation(evaluation: Evaluation, locked: Locked) -> Messages:
             "These data have the very counts and ranges of the training data. If they are the "
             "same, this is no validation.",
         )
-    yield from locked.messages
+    yield from pointing_to_flags(locked.messages, "predictions.csv")
 
     target = locked.card.sensitivity
     if target and headline["intervals"]["sensitivity"][1] < target:
@@ -248,7 +250,7 @@ def _of_validation(evaluation: Evaluation, locked: Locked) -> Messages:
             )
 
     if locked.flagged:
-        text = f"Flagged {unit}s stay in every figure. predictions.csv has each one's flag."
+        text = f"Flagged {unit}s stay in every figure."
         yield _note("flagged_rows_count", text)
     if locked.merged:
         text = f"Counted as not {in_a_sentence(positive)}: {listing(map(repr, locked.merged))}."
@@ -502,13 +504,19 @@ def _of_data(evaluation: Evaluation) -> Messages:
         text = f"Imputed by the model, from each fold's training rows: {cells} ({columns})."
         yield _note("imputed", text)
     if evaluation.no_lungs_found:
-        text = f"No lungs were found in {evaluation.no_lungs_found} slices, which were kept whole."
-        yield _note("no_lungs", text)
+        slices = counted(evaluation.no_lungs_found, "slice")
+        yield _note("no_lungs", f"No lungs were found in {slices}. Such slices were kept whole.")
     if evaluation.cases.unit == "lesion" and not evaluation.size_bands:
+        lack = "Nothing here says whether the model beats size. For that"
+        if any(result["model"] == "alone/size" for result in evaluation.models):
+            lack = (
+                "The block of size is scored by itself, as alone/size. For the control of the "
+                "diameter, and for figures within bands of size"
+            )
         yield _note(
             "no_diameters",
-            "Nothing here says whether the model beats size. For that, evaluate the images, or "
-            f"add a diameter_mm for every lesion with {option('join')}.",
+            f"{lack}, evaluate the images, or add a diameter_mm for every lesion with "
+            f"{option('join')}.",
         )
 
 

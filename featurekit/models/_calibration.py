@@ -207,7 +207,10 @@ class CalibratedModel(LabelsFromProbabilitiesMixin, BaseEstimator):
             )
         # An older model of the user's own does not record which class its sensitivity was for.
         if promise and self.sensitivity is not None and self._question(self.classes_).positive:
-            rule += f", which was set for a sensitivity of {100 * self.sensitivity:g}%"
+            rule += (
+                f", which was set for a sensitivity of {100 * self.sensitivity:g}% by "
+                "cross-validation of the training data"
+            )
         if not hasattr(self, "class_frequencies_"):
             return f"{rule}."
         pairs = zip(self.classes_, self.class_frequencies_, strict=True)

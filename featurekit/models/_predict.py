@@ -21,7 +21,7 @@ from featurekit._core.outputs import Outputs
 from featurekit._core.question import Question, stated_order
 from featurekit._core.routing import requested
 from featurekit._core.shipped import OUTLINER
-from featurekit._core.text import listing, option
+from featurekit._core.text import counted, listing, option
 from featurekit.datasets import Dataset, find_column
 from featurekit.models import _explain
 from featurekit.models._calibration import CalibratedModel, question_of
@@ -381,9 +381,10 @@ def _messages(
 ) -> Iterator[Message]:
     flagged = [row for row, of_row in enumerate(flags) if of_row]
     if flagged:
+        verb = "is" if len(flagged) == 1 else "are"
         text = (
-            f"{len(flagged)} of {len(flags)} {question.unit}s are flagged. Their answers may be "
-            "wrong either way: read each one's flag."
+            f"{len(flagged):,} of {counted(len(flags), question.unit)} {verb} flagged. A flagged "
+            "answer may be wrong either way, and the column 'flag' says why."
         )
         yield Message("flagged_rows", "warning", text, flagged)
     yield from adaptation_warnings(adapted)

@@ -50,10 +50,11 @@ def test_the_card_names_the_steps_and_the_sites():
 
 def test_a_validation_says_when_combat_was_fitted_to_it():
     model, new = trained("combat-adapt"), cohort(1)
-    assert "with nothing fitted, on" in repr(validate(model, new))
+    known = repr(validate(model, new))
+    assert "without retraining or recalibration" in known and "ComBat did" not in known
     result = validate(model, new.replace({"hospital": {"west": "south"}}))
-    assert "nothing fitted but ComBat's estimate for 'south'" in repr(result)
-    assert "nothing fitted," not in render(result)
+    assert "ComBat did estimate the site effect of 'south'" in repr(result)
+    assert render(result).count("ComBat did estimate") == 2  # In the findings and in the methods.
     assert result.summary["harmonisation"]["adapted_sites"] == ["south"]
     assert sum("ComBat" in warning for warning in result.warnings) == 1
 

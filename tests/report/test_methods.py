@@ -65,3 +65,29 @@ def test_a_validation_describes_the_model_that_was_fitted_and_no_default(table):
     text = methods(validate(train(own, table, n_folds=2, controls=False), table))
     assert "imputation by the mean, then standardisation, then a linear SVM (C = 0.5)" in text
     assert "median" not in text and "entropy" not in text
+
+
+def test_the_names_of_columns_are_among_the_findings_and_not_in_the_methods(table):
+    evaluation = evaluate(KernelSVM(), table, n_folds=2, controls=False)
+    assert "'patient' as the group" in repr(evaluation)
+    assert "on 60 rows from 60 patients." in methods(evaluation)
+    assert "as the group" not in methods(evaluation)
+
+
+def test_only_over_two_classes_are_told_apart_in_pairs(table):
+    two = evaluate(make_model(table), table, n_folds=2, controls=False)
+    three = evaluate(KernelSVM(), *load_iris(return_X_y=True), controls=False)
+    assert "an SVM" in methods(two) and "one-against-one" not in methods(two)
+    assert "one-against-one" in methods(three)
+
+
+@pytest.mark.parametrize(
+    ("sensitivity", "words"),
+    [
+        (0.9, "a sensitivity of 90% by cross-validation of the training data"),
+        (None, "threshold reproduces the labels of the classifier that was fitted on the training"),
+    ],
+)
+def test_a_validation_says_which_data_gave_the_threshold(table, sensitivity, words):
+    model = train(make_model(table), table, n_folds=2, controls=False, sensitivity=sensitivity)
+    assert words in methods(validate(model, table))

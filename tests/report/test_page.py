@@ -24,7 +24,7 @@ from featurekit.extractors._runtime.weights import WEIGHTS
 from featurekit.preprocessing import Augmenter
 from featurekit.report import _pictures, render, write_comparison_plot, write_explanations
 from featurekit.report._charts import reliability
-from featurekit.report._methods import _phrase
+from featurekit.report._steps import phrase
 from featurekit.report._tables import selection_rows, worst_mistakes
 from featurekit.selection import FuzzyEntropySelector, ShannonEntropySelector
 from tests.told import logged
@@ -301,5 +301,5 @@ def test_two_classes_get_one_roc_curve_a_decision_curve_and_predictive_values():
 
 def test_the_methods_name_the_weights_and_input_size_that_the_networks_use():
     for name in ("vgg16", "resnet50", "inception_v3"):
-        record, words = WEIGHTS[name], _phrase(json_ready(BACKBONES[name]()))
+        record, words = WEIGHTS[name], phrase(json_ready(BACKBONES[name]()))
         assert record.repository in words and f"input {record.input_size}×" in words
