@@ -40,6 +40,15 @@ def in_a_sentence(name: object) -> str:
     return str(name) if _is_words(str(name)) else f"class {str(name)!r}"
 
 
+def as_heading(name: object) -> str:
+    """A class at the head of a column: as it is if it is made of words, and else as ``class 1``.
+
+    >>> as_heading("malignant"), as_heading(1)
+    ('malignant', 'class 1')
+    """
+    return str(name) if _is_words(str(name)) else f"class {name}"
+
+
 def rows_of_class(name: object, unit: str) -> str:
     """The rows that have one class.
 

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from featurekit._core.estimators import blocks_of, learns_from_labels, names_out, walk
 from featurekit._core.fitting import flattened
 from featurekit._core.routing import call
+from featurekit._core.text import in_a_sentence
 from featurekit.classifiers import KernelSVM
 from featurekit.models._calibration import CalibratedModel
 from featurekit.selection import BlockScaler, ClinicalEncoder
@@ -93,7 +94,8 @@ def largest(contributions: pd.DataFrame) -> list[str]:
     texts = []
     for name, row in contributions.iterrows():
         sources = row.abs().nlargest(_TOLD).index
-        texts.append(f"for {name}: " + ", ".join(f"{each} {row[each]:+.2f}" for each in sources))
+        parts = ", ".join(f"{each} {row[each]:+.2f}" for each in sources)
+        texts.append(f"for {in_a_sentence(name)}: {parts}")
     return texts
 
 

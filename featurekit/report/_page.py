@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from featurekit._core.text import counted, in_a_sentence, rows_of_class
+from featurekit._core.text import as_heading, counted, in_a_sentence, rows_of_class
 from featurekit.evaluation import CONTROL_ROLES, Evaluation
 from featurekit.report import _charts, _cohort, _pictures, _tables
 from featurekit.report._methods import methods
@@ -158,6 +158,7 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "as_heading": as_heading,
         "counted": counted,
         "figure": _figure,
         "in_a_sentence": in_a_sentence,
