@@ -17,7 +17,7 @@ import featurekit
 from featurekit._core.text import SPELLING
 from featurekit.cli import _commands, _growth_options, _options
 from featurekit.cli._output import (
-    NotTwiceInARow,
+    OnlyOnce,
     PrintableFormatter,
     as_flag,
     printable,
@@ -119,7 +119,7 @@ def _command(options: type, target: str, *extra: Any) -> Callable[..., None]:
         log, handler = logging.getLogger("featurekit"), logging.StreamHandler()
         spell_out_what_cannot_be_encoded()
         handler.setFormatter(PrintableFormatter())
-        handler.addFilter(NotTwiceInARow())
+        handler.addFilter(OnlyOnce())
         log.setLevel(logging.INFO)
         log.handlers, log.propagate = [handler], False
         spelling = SPELLING.set(as_flag)

@@ -124,11 +124,15 @@ def reading(options: InputOptions) -> dict[str, Any]:
 
 
 def load(sources: Iterable[str], options: InputOptions, **settings: Any) -> list[Dataset]:
-    """Load each source of images as the input options say."""
-    datasets = load_sources(list(sources), memory=memory(options), **settings | reading(options))
+    """Load each source of images as the input options say, and name the columns that were used."""
+    datasets = _load(sources, options, **settings)
     if columns := str(datasets[0].schema):
         log.info(columns)
     return datasets
+
+
+def _load(sources: Iterable[str], options: InputOptions, **settings: Any) -> list[Dataset]:
+    return load_sources(list(sources), memory=memory(options), **settings | reading(options))
 
 
 def load_study(
@@ -140,7 +144,8 @@ def load_study(
         kept = [*names(options.clinical), *filter(None, [options.site]), *against(options)]
         tables: list[Any] = [options.features, *filter(None, [test])]
         return [read_features(each, not_features=kept, **reading(options)) for each in tables]
-    return load([*given, *filter(None, [test])], options) if given else []
+    # A study names its columns among its results.
+    return _load([*given, *filter(None, [test])], options) if given else []
 
 
 def given_once(sources: Iterable[str | None], options: SelectionOptions) -> list[str]:

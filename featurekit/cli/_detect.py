@@ -1,17 +1,19 @@
 """``featurekit detect``."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
+import pandas as pd
+
+from featurekit._core.question import usual_order
 from featurekit.cli import _context, _terminal
 from featurekit.cli._commands import DetectOptions
-from featurekit.cli._output import say
+from featurekit.cli._output import say, short_names
 from featurekit.datasets import list_scans
 from featurekit.detection import Detection, detect
 from featurekit.report import check_same_batch, detection_files
 
 _SHOWN = 40
-_TITLES = {"path": "scan", "mean_diameter_mm": "mean mm", "nodule_score": "score"}
+_TITLES = {"path": "scan", "lesion": "no.", "mean_diameter_mm": "mean mm", "nodule_score": "score"}
 _COLUMNS = "^(path|series|lesion|side|mean_diameter_mm|texture|nodule_score|predicted|probab|flag$)"
 
 
@@ -45,27 +47,30 @@ def save_and_show(found: Detection, out: Path, images: bool) -> None:
 
 
 def _show_nodules(found: Detection) -> None:
+    """Print the first nodules in a table that is narrow enough for a terminal, then their flags."""
     shown = found.nodules.filter(regex=_COLUMNS).head(_SHOWN)
     shown = shown.astype({"mean_diameter_mm": str})
     shown["path"] = shown["path"].map(short_names(found.scans["path"]))
     if found.scans["path"].is_unique:  # Then the path alone tells the scans apart.
         shown = shown.drop(columns="series", errors="ignore")
-    if "flag" in shown and not any(shown["flag"]):
-        shown = shown.drop(columns="flag")
+    classes = [name.removeprefix("probability_") for name in shown.filter(regex="^probability_")]
+    order = usual_order(classes) or ()
+    if len(order) == 2:  # The probability of the better class follows from that of the worse.
+        shown = shown.drop(columns=f"probability_{order[0]}")
 
     title = "Nodules"
     if len(shown) < len(found.nodules):
         title += f" (the first {_SHOWN} of {len(found.nodules):,})"
-    header = [_TITLES.get(name, name.removeprefix("probability_")) for name in shown]
-    _terminal.show_table(title, header, shown.itertuples(index=False))
+    table = shown.drop(columns="flag", errors="ignore")
+    header = [_TITLES.get(name) or _terminal.column_title(name) for name in table]
+    _terminal.show_table(title, header, table.itertuples(index=False), narrow=True)
+    if "flag" in shown:
+        _show_flags(shown[shown["flag"].fillna("") != ""])
 
 
-def short_names(paths: Iterable[str]) -> dict[str, str]:
-    """For each path, its end: the file's name, and as many folders as tell the paths apart."""
-    parts = {path: Path(path).parts for path in paths}
-    names = {}
-    for depth in range(1, max(map(len, parts.values())) + 1):
-        names = {path: str(Path(*each[-depth:])) for path, each in parts.items()}
-        if len(set(names.values())) == len(names):
-            break
-    return names
+def _show_flags(flagged: pd.DataFrame) -> None:
+    if len(flagged):
+        say("\nFlags")
+    for _, nodule in flagged.iterrows():
+        scan = " ".join(filter(None, nodule.filter(["path", "series"]).dropna()))
+        say(f"{scan}, no. {nodule['lesion']}: {nodule['flag']}")

@@ -5,6 +5,8 @@ import logging
 import re
 import shlex
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 # Control characters but the line feed, and those that reverse the direction of writing.
@@ -28,6 +30,17 @@ def printable(text: Any) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def short_names(paths: Iterable[str]) -> dict[str, str]:
+    """For each path, its end: the file's name, and as many folders as tell the paths apart."""
+    parts = {path: Path(path).parts for path in paths}
+    names = {}
+    for depth in range(1, max(map(len, parts.values())) + 1):
+        names = {path: str(Path(*each[-depth:])) for path, each in parts.items()}
+        if len(set(names.values())) == len(names):
+            break
+    return names
+
+
 def say(text: Any = "") -> None:
     print(printable(text))
 
@@ -37,14 +50,18 @@ class PrintableFormatter(logging.Formatter):
         return printable(super().format(record))
 
 
-class NotTwiceInARow(logging.Filter):
-    """Folds say the same thing one after another, and once is enough."""
+class OnlyOnce(logging.Filter):
+    """Every fold says the same things, and once a run is enough."""
 
-    _last = ""
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        before, self._last = self._last, record.getMessage()
-        return self._last != before
+        text = record.getMessage()
+        is_new = text not in self._said
+        self._said.add(text)
+        return is_new
 
 
 def spell_out_what_cannot_be_encoded() -> None:

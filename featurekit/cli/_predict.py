@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from featurekit._core.messages import pointing_to_flags
 from featurekit._core.outputs import Outputs
 from featurekit.cli import _context, _survival, _terminal
 from featurekit.cli._commands import PredictOptions
-from featurekit.cli._output import say
+from featurekit.cli._output import say, short_names
 from featurekit.models import MEASURES, Prediction, predict
 
 _SHOWN = 40
@@ -33,15 +34,16 @@ def run(options: PredictOptions) -> None:
     written = found.save(options.out)
     _write_heat_maps(found, options.out.with_name(f"{options.out.stem}-explained"))
 
+    names = {} if found.images is None else short_names(found.rows["path"])
     rows = found.rows.drop(columns=["group", "volume_id", "note"], errors="ignore")
-    _show(f"{found.question.unit.capitalize()}s", rows)
+    _show(f"{found.question.unit.capitalize()}s", rows, names)
     for title, table in {"Groups": found.patients, "Scans": found.scans}.items():
         if table is not None and len(table) < len(rows):
-            _show(title, table.drop(columns=["folders", "note"], errors="ignore"))
+            _show(title, table.drop(columns=["folders", "note"], errors="ignore"), names)
     pooling = found.question.describe() if len(found.patients) < len(rows) else ""
     if rules := " ".join(filter(None, [found.rule, pooling])):
         say(f"\n{rules}")
-    for message in found.messages:
+    for message in pointing_to_flags(found.messages, options.out):
         say(f"\n{message}")
     say(f"\nWrote {' and '.join(map(str, written))}. For research only: this is not a diagnosis.")
 
@@ -76,11 +78,13 @@ def _remove_earlier(folder: Path, kept: list[Path]) -> None:
         path.unlink()
 
 
-def _show(title: str, frame: pd.DataFrame) -> None:
-    """Print the first rows, each with any flag beside its answer."""
+def _show(title: str, frame: pd.DataFrame, names: dict[str, str]) -> None:
+    """Print the first rows, each with any flag beside its answer. Paths go by their ``names``."""
     shown = frame.head(_SHOWN).drop(
         columns=["threshold", "flag_codes", *_ONLY_IN_FILE], errors="ignore"
     )
+    for column in shown.filter(["path", "group", "volume_id"]):
+        shown[column] = [names.get(value, value) for value in shown[column]]
     if "diameter_from" in shown and "column" not in set(shown["diameter_from"]):
         shown = shown.drop(columns="diameter_from")
     for name in shown.filter(["diameter_mm", "mean_diameter_mm", "volume_mm3"]):
@@ -89,5 +93,5 @@ def _show(title: str, frame: pd.DataFrame) -> None:
         shown = shown.drop(columns="flag")
     if len(frame) > _SHOWN:
         title += f" (the first {_SHOWN} of {len(frame):,})"
-    header = [name.removeprefix("probability_") for name in shown]
+    header = [_terminal.column_title(name) for name in shown]
     _terminal.show_table(title, header, shown.itertuples(index=False))

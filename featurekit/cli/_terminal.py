@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from featurekit._core.text import counted
+from featurekit._core.text import as_heading, counted
 from featurekit.cli._output import printable, say
 from featurekit.evaluation import Evaluation, Message
 
@@ -31,15 +31,24 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=False, width=width)
 
 
-def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print a table whose floats are fractions."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=False)
+def show_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], *, narrow: bool = False
+) -> None:
+    """Print a table whose floats are fractions. A ``narrow`` one has less between its columns."""
+    padding = (0, 1, 0, 0) if narrow else (0, 1)
+    table = Table(box=box.SIMPLE_HEAD, padding=padding, pad_edge=False, show_edge=False)
     for name in header:
         table.add_column(printable(name), overflow="fold")
     for row in rows:
         table.add_row(*(_cell(value) for value in row))
     say(f"\n{title}")
     console().print(table)
+
+
+def column_title(name: str) -> str:
+    """A column of answers as it is printed. That of a class's probability goes by the class."""
+    of_class = name.removeprefix("probability_")
+    return name if of_class == name else as_heading(of_class)
 
 
 def _cell(value: Any) -> str:
