@@ -4,7 +4,8 @@ import copy
 import hashlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import cloudpickle
@@ -16,6 +17,7 @@ from featurekit import datasets
 from featurekit._core.cache import Cache, Memory
 from featurekit._core.checks import check_choice, check_count
 from featurekit._core.images import Images
+from featurekit._core.lesions import unit_of
 from featurekit._core.progress import progress
 from featurekit.extractors._runtime import device
 from featurekit.extractors._runtime.extraction import (
@@ -77,20 +79,29 @@ class Extractor(TransformerMixin, BaseEstimator, ABC):
         return slice(self._n_features())
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters. There is nothing to learn.
+        """Check the parameters, and note whether it is for slices or lesions. Nothing is learnt.
 
         Parameters
         ----------
-        X, y : object
+        X : Images, ndarray of shape (n, h, w), a list of arrays or paths, or None
+            The slices or lesions. Their pixels are not read.
+        y : object
             Ignored.
 
         Returns
         -------
         self
-            The extractor, unchanged.
+            The fitted estimator.
         """
         self._settings()
+        self._note_unit(X)
         return self
+
+    def _note_unit(self, X: Any) -> None:
+        """By ``unit_``, `predict` knows how to read files for a pipeline that the user fitted."""
+        if isinstance(X, Sized):
+            with suppress(ValueError):  # What is wrong with them is told when they are used.
+                self.unit_ = unit_of(datasets.as_images(X))
 
     def transform(self, X: Any) -> np.ndarray:
         """Compute the features of each image, or read them from the cache.

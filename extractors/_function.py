@@ -103,6 +103,7 @@ class FunctionExtractor(Extractor):
         """
         images = as_images(X)
         features = self._matrix(images)
+        self._note_unit(images)
         self.n_features_out_ = features.shape[1]
         self.image_shape_ = images[0].shape if self.size is None else (self.size, self.size)
         return features

@@ -164,6 +164,7 @@ class TrainedExtractor(NetworkExtractor):
                 plan = replace(plan, batch_size=smaller)
             else:
                 self.classes_ = classes
+                self._note_unit(images)
                 return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -214,7 +215,9 @@ class TrainedExtractor(NetworkExtractor):
             return np.zeros(len(labels), bool)
         held_out = hold_out_groups(labels, column_or_1d(groups), self.validation_fraction, seed)
         if not held_out.any():
-            logger.info("Too few groups to stop %s early: it trains every epoch.", self.name)
+            logger.info(
+                "The network %s trains every epoch: too few groups to stop early.", self.name
+            )
         return held_out
 
     def _train(

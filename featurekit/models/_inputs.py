@@ -93,13 +93,14 @@ class ModelInputs:
                 unit = "lesion"
             elif isinstance(part, LungSegmenter):
                 unit = "slice"
+        fitted_units = (part.unit_ for part in parts if hasattr(part, "unit_"))
         # scikit-learn's own estimators remember the frame that they were fitted on.
         fitted_on = getattr(getattr(model, "estimator_", model), "feature_names_in_", [])
         return cls(
             columns=list(dict.fromkeys([*(picked or fitted_on), *clinical])),
             clinical=list(dict.fromkeys(clinical)),
             categories=categories,
-            unit=unit,
+            unit=unit or next(fitted_units, None),
             window=getattr(model, "window_", None),
             covariates=list(dict.fromkeys(covariates)),
             takes_size=any(getattr(part, "name", None) == "size" for part in parts),

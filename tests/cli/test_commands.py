@@ -33,7 +33,7 @@ def test_what_every_fold_says_is_shown_once(scans, tmp_path, capsys):
     options = "evaluate --backbones dcnn --epochs 1 --folds 3 --no-controls --no-cache --out"
     with pytest.raises(SystemExit, match="0"):
         main([*options.split(), str(tmp_path), str(scans)])
-    assert capsys.readouterr().err.count("Too few groups to stop") == 1
+    assert capsys.readouterr().err.count("too few groups to stop") == 1
 
 
 def test_the_default_job(run, scans):

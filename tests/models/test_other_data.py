@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
-from featurekit import load_model, make_model, predict, train
+from featurekit import load_model, make_model, predict, save_model, train
+from featurekit.classifiers import KernelSVM
 from featurekit.datasets import (
     Lesion,
     Volume,
@@ -18,6 +21,7 @@ from featurekit.datasets import (
     read_volume,
 )
 from featurekit.evaluation import RangeCheck, evaluate
+from featurekit.extractors import FunctionExtractor, LungCFEx24Extractor, TextureExtractor
 from featurekit.report import explained_captions, write_explanations
 from tests.told import codes, logged, message
 
@@ -205,3 +209,31 @@ def test_a_lesions_picture_has_its_name_answer_flag_and_scale(model, tmp_path):
     is_yellow = (np.asarray(Image.open(path))[:512, :512] == (255, 255, 0)).all(axis=2)
     assert is_yellow.sum(axis=1).max() == pytest.approx(512 * 10 / 45, abs=3)
     assert "lesion_share" not in found.rows and "of the heat" not in model.evaluation_.to_html()
+
+
+def brightness(images):
+    return images.mean(axis=(1, 2))[:, None]
+
+
+@pytest.mark.parametrize(
+    "extractor",
+    [
+        FunctionExtractor(brightness, name="brightness", version=1),
+        TextureExtractor(region="all"),
+        LungCFEx24Extractor(epochs=0),
+    ],
+    ids=["function", "texture", "trained"],
+)
+def test_a_pipeline_fitted_on_lesions_reads_a_manifest_as_lesions(extractor, tmp_path):
+    make_phantoms(6, 2, unit="lesion").save(tmp_path)
+    manifest = tmp_path / "masks.csv"  # By default, this lists slices with their masks.
+    data = load_lesions(manifest)
+    search = GridSearchCV(make_pipeline(extractor, KernelSVM()), {}, cv=2)
+    save_model(search.fit(data.images, data.labels), tmp_path / "model.fk")
+
+    model = load_model(tmp_path / "model.fk", functions={"brightness": brightness})
+    rows = predict(model, manifest).rows
+    assert rows["predicted"].tolist() == search.predict(data.images).tolist()
+    assert "mean_diameter_mm" in rows
+    with pytest.raises(ValueError, match="trained on lesions"):
+        predict(model, manifest, unit="slice")
