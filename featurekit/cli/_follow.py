@@ -11,13 +11,6 @@ from featurekit.growth import Growth, follow, remeasure
 from featurekit.report import detection_files, growth_files
 
 _SHOWN = 40
-_FORMATS = {
-    "earlier_volume_mm3": "{:.0f}",
-    "volume_mm3": "{:.0f}",
-    "mean_diameter_mm": "{:.1f}",
-    "change": "{:+z.0%}",
-    "doubling_days": "{:.0f}",
-}
 
 
 def run(options: FollowOptions) -> None:
@@ -58,13 +51,30 @@ def _save_and_show(growth: Growth, options: FollowOptions | RemeasureOptions) ->
     if (growth.nodules["status"] == "uncertain").any():
         say("Uncertain does not mean false. The column note of growth.csv gives each one's reason.")
     if len(growth.nodules):
-        shown = growth.nodules[["patient", "lesion", "side", "status", *_FORMATS]].head(_SHOWN)
-        if len(growth.pairs) == 1:
-            shown = shown.drop(columns="patient")
-        for name, pattern in _FORMATS.items():
-            shown[name] = ["" if pd.isna(cell) else pattern.format(cell) for cell in shown[name]]
-        title = "Nodules"
-        if len(shown) < len(growth.nodules):
-            title += f" (the first {_SHOWN} of {len(growth.nodules):,})"
-        _terminal.show_table(title, list(shown), shown.itertuples(index=False))
+        _show_nodules(growth)
     say(f"\nWrote growth.csv, pairs.csv, masks/ and report.html to {options.out}")
+
+
+def _show_nodules(growth: Growth) -> None:
+    nodules = growth.nodules.head(_SHOWN)
+    shown = nodules[["patient", "lesion", "side", "status"]].copy()
+    if len(growth.pairs) == 1:
+        del shown["patient"]
+    shown["mm³ then"] = list(map(_whole, nodules["earlier_volume_mm3"]))
+    shown["mm³ now"] = list(map(_whole, nodules["volume_mm3"]))
+    shown["change (95%)"] = list(map(_change, nodules.itertuples()))
+    shown["doubling days"] = list(map(_whole, nodules["doubling_days"]))
+    title = "Nodules"
+    if len(shown) < len(growth.nodules):
+        title += f" (the first {_SHOWN} of {len(growth.nodules):,})"
+    _terminal.show_table(title, list(shown), shown.itertuples(index=False), narrow=True)
+
+
+def _whole(number: float) -> str:
+    return "" if pd.isna(number) else f"{number:.0f}"
+
+
+def _change(nodule: Any) -> str:
+    if pd.isna(nodule.change):
+        return ""
+    return f"{nodule.change:+z.0%} ({100 * nodule.change_low:+z.0f} to {nodule.change_high:+z.0%})"

@@ -27,6 +27,7 @@ CHANGES = ("change", "change_low", "change_high")
 DOUBLINGS = ("doubling_days", "doubling_days_low", "doubling_days_high")
 _OF_A_SCAN = (*POINT, "slice", *MEASURES, CHECKSUM)
 _LEAST_AGREEMENT = 1 / 3  # Of a change of volume, the share that the densities must show.
+_LIKE_SLICES_MM = 1.0  # Slices that differ by more than this blur a nodule differently.
 COLUMNS = (
     *("lesion", *POINT, "status", *CHANGES, *DOUBLINGS, "days", "mass_change", "side"),
     *_OF_A_SCAN[len(POINT) :],
@@ -145,6 +146,12 @@ def _limits(earlier: Searched, later: Searched, days: float) -> Iterator[str]:
     for which, searched in {"earlier": earlier, "later": later}.items():
         if searched.limits:
             yield f"the {which} scan: {searched.limits}"
+    before_mm, now_mm = earlier.scan.spacing[0], later.scan.spacing[0]
+    if round(abs(now_mm - before_mm), 2) > _LIKE_SLICES_MM:
+        yield (
+            f"the slices are {before_mm:.3g} mm thick in the earlier scan and {now_mm:.3g} mm in "
+            "the later, which can make an unchanged nodule read larger or smaller"
+        )
     if earlier.listed.is_of_another_patient(later.listed):
         yield "their headers give two patients' ids, though the lungs look like one person's"
     if later.listed.day() < earlier.listed.day():
@@ -177,7 +184,9 @@ def _row(track: Track, earlier: Searched, later: Searched, days: float) -> dict[
                 f"it has become denser, and its mass has grown by {row['mass_change']:.0%}"
             )
         if status == "uncertain":
-            notes.append(f"these scans could show only a growth of over {change.limit:.0%}")
+            notes.append(
+                f"a growth of under {change.limit:.0%} is within the error of measuring it"
+            )
         if before["volume_from"] != now["volume_from"]:
             notes.append("only one mask is your own, so the change is by density under both")
     else:
@@ -236,8 +245,8 @@ def _doubts_of_change(track: Track, change: Change) -> Iterator[str]:
     ratio = track.later.sizes().excess_mg / track.earlier.sizes().excess_mg
     if not _are_both_drawn(track) and np.log(ratio) / np.log(change.ratio) < _LEAST_AGREEMENT:
         yield (
-            f"its volume has changed by {change.ratio - 1:+.0%}, but its mass above the lung's by "
-            f"{ratio - 1:+.0%}"
+            f"its volume reads {change.ratio - 1:+.0%}, but the mass that it adds to the lung "
+            f"there has changed by only {ratio - 1:+.0%}"
         )
 
 

@@ -22,8 +22,8 @@ _NOTICES = {
         "that was found in neither scan is not here."
     ),
     "error_is_a_floor": (
-        "The intervals come from single scans that were reconstructed in several ways. They leave "
-        "out a second breath and a second scan, so the true error is larger."
+        "The intervals come from single scans that were reconstructed in several ways. A patient "
+        "also breathes and lies differently at each visit, so the true error is larger."
     ),
 }
 _SCANS = ["path", "series", "earlier_path", "earlier_series"]

@@ -141,6 +141,24 @@ def test_a_place_that_is_out_of_view_is_uncertain_and_not_new(scans, folder, tmp
     assert "Out of view" in (tmp_path / "out/report.html").read_text()
 
 
+def test_slices_of_another_thickness_are_named_and_the_change_has_its_interval(
+    scans, folder, tmp_path, capsys
+):
+    blurred = ndimage.uniform_filter1d(scans.later.array, 2, axis=0)[::2]
+    write_volume(
+        Volume(blurred, scans.later.affine @ np.diag([2, 1, 1, 1])), tmp_path / "thick.nii"
+    )
+    earlier, later, out = tmp_path / "earlier.csv", tmp_path / "later.csv", tmp_path / "out"
+    clicks(scans, folder, "earlier", [0]).to_csv(earlier, index=False)
+    clicks(scans, folder, "later", [0]).assign(path="thick.nii").to_csv(later, index=False)
+    assert run("follow", earlier, later, "--days", 365, "--out", out) == 0
+
+    (pair,) = pd.read_csv(out / "pairs.csv").itertuples()
+    assert pair.status == "limited" and "2 mm thick in the earlier scan and 4 mm" in pair.note
+    (nodule,) = pd.read_csv(out / "growth.csv").itertuples()
+    assert f"to {nodule.change_high:+.0%})" in capsys.readouterr().out
+
+
 def test_another_person_is_refused_and_the_cohort_goes_on(scans, folder, tmp_path):
     other = make_follow_up(1)
     other.save(tmp_path)
