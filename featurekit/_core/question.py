@@ -221,6 +221,26 @@ class Question:
             return _most_suspicious(rows, columns, classes, by, self.ranks(classes))
         return _mean(rows, columns, classes, by, weights)
 
+    def pooling_rule(self, group: str = "group") -> str:
+        """Say by what a group is judged.
+
+        Parameters
+        ----------
+        group : str
+            The word for a group, such as ``"patient"``.
+
+        Returns
+        -------
+        str
+            A phrase, such as ``their most suspicious lesion``.
+        """
+        its = "their" if group == "patient" else "its"
+        if self.pooling == "mean":
+            return f"the mean of {its} {self.unit}s"
+        if self.positive:
+            return f"{its} {self.unit} that is most likely {in_a_sentence(self.positive)}"
+        return f"{its} most suspicious {self.unit}"
+
     def describe(self, group: str = "group") -> str:
         """Say in plain sentences which class is to be found, and how a group is judged.
 
@@ -234,14 +254,7 @@ class Question:
         str
             One or two sentences.
         """
-        its = "their" if group == "patient" else "its"
-        if self.pooling == "mean":
-            rule = f"the mean of {its} {self.unit}s"
-        elif self.positive:
-            rule = f"{its} {self.unit} that is most likely {in_a_sentence(self.positive)}"
-        else:
-            rule = f"{its} most suspicious {self.unit}"
-        pooling = f"A {group} is judged by {rule}."
+        pooling = f"A {group} is judged by {self.pooling_rule(group)}."
         if self.positive:
             return f"The class to find is {in_a_sentence(self.positive)}. {pooling}"
         if self.order:

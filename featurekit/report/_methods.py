@@ -24,10 +24,16 @@ _REWORDED = {
     "stray_voxels": "Stray voxels of a mask, away from its lesion, were left out.",
 }
 _INTERVALS = {
-    "DeLong": "DeLong's, on the logit scale, for an AUC of independent rows",
-    "Obuchowski": "Obuchowski's, on the logit scale, for an AUC of rows that are clustered in {}",
-    "exact": "exact mid-p binomial for a proportion of independent rows",
-    "cluster-robust": "cluster-robust for other proportions (mid-p, at the effective sample size)",
+    "DeLong": "The 95% interval of an AUC was DeLong's, on the logit scale.",
+    "Obuchowski": (
+        "The 95% interval of an AUC was Obuchowski's, on the logit scale, which allows for "
+        "clustering within {groups}."
+    ),
+    "exact": "A proportion of independent observations had a mid-p binomial interval.",
+    "cluster-robust": (
+        "Where observations were clustered within {groups}, a proportion had a mid-p binomial "
+        "interval with the sample size reduced by a cluster-robust design effect."
+    ),
 }
 _LEADS = {
     "DeLong": "DeLong's method",
@@ -108,7 +114,7 @@ def _validation(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
         f"classifies {_rows(evaluation)} as {_classes(evaluation.classes)}."
     ]
     if card.trained_on:
-        text.append(f"It had been trained on {card.trained_on}.")
+        text.append(f"It had been trained on {card.trained_on}{_class_counts(card)}.")
     text += estimator_sentences(
         "The model", locked.estimator, TRAINING_DATA, locked.kept_everything
     )
@@ -135,6 +141,16 @@ def _validation(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
     return list(filter(None, text))
 
 
+def _class_counts(card: Card) -> str:
+    """As in `` (benign: 80 lesions; malignant: 40 lesions)``. Empty if the model does not say."""
+    counts = [
+        f"{in_a_sentence(name)}: {counted(own['rows'], card.question.unit)}"
+        for name, own in card.cohort["classes"].items()
+        if "rows" in own
+    ]
+    return f" ({'; '.join(counts)})" if counts else ""
+
+
 def _labelling(card: Card) -> Iterator[str]:
     """How a locked model's scores became probabilities and labels, and which data settled that."""
     yield (
@@ -143,8 +159,11 @@ def _labelling(card: Card) -> Iterator[str]:
     )
     yield card.rule
     if card.sensitivity is None:
-        rule = "weights reproduce" if card.threshold is None else "threshold reproduces"
-        yield f"The {rule} the labels of the classifier that was fitted on the training data."
+        rule = "weights were" if card.threshold is None else "threshold was"
+        yield (
+            f"The {rule} set on the training data, to give the same labels as the classifier "
+            "gives before calibration."
+        )
 
 
 def _rows(evaluation: Evaluation) -> str:
@@ -178,17 +197,19 @@ def _sites(evaluation: Evaluation) -> Iterator[str]:
 def _statistics(evaluation: Evaluation, groups: str) -> Iterator[str]:
     """What the figures are, and the methods that gave their intervals."""
     if positive := evaluation.question.positive:
-        yield f"Sensitivity and specificity are those of {in_a_sentence(positive)}."
+        yield f"Sensitivity and specificity took {in_a_sentence(positive)} as positive."
     elif evaluation.has_overall_sensitivity:
-        yield "Sensitivity, specificity and AUC are means of each class against the rest."
+        yield "Sensitivity, specificity and AUC were means of each class against the rest."
+    if evaluation.headline["per_group"]:
+        rule = evaluation.question.pooling_rule(groups[:-1])
+        yield f"For the figures by {groups[:-1]}, each {groups[:-1]} was judged by {rule}."
     if evaluation.against:
         names = listed(f"“{name}”" for name in evaluation.against)
         yield f"We compared the model with {names}, as given, on the rows that had a value."
     levels = filter(None, [evaluation.headline, evaluation.headline["per_group"]])
     used = {method for figures in levels for method in figures["methods"].values()}
-    standard = [text.format(groups) for name, text in _INTERVALS.items() if name in used]
-    if standard:
-        yield f"The 95% intervals are {'; '.join(standard)}."
+    standard = [text.format(groups=groups) for name, text in _INTERVALS.items() if name in used]
+    yield from standard
     leads = [*evaluation.differences, *evaluation.leads.values()]
     leads += [entry["difference"] for entry in evaluation.against.values()]
     if named := sorted({lead["methods"]["auc"] for lead in leads} & set(_LEADS)):
@@ -201,10 +222,13 @@ def _statistics(evaluation: Evaluation, groups: str) -> Iterator[str]:
             if standard
             else "The 95% intervals"
         )
-        + f" come from {evaluation.settings['resamples']:,} Bayesian bootstrap resamples of "
-        f"whole {groups} within classes, with one misclassified {groups[:-1]} added for each "
-        "lower bound and one correctly classified for each upper bound"
+        + f" came from {evaluation.settings['resamples']:,} Bayesian bootstrap resamples of "
+        f"whole {groups} within classes"
         + (", and were widened for the variance of training." if folded else ".")
+    )
+    yield (
+        f"In that bootstrap, one misclassified {groups[:-1]} was added for each lower bound, and "
+        "one correctly classified for each upper bound."
     )
     if evaluation.with_probabilities:
         yield (

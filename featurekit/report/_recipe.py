@@ -89,7 +89,7 @@ def _features(
     if selectors:
         text.append(f"On {rows}, we applied {listed(map(phrase, selectors), 'or')} to {each}.")
     else:
-        text.append("No feature was dropped by a selector.")
+        text.append("All features were kept.")
     if "scale" in steps and len(blocks) > 1:
         text.append(
             "The features were standardised, and the blocks were scaled to the same total variance "

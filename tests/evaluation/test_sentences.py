@@ -43,7 +43,7 @@ def test_a_selection_that_dropped_nothing_is_not_described(k):
     page = evaluate(sweep, data, n_folds=3).to_html().partition("Every setting")[0]
     for words in ("entropy selection of", "fuzzy/linear", "chosen at random", "none dropped"):
         assert (words in page) == (k == 2)
-    for words in ("No feature was dropped", "Every feature of"):
+    for words in ("All features were kept", "Every feature of"):
         assert (words in page) == (k == 500)
 
 

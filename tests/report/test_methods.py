@@ -57,7 +57,7 @@ def test_a_validation_names_every_step_in_the_words_of_an_evaluation(table):
 def test_a_validation_names_no_selection_that_dropped_nothing(table):
     model = train(make_model(table), table, n_folds=2, controls=False)
     text = methods(validate(model, table))
-    assert "No feature was dropped" in text and "entropy" not in text
+    assert "All features were kept" in text and "entropy" not in text
 
 
 def test_a_validation_describes_the_model_that_was_fitted_and_no_default(table):
@@ -85,7 +85,7 @@ def test_only_over_two_classes_are_told_apart_in_pairs(table):
     ("sensitivity", "words"),
     [
         (0.9, "a sensitivity of 90% by cross-validation of the training data"),
-        (None, "threshold reproduces the labels of the classifier that was fitted on the training"),
+        (None, "The threshold was set on the training data, to give the same labels"),
     ],
 )
 def test_a_validation_says_which_data_gave_the_threshold(table, sensitivity, words):

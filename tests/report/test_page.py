@@ -210,7 +210,7 @@ def test_two_classes_without_a_mistake():
     page = page_of(evaluate(KernelSVM("linear"), X, y, groups=GROUPS, positive=0))
     assert page.table("confusion") == [["50 100.0%", "0"], ["0", "100 100.0%"]]
     assert "mistakes" not in page.sections
-    assert "Sensitivity and specificity are those of class '0'." in page.methods
+    assert "Sensitivity and specificity took class '0' as positive." in page.methods
 
 
 @pytest.mark.parametrize("stop", [50, 100])
