@@ -99,7 +99,7 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
         ("featurekit.classifiers", "jax keras cv2"),
         ("featurekit.evaluation", "jax keras pydicom"),
         ("featurekit.extractors", "jax keras pydicom"),
-        ("featurekit.report", "jax skops"),
+        ("featurekit.report", "jax skops SimpleITK"),
     ],
 )
 def test_imports_stay_light(module, heavy):

@@ -10,18 +10,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import SimpleITK as sitk
 from scipy import ndimage
 from skimage.feature import match_template
 from skimage.registration import phase_cross_correlation
 
-from featurekit._core.parallel import cores
 from featurekit._core.volumes import Volume
 from featurekit.detection import Searched
 
 _STEP_MM = 2
-_LEVELS = {8: 60, 4: 80, 2: 30}  # For each factor by which the grid shrinks, the demons' rounds.
-_STIFFNESS = 1.0  # The field is smoothed over this many voxels, so that it cannot invent a match.
 _VESSEL_HU = 500  # Above the lung. Anything denser counts alike, so contrast agent does not matter.
 _BLOCK, _SEARCH = 8, 4  # In voxels: half of a block's side, and how far it may be moved.
 _N_BLOCKS = 60
@@ -68,14 +64,16 @@ class Alignment:
 
     @classmethod
     def _starting_from(cls, shift: np.ndarray, fixed: Volume, moving: Volume) -> Self:
-        shifted = _laid_over(moving, fixed, sitk.TranslationTransform(3, shift.tolist()))
+        # SimpleITK takes 0.1 GB, and every command that writes a report imports this module.
+        from featurekit.growth._demons import find_shifts, laid_over
+
+        shifted = laid_over(moving, fixed, shift, _OUT_OF_VIEW)
         # Where the earlier scan shows nothing, the demons must find nothing to correct.
         shifted = np.where(shifted == _OUT_OF_VIEW, fixed.array, shifted)
         # Nor must they chase nodules, which may have changed.
         plain = (replace(fixed, array=own * (own >= _DARKEST)) for own in (fixed.array, shifted))
-        shifts = _demons(*map(_as_image, plain)) + shift
-        field = _as_image(Volume(shifts, fixed.affine))
-        pictures = fixed.array, _laid_over(moving, fixed, sitk.DisplacementFieldTransform(field))
+        shifts = find_shifts(*plain) + shift
+        pictures = fixed.array, laid_over(moving, fixed, shifts, _OUT_OF_VIEW)
         is_lung = (np.maximum(*pictures) < 1) & (np.minimum(*pictures) >= _DARKEST)
         is_shared = ndimage.minimum_filter(is_lung, 5)
         vessels, earlier_vessels = (_vessels(picture, is_shared) for picture in pictures)
@@ -161,19 +159,6 @@ def _vessels(picture: np.ndarray, is_shared: np.ndarray) -> np.ndarray:
     return (picture - around) * weights
 
 
-def _as_image(volume: Volume) -> sitk.Image:
-    image = sitk.GetImageFromArray(volume.array)
-    image.SetSpacing([_STEP_MM] * 3)
-    image.SetOrigin(volume.affine[:3, 3].tolist())
-    return image
-
-
-def _laid_over(moving: Volume, fixed: Volume, transform: sitk.Transform) -> np.ndarray:
-    """The moving picture on the fixed one's grid."""
-    images = _as_image(moving), _as_image(fixed)
-    return sitk.GetArrayFromImage(sitk.Resample(*images, transform, sitk.sitkLinear, _OUT_OF_VIEW))
-
-
 def _rough_shifts(fixed: Volume, moving: Volume) -> Iterator[np.ndarray]:
     """From one to the other, likeliest first. Either may show only a part of the lungs.
 
@@ -205,24 +190,6 @@ def _shift_by_correlation(fixed: Volume, moving: Volume) -> np.ndarray:
         overlap_ratio=0.5,
     )
     return moving.to_patient(4 * steps) - fixed.to_patient(np.zeros(3))
-
-
-def _demons(fixed: sitk.Image, moving: sitk.Image) -> np.ndarray:
-    """The field of shifts from the fixed image to the moving one, on ever finer grids."""
-    demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
-    demons.SetNumberOfThreads(cores())
-    demons.SetStandardDeviations(_STIFFNESS)
-    demons.SetMaximumRMSError(0)
-    field = sitk.GetImageFromArray(np.zeros((1, 1, 1, 3)), isVector=True)
-    for factor, rounds in _LEVELS.items():
-        first, second = (
-            sitk.BinShrink(image, np.minimum(factor, np.maximum(image.GetSize(), 2) // 2).tolist())
-            for image in (fixed, moving)
-        )
-        demons.SetNumberOfIterations(rounds)
-        start = sitk.Resample(field, first, useNearestNeighborExtrapolator=True)
-        field = demons.Execute(first, second, start)
-    return sitk.GetArrayFromImage(sitk.Resample(field, fixed, useNearestNeighborExtrapolator=True))
 
 
 def _cube(array: np.ndarray, index: np.ndarray, reach: int) -> np.ndarray:
